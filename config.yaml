@@ -1,0 +1,66 @@
+# Run with: stockgate serve --config config.yaml
+# Only protect is required. The other keys are shown with their defaults, or
+# commented out where they have none. docs/configuration.md describes them all.
+
+listen: 127.0.0.1:3307              # the app's DSN points here; a path is a Unix socket
+# accounts: [shop]                  # who may log in; required to listen off loopback
+# allow: [10.0.0.0/8]               # networks that may connect
+# tls:                              # offered to clients; turns on TLS to the backend too
+#   cert: /etc/stockgate/proxy.crt
+#   key: /etc/stockgate/proxy.key
+#   require: true
+
+backend:
+  address: 127.0.0.1:3306
+  user: stockgate                   # the proxy's own account; apps keep theirs
+  password: ${STOCKGATE_DB_PASSWORD}  # from the environment; empty if left out
+  # tls:
+  #   mode: verify                  # verify, unverified or off
+  #   ca: /etc/stockgate/ca.crt
+
+locks:
+  store: mysql                      # mysql, redis, or local for a single proxy
+  table: stockgate.locks            # the mysql store creates it
+  url: redis://127.0.0.1:6379/0     # the redis store connects here
+  hold: 1s                          # an idle holder loses its turn after this
+  wait: 10s                         # a queued read goes on unlocked after this
+  lease: 10s                        # a dead proxy's locks expire after this
+
+limits:
+  connections: 4000
+  handshake: 10s
+  statement_size: 32MiB             # of a statement that must be parsed
+  nesting: 1000
+  drain: 30s                        # open transactions get this long after SIGTERM
+
+audit:
+  path: audit.jsonl
+  max_size: 256MiB                  # rotate at this size
+  keep: all                         # or a count of rotated files
+
+# admin:
+#   listen: 127.0.0.1:9307          # health, metrics and the live page
+
+protect:
+  # Stock never goes below 0, and no purchase overwrites another.
+  - table: shop.stock
+    column: qty
+    mode: lock                      # lock, optimistic, rewrite or observe; roll out with observe
+    min: 0                          # a number, an SQL expression of the row, or none
+    max: none
+    # where: backorders = 0         # cover only these rows
+    # step: -1                      # set it if every purchase takes exactly one unit
+    # version: version              # the app's own version column
+    connections: auto               # auto, dedicated or pooled
+    remember: 1m                    # how long a read outside a transaction can be a write's base
+    lock_reads: auto                # auto lets browsing through; always does not
+    zero_rows: pass                 # refuse makes a guarded take that matches no row an error
+
+  # A counter that rises to a limit in its own row, where 0 means unlimited.
+  # - table: shop.coupons
+  #   column: used
+  #   max: NULLIF(usage_limit, 0)
+
+  # One order for each customer and voucher.
+  # - table: shop.orders
+  #   once_per: [user_id, voucher_id]

@@ -1,0 +1,75 @@
+// Package config reads the YAML file that an operator writes.
+package config
+
+import (
+	"crypto/tls"
+	"net/netip"
+	"time"
+
+	"stockgate/rules"
+)
+
+// Config is a checked configuration with its defaults filled in.
+type Config struct {
+	Listen Address
+	// TLS is what clients are offered; nil offers none.
+	TLS *tls.Config
+	// RequireTLS turns away TCP clients that do not ask for TLS.
+	RequireTLS bool
+	// Accounts may log in through the proxy; empty admits all.
+	Accounts []string
+	// Allow lists the networks that may connect; empty admits all.
+	Allow   []netip.Prefix
+	Backend Backend
+	Locks   Locks
+	Limits  Limits
+	Audit   Audit
+	// Admin is the admin listener's host:port; empty for none.
+	Admin string
+	Rules []rules.Rule
+	// Source locates mistakes that only show later, against the database.
+	Source Source
+}
+
+// Address is what net.Dial and net.Listen take.
+type Address struct {
+	Network string // tcp or unix
+	Address string
+}
+
+// Backend is the database server and the proxy's own account on it.
+type Backend struct {
+	Address  Address
+	User     string
+	Password string
+	// TLS secures every connection to the server; nil leaves them plain.
+	TLS *tls.Config
+}
+
+// Locks configures the lock store.
+type Locks struct {
+	Store             string // mysql, redis or local
+	Table             rules.TableName
+	URL               string
+	Hold, Wait, Lease time.Duration
+}
+
+// Limits bounds what clients may ask of the proxy.
+type Limits struct {
+	Connections int
+	Handshake   time.Duration
+	// StatementSize, in bytes, and Nesting bound a statement that must be parsed.
+	StatementSize int
+	Nesting       int
+	// Drain is how long open transactions may go on after SIGTERM.
+	Drain time.Duration
+}
+
+// Audit configures the audit log.
+type Audit struct {
+	Path string
+	// MaxSize is the size in bytes at which the file is rotated.
+	MaxSize int64
+	// Keep is how many rotated files stay; 0 keeps all.
+	Keep int
+}
