@@ -1,0 +1,168 @@
+package testbed
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	_ "github.com/go-sql-driver/mysql" // the driver that DSN is written for
+)
+
+var errShared = errors.New("a shared server cannot be stopped or restarted; start one of your own")
+
+// Database is a running MySQL or MariaDB server. It has no anonymous account
+// and none with an empty password.
+type Database struct {
+	Flavor Flavor
+	Addr   string // 127.0.0.1:port
+	Socket string
+	// User may do everything, from any host.
+	User     string
+	Password string
+
+	program string
+	dir     string
+	args    []string
+	process *process // nil when another process owns the server
+}
+
+// StartDatabase starts an empty server with its maker's durability settings.
+// extraArgs come last on its command line. ctx bounds only the start.
+func StartDatabase(ctx context.Context, flavor Flavor, extraArgs ...string) (*Database, error) {
+	program, err := Find(flavor)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp("", "stockgate-"+string(flavor)+"-")
+	if err != nil {
+		return nil, err
+	}
+	d := &Database{
+		Flavor: flavor, Socket: filepath.Join(dir, "sock"), User: "testbed", Password: rand.Text(),
+		program: program, dir: dir, args: extraArgs,
+	}
+	if err = d.initialize(ctx); err == nil {
+		err = onFreeAddr(func(addr string) error {
+			d.Addr = addr
+			return d.launch(ctx)
+		})
+	}
+	if err != nil {
+		return nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	return d, nil
+}
+
+// DSN is a go-sql-driver data source name that logs in as User at addr, which
+// is Addr or a proxy's. params is a query string such as "interpolateParams=true".
+func (d *Database) DSN(addr, schema, params string) string {
+	dsn := fmt.Sprintf("%s:%s@tcp(%s)/%s", d.User, d.Password, addr, schema)
+	if params != "" {
+		dsn += "?" + params
+	}
+	return dsn
+}
+
+// Stop ends the server and removes its data. It may be called more than once.
+func (d *Database) Stop() error {
+	if err := d.Crash(); err != nil {
+		return err
+	}
+	return os.RemoveAll(d.dir)
+}
+
+// Crash kills the server with SIGKILL, and keeps its data for Restart.
+func (d *Database) Crash() error {
+	if d.process == nil {
+		return errShared
+	}
+	d.process.kill()
+	return nil
+}
+
+// Restart crashes the server if it still runs, and returns once it has
+// recovered on the same address.
+func (d *Database) Restart() error {
+	if err := d.Crash(); err != nil {
+		return err
+	}
+	return d.launch(context.Background())
+}
+
+// Log returns what the server has printed since it last started.
+func (d *Database) Log() string {
+	if d.process == nil {
+		return ""
+	}
+	return d.process.log()
+}
+
+// folderArgs keeps the server away from the machine's own settings and files.
+// Each server needs its own tmpdir, since it deletes the #sql files that it finds there.
+func (d *Database) folderArgs() []string {
+	args := []string{"--no-defaults", "--datadir=" + filepath.Join(d.dir, "data"), "--tmpdir=" + d.dir}
+	if os.Geteuid() == 0 {
+		args = append(args, "--user=root")
+	}
+	return args
+}
+
+func (d *Database) initialize(ctx context.Context) error {
+	program, args := d.program, []string{"--initialize-insecure"}
+	if d.Flavor == MariaDB {
+		var err error
+		if program, err = findProgram("mariadb-install-db"); err != nil {
+			return err
+		}
+		args = []string{"--skip-test-db", "--skip-name-resolve"}
+	}
+	installer, err := spawn(exec.Command(program, append(d.folderArgs(), args...)...), filepath.Join(d.dir, "install.log"))
+	if err != nil {
+		return err
+	}
+	if err := installer.wait(ctx); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(d.dir, "init.sql"), []byte(d.accountsSQL()), 0o600)
+}
+
+// accountsSQL runs at every start, before the server accepts a connection.
+func (d *Database) accountsSQL() string {
+	statements := []string{
+		fmt.Sprintf("CREATE USER IF NOT EXISTS '%s'@'%%' IDENTIFIED BY '%s'", d.User, d.Password),
+		fmt.Sprintf("GRANT ALL ON *.* TO '%s'@'%%' WITH GRANT OPTION", d.User),
+	}
+	if d.Flavor == MySQL { // MariaDB's root has socket authentication
+		statements = append(statements, fmt.Sprintf("ALTER USER 'root'@'localhost' IDENTIFIED BY '%s'", d.Password))
+	}
+	return strings.Join(statements, ";\n") + ";\n"
+}
+
+func (d *Database) launch(ctx context.Context) error {
+	args := append(d.folderArgs(),
+		"--bind-address=127.0.0.1", "--port="+portOf(d.Addr), "--socket="+d.Socket,
+		"--pid-file="+filepath.Join(d.dir, "pid"), "--init-file="+filepath.Join(d.dir, "init.sql"),
+		"--character-set-server=utf8mb4")
+	if d.Flavor == MySQL {
+		args = append(args, "--mysqlx=OFF", "--mysql-native-password=ON")
+	}
+	server, err := spawn(exec.Command(d.program, slices.Concat(args, d.args)...), filepath.Join(d.dir, "server.log"))
+	if err != nil {
+		return err
+	}
+	d.process = server
+
+	conn, err := sql.Open("mysql", fmt.Sprintf("%s:%s@unix(%s)/", d.User, d.Password, d.Socket))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	return server.await(ctx, func(ctx context.Context) bool { return conn.PingContext(ctx) == nil })
+}

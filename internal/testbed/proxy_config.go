@@ -1,0 +1,72 @@
+package testbed
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// ProxyConfig describes a stockgate configuration file. Only Database and
+// Protect are required. YAML text may have any indentation, in spaces.
+type ProxyConfig struct {
+	Database *Database
+	// Backend, User and Password replace the Database's own address and account.
+	Backend, User, Password string
+	// Listen defaults to a free loopback port.
+	Listen string
+	// Admin turns the admin listener on, at a free loopback port.
+	Admin bool
+
+	Store     string // mysql (the default), redis or local
+	LockTable string // schema.table
+	RedisURL  string
+	// Locks is YAML with more keys for the locks section, such as "hold: 5s".
+	Locks string
+	// Protect is YAML with the list of rules: "- table: shop.stock\n  column: qty".
+	Protect string
+	// Extra is YAML with more top-level keys.
+	Extra string
+}
+
+// YAML returns the text of the file.
+func (c ProxyConfig) YAML(auditPath string) string {
+	var out strings.Builder
+	set := func(key, value string) {
+		if value != "" {
+			fmt.Fprintf(&out, "%s: %q\n", key, value)
+		}
+	}
+	set("listen", cmp.Or(c.Listen, "127.0.0.1:0"))
+	out.WriteString("backend:\n")
+	set("  address", cmp.Or(c.Backend, c.Database.Addr))
+	set("  user", cmp.Or(c.User, c.Database.User))
+	set("  password", cmp.Or(c.Password, c.Database.Password))
+	out.WriteString("locks:\n")
+	set("  store", cmp.Or(c.Store, "mysql"))
+	set("  table", c.LockTable)
+	set("  url", c.RedisURL)
+	out.WriteString(reindent(c.Locks, "  "))
+	out.WriteString("audit:\n")
+	set("  path", auditPath)
+	if c.Admin {
+		out.WriteString("admin:\n  listen: 127.0.0.1:0\n")
+	}
+	out.WriteString("protect:\n" + reindent(c.Protect, "  ") + reindent(c.Extra, ""))
+	return out.String()
+}
+
+// reindent moves a block so that its first line starts with exactly indent.
+func reindent(text, indent string) string {
+	var out strings.Builder
+	var margin string
+	for line := range strings.Lines(text) {
+		if strings.TrimSpace(line) == "" {
+			continue
+		}
+		if out.Len() == 0 {
+			margin = line[:len(line)-len(strings.TrimLeft(line, " \t"))]
+		}
+		out.WriteString(indent + strings.TrimRight(strings.TrimPrefix(line, margin), "\r\n") + "\n")
+	}
+	return out.String()
+}
