@@ -1,0 +1,143 @@
+// Package number holds the exact decimal values of protected columns.
+package number
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/shopspring/decimal"
+)
+
+// The server compares values as DECIMAL(65,30), so these are the digits that count.
+const (
+	wholeDigits    = 35
+	fractionDigits = 30
+	longestText    = 400 // the longest spelling of a DOUBLE, with room to spare
+)
+
+// Number is a decimal or SQL's NULL, which is the zero value.
+// Equal numbers are equal under ==, however they were spelled.
+type Number struct{ text string }
+
+// Zero is the number 0.
+var Zero = Number{"0"}
+
+// Int returns n as a Number.
+func Int(n int64) Number { return Number{strconv.FormatInt(n, 10)} }
+
+// Parse reads a number as SQL spells it. Blank text is NULL.
+// It reports false for other text and for numbers too large to compare.
+func Parse(text string) (Number, bool) {
+	text = strings.Trim(text, " ")
+	if text == "" {
+		return Number{}, true
+	}
+	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return Int(n), true
+	}
+	if len(text) > longestText {
+		return Number{}, false
+	}
+	d, err := decimal.NewFromString(text)
+	if err != nil || d.Exponent() < -longestText || d.NumDigits()+int(d.Exponent()) > wholeDigits {
+		return Number{}, false
+	}
+	return Number{d.Round(fractionDigits).String()}, true
+}
+
+// IsNull reports whether n is NULL.
+func (n Number) IsNull() bool { return n.text == "" }
+
+// String returns n as an SQL literal.
+func (n Number) String() string {
+	if n.IsNull() {
+		return "NULL"
+	}
+	return n.text
+}
+
+// Scale is the count of digits after the point.
+func (n Number) Scale() int {
+	_, fraction, _ := strings.Cut(n.text, ".")
+	return len(fraction)
+}
+
+// Sign is -1, 0 or 1. NULL counts as zero here and in all arithmetic.
+func (n Number) Sign() int {
+	switch {
+	case n.IsNull() || n == Zero:
+		return 0
+	case n.text[0] == '-':
+		return -1
+	}
+	return 1
+}
+
+// Neg returns -n.
+func (n Number) Neg() Number {
+	switch n.Sign() {
+	case 0:
+		return Zero
+	case -1:
+		return Number{n.text[1:]}
+	}
+	return Number{"-" + n.text}
+}
+
+// Add returns n + m.
+func (n Number) Add(m Number) Number {
+	if a, b, ok := small(n, m); ok {
+		return Int(a + b)
+	}
+	return Number{n.decimal().Add(m.decimal()).String()}
+}
+
+// Sub returns n - m.
+func (n Number) Sub(m Number) Number { return n.Add(m.Neg()) }
+
+// Cmp is -1, 0 or 1 as n is less than, equal to or greater than m.
+func (n Number) Cmp(m Number) int {
+	if a, b, ok := small(n, m); ok {
+		return cmp.Compare(a, b)
+	}
+	return n.decimal().Cmp(m.decimal())
+}
+
+// MarshalJSON writes n as a JSON number with all its digits, or null.
+func (n Number) MarshalJSON() ([]byte, error) {
+	if n.IsNull() {
+		return []byte("null"), nil
+	}
+	return []byte(n.text), nil
+}
+
+// UnmarshalJSON reads what MarshalJSON writes.
+func (n *Number) UnmarshalJSON(data []byte) error {
+	var text json.Number
+	if err := json.Unmarshal(data, &text); err != nil {
+		return err
+	}
+	parsed, ok := Parse(text.String())
+	if !ok {
+		return fmt.Errorf("%s is too large a number", text)
+	}
+	*n = parsed
+	return nil
+}
+
+func (n Number) decimal() decimal.Decimal {
+	if n.IsNull() {
+		return decimal.Zero
+	}
+	return decimal.RequireFromString(n.text)
+}
+
+// small returns both numbers as integers whose sum cannot overflow, if they are.
+func small(n, m Number) (a, b int64, ok bool) {
+	a, errA := strconv.ParseInt(n.text, 10, 62)
+	b, errB := strconv.ParseInt(m.text, 10, 62)
+	return a, b, errA == nil && errB == nil
+}

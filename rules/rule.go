@@ -1,0 +1,87 @@
+// Package rules decides what a statement becomes. It does no I/O: a Set of
+// rules and table definitions turns a statement into a Plan, and a plan turns
+// the statement's values and the bases of its rows into SQL.
+package rules
+
+import (
+	"strings"
+	"time"
+
+	"stockgate/internal/number"
+)
+
+// Mode says how a rule treats reads and stale writes.
+type Mode string
+
+// The modes of a rule.
+const (
+	Lock       Mode = "lock"
+	Optimistic Mode = "optimistic"
+	Rewrite    Mode = "rewrite"
+	Observe    Mode = "observe"
+)
+
+// Connections says whether an app's write comes on the connection of its read.
+type Connections string
+
+// The values of a rule's connections key.
+const (
+	Auto      Connections = "auto"
+	Dedicated Connections = "dedicated"
+	Pooled    Connections = "pooled"
+)
+
+// TableName is a table with its database.
+type TableName struct{ Schema, Name string }
+
+func (n TableName) String() string { return n.Schema + "." + n.Name }
+
+// Bound is a rule's min or max. The zero value is no bound.
+type Bound struct {
+	// SQL is a number or an expression of the row.
+	SQL string
+	// Implied marks the min of 0 that a rule has when it names none.
+	Implied bool
+}
+
+// Rule is one entry under protect, with its defaults filled in.
+// It protects either Column or OncePer.
+type Rule struct {
+	Table   TableName
+	Column  string
+	OncePer []string
+	Mode    Mode
+	// Where is the SQL condition for the rows that the rule covers; empty covers all.
+	Where    string
+	Min, Max Bound
+	// Step is the change that every purchase makes; NULL when unset.
+	Step           number.Number
+	Version        string
+	Connections    Connections
+	Remember       time.Duration
+	Hold           time.Duration
+	AlwaysLock     bool // lock_reads: always
+	RefuseZeroRows bool // zero_rows: refuse
+}
+
+// Name identifies the rule in messages, audit records and metrics:
+// shop.stock.qty, or shop.orders(user_id,voucher_id).
+func (r *Rule) Name() string {
+	if len(r.OncePer) > 0 {
+		return r.Table.String() + "(" + strings.Join(r.OncePer, ",") + ")"
+	}
+	return r.Table.String() + "." + r.Column
+}
+
+// Direction is the sign of a purchase's change, or 0 if the rule leaves it open.
+func (r *Rule) Direction() int {
+	switch {
+	case !r.Step.IsNull():
+		return r.Step.Sign()
+	case r.Max.SQL == "":
+		return -1
+	case r.Min.SQL == "" || r.Min.Implied:
+		return 1
+	}
+	return 0
+}
