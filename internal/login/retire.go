@@ -1,0 +1,117 @@
+package login
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"io"
+	"net"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/client"
+	"github.com/go-mysql-org/go-mysql/mysql"
+	"go.uber.org/zap"
+
+	"stockgate/internal/wire"
+)
+
+// retireLimit bounds the time spent on a backend leg whose client is gone.
+const retireLimit = 5 * time.Second
+
+// retire closes the backend leg of a failed login. The server counts every
+// handshake that is cut off against the proxy's host, and blocks that host at
+// max_connect_errors, so this brings the handshake to a proper end first.
+func (x *exchange) retire() {
+	if x.Backend == nil {
+		return
+	}
+	defer func() { _ = x.Backend.Close() }()
+	_ = x.Backend.SetDeadline(time.Now().Add(retireLimit))
+	switch x.awaited {
+	case awaitsResponse:
+		if err := x.logInAsProxy(); err != nil && x.ctx.Err() == nil {
+			x.gate.log.Warn("cannot complete an abandoned handshake with the proxy's own account", zap.Error(err))
+		}
+	case awaitsProof, awaitsPassword:
+		x.failProperly()
+	case awaitsCommand:
+		quit(x.Backend)
+	case awaitsNothing:
+	}
+}
+
+// logInAsProxy answers a greeting that the client did not, and leaves.
+func (x *exchange) logInAsProxy() error {
+	size := len(x.greeting.packet)
+	frame := append([]byte{byte(size), byte(size >> 8), byte(size >> 16), 0}, x.greeting.packet...)
+	conn := replay{x.Backend, io.MultiReader(bytes.NewReader(frame), x.Backend)}
+	backend := x.gate.cfg.Backend
+	own, err := client.ConnectWithDialer(x.ctx, backend.Address.Network, backend.Address.Address,
+		backend.User, backend.Password, "",
+		func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+		func(options *client.Conn) error {
+			options.SetTLSConfig(backend.TLS)
+			return nil
+		})
+	if err != nil {
+		return err
+	}
+	return own.Quit()
+}
+
+// replay is a connection with some bytes put back.
+type replay struct {
+	net.Conn
+	r io.Reader
+}
+
+func (c replay) Read(p []byte) (int, error) { return c.r.Read(p) }
+
+// failProperly answers with wrong proofs of the right form until the server denies access.
+func (x *exchange) failProperly() {
+	for range maxRounds {
+		if x.toServer(x.wrongProof()) != nil {
+			return
+		}
+		packet, err := readServer(x.Backend)
+		switch {
+		case err != nil:
+			return
+		case packet[0] == mysql.OK_HEADER:
+			quit(x.Backend)
+			return
+		case packet[0] == mysql.EOF_HEADER:
+			x.plugin, _ = parseSwitch(packet)
+		default:
+			x.awaited = awaitsPassword
+		}
+	}
+}
+
+func (x *exchange) wrongProof() []byte {
+	switch {
+	case x.awaited == awaitsPassword:
+	case x.plugin == pluginNative:
+		return noise(20)
+	case x.plugin == pluginCachingSHA2:
+		return noise(32)
+	case x.plugin == pluginEd25519:
+		return noise(64)
+	}
+	return append(noise(20), 0)
+}
+
+// noise returns n random letters and digits.
+func noise(n int) []byte {
+	var text []byte
+	for len(text) < n {
+		text = append(text, rand.Text()...)
+	}
+	return text[:n]
+}
+
+// quit says goodbye, so that the server does not log an aborted connection.
+func quit(backend *wire.Conn) {
+	backend.Seq = 0
+	_ = backend.Send([]byte{mysql.COM_QUIT})
+}
