@@ -1,0 +1,204 @@
+// Package mysql is the lock store that needs nothing but the shop's database:
+// a table with one row for each lease.
+package mysql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	gomysql "github.com/go-mysql-org/go-mysql/mysql"
+
+	"stockgate/internal/config"
+	"stockgate/internal/dbpool"
+	"stockgate/lockmgr"
+	"stockgate/rules"
+)
+
+// Each change is one autocommit statement on one primary key. Its assignments
+// run left to right, so `owner` means the new owner once it has been assigned.
+// Every entry in `waiting` is an owner and a space.
+const (
+	acquireSQL = `INSERT INTO {table} (lock_key, owner, host, expires_at, waiting, asks)
+VALUES ({key}, {me}, SUBSTRING_INDEX({me}, '@', -1), {lease}, '', 0)
+ON DUPLICATE KEY UPDATE
+  owner = IF(expires_at <= UTC_TIMESTAMP(6), {me}, owner),
+  host = SUBSTRING_INDEX(owner, '@', -1),
+  expires_at = IF(owner = {me}, {lease}, expires_at),
+  waiting = CASE
+    WHEN owner = {me} THEN REPLACE(waiting, {entry}, '')
+    WHEN LOCATE({entry}, waiting) OR LENGTH(waiting) > 65000 THEN waiting
+    ELSE CONCAT(waiting, {entry}) END,
+  asks = IF(owner = {me}, 0, asks + 1)`
+
+	renewSQL = `UPDATE {table} SET expires_at = {lease}
+WHERE lock_key = {key} AND owner = {me} AND expires_at > UTC_TIMESTAMP(6)`
+
+	inspectSQL = `SELECT owner, waiting, TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at), asks
+FROM {table} WHERE lock_key = {key}`
+
+	deleteSQL = `DELETE FROM {table} WHERE lock_key = {key} AND owner = {me} AND waiting = ''`
+
+	// leaveSQL passes the lease to the first in line, or leaves the line.
+	leaveSQL = `UPDATE {table} SET
+  expires_at = IF(owner = {me}, {offer}, expires_at),
+  asks = IF(owner = {me}, 0, asks),
+  owner = IF(owner = {me}, SUBSTRING_INDEX(waiting, ' ', 1), owner),
+  host = SUBSTRING_INDEX(owner, '@', -1),
+  waiting = REPLACE(REPLACE(waiting, CONCAT(owner, ' '), ''), {entry}, '')
+WHERE lock_key = {key} AND (owner = {me} AND waiting <> '' OR LOCATE({entry}, waiting))`
+
+	nudgeSQL = `UPDATE {table} SET asks = asks + 1 WHERE lock_key = {key}`
+)
+
+// giveUpSQL keeps statements that the proxy has abandoned from piling up in
+// the server behind a backup's lock.
+const giveUpSQL = "SET lock_wait_timeout = 2, innodb_lock_wait_timeout = 2"
+
+// Store implements lockmgr.Store on a table. Expiry goes by the database's clock.
+type Store struct {
+	pool     *dbpool.Pool
+	name     rules.TableName
+	table    string        // name, quoted
+	creating chan struct{} // held while this proxy creates the table
+}
+
+// New returns a store on table, which is created when it is found missing. It
+// does not connect yet.
+func New(backend config.Backend, table rules.TableName) *Store {
+	return &Store{
+		pool:     dbpool.New(backend, lockmgr.StoreCalls, giveUpSQL),
+		name:     table,
+		table:    dbpool.Ident(table.Schema, table.Name),
+		creating: make(chan struct{}, 1),
+	}
+}
+
+// Acquire implements lockmgr.Store.
+func (s *Store) Acquire(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
+	changed, err := s.change(ctx, s.render(acquireSQL, key, owner))
+	if err != nil {
+		return lockmgr.State{}, err
+	}
+	if changed == 1 { // inserted; an update counts as 2
+		return lockmgr.State{Holder: lockmgr.Me, TTL: owner.Lease}, nil
+	}
+	return s.Inspect(ctx, key, owner)
+}
+
+// Renew implements lockmgr.Store.
+func (s *Store) Renew(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
+	if _, err := s.change(ctx, s.render(renewSQL, key, owner)); err != nil {
+		return lockmgr.State{}, err
+	}
+	return s.Inspect(ctx, key, owner)
+}
+
+// Inspect implements lockmgr.Store.
+func (s *Store) Inspect(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
+	result, err := s.query(ctx, s.render(inspectSQL, key, owner))
+	if err != nil {
+		return lockmgr.State{}, err
+	}
+	defer result.Close()
+	if result.RowNumber() == 0 {
+		return lockmgr.State{}, nil
+	}
+	holder, holderErr := result.GetString(0, 0)
+	line, lineErr := result.GetString(0, 1)
+	micros, ttlErr := result.GetInt(0, 2)
+	asks, asksErr := result.GetInt(0, 3)
+	state := owner.Sees(holder, strings.Fields(line), time.Duration(micros)*time.Microsecond, asks)
+	return state, errors.Join(holderErr, lineErr, ttlErr, asksErr)
+}
+
+// Release implements lockmgr.Store. It goes round again only if the line
+// changed between its statements.
+func (s *Store) Release(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) error {
+	for {
+		for _, template := range []string{deleteSQL, leaveSQL} {
+			if changed, err := s.change(ctx, s.render(template, key, owner)); err != nil || changed > 0 {
+				return err
+			}
+		}
+		if state, err := s.Inspect(ctx, key, owner); err != nil || state.Holder != lockmgr.Me {
+			return err
+		}
+	}
+}
+
+// Nudge implements lockmgr.Store.
+func (s *Store) Nudge(ctx context.Context, key lockmgr.Key) error {
+	_, err := s.change(ctx, s.render(nudgeSQL, key, lockmgr.Owner{}))
+	return err
+}
+
+// Close implements lockmgr.Store.
+func (s *Store) Close() { s.pool.Close() }
+
+// render fills in a template's {names}. What it puts in is not scanned again.
+func (s *Store) render(template string, key lockmgr.Key, owner lockmgr.Owner) string {
+	var sql strings.Builder
+	for {
+		before, rest, found := strings.Cut(template, "{")
+		sql.WriteString(before)
+		if !found {
+			return sql.String()
+		}
+		var name string
+		name, template, _ = strings.Cut(rest, "}")
+		switch name {
+		case "table":
+			sql.WriteString(s.table)
+		case "key":
+			sql.WriteString(ascii(string(key)))
+		case "me":
+			sql.WriteString(ascii(owner.ID))
+		case "entry":
+			sql.WriteString(ascii(owner.ID + " "))
+		case "lease":
+			sql.WriteString(after(owner.Lease))
+		case "offer":
+			sql.WriteString(after(owner.Offer()))
+		}
+	}
+}
+
+func ascii(s string) string { return "_ascii " + dbpool.Bytes(s) }
+
+func after(d time.Duration) string {
+	return "UTC_TIMESTAMP(6) + INTERVAL " + strconv.FormatInt(d.Microseconds(), 10) + " MICROSECOND"
+}
+
+// change runs a write and returns its count of changed rows.
+func (s *Store) change(ctx context.Context, sql string) (uint64, error) {
+	result, err := s.query(ctx, sql)
+	if err != nil {
+		return 0, err
+	}
+	defer result.Close()
+	return result.AffectedRows, nil
+}
+
+// query runs sql, again if it lost a deadlock or the table had to be created first.
+func (s *Store) query(ctx context.Context, sql string) (*gomysql.Result, error) {
+	const attempts = 5
+	for attempt := 1; ; attempt++ {
+		result, err := s.pool.Query(ctx, sql)
+		switch {
+		case err == nil:
+			return result, nil
+		case attempt == attempts:
+		case dbpool.Code(err) == gomysql.ER_LOCK_DEADLOCK:
+			continue
+		case missing(err):
+			if err = s.create(ctx); err == nil {
+				continue
+			}
+		}
+		return nil, fmt.Errorf("lock table %s: %w", s.name, err)
+	}
+}

@@ -1,0 +1,62 @@
+package lockmgr
+
+import (
+	"context"
+	"time"
+)
+
+// Nudges for other proxies are gathered and sent one at a time, so that their
+// cost to the store is bounded however many reads cause them.
+const (
+	maxNudges     = 1024
+	nudgeInterval = 100 * time.Millisecond
+)
+
+// Nudge marks the lock on name as Wanted, on whichever proxy it is held,
+// without queueing for it. It never blocks. A nudge for another proxy is
+// dropped during an outage, or if too many are unsent.
+func (m *Manager) Nudge(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r := m.rows[name]
+	switch {
+	case r != nil && r.holder != nil:
+		r.holder.wanted = true
+	case r != nil && r.leased: // nobody holds it
+	case m.outage == nil && len(m.nudges) < maxNudges:
+		m.nudges[name] = struct{}{}
+		signal(m.nudged)
+	}
+}
+
+func (m *Manager) sendNudges() {
+	for {
+		select {
+		case <-m.closing:
+			return
+		case <-m.nudged:
+		}
+		for name := range m.takeNudges() {
+			if !m.sendNudge(KeyOf(name)) {
+				break
+			}
+		}
+		m.pause(nudgeInterval)
+	}
+}
+
+func (m *Manager) takeNudges() map[string]struct{} {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	names := m.nudges
+	m.nudges = map[string]struct{}{}
+	return names
+}
+
+// sendNudge reports whether it is worth sending more.
+func (m *Manager) sendNudge(key Key) bool {
+	m.mu.Lock()
+	open := m.outage == nil && !m.closed
+	m.mu.Unlock()
+	return open && m.queueCall(key, func(ctx context.Context) error { return m.store.Nudge(ctx, key) }) == nil
+}

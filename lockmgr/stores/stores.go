@@ -1,0 +1,41 @@
+// Package stores opens the lock store that a configuration names.
+package stores
+
+import (
+	"context"
+	"fmt"
+
+	"stockgate/internal/config"
+	"stockgate/lockmgr"
+	"stockgate/lockmgr/local"
+	"stockgate/lockmgr/mysql"
+	"stockgate/lockmgr/redis"
+)
+
+// Open fails only for a bad configuration. It does not wait for the store, which may be down.
+func Open(locks config.Locks, backend config.Backend) (lockmgr.Store, error) {
+	switch locks.Store {
+	case "mysql":
+		return mysql.New(backend, locks.Table), nil
+	case "redis":
+		store, err := redis.New(locks.URL)
+		if err != nil {
+			return nil, fmt.Errorf("locks.url: %w", err)
+		}
+		return store, nil
+	case "local":
+		return local.New(), nil
+	}
+	return nil, fmt.Errorf("locks.store is %q; it must be mysql, redis or local", locks.Store)
+}
+
+// Check reports why the store could not be used: its address, its login or a
+// missing grant. It changes nothing, and returns by ctx's deadline.
+func Check(ctx context.Context, locks config.Locks, backend config.Backend) error {
+	store, err := Open(locks, backend)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	return store.Check(ctx)
+}
