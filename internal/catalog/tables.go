@@ -1,0 +1,155 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"stockgate/internal/dbpool"
+	"stockgate/rules"
+)
+
+// Each statement returns a table's database and name first. None sorts or joins
+// tables by name, since MariaDB would then open every table on the server.
+const (
+	tablesSQL = `SELECT table_schema, table_name,
+		engine IN (SELECT engine FROM information_schema.engines WHERE transactions = 'YES')
+		FROM information_schema.tables
+		WHERE table_schema = %s AND table_name IN (%s) AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')`
+	columnsSQL = `SELECT table_schema, table_name, ordinal_position, column_name, data_type,
+		character_maximum_length, COALESCE(numeric_scale, datetime_precision), character_set_name, collation_name,
+		column_default, is_nullable, extra, generation_expression
+		FROM information_schema.columns WHERE table_schema = %s AND table_name IN (%s)`
+	indexesSQL = `SELECT table_schema, table_name, index_name, seq_in_index, column_name, sub_part, non_unique, %s
+		FROM information_schema.statistics
+		WHERE table_schema = %%s AND table_name IN (%%s) AND index_type NOT IN ('FULLTEXT', 'SPATIAL', 'VECTOR')`
+	triggersSQL = `SELECT event_object_schema, event_object_table
+		FROM information_schema.triggers WHERE event_object_schema = %s AND event_object_table IN (%s)`
+)
+
+// tables returns the wanted tables of one database, by their folded names.
+func (s *source) tables(ctx context.Context, schema string, wanted []rules.TableName, grants *grants) (map[string]*rules.Table, error) {
+	literals := make([]string, len(wanted))
+	for i, name := range wanted {
+		literals[i] = dbpool.Text(s.fold(name.Name))
+	}
+	var results [4]map[string][][]cell
+	for i, format := range []string{tablesSQL, columnsSQL, fmt.Sprintf(indexesSQL, s.hiddenIndex()), triggersSQL} {
+		rows, err := s.query(ctx, fmt.Sprintf(format, dbpool.Text(schema), strings.Join(literals, ",")))
+		if err != nil {
+			return nil, err
+		}
+		results[i] = s.byTable(schema, rows)
+	}
+	found, columns, indexes, triggers := results[0], results[1], results[2], results[3]
+	tables := make(map[string]*rules.Table, len(found))
+	for key, rows := range found {
+		t := &rules.Table{
+			Name:          rules.TableName{Schema: rows[0][0].text, Name: rows[0][1].text},
+			Transactional: rows[0][2].int() == 1,
+		}
+		t.NoTriggers = len(triggers[key]) == 0 && grants.cover(t.Name)
+		rowEnd := s.addColumns(t, columns[key])
+		addIndexes(t, indexes[key], rowEnd)
+		tables[key] = t
+	}
+	return tables, nil
+}
+
+func (s *source) byTable(schema string, rows [][]cell) map[string][][]cell {
+	groups := map[string][][]cell{}
+	for _, row := range rows {
+		if s.fold(row[0].text) == schema {
+			key := s.fold(row[1].text)
+			groups[key] = append(groups[key], row)
+		}
+	}
+	return groups
+}
+
+// hiddenIndex is the condition for an index that the optimizer may not use.
+func (s *source) hiddenIndex() string {
+	switch {
+	case s.server.MariaDB && s.server.Version >= 100600:
+		return "ignored = 'YES'"
+	case !s.server.MariaDB && s.server.Version >= 80000:
+		return "is_visible = 'NO'"
+	}
+	return "FALSE"
+}
+
+var kinds = map[string]rules.Kind{
+	"tinyint": rules.Integer, "smallint": rules.Integer, "mediumint": rules.Integer, "int": rules.Integer, "bigint": rules.Integer,
+	"decimal": rules.Decimal, "float": rules.Float, "double": rules.Float,
+	"char": rules.Text, "varchar": rules.Text,
+	"tinytext": rules.Text, "text": rules.Text, "mediumtext": rules.Text, "longtext": rules.Text,
+	"binary": rules.Binary, "varbinary": rules.Binary,
+	"tinyblob": rules.Binary, "blob": rules.Binary, "mediumblob": rules.Binary, "longblob": rules.Binary,
+}
+
+// addColumns returns the name of the column that ends a system-versioned row's life, if there is one.
+func (s *source) addColumns(t *rules.Table, rows [][]cell) (rowEnd string) {
+	slices.SortFunc(rows, func(a, b []cell) int { return cmp.Compare(a[2].int(), b[2].int()) })
+	for _, row := range rows {
+		reported, extra, generation := row[9], strings.ToUpper(row[11].text), row[12].text
+		c := rules.Column{
+			Name:          row[3].text,
+			Type:          strings.ToLower(row[4].text),
+			Length:        row[5].int(),
+			Scale:         int(row[6].int()),
+			Charset:       row[7].text,
+			Collation:     row[8].text,
+			Nullable:      row[10].text == "YES",
+			AutoIncrement: strings.Contains(extra, "AUTO_INCREMENT"),
+			Generated:     generation != "",
+			Invisible:     strings.Contains(extra, "INVISIBLE"),
+		}
+		c.Kind = kinds[c.Type]
+		c.Default = columnDefault(&c, reported, s.server.MariaDB, strings.Contains(extra, "DEFAULT_GENERATED"))
+		if s.server.MariaDB && generation == "ROW END" {
+			rowEnd = c.Name
+		}
+		t.Columns = append(t.Columns, c)
+	}
+	return rowEnd
+}
+
+// addIndexes leaves out rowEnd, which MariaDB adds to unique keys and which is the same in all current rows.
+func addIndexes(t *rules.Table, rows [][]cell, rowEnd string) {
+	slices.SortFunc(rows, func(a, b []cell) int { return cmp.Compare(a[3].int(), b[3].int()) })
+	byName := map[string][][]cell{}
+	for _, row := range rows {
+		if row[4].null || row[4].text != rowEnd {
+			byName[row[2].text] = append(byName[row[2].text], row)
+		}
+	}
+	// Whole values tell rows apart even when the primary key holds only their prefixes.
+	for _, part := range byName["PRIMARY"] {
+		t.Key = append(t.Key, part[4].text)
+	}
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		if index := plainIndex(byName[name]); len(index.Columns) > 0 {
+			t.Indexes = append(t.Indexes, index)
+		}
+	}
+}
+
+// plainIndex keeps the parts before the first prefix or expression. Columns
+// after that would seem to find rows by themselves, which they do not.
+func plainIndex(parts [][]cell) rules.Index {
+	index := rules.Index{Unique: parts[0][6].int() == 0}
+	if hidden := parts[0][7].int() == 1; hidden && !index.Unique {
+		return index
+	}
+	for _, part := range parts {
+		if column, prefix := part[4], part[5]; column.null || !prefix.null {
+			index.Unique = false
+			break
+		}
+		index.Columns = append(index.Columns, part[4].text)
+	}
+	return index
+}
