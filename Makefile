@@ -1,0 +1,30 @@
+# Tools that the system lacks are kept where internal/testbed looks for them.
+ifeq ($(shell uname),Darwin)
+export STOCKGATE_CACHE := $(HOME)/Library/Caches/stockgate
+else
+export STOCKGATE_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/stockgate
+endif
+
+PACKAGES ?= ./...
+TESTFLAGS ?=
+
+.PHONY: build demo test lint servers
+
+build: ## Build bin/stockgate
+	CGO_ENABLED=0 go build -trimpath -o bin/stockgate ./cmd/stockgate
+
+demo: ## Run a flash sale directly, then through stockgate
+	@scripts/install.sh database
+	@go run ./examples/demo
+
+servers: ## Install MySQL 8.4, MariaDB and Redis where they are missing
+	@scripts/install.sh mariadb redis mysql
+
+test: servers ## Run every test on real servers, with the race detector
+	go run ./internal/testbed/cmd/withservers go test -race -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
+
+lint: ## Run gofmt, go vet and golangci-lint
+	@scripts/install.sh lint
+	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "needs gofmt: $$unformatted"; exit 1; }
+	go vet $(PACKAGES)
+	PATH="$$STOCKGATE_CACHE/lint/bin:$$PATH" golangci-lint run $(PACKAGES)

@@ -1,0 +1,92 @@
+#!/usr/bin/env bash
+# Installs what the Makefile's targets need, unless it is already there.
+#
+#   install.sh database|mariadb|redis|mysql|lint...
+#
+# "database" is either server. The Makefile sets STOCKGATE_CACHE.
+set -euo pipefail
+
+cache=${STOCKGATE_CACHE:?run this through make}
+lint_version=2.12.2
+# The servers are looked for in the same places as internal/testbed does.
+PATH=$PATH:/usr/sbin
+
+say() { printf '%s\n' "$@" >&2; }
+fail() { say "$@"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+have_mariadb() { have mariadbd && have mariadb-install-db; }
+
+have_mysql() {
+	local program
+	for program in ${STOCKGATE_MYSQLD:+"$STOCKGATE_MYSQLD"} mysqld /usr/sbin/mysqld "$cache/mysql/bin/mysqld"; do
+		[[ $("$program" --version 2>/dev/null) == *" Ver 8.4."* ]] && return
+		[[ -z ${STOCKGATE_MYSQLD:-} ]] || fail "STOCKGATE_MYSQLD=$program is not a MySQL 8.4 server."
+	done
+	return 1
+}
+
+# from_system NAME BREW_FORMULA DEBIAN_PACKAGE...
+from_system() {
+	local name=$1 formula=$2 sudo=()
+	shift 2
+	if have apt-get; then
+		if ((EUID != 0)); then
+			have sudo || fail "$name is not installed. Ask an administrator to run: apt-get install $*"
+			sudo=(sudo)
+		fi
+		say "$name is not installed. Installing it with: ${sudo[*]:+sudo }apt-get install $*"
+		"${sudo[@]}" apt-get update -qq
+		"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+			apt-get install -y -qq --no-install-recommends --no-remove "$@" >/dev/null
+	elif have brew; then
+		say "$name is not installed. Installing it with: brew install $formula"
+		brew install "$formula"
+	else
+		fail "$name is not installed. Install it with your system's package manager, and run this again."
+	fi
+}
+
+# from_conda_forge NAME FOLDER OTHERWISE PACKAGE...
+from_conda_forge() {
+	local name=$1 prefix=$cache/$2 otherwise=$3
+	shift 3
+	have micromamba || fail "$name is not installed. Do one of these, and run this again:" \
+		"  - install micromamba (one file; see the Mamba manual, or 'brew install micromamba')," \
+		"    which will then fetch $name from conda-forge into $prefix" \
+		"  - $otherwise"
+	say "$name is not installed. Installing it from conda-forge into $prefix"
+	micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
+}
+
+# The -core package has the programs alone: it starts no service and makes no data folder.
+install_mariadb() {
+	have_mariadb || from_system MariaDB mariadb mariadb-server-core mariadb-client
+}
+
+install_database() { have_mariadb || have_mysql || install_mariadb; }
+
+install_redis() { have redis-server || from_system Redis redis redis-server; }
+
+install_mysql() {
+	have_mysql || from_conda_forge "MySQL 8.4" mysql \
+		"install MySQL 8.4 yourself, and set STOCKGATE_MYSQLD to the path of its mysqld" \
+		mysql-server=8.4 mysql-client=8.4
+}
+
+# conda-forge's build does not know its own version, so ask its package record.
+have_lint() {
+	compgen -G "$cache/lint/conda-meta/golangci-lint-$lint_version-*.json" >/dev/null ||
+		[[ $(PATH=$cache/lint/bin:$PATH golangci-lint --version 2>/dev/null) == *" $lint_version "* ]]
+}
+
+install_lint() {
+	have_lint || from_conda_forge "golangci-lint $lint_version" lint \
+		"put golangci-lint $lint_version on PATH" "golangci-lint=$lint_version"
+}
+
+for what in "$@"; do
+	case $what in
+	database | mariadb | redis | mysql | lint) "install_$what" ;;
+	*) fail "usage: install.sh database|mariadb|redis|mysql|lint..." ;;
+	esac
+done
