@@ -37,7 +37,7 @@ func newCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "flashsale warehouse|voucher|checkout",
 		Short: "Stock an example app, run a flash sale on it and print the books",
-		Long: "flashsale creates the app's tables in the database " + database + ", deletes their rows,\n" +
+		Long: "flashsale creates the app's tables in the database " + sale.Database + ", deletes their rows,\n" +
 			"stocks them and lets the buyers in. It touches no other database.",
 		Example: "  flashsale warehouse --dsn 'app:secret@tcp(127.0.0.1:3306)/'\n" +
 			"  flashsale warehouse --dsn 'app:secret@tcp(127.0.0.1:3306)/' --via 127.0.0.1:3307",

@@ -16,9 +16,6 @@ import (
 	"stockgate/examples/sale"
 )
 
-// database is fixed because a run deletes rows from tables with names as common as orders.
-const database = "stockgate_example"
-
 // flashSale is what the command line asks for.
 type flashSale struct {
 	dsn   string
@@ -35,7 +32,7 @@ func (f flashSale) run(ctx context.Context, out io.Writer) error {
 	if err := createDatabase(ctx, server); err != nil {
 		return err
 	}
-	server.DBName = database
+	server.DBName = sale.Database
 	db, err := sql.Open("mysql", server.FormatDSN())
 	if err != nil {
 		return err
@@ -71,8 +68,9 @@ func (f flashSale) server() (*mysql.Config, error) {
 	if err != nil || (server.Net != "tcp" && server.Net != "unix") {
 		return nil, errors.New("--dsn is not of the form user:password@tcp(host:port)/")
 	}
-	if server.DBName != "" && server.DBName != database {
-		return nil, fmt.Errorf("the examples run only in the database %s: end --dsn at the slash", database)
+	// A run deletes the rows of tables with names as common as orders.
+	if server.DBName != "" && server.DBName != sale.Database {
+		return nil, fmt.Errorf("the examples run only in the database %s: end --dsn at the slash", sale.Database)
 	}
 	server.DBName = ""
 	return server, nil
@@ -84,8 +82,8 @@ func createDatabase(ctx context.Context, server *mysql.Config) error {
 		return err
 	}
 	defer func() { _ = db.Close() }()
-	if _, err := db.ExecContext(ctx, "CREATE DATABASE IF NOT EXISTS "+database); err != nil {
-		return fmt.Errorf("create the database %s: %w", database, err)
+	if _, err := db.ExecContext(ctx, "CREATE DATABASE IF NOT EXISTS "+sale.Database); err != nil {
+		return fmt.Errorf("create the database %s: %w", sale.Database, err)
 	}
 	return nil
 }
