@@ -58,12 +58,14 @@ from_conda_forge() {
 	micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
 }
 
-# The -core package has the programs alone: it starts no service and makes no data folder.
-install_mariadb() {
-	have_mariadb || from_system MariaDB mariadb mariadb-server-core mariadb-client
-}
+# The demo needs only the -core packages, which start no service and make no data folder.
+install_database() { have_mariadb || have_mysql || from_system MariaDB mariadb mariadb-{server,client}-core; }
 
-install_database() { have_mariadb || have_mysql || install_mariadb; }
+# The tests also need the client, and the authentication plugins that come with mariadbd-safe.
+install_mariadb() {
+	{ have_mariadb && have mariadb && have mariadbd-safe; } ||
+		from_system "MariaDB with its plugins" mariadb mariadb-server mariadb-client
+}
 
 install_redis() { have redis-server || from_system Redis redis redis-server; }
 
