@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"sort"
 	"strings"
 
@@ -20,7 +21,10 @@ const (
 	maxNodes = 200_000
 )
 
-var yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
+var (
+	yamlPrefix   = regexp.MustCompile(`^yaml: (line \d+: )?`)
+	noBreakSpace = regexp.MustCompile(`^[ -]*(\w+:)?\x{a0}`)
+)
 
 // readDocument returns the root of the file's only YAML document.
 func readDocument(path string) (*yaml.Node, error) {
@@ -43,6 +47,11 @@ func readDocument(path string) (*yaml.Node, error) {
 	case spend(documents[0], maxNodes) < 0:
 		return fail(1, fmt.Sprintf("the file has more than %d keys and values once its aliases are followed", maxNodes))
 	}
+	var source [][]rune
+	for line := range strings.Lines(text) {
+		source = append(source, []rune(line))
+	}
+	markBareTags(documents[0], source)
 	return documents[0].Content[0], nil
 }
 
@@ -82,11 +91,14 @@ func syntaxError(text string, failure error) (line int, cause string) {
 		return err != nil && err.Error() == failure.Error()
 	})
 	cause = yamlPrefix.ReplaceAllString(failure.Error(), "")
+	pasted := slices.IndexFunc(all[:index+1], noBreakSpace.MatchString)
 	switch at := all[index]; {
 	case strings.HasPrefix(cause, "unknown anchor"): // The parser quotes it, and it may be a password.
 		cause = "a value that starts with * names an anchor, and there is no such anchor; put the value in quotes"
 	case strings.Contains(cause, "UTF-8"):
 		cause = "the text is not UTF-8; save the file as UTF-8"
+	case pasted >= 0:
+		index, cause = pasted, "the line has a no-break space (U+00A0), as text pasted from a web page does; use plain spaces"
 	case strings.HasPrefix(strings.TrimLeft(at, " "), "\t"):
 		cause = "the line is indented with a tab; use spaces"
 	case strings.Contains(cause, "expected ','") && strings.Contains(at, "${"):
@@ -109,6 +121,19 @@ func spend(node *yaml.Node, budget int) int {
 		budget = spend(child, budget)
 	}
 	return budget
+}
+
+// markBareTags puts back a lone !, which the parser drops without a trace.
+// Otherwise "where: ! deleted" would mean its opposite.
+func markBareTags(node *yaml.Node, source [][]rune) {
+	if node.Kind == yaml.ScalarNode && node.Style&yaml.TaggedStyle == 0 && node.Line <= len(source) {
+		if line := source[node.Line-1]; node.Column <= len(line) && line[node.Column-1] == '!' {
+			node.Tag, node.Style = "!", yaml.TaggedStyle
+		}
+	}
+	for _, child := range node.Content {
+		markBareTags(child, source)
+	}
 }
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.Tag == "!!null" }
