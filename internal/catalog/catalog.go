@@ -19,6 +19,10 @@ import (
 //
 // It reads only information_schema, so it does not wait for an app's locks, and
 // it takes four statements for each database however many tables that has.
+//
+// A connection keeps the global privileges that it logged in with. NoTriggers
+// can therefore be wrong on a pool older than a GRANT TRIGGER ON *.*, and a
+// caller that polls should use a new pool each time. Narrower grants apply at once.
 func Load(ctx context.Context, pool *dbpool.Pool, names []rules.TableName) (*rules.Catalog, error) {
 	cat, err := load(ctx, pool, names)
 	if err != nil {

@@ -162,7 +162,10 @@ func (c ruleCheck) checkExpression(ctx context.Context, key, sql string) error {
 	if sql == "" {
 		return nil
 	}
-	//CHECK
+	if err := rules.CheckExpression(sql); err != nil {
+		c.report(key, err.Error())
+		return nil
+	}
 	_, err := c.query(ctx, "SELECT 1 FROM "+c.from()+" WHERE ("+sql+") IS NULL LIMIT 0")
 	answer, rejected := errors.AsType[*mysql.MyError](err)
 	if !rejected {
