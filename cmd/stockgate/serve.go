@@ -68,8 +68,11 @@ func serve(ctx context.Context, path string) error {
 	log.Info("draining", zap.Duration("limit", cfg.Limits.Drain))
 	draining, cancel := context.WithTimeout(hurried, cfg.Limits.Drain)
 	defer cancel()
-	if err := srv.Shutdown(draining); err != nil && !errors.Is(err, draining.Err()) {
-		return err
+	if err := srv.Shutdown(draining); err != nil {
+		if !errors.Is(err, draining.Err()) {
+			return err
+		}
+		log.Warn("the drain was cut short", zap.Error(err))
 	}
 	log.Info("stopped")
 	return nil
