@@ -64,7 +64,7 @@ type Manager struct {
 	failed     chan struct{}  // tells the monitor that an outage began
 	nudged     chan struct{}  // tells the nudger that it has work
 	workers    sync.WaitGroup // the goroutines that end by themselves once closing
-	background sync.WaitGroup // the store's Run
+	background sync.WaitGroup // those that end with calls
 
 	mu      sync.Mutex // guards what follows, and every row, waiter and Lock
 	rows    map[string]*row
@@ -95,6 +95,10 @@ func New(store Store, opts Options) *Manager {
 	}
 	m.calls, m.abortCalls = context.WithCancel(context.Background())
 	m.background.Go(func() { store.Run(m.calls, m.owner, m.wake) })
+	m.background.Go(func() {
+		<-m.calls.Done()
+		store.Close() // which also interrupts calls that watch only their deadline
+	})
 	m.workers.Go(m.monitor)
 	m.workers.Go(m.sendNudges)
 	return m
@@ -185,7 +189,6 @@ func (m *Manager) Close(ctx context.Context) {
 	defer context.AfterFunc(ctx, m.abortCalls)()
 	m.workers.Wait()
 	m.abortCalls()
-	m.store.Close()
 	m.background.Wait()
 }
 

@@ -9,7 +9,7 @@ local line = {}
 for word in string.gmatch(redis.call('GET', key) or '', '%S+') do
   line[#line + 1] = word
 end
-local asks = tonumber(table.remove(line, 1)) or 0
+local asks = tonumber(table.remove(line, 1) or 0)
 local holder = table.remove(line, 1)
 
 local function save(ttl)
