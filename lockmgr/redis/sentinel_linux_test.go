@@ -1,0 +1,92 @@
+package redis_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"stockgate/internal/testbed"
+	"stockgate/lockmgr"
+	"stockgate/lockmgr/internal/locktest"
+)
+
+// startSentinel returns the address of a Sentinel that knows primary and its replica.
+func startSentinel(t *testing.T, primary *testbed.Redis) string {
+	program, err := testbed.FindRedis()
+	check(t, err)
+	dir, port := t.TempDir(), freePort(t)
+	file := filepath.Join(dir, "sentinel.conf")
+	check(t, os.WriteFile(file, fmt.Appendf(nil, `bind 127.0.0.1
+port %s
+dir %s
+requirepass watcher
+sentinel monitor shop 127.0.0.1 %s 1
+sentinel auth-pass shop secret
+sentinel down-after-milliseconds shop 1000
+sentinel failover-timeout shop 3000
+`, port, dir, portOf(primary.Addr)), 0o600))
+	process := exec.CommandContext(t.Context(), program, file, "--sentinel")
+	process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	check(t, process.Start())
+	t.Cleanup(func() { _ = process.Wait() })
+
+	addr := "127.0.0.1:" + port
+	admin := goredis.NewSentinelClient(&goredis.Options{Addr: addr, Password: "watcher"})
+	defer admin.Close()
+	locktest.Eventually(t, "Sentinel knows the replica", func() bool {
+		replicas := admin.Replicas(t.Context(), "shop").Val()
+		return len(replicas) == 1 && replicas[0]["master-link-status"] == "ok"
+	})
+	return addr
+}
+
+func TestSentinel(t *testing.T) {
+	t.Parallel()
+	common := []string{"--requirepass", "secret", "--masterauth", "secret", "--repl-diskless-sync-delay", "0"}
+	primary := startRedis(t, common...)
+	replica := connect(t, startRedis(t, append(common, "--replicaof", "127.0.0.1", portOf(primary.Addr))...).Addr, "secret")
+	awaitReplication(t, replica)
+	// The first Sentinel that the URL names is down.
+	url := "redis+sentinel://:watcher@127.0.0.1:" + freePort(t) + "/0?master_name=shop&password=secret&addr=" + startSentinel(t, primary)
+	check(t, open(t, url).Check(t.Context()))
+	a, b := manager(t, url), manager(t, url)
+	takeTurns(t, a, b, "before")
+
+	check(t, primary.Crash())
+	if _, err := a.Acquire(t.Context(), "during", time.Hour); err != nil && !errors.Is(err, lockmgr.ErrStoreDown) {
+		t.Errorf("during the failover: %v", err)
+	}
+	takeTurns(t, a, b, "after")
+	if !strings.Contains(replica.Info(t.Context(), "replication").Val(), "role:master") {
+		t.Error("the replica was not promoted")
+	}
+	locktest.Eventually(t, "both listen on the new primary", func() bool {
+		return len(replica.PubSubChannels(t.Context(), "stockgate:*").Val()) == 2
+	})
+}
+
+func TestHungSentinelAndCluster(t *testing.T) {
+	t.Parallel()
+	relay := locktest.NewRelay(t, startRedis(t).Addr)
+	defer relay.Hang()()
+	managers := []*lockmgr.Manager{
+		manager(t, "redis+sentinel://"+relay.Addr+"?master_name=shop"),
+		manager(t, "redis+cluster://"+relay.Addr),
+	}
+	for _, m := range managers {
+		if _, err := m.Acquire(t.Context(), "row", 0); !errors.Is(err, lockmgr.ErrStoreDown) {
+			t.Errorf("got %v", err)
+		}
+	}
+	for _, m := range managers {
+		m.Close(t.Context())
+	}
+}
