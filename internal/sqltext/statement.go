@@ -205,10 +205,10 @@ func (s *Statement) Source(span Span) []byte {
 	return s.text[s.tokens[span.From].Start:s.tokens[min(span.To, len(s.tokens))-1].End]
 }
 
-// Gap returns the space and comments before token i; past the last token, nothing.
+// Gap returns the space and comments before token i, or those that end the text.
 func (s *Statement) Gap(i int) []byte {
 	if i >= len(s.tokens) {
-		return nil
+		return s.text[s.token(len(s.tokens)-1).End:]
 	}
 	return s.text[s.token(i-1).End:s.tokens[i].Start]
 }
@@ -223,9 +223,12 @@ func (s *Statement) Shape(limit int) string {
 		if i > 0 && len(s.Gap(i)) > 0 {
 			shape.WriteByte(' ')
 		}
-		if s.IsValue(i) {
+		switch {
+		case s.Kind(i) == Bits:
+			shape.WriteString("0x?")
+		case s.IsValue(i):
 			shape.WriteByte('?')
-		} else {
+		default:
 			shape.Write(s.Text(i))
 		}
 	}

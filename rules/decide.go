@@ -1,0 +1,135 @@
+package rules
+
+import "stockgate/internal/number"
+
+// Change is what a statement asks of one row's protected column.
+type Change struct {
+	Rule *Rule
+	Row  Row
+
+	// Absolute writes set Value. The others move the column by Delta, which is
+	// NULL where it is not known.
+	Absolute bool
+	Value    number.Number
+	Delta    number.Number
+	// Computed marks an absolute value that the server works out from other
+	// columns. It was not computed from the base, so it is never rebased.
+	Computed bool
+	// Restock marks one value written to many rows.
+	Restock bool
+	// OwnCheck marks the app's own compare-and-set. Current is then its base.
+	OwnCheck bool
+	// Current is the column's value just before the write, if Probed or OwnCheck.
+	Current number.Number
+	Probed  bool
+	// Crosses is set, in observe mode, when the write goes out of bounds.
+	Crosses bool
+
+	// Verdict is for the caller to fill in, with Decide, before it asks for the guarded statement.
+	Verdict Verdict
+
+	tuple int
+}
+
+// NeedsBase reports whether the verdict depends on what the app has read.
+func (c *Change) NeedsBase() bool { return c.Absolute && !c.OwnCheck && !c.Restock }
+
+// Certainty says how much is known of a base.
+type Certainty uint8
+
+// The certainties.
+const (
+	Unread      Certainty = iota // no read is remembered
+	Known                        // the write was computed from Value
+	Likely                       // from Value, unless from a later read that could not be learned
+	Disagreeing                  // the app's reads disagree
+	InDoubt                      // there was a read, and it cannot be told which
+)
+
+// Base is the value that the app read before it computed a write.
+type Base struct {
+	Certainty Certainty
+	Value     number.Number
+	// Why explains Disagreeing and InDoubt, and names the setting that would settle it.
+	Why string
+}
+
+// Action is what runs for a change. Its value is the reason in the audit log.
+type Action string
+
+// The actions. All that write are held to the bounds.
+const (
+	Relative  Action = "relative"  // runs as it is
+	OwnCheck  Action = "own_check" // runs as it is
+	Blind     Action = "blind"     // runs as it is
+	Checked   Action = "checked"   // runs if the row still holds the base
+	Rebased   Action = "rebased"   // becomes the same change to the current value
+	Unchanged Action = "unchanged" // the column keeps its current value
+	Refuse    Action = "refuse"
+)
+
+// Verdict is the fate of a change.
+type Verdict struct {
+	Action Action
+	Base   number.Number
+	// Delta is what the column moves by if the write succeeds; NULL if not known.
+	Delta   number.Number
+	Refusal *Refusal
+}
+
+// Decide says what a change becomes under a mode, given its base.
+func Decide(c *Change, base Base, mode Mode) Verdict {
+	from := Verdict{Base: base.Value, Delta: c.Value.Sub(base.Value)}
+	switch {
+	case !c.Absolute:
+		return Verdict{Action: Relative, Delta: c.Delta}
+	case c.OwnCheck:
+		return Verdict{Action: OwnCheck, Base: c.Current, Delta: c.Value.Sub(c.Current)}
+	case c.Restock || base.Certainty == Unread:
+		return Verdict{Action: Blind}
+	case base.Certainty == Disagreeing:
+		return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, Conflict, base.Why, c}}
+	case base.Certainty == InDoubt:
+		return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, Ambiguous, base.Why, c}}
+	case base.Certainty == Likely || c.Computed:
+		from.Action = Checked
+	case c.Value == base.Value:
+		from.Action = Unchanged
+	case c.Value.IsNull() || base.Value.IsNull():
+		from.Action = Checked
+	case mode == Rewrite || from.Delta == c.Rule.Step:
+		from.Action = Rebased
+	default:
+		from.Action = Checked
+	}
+	return from
+}
+
+// Foresee returns the reason for which a mode would refuse a probed change, or "".
+func (s *Survey) Foresee(c *Change, base Base, mode Mode) Reason {
+	switch verdict := Decide(c, base, mode); {
+	case verdict.Refusal != nil:
+		return verdict.Refusal.Reason
+	case !c.Probed || verdict.Action == Unchanged:
+	case verdict.Action == Checked && c.Current != base.Value:
+		return Conflict
+	case verdict.Action == Rebased && c.Current != base.Value:
+		if s.ranges[c].crossed(c.Current, c.Current.Add(verdict.Delta)) {
+			return Bounds
+		}
+	case c.Crosses:
+		return Bounds
+	}
+	return ""
+}
+
+// limits are a row's bounds as numbers. NULL is no bound.
+type limits struct{ min, max number.Number }
+
+// crossed reports whether a change ends outside a bound and further out than it began.
+func (l limits) crossed(from, to number.Number) bool {
+	out := func(bound number.Number, side int) bool {
+		return !bound.IsNull() && to.Cmp(bound) == side && (from.IsNull() || to.Cmp(from) == side)
+	}
+	return !to.IsNull() && (out(l.min, -1) || out(l.max, 1))
+}

@@ -1,0 +1,299 @@
+package rules
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+
+	"stockgate/internal/number"
+)
+
+// A guard wraps an assigned value: IF(alarm + 2000 * (bad), value, NULL).
+// Each alarm is so close to the largest BIGINT UNSIGNED that adding 2000
+// overflows. That fails the whole statement with error 1690, even under IGNORE
+// and in any sql_mode, and the error quotes the alarm. A check in the WHERE
+// could not tell a refusal from a missing row.
+const (
+	firstAlarm uint64 = 18446744073709550001
+	lastAlarm         = 1<<64 - 1 - firstAlarm
+)
+
+var alarmPattern = regexp.MustCompile(`1844674407370955\d{4}`)
+
+// Alarm returns the refusal that an error of the Guarded statement stands for,
+// or nil if the error is the app's own.
+func (s *Survey) Alarm(code uint16, message string) *Refusal {
+	const outOfRange = 1690
+	n, _ := strconv.ParseUint(alarmPattern.FindString(message), 10, 64)
+	if code != outOfRange || n < firstAlarm || n-firstAlarm >= uint64(len(s.alarms)) {
+		return nil
+	}
+	return s.alarms[n-firstAlarm]
+}
+
+func (s *Survey) guard(value, bad expr, refusal Refusal) expr {
+	if bad == nil {
+		return value
+	}
+	i := slices.IndexFunc(s.alarms, func(r *Refusal) bool { return *r == refusal })
+	if i < 0 && uint64(len(s.alarms)) <= lastAlarm {
+		i, s.alarms = len(s.alarms), append(s.alarms, &refusal)
+	}
+	alarm := strconv.FormatUint(firstAlarm+uint64(max(i, 0)), 10)
+	return sqlf("IF("+alarm+" + 2000 * ((%) IS TRUE), %, NULL)", bad, value)
+}
+
+// Guarded returns the statement that checks itself. Changed is false if that
+// is the app's statement as it is.
+func (s *Survey) Guarded() (query Query, changed bool, refusal *Refusal) {
+	for _, f := range s.findings {
+		for _, c := range f.changes {
+			if c.Verdict.Refusal != nil && c.Rule.Mode != Observe {
+				return Query{}, false, c.Verdict.Refusal
+			}
+		}
+		// Where a rule covers only some rows, the server must say if one is written.
+		if rule := f.strictest(); f.unsupported != "" && rule.Mode != Observe && (f.carrier < 0 || !f.filtered() && f.target.unsupported != "") {
+			return Query{}, false, &Refusal{Rule: rule, Reason: Unsupported, Cause: f.unsupported}
+		}
+	}
+	edits := s.guardSets()
+	if s.w.insert != nil {
+		more, refusal := s.guardNewRows()
+		if refusal != nil {
+			return Query{}, false, refusal
+		}
+		edits = append(edits, more...)
+	}
+	if len(edits) == 0 {
+		return Query{}, false, nil
+	}
+	return s.call.splice(edits), true, nil
+}
+
+func (s *Survey) guardSets() (edits []edit) {
+	sets := slices.Clone(s.w.sets)
+	edited := make([]bool, len(sets))
+	for _, f := range s.findings {
+		if f.own < 0 {
+			continue
+		}
+		if value := s.rebased(f, sets[f.own].value); value != nil {
+			sets[f.own].value, edited[f.own] = value, true
+		}
+	}
+	// The checks read the values as they are without other checks around them.
+	plain := slices.Clone(sets)
+	for _, f := range s.findings {
+		if f.carrier < 0 || f.strictest().Mode == Observe {
+			continue
+		}
+		value := s.guardExisting(f, plain, sets[f.carrier].value)
+		if len(value) != len(sets[f.carrier].value) {
+			sets[f.carrier].value, edited[f.carrier] = value, true
+		}
+	}
+	for i, a := range sets {
+		if edited[i] {
+			edits = append(edits, edit{a.span, a.value})
+		}
+	}
+	return edits
+}
+
+// perRow picks an expression by the row's key. Rows for which of gives nil,
+// and rows that were not found, get otherwise. It is nil if all do.
+func (s *Survey) perRow(f *finding, of func(*Change) expr, otherwise expr) expr {
+	var cases expr
+	for _, c := range f.changes {
+		if c.Rule.Mode == Observe {
+			continue
+		}
+		if e := of(c); e != nil && f.certain {
+			return e
+		} else if e != nil {
+			cases = append(cases, sqlf(" WHEN % THEN %", f.src.isKey(c.Row.Key, s.call), e)...)
+		}
+	}
+	if cases == nil {
+		return nil
+	}
+	return sqlf("CASE% ELSE % END", cases, otherwise)
+}
+
+// rebased returns the column's new value if some rows do not get the app's own.
+func (s *Survey) rebased(f *finding, own expr) expr {
+	current := f.src.column(f.column)
+	return s.perRow(f, func(c *Change) expr {
+		switch {
+		case c.Verdict.Action == Unchanged:
+			return current
+		case c.Verdict.Action != Rebased:
+			return nil
+		case f.column.Kind == Text || f.column.Kind == Binary:
+			// The app's own spelling if it is right, and never thirty zeros.
+			return sqlf("IF(% <=> %, CONCAT(%), %)", decimal(current), amount(c.Verdict.Base), own, f.moved(c.Verdict.Delta))
+		}
+		return f.moved(c.Verdict.Delta)
+	}, own)
+}
+
+func (t *target) moved(delta number.Number) expr {
+	sum := sqlf("% + %", decimal(t.src.column(t.column)), amount(delta))
+	if t.column.Kind == Text || t.column.Kind == Binary {
+		return sqlf("TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM CAST(% AS DECIMAL(65,30))))", sum)
+	}
+	return sum
+}
+
+// guardExisting wraps the value of the finding's carrier. The check stands at
+// the first assignment that matters, where the column and its bounds are all still old.
+func (s *Survey) guardExisting(f *finding, sets []assignment, value expr) expr {
+	current := f.src.column(f.column)
+	if f.unsupported != "" {
+		// Not a constant, which the server would evaluate even if no row matches.
+		bad := sqlf("% AND CONCAT(%) <=> CONCAT(%)", f.enforced(), current, current)
+		return s.guard(value, bad, Refusal{Rule: f.strictest(), Reason: Unsupported, Cause: f.unsupported})
+	}
+	after := s.w.after(sets[f.carrier:])
+	var inside expr
+	if f.value.inside != nil {
+		inside = f.value.inside.with(s.w.after(sets[f.carrier:f.own]))
+	}
+	for _, rule := range slices.Backward(f.rules) {
+		if rule.Mode == Observe {
+			continue
+		}
+		bad, simple := f.movedOutOfBounds(rule)
+		if !simple {
+			bad = f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), inside))
+		}
+		value = s.guard(value, bad, Refusal{rule.Rule, Bounds, boundsCause(rule.Rule), f.only()})
+	}
+	return s.guard(value, s.stale(f, sets), Refusal{f.strictest(), Conflict, staleCause, f.only()})
+}
+
+// enforced is the condition that a rule which is not merely observed covers the row.
+func (t *target) enforced() expr {
+	var terms []expr
+	for _, rule := range t.rules {
+		if rule.Mode != Observe {
+			terms = append(terms, rule.covers(t.src, asItIs))
+		}
+	}
+	return sqlf("(%)", join(" OR ", terms))
+}
+
+// stale is the condition that a row is not as its verdict assumed.
+func (s *Survey) stale(f *finding, sets []assignment) expr {
+	current := decimal(f.src.column(f.column))
+	// A probe of an UPDATE may have found another row than the one it now meets, or none.
+	u := s.w.update
+	strangers := u != nil && f.asks && len(f.changes) <= 1 && f.value.absolute != nil && !u.ownCheck(f.target, f.rules[0])
+	otherwise := text("FALSE")
+	if strangers {
+		otherwise = sqlf("% AND (%) AND % <=> %", f.enforced(), f.value.absolute.with(s.w.after(sets[f.carrier:f.own])), current, current)
+	}
+	bad := s.perRow(f, func(c *Change) expr {
+		switch {
+		case c.Verdict.Action == Checked:
+			return sqlf("NOT (% <=> %)", current, amount(c.Verdict.Base))
+		case c.Verdict.Action == Rebased && (f.column.Nullable || f.column.Kind == Text):
+			return sqlf("% IS NULL", current)
+		case strangers:
+			return text("FALSE")
+		}
+		return nil
+	}, otherwise)
+	if bad == nil && strangers {
+		return otherwise
+	}
+	return bad
+}
+
+// exact makes e compute with the column in decimal arithmetic.
+func (t *target) exact(e expr) expr {
+	return e.with(func(at cell) expr {
+		if at == t.at() {
+			return decimal(t.src.column(t.column))
+		}
+		return nil
+	})
+}
+
+// newValues lists what must be within bounds: the value, and what is inside its clamps.
+func (t *target) newValues(value, inside expr) []expr {
+	values := []expr{decimal(t.exact(value))}
+	if inside != nil {
+		values = append(values, decimal(t.exact(inside)))
+	}
+	return values
+}
+
+// movedOutOfBounds is the short form of outOfBounds for the hot case: one row
+// that moves by a known amount between bounds that are numbers.
+func (f *finding) movedOutOfBounds(rule *compiled) (bad expr, simple bool) {
+	if !f.certain || !rule.fixed || rule.where != nil {
+		return nil, false
+	}
+	verdict := f.changes[0].Verdict
+	if verdict.Action != Relative && verdict.Action != Rebased && verdict.Action != Unchanged {
+		return nil, false
+	}
+	return f.crossesBy(rule, verdict.Delta), true
+}
+
+func (t *target) crossesBy(rule *compiled, delta number.Number) expr {
+	moved := sqlf("% + %", decimal(t.src.column(t.column)), amount(delta))
+	switch {
+	case delta.Sign() < 0 && rule.min != nil:
+		return sqlf("% < %", moved, rule.min)
+	case delta.Sign() > 0 && rule.max != nil:
+		return sqlf("% > %", moved, rule.max)
+	}
+	return nil
+}
+
+// outOfBounds is the condition that one of values is outside a bound, and
+// further out than the row was before. Before is nil for a new row.
+func (t *target) outOfBounds(rule *compiled, before, after view, values []expr) expr {
+	var terms []expr
+	for _, side := range []struct {
+		bound    expr
+		operator string
+	}{{rule.min, "<"}, {rule.max, ">"}} {
+		if side.bound == nil {
+			continue
+		}
+		bound := func(v view) expr {
+			if rule.fixed {
+				return side.bound
+			}
+			return decimal(side.bound.on(t.src).with(v))
+		}
+		for _, value := range values {
+			term := sqlf("% "+side.operator+" %", value, bound(after))
+			if before != nil {
+				old := decimal(t.src.column(t.column).with(before))
+				term = sqlf("% AND (% - (%) "+side.operator+" % - (%)) IS NOT FALSE", term, value, bound(after), old, bound(before))
+			}
+			terms = append(terms, term)
+		}
+	}
+	if terms == nil || rule.where == nil {
+		return join(" OR ", terms)
+	}
+	return sqlf("IF(%, %, FALSE)", rule.covers(t.src, after), join(" OR ", terms))
+}
+
+// forUpdate locks the rows of sources. MariaDB cannot spare the other tables of a join.
+func forUpdate(call *Call, sources []*source) expr {
+	if call.Dialect.MariaDB || call.Dialect.Version < 80001 {
+		return text(" FOR UPDATE")
+	}
+	names := make([]expr, len(sources))
+	for i, s := range sources {
+		names[i] = tokens(s.qualifier)
+	}
+	return sqlf(" FOR UPDATE OF %", join(", ", names))
+}

@@ -1,0 +1,312 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"stockgate/internal/sqltext"
+)
+
+// insertion holds the new rows of an INSERT, REPLACE or LOAD DATA.
+type insertion struct {
+	into    *source
+	columns []*Column // nil for a name that the table lacks
+	// tuples has a span for each value of each row. For a query it is the one
+	// row of its select list, unless the query must be wrapped.
+	tuples          [][]sqltext.Span
+	replace, upsert bool
+
+	// query is the SELECT that gives the rows, if one does.
+	query sqltext.Span
+	// wrapped is set for a query whose columns are not expressions to edit: a star, a UNION.
+	wrapped bool
+	// load is set for LOAD DATA, whose checks go at the end of its SET clause.
+	load *loading
+
+	// alias and aliases are the names in VALUES (…) AS new (a, b).
+	alias   string
+	aliases []string
+}
+
+type loading struct {
+	end    int
+	hasSet bool
+}
+
+// listed reports whether the rows are spelled out in the statement.
+func (n *insertion) listed() bool { return n.query.Len() == 0 && n.load == nil }
+
+func (p *planner) planInsert(span sqltext.Span) {
+	i := span.From + 1
+	for p.Is(i, "low_priority", "delayed", "high_priority", "ignore", "into") {
+		i++
+	}
+	into, i := p.tableAt(i)
+	if into.table == nil {
+		return
+	}
+	p.sources = []*source{into}
+	n := &insertion{into: into, replace: p.Is(span.From, "replace")}
+	body := sqltext.Span{From: i, To: p.returning(span)}
+	var updates sqltext.Span
+	for i := range p.Outer(body) {
+		if p.Is(i, "on") && p.Is(i+1, "duplicate") && p.Is(i+2, "key") {
+			n.upsert, updates, body.To = true, sqltext.Span{From: i + 4, To: body.To}, i
+			break
+		}
+	}
+	readable := p.readNewRows(n, body) && p.Find(span, ";") == span.To
+	p.insert = n
+	sets, ok := p.readAssignments(updates)
+	if !readable || !ok {
+		p.refuseUnreadable()
+		return
+	}
+	w := &Write{insert: n, sets: sets, ordered: !p.Dialect.Simultaneous}
+	p.addTargets(w, into)
+	p.finishWrite(w)
+}
+
+func (p *planner) readNewRows(n *insertion, body sqltext.Span) bool {
+	if p.Is(body.From, "set") {
+		return p.readSetForm(n, p.cutAlias(n, sqltext.Span{From: body.From + 1, To: body.To}))
+	}
+	if p.Is(body.From, "(") && !p.IsSubquery(body.From) && !p.Is(body.From+1, "(") {
+		n.columns = p.columnList(n.into, p.Inside(body.From))
+		body.From = p.Next(body.From)
+	}
+	if n.columns == nil {
+		n.columns, p.plan.NeedsSchema = n.into.table.visibleColumns(), true
+	}
+	if !p.Is(body.From, "values", "value") {
+		p.readQuery(n, body)
+		return body.Len() > 0
+	}
+	for _, row := range p.List(p.cutAlias(n, sqltext.Span{From: body.From + 1, To: body.To})) {
+		if p.Is(row.From, "row") {
+			row.From++
+		}
+		if !p.Is(row.From, "(") || p.Next(row.From) != row.To {
+			return false
+		}
+		n.tuples = append(n.tuples, p.List(p.Inside(row.From)))
+	}
+	return true
+}
+
+func (p *planner) readSetForm(n *insertion, list sqltext.Span) bool {
+	sets, ok := p.readAssignments(list)
+	tuple := make([]sqltext.Span, len(sets))
+	for i, a := range sets {
+		n.columns, tuple[i] = append(n.columns, a.column), a.span
+	}
+	n.tuples = [][]sqltext.Span{tuple}
+	return ok
+}
+
+func (p *planner) readQuery(n *insertion, query sqltext.Span) {
+	n.query, n.wrapped = query, true
+	if p.Is(query.From, "with") {
+		query.From = p.Find(query, "select")
+	}
+	if !p.Is(query.From, "select") {
+		return
+	}
+	clauses := parseSelect(p.Statement, query)
+	items := p.List(clauses.list)
+	if clauses.combined || slices.ContainsFunc(items, func(item sqltext.Span) bool { return p.Is(item.To-1, "*") }) {
+		return
+	}
+	for i, item := range items {
+		items[i] = p.withoutAlias(item)
+	}
+	n.tuples, n.wrapped = [][]sqltext.Span{items}, false
+}
+
+// cutAlias takes MySQL's AS new (a, b) off the end of the new rows.
+func (p *planner) cutAlias(n *insertion, rows sqltext.Span) sqltext.Span {
+	as := p.Find(rows, "as")
+	if as == rows.To {
+		return rows
+	}
+	n.alias = p.Name(as + 1)
+	if p.Is(as+2, "(") {
+		for _, item := range p.List(p.Inside(as + 2)) {
+			n.aliases = append(n.aliases, p.Name(item.From))
+		}
+	}
+	return sqltext.Span{From: rows.From, To: as}
+}
+
+func (p *planner) columnList(into *source, list sqltext.Span) (columns []*Column) {
+	for _, item := range p.List(list) {
+		columns = append(columns, into.table.Column(p.Name(item.To-1)))
+	}
+	return columns
+}
+
+func (t *protected) visibleColumns() (columns []*Column) {
+	for i := range t.Columns {
+		if !t.Columns[i].Invisible {
+			columns = append(columns, &t.Columns[i])
+		}
+	}
+	return columns
+}
+
+func (p *planner) planLoad(span sqltext.Span) {
+	at := p.Find(span, "table")
+	into, rest := p.tableAt(at + 1)
+	if into.table == nil {
+		return
+	}
+	p.sources = []*source{into}
+	n := &insertion{into: into, replace: p.Is(at-2, "replace"), columns: into.table.visibleColumns(), load: &loading{end: span.To}}
+	for i := range p.Outer(sqltext.Span{From: rest, To: span.To}) {
+		n.load.hasSet = n.load.hasSet || p.Is(i, "set") && !p.Is(i-1, "character", "char")
+	}
+	w := &Write{insert: n}
+	p.addTargets(w, into)
+	p.finishWrite(w)
+}
+
+// incomingAt recognises an upsert's reference to the row that it tried to
+// insert: VALUES(qty), new.qty or an alias of it. If none starts at i, next is i.
+func (p *planner) incomingAt(i int) (at cell, next int) {
+	n := p.insert
+	if n == nil || !p.IsName(i) || p.Is(i-1, ".") {
+		return cell{}, i
+	}
+	if p.Is(i, "values", "value") && p.Is(i+1, "(") {
+		at, next = cell{n.into, n.into.table.Column(p.Name(p.Next(i+1) - 2))}, p.Next(i+1)
+	} else if names, end := p.dotted(i); len(names) == 1 || len(names) == 2 && strings.EqualFold(names[0], n.alias) {
+		name := names[len(names)-1]
+		position := slices.IndexFunc(n.aliases, func(alias string) bool { return strings.EqualFold(alias, name) })
+		if position >= 0 && position < len(n.columns) && (len(names) == 2 || n.into.table.Column(name) == nil) {
+			at, next = cell{n.into, n.columns[position]}, end
+		} else if len(names) == 2 {
+			at, next = cell{n.into, n.into.table.Column(name)}, end
+		}
+	}
+	if at.column == nil {
+		return cell{}, i
+	}
+	return at, next
+}
+
+// span returns where a tuple gives a column's value.
+func (n *insertion) span(tuple int, column *Column) (sqltext.Span, bool) {
+	position := slices.Index(n.columns, column)
+	if position < 0 || tuple >= len(n.tuples) || position >= len(n.tuples[tuple]) {
+		return sqltext.Span{}, false
+	}
+	return n.tuples[tuple][position], true
+}
+
+// row gives the values of one new row. In LOAD DATA the columns themselves hold them.
+func (n *insertion) row(call *Call, tuple int) view {
+	switch {
+	case n.load != nil:
+		return func(at cell) expr { return expr{{kind: namePart, text: at.column.Name}} }
+	case n.wrapped:
+		return n.wrappedRow
+	}
+	return func(at cell) expr {
+		if span, given := n.span(tuple, at.column); given {
+			return assigned(call.Statement, span, at.column, tokens(span))
+		}
+		return at.column.defaultValue()
+	}
+}
+
+func (n *insertion) wrappedRow(at cell) expr {
+	if position := slices.Index(n.columns, at.column); position >= 0 {
+		return wrappedColumn(position)
+	}
+	return at.column.defaultValue()
+}
+
+func wrappedColumn(position int) expr { return text(fmt.Sprintf("_sg%d", position)) }
+
+// wrap selects list from the query, whose columns are those of wrappedRow.
+func (n *insertion) wrap(list expr) expr {
+	names := make([]expr, len(n.columns))
+	for i := range names {
+		names[i] = wrappedColumn(i)
+	}
+	return sqlf("WITH _sg (%) AS (%) SELECT % FROM _sg", join(", ", names), tokens(n.query), list)
+}
+
+// word gives a tuple's text for a column, in the form of Call.word.
+func (n *insertion) word(call *Call, tuple int) func(*Column) (string, bool) {
+	return func(column *Column) (string, bool) {
+		span, given := n.span(tuple, column)
+		if k, ok := constantAt(call.Statement, span); given && ok {
+			return call.word(k)
+		}
+		return "", false
+	}
+}
+
+// effect names what makes a tuple's values for some columns unsafe to evaluate twice.
+func (n *insertion) effect(call *Call, tuple int, needed func(*Column) bool) string {
+	effect := ""
+	if n.wrapped {
+		effect = sideEffect(call.Statement, n.query)
+	}
+	for _, column := range n.columns {
+		if effect != "" || column == nil || !needed(column) {
+			continue
+		}
+		if span, given := n.span(tuple, column); given {
+			effect = sideEffect(call.Statement, span)
+		}
+	}
+	if effect == "" {
+		return ""
+	}
+	return "the new row uses " + effect + ", which may have side effects or change from call to call"
+}
+
+// collides is the condition that an existing row shares a unique key with a
+// tuple. It is nil if none can. A key made by a function such as UUID() is new.
+func (n *insertion) collides(call *Call, tuple int) expr {
+	row := n.row(call, tuple)
+	var keys []expr
+	for _, index := range n.into.table.Indexes {
+		var terms []expr
+		for _, name := range index.Columns {
+			column := n.into.table.Column(name)
+			span, given := n.span(tuple, column)
+			if index.Unique && (given && sideEffect(call.Statement, span) == "" || !given && column.Default != "") {
+				terms = append(terms, sqlf("% = (%)", n.into.column(column), row(cell{n.into, column})))
+			}
+		}
+		if len(terms) == len(index.Columns) && len(terms) > 0 {
+			keys = append(keys, sqlf("(%)", join(" AND ", terms)))
+		}
+	}
+	return join(" OR ", keys)
+}
+
+// setsFor gives the assignments that a tuple makes to the row that it collides with.
+func (w *Write) setsFor(call *Call, tuple int) []assignment {
+	if w.insert == nil {
+		return w.sets
+	}
+	row := w.insert.row(call, tuple)
+	if w.insert.replace {
+		var sets []assignment
+		for i := range w.insert.into.table.Columns {
+			at := cell{w.insert.into, &w.insert.into.table.Columns[i]}
+			sets = append(sets, assignment{cell: at, value: row(at)})
+		}
+		return sets
+	}
+	sets := slices.Clone(w.sets)
+	for i := range sets {
+		sets[i].value = sets[i].value.replace(incomingPart, row)
+	}
+	return sets
+}

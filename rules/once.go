@@ -1,0 +1,268 @@
+package rules
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	"stockgate/internal/sqltext"
+)
+
+// onceTarget is a once_per rule on a table that a statement adds rows to or updates.
+type onceTarget struct {
+	*compiled
+	src *source
+	// moves is set when assignments may give an existing row another key.
+	moves       bool
+	unsupported string
+}
+
+// keyed reports whether a column decides which once_per key a row has, if any.
+func (c *compiled) keyed(column *Column) bool {
+	return slices.Contains(c.key, column) || c.where.uses(column)
+}
+
+// Claims are the once_per keys that a statement is about to give to rows.
+type Claims struct {
+	Rule *Rule
+	List []Claim
+	// Refusal is set if the keys cannot be known, or one is claimed twice.
+	Refusal *Refusal
+	// Probes fill in List.
+	Probes []Probe
+
+	target *onceTarget
+}
+
+// Claim is one key.
+type Claim struct {
+	Row Row
+	// Lock names the key for GET_LOCK. Spellings that the columns' collations hold equal have one name.
+	Lock string
+
+	digest   string
+	literals []expr
+}
+
+// Claims returns an entry for each once_per rule that the statement falls under.
+func (s *Survey) Claims() []*Claims {
+	for _, o := range s.w.once {
+		if !s.w.excludes(s.call, o.src, []*compiled{o.compiled}) {
+			c := &Claims{Rule: o.Rule, target: o}
+			s.planClaims(c)
+			s.claims = append(s.claims, c)
+		}
+	}
+	return s.claims
+}
+
+func (s *Survey) planClaims(c *Claims) {
+	o, u, n := c.target, s.w.update, s.w.insert
+	refuse := func(cause string) {
+		if cause != "" && c.Refusal == nil {
+			c.Refusal = &Refusal{Rule: o.Rule, Reason: Unsupported, Cause: cause}
+		}
+	}
+	ask := func(query expr) {
+		c.Probes = append(c.Probes, Probe{s.call.render(query), c.learn, func() { refuse("the keys that it writes could not be worked out") }})
+	}
+	refuse(o.unsupported)
+	switch {
+	case u != nil:
+		refuse(u.effect)
+		after := s.w.after(s.w.sets)
+		list := sqlf("%, %", o.entering(after), o.keyList(after))
+		if u.limited {
+			ask(sqlf("% SELECT % %", tokens(u.with), list, u.rows(nil)))
+		} else {
+			ask(sqlf("% SELECT % %", tokens(u.with), list, u.rows(o.entering(after))))
+		}
+	case n.load != nil, !n.listed() && (n.upsert || n.replace):
+		refuse("the keys of its rows cannot be known beforehand; use INSERT")
+	case !n.listed():
+		if effect := sideEffect(s.call.Statement, n.query); effect != "" {
+			refuse("the query uses " + effect + ", which may have side effects or change from call to call")
+		}
+		ask(sqlf("% %", n.wrap(sqlf("%, %", o.covers(o.src, n.wrappedRow), o.keyList(n.wrappedRow))), probeLimit))
+	default:
+		var selects []expr
+		for tuple := range n.tuples {
+			refuse(n.effect(s.call, tuple, o.keyed))
+			selects = append(selects, s.tupleClaims(o, tuple)...)
+		}
+		for chunk := range slices.Chunk(selects, tuplesPerProbe) {
+			ask(sqlf("% %", join(" UNION ALL ", chunk), probeLimit))
+		}
+	}
+	if c.Refusal != nil {
+		c.Probes = nil
+	}
+}
+
+// tupleClaims selects the key of the row that a tuple adds, or of the one that it overwrites.
+func (s *Survey) tupleClaims(o *onceTarget, tuple int) []expr {
+	n := s.w.insert
+	row := n.row(s.call, tuple)
+	added := sqlf("SELECT %, %", o.covers(o.src, row), o.keyList(row))
+	collides := n.collides(s.call, tuple)
+	if !n.upsert && !n.replace || collides == nil {
+		return []expr{added}
+	}
+	existing := sqlf(" FROM % WHERE %", tokens(o.src.reference), collides)
+	after := s.w.after(s.w.setsFor(s.call, tuple))
+	return []expr{
+		sqlf("% FROM DUAL WHERE NOT EXISTS (SELECT 1%)", added, existing),
+		sqlf("SELECT %, % %", o.entering(after), o.keyList(after), existing),
+	}
+}
+
+// entering is the condition that an existing row gets a key which it did not have.
+func (o *onceTarget) entering(after view) expr {
+	return sqlf("(% AND NOT (% AND % <=> %))", o.covers(o.src, after), o.covers(o.src, asItIs), o.digest(asItIs), o.digest(after))
+}
+
+// stored is a value as its column would hold it.
+func stored(column *Column, value expr) expr {
+	switch {
+	case column.Kind == Integer || column.Kind == Decimal:
+		return sqlf(fmt.Sprintf("CAST(%% AS DECIMAL(65,%d))", column.Scale), value)
+	case column.Kind == Float:
+		return sqlf("(% + 0e0)", value)
+	case column.Type == "date":
+		return sqlf("CAST(% AS DATE)", value)
+	case column.Type == "datetime":
+		return sqlf(fmt.Sprintf("CAST(%% AS DATETIME(%d))", column.Scale), value)
+	case column.Type == "timestamp": // the proxy's own connection may be in another time zone
+		return sqlf(fmt.Sprintf("UNIX_TIMESTAMP(CAST(%% AS DATETIME(%d)))", column.Scale), value)
+	case column.Type == "binary":
+		return sqlf(fmt.Sprintf("CAST(%% AS BINARY(%d))", column.Length), value)
+	case column.Type == "char":
+		return sqlf(fmt.Sprintf("RTRIM(LEFT(CONVERT(%% USING %s), %d))", column.Charset, column.Length), value)
+	case column.Kind == Text:
+		return sqlf(fmt.Sprintf("LEFT(CONVERT(%% USING %s), %d)", column.Charset, column.Length), value)
+	case column.Charset != "":
+		return sqlf("CONVERT(% USING "+column.Charset+")", value)
+	}
+	return value
+}
+
+// digest is equal for two rows whose keys the database holds equal.
+func (o *onceTarget) digest(v view) expr {
+	weights := make([]expr, len(o.key))
+	for i, column := range o.key {
+		value := stored(column, o.src.column(column).with(v))
+		if weights[i] = sqlf("HEX(CONCAT(%))", value); column.Charset != "" {
+			weights[i] = sqlf("HEX(WEIGHT_STRING(RTRIM(%) COLLATE "+column.Collation+"))", value)
+		}
+	}
+	return sqlf("SHA2(CAST(CONCAT(%) AS BINARY), 256)", join(", ',', ", weights))
+}
+
+func (o *onceTarget) keyList(v view) expr {
+	list := []expr{o.digest(v)}
+	for _, column := range o.key {
+		value := stored(column, o.src.column(column).with(v))
+		if column.Kind != Binary {
+			value = sqlf("CONVERT(% USING utf8mb4)", value)
+		}
+		list = append(list, sqlf("CAST(% AS BINARY)", value))
+	}
+	return join(", ", list)
+}
+
+// learn takes rows of: whether the key is claimed, its digest, its values.
+// A key with a NULL in it equals no other, as in a unique index.
+func (c *Claims) learn(rows []Cells) {
+	o := c.target
+	if len(rows) > probedRows {
+		c.Refusal = &Refusal{Rule: o.Rule, Reason: Unsupported, Cause: fmt.Sprintf("it writes more than %d keys; split it", probedRows)}
+		return
+	}
+	for _, row := range rows {
+		if string(row[0]) != "1" || row[1] == nil {
+			continue
+		}
+		sum := sha256.Sum256([]byte(strings.ToLower(o.name) + string(row[1])))
+		claim := Claim{Lock: "stockgate:" + hex.EncodeToString(sum[:24]), digest: string(row[1])}
+		values := make([]string, len(o.key))
+		for i, column := range o.key {
+			values[i] = string(row[2+i])
+			value := literal(column, values[i], "utf8mb4")
+			if column.Type == "timestamp" {
+				value = sqlf("FROM_UNIXTIME(%)", value)
+			}
+			claim.literals = append(claim.literals, value)
+		}
+		claim.Row = Row{o.name, onceKey(o.key, values)}
+		c.List = append(c.List, claim)
+	}
+}
+
+// onceKey names a key for its section and the audit log. It folds the common
+// spellings only, which is enough for taking turns.
+func onceKey(columns []*Column, values []string) Key {
+	for i, column := range columns {
+		if column.Kind == Text && strings.HasSuffix(column.Collation, "_ci") {
+			values[i] = strings.ToLower(strings.TrimRight(values[i], " "))
+		}
+	}
+	return NewKey(values...)
+}
+
+// Sort puts the claims in the order in which to lock them, and returns one that is there twice, if any.
+func (c *Claims) Sort() *Claim {
+	slices.SortFunc(c.List, func(a, b Claim) int { return strings.Compare(a.Lock, b.Lock) })
+	for i := 1; i < len(c.List); i++ {
+		if c.List[i].Lock == c.List[i-1].Lock {
+			return &c.List[i]
+		}
+	}
+	return nil
+}
+
+// Duplicate is the refusal of a claim whose key has a row.
+func (c *Claims) Duplicate(claim *Claim) *Refusal {
+	return &Refusal{c.Rule, Duplicate, "a row with this key exists already", &Change{Rule: c.Rule, Row: claim.Row}}
+}
+
+// Taken returns a SELECT, for a connection in dialect, of the index in claims
+// of one whose key has a row.
+func (c *Claims) Taken(claims []Claim, dialect sqltext.Dialect) string {
+	o := c.target
+	unqualified := func(at cell) expr { return expr{{kind: namePart, text: at.column.Name}} }
+	var cases expr
+	keys := make([]expr, len(claims))
+	for i, claim := range claims {
+		terms := make([]expr, len(o.key))
+		for j, column := range o.key {
+			terms[j] = sqlf("% = %", unqualified(cell{column: column}), claim.literals[j])
+		}
+		keys[i] = join(" AND ", terms)
+		cases = append(cases, sqlf(fmt.Sprintf(" WHEN %% THEN %d", i), keys[i])...)
+	}
+	table := expr{{kind: namePart, text: o.Table.Schema}, {text: "."}, {kind: namePart, text: o.Table.Name}}
+	query := sqlf("SELECT CASE% END FROM % WHERE (%) AND % LIMIT 1", cases, table, join(" OR ", keys), o.covers(o.src, unqualified))
+	return string((&Call{Statement: &sqltext.Statement{Dialect: dialect}}).render(query).Text)
+}
+
+// guardClaimed stops an INSERT … SELECT whose query gives other keys than it
+// gave the probe, which may have read an older snapshot.
+func (s *Survey) guardClaimed(row *newRow) {
+	n := s.w.insert
+	for _, c := range s.claims {
+		o := c.target
+		i := slices.IndexFunc(n.columns, func(column *Column) bool { return column != nil && o.keyed(column) })
+		if n.listed() || o.Mode == Observe || i < 0 {
+			continue
+		}
+		digests := []expr{text("''")}
+		for _, claim := range c.List {
+			digests = append(digests, text(hexLiteral("ascii", claim.digest)))
+		}
+		// RAND() keeps the server from evaluating constants for a query that gives no row.
+		bad := sqlf("RAND() < 2 AND % AND % NOT IN (%)", o.covers(o.src, row.view), o.digest(row.view), join(", ", digests))
+		row.guard(s, cell{o.src, n.columns[i]}, bad, Refusal{Rule: o.Rule, Reason: Conflict, Cause: "the rows of the query changed while it was checked; retry"})
+	}
+}

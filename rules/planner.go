@@ -1,0 +1,280 @@
+package rules
+
+import (
+	"slices"
+	"strings"
+
+	"stockgate/internal/sqltext"
+)
+
+// planner makes the plan for one statement. It looks at no literal's value,
+// since the plan serves every statement of the shape.
+type planner struct {
+	*sqltext.Statement
+	set    *Set
+	schema string
+	plan   *Plan
+
+	// with is the WITH clause that the statement starts with, if any.
+	with    sqltext.Span
+	common  []string // the names of its common tables
+	sources []*source
+	insert  *insertion
+}
+
+func (p *planner) statement(span sqltext.Span) {
+	for p.Is(span.From, "set") && p.Is(span.From+1, "statement") {
+		span.From = p.Find(span, "for") + 1
+	}
+	whole := span
+	if p.Is(span.From, "with") {
+		p.with = sqltext.Span{From: span.From, To: p.Find(span, "select", "update", "delete")}
+		p.readCommonTables()
+		span.From = p.with.To
+	}
+	switch first := span.From; {
+	case p.Is(first, "select"):
+		p.planSelect(span)
+		p.hiddenReads(p.with)
+	case p.Is(first, "update"):
+		p.planUpdate(span)
+	case p.Is(first, "insert", "replace"):
+		p.planInsert(span)
+	case p.Is(first, "load") && p.Is(first+1, "data", "xml"):
+		p.planLoad(span)
+	case p.Is(first, "(", "set", "do", "table", "call", "handler") || span.Len() == 0:
+		p.hiddenReads(whole)
+	case p.Is(first, "analyze") || p.Is(first, "explain", "describe", "desc") && p.Is(first+1, "analyze"):
+		p.refuseWritesWithin(span, "ANALYZE runs the write and hides its result")
+	case sqltext.Classify(p.Source(span), p.Dialect) == sqltext.Call:
+		p.refuseWritesWithin(span, "the write is inside a compound statement; send it on its own")
+		p.hiddenReads(span)
+	}
+}
+
+func (p *planner) readCommonTables() {
+	list := sqltext.Span{From: p.with.From + 1, To: p.with.To}
+	if p.Is(list.From, "recursive") {
+		list.From++
+	}
+	for _, item := range p.List(list) {
+		p.common = append(p.common, p.Name(item.From))
+	}
+}
+
+// refuseWritesWithin refuses a statement that runs others, if one of them is a protected write.
+func (p *planner) refuseWritesWithin(span sqltext.Span, cause string) {
+	for i := span.From; i < span.To; i++ {
+		if p.Is(i, "execute") {
+			for r := range p.set.rules {
+				p.refuse(&p.set.rules[r], "a compound statement runs SQL that cannot be seen; send that on its own")
+			}
+		}
+		if !p.Is(i, "update", "insert", "replace", "load") || p.Is(i+1, "(") && !p.Is(i, "update") || p.Is(i-1, "for", "key", "on", "or") {
+			continue
+		}
+		inner := &planner{Statement: p.Statement, set: p.set, schema: p.schema, plan: &Plan{}}
+		end := p.Find(sqltext.Span{From: i, To: span.To}, ";")
+		inner.statement(sqltext.Span{From: i, To: end})
+		if inner.plan.Refusal != nil {
+			p.refuse(inner.plan.Refusal.Rule, cause)
+		}
+		if inner.plan.Write != nil {
+			p.refuse(inner.plan.Write.Rule(), cause)
+		}
+		i = end
+	}
+}
+
+func (p *planner) refuse(rule *Rule, cause string) {
+	if p.plan.Refusal == nil || stricter(p.plan.Refusal.Rule, rule) != p.plan.Refusal.Rule {
+		p.plan.Refusal = &Refusal{Rule: rule, Reason: Unsupported, Cause: cause}
+	}
+	p.plan.Write = nil
+}
+
+// source is one table of a statement.
+type source struct {
+	table *protected // nil if it has no rules
+	// qualifier is the app's own spelling of what goes before a column's name.
+	qualifier sqltext.Span
+	// name is the alias, or else the table's name. schema is set only without an alias.
+	name, schema string
+	// reference is the table's name with its partitions, without the alias.
+	reference sqltext.Span
+}
+
+func (s *source) column(c *Column) expr { return expr{{kind: columnPart, cell: cell{s, c}}} }
+
+func (s *source) keyColumns() []expr {
+	columns := make([]expr, len(s.table.primary))
+	for i, column := range s.table.primary {
+		columns[i] = s.column(column)
+	}
+	return columns
+}
+
+// tableAt reads a table's name, and returns the index after it.
+func (p *planner) tableAt(i int) (*source, int) {
+	if p.Is(i, ".") { // ODBC's spelling of the default database
+		i++
+	}
+	s := &source{name: p.Name(i), schema: p.schema, qualifier: sqltext.Span{From: i, To: i + 1}}
+	if p.Is(i+1, ".") && p.IsName(i+2) {
+		s.schema, s.name, s.qualifier.To = s.name, p.Name(i+2), i+3
+	}
+	if s.qualifier.Len() > 1 || !slices.Contains(p.common, s.name) {
+		name := p.set.fold(TableName{s.schema, s.name})
+		s.table = p.set.tables[name]
+		p.plan.NeedsSchema = p.plan.NeedsSchema || p.set.absent[name]
+	}
+	s.reference = s.qualifier
+	if next := s.reference.To; p.Is(next, "partition") {
+		s.reference.To = p.Next(next + 1)
+	}
+	return s, s.reference.To
+}
+
+var notAliases = wordSet(`cross for force ignore inner join left natural on right straight_join use using set where read`)
+
+// readSources adds the tables of a FROM clause to the planner's.
+func (p *planner) readSources(span sqltext.Span) {
+	expected := true
+	for i := span.From; i < span.To; {
+		switch {
+		case p.Is(i, ",", "straight_join"), p.Is(i, "join") && !p.Is(i-1, "for"):
+			expected, i = true, i+1
+		case !expected, p.Is(i, "lateral"):
+			i = p.Next(i)
+		case p.Is(i, "{"):
+			i += 2 // { OJ
+		case p.Is(i, "(") && !p.IsSubquery(i):
+			p.readSources(p.Inside(i))
+			expected, i = false, p.Next(i)
+		default:
+			expected, i = false, p.readSource(i, span.To)
+		}
+	}
+}
+
+func (p *planner) readSource(i, end int) int {
+	s := &source{}
+	switch {
+	case p.Is(i, "("):
+		i = p.Next(i)
+	case p.Is(i+1, "(") && p.Is(i, "json_table"):
+		i = p.Next(i + 1)
+	default:
+		s, i = p.tableAt(i)
+	}
+	if p.Is(i, "as", "=") {
+		i++
+	}
+	if i < end && p.IsName(i) && (p.Kind(i) == sqltext.Name || !notAliases[lowerText(p.Statement, i)]) {
+		s.name, s.schema, s.qualifier = p.Name(i), "", sqltext.Span{From: i, To: i + 1}
+		i++
+	}
+	p.sources = append(p.sources, s)
+	return i
+}
+
+// dotted reads a name of up to three parts, the last of which may be a star.
+func (p *planner) dotted(i int) (names []string, next int) {
+	for names = append(names, p.Name(i)); p.Is(i+1, ".") && (p.IsName(i+2) || p.Is(i+2, "*")); i += 2 {
+		names = append(names, p.Name(i+2))
+	}
+	return names, i + 1
+}
+
+// sourceNamed finds the table that a column's qualifiers mean.
+func (p *planner) sourceNamed(qualifiers []string) *source {
+	for _, same := range []func(a, b string) bool{func(a, b string) bool { return a == b }, strings.EqualFold} {
+		for _, s := range p.sources {
+			if same(s.name, qualifiers[len(qualifiers)-1]) && (len(qualifiers) == 1 || s.schema == "" || same(s.schema, qualifiers[0])) {
+				return s
+			}
+		}
+	}
+	return nil
+}
+
+// resolve finds the column of a protected table that names mean. A bare name
+// that another table has as well is an error to the server.
+func (p *planner) resolve(names []string) (cell, bool) {
+	last := len(names) - 1
+	candidates := p.sources
+	if last > 0 {
+		candidates = []*source{p.sourceNamed(names[:last])}
+	}
+	for _, s := range candidates {
+		if s != nil && s.table != nil {
+			if column := s.table.Column(names[last]); column != nil {
+				return cell{s, column}, true
+			}
+		}
+	}
+	return cell{}, false
+}
+
+// columnAt recognises a reference to a column of a protected table within an
+// expression. If none starts at i, next is i.
+func (p *planner) columnAt(i int) (at cell, next int) {
+	// After an operand a word is a keyword or an alias: INTERVAL 1 day, CAST(x AS date).
+	if !p.IsName(i) || p.Is(i-1, ".", "as", "collate") || p.IsValue(i-1) || p.Is(i-1, ")") || p.Kind(i-1) == sqltext.Name {
+		return cell{}, i
+	}
+	names, next := p.dotted(i)
+	at, found := p.resolve(names)
+	if !found || p.Is(next, "(") || p.Kind(i) == sqltext.Word && reservedInExpressions[lowerText(p.Statement, i)] {
+		return cell{}, i
+	}
+	return at, next
+}
+
+// reservedInExpressions are never columns unless quoted, whatever the table has.
+var reservedInExpressions = wordSet(`and between binary case default div else false in interval is like mod not null or
+	then true when xor`)
+
+// isColumn recognises a span that is one column and no more.
+func (p *planner) isColumn(span sqltext.Span) (cell, bool) {
+	span = p.Bare(span)
+	at, next := p.columnAt(span.From)
+	return at, next == span.To && next > span.From
+}
+
+// mentions reports whether span refers to the column, outside subqueries.
+func (p *planner) mentions(span sqltext.Span, at cell) bool {
+	return slices.ContainsFunc(p.expr(span), func(part part) bool { return part.kind == columnPart && part.cell == at })
+}
+
+// expr is span with its references to columns set apart. Subqueries stay whole.
+func (p *planner) expr(span sqltext.Span) expr {
+	var e expr
+	from := span.From
+	for i := from; i < span.To; {
+		reference := part{kind: incomingPart}
+		var next int
+		if reference.cell, next = p.incomingAt(i); next == i {
+			reference.kind = columnPart
+			reference.cell, next = p.columnAt(i)
+		}
+		switch {
+		case next > i:
+			if i > from {
+				e = append(e, tokens(sqltext.Span{From: from, To: i})...)
+			}
+			reference.span = sqltext.Span{From: i, To: next}
+			e, from, i = append(e, reference), next, next
+		case p.IsSubquery(i):
+			i = p.Next(i)
+		case p.Is(i, "default") && p.Is(i+1, "("):
+			i = p.Next(i + 1)
+		default:
+			i++
+		}
+	}
+	if from < span.To {
+		e = append(e, tokens(sqltext.Span{From: from, To: span.To})...)
+	}
+	return e
+}

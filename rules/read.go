@@ -1,0 +1,299 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"stockgate/internal/number"
+	"stockgate/internal/sqltext"
+)
+
+// FewRows is the most protected rows that a read locks. More is a listing.
+const FewRows = 32
+
+// Read is the plan of a SELECT that returns protected values, or counts the rows of a once_per key.
+//
+// The proxy must learn each value with its row. Where the result does not show
+// both, the plan adds columns at the end of the select list, which the proxy
+// takes off again. So what is learned is what the app saw, in one round trip.
+type Read struct {
+	// Hidden counts the added columns.
+	Hidden int
+	// Repeatable is set when the statement can run twice with no harm.
+	Repeatable bool
+	// OwnLock marks the app's own locking read, and Impatient one that must not wait.
+	OwnLock, Impatient bool
+	// Into is set when the values go to variables; Variables then fetches the added ones.
+	Into bool
+
+	targets    []*readTarget
+	once       []*onceTarget
+	clauses    selecting
+	conditions conditions
+	joined     bool
+	hidden     expr
+}
+
+type readTarget struct {
+	*counter
+	src *source
+	// first is the position of its columns among the hidden ones; -1 if the result has its own.
+	first int
+}
+
+// The hidden columns of a target: these, then the primary key. For a group
+// they are minimums, followed by the key's maximum and the count of rows.
+const (
+	hiddenRule = iota
+	hiddenValue
+	hiddenSpent
+	hiddenKey
+)
+
+func (p *planner) planSelect(span sqltext.Span) {
+	clauses := parseSelect(p.Statement, span)
+	if clauses.combined || p.Find(span, ";", "procedure") < span.To {
+		p.hiddenReads(span)
+		return
+	}
+	if clauses.toFile {
+		return
+	}
+	p.hiddenReads(clauses.list)
+	p.hiddenReads(clauses.from)
+	p.readSources(clauses.from)
+	r := &Read{clauses: clauses, conditions: p.conditions(clauses.where), joined: len(p.sources) > 1,
+		OwnLock: clauses.locking, Impatient: clauses.impatient, Into: clauses.into.Len() > 0,
+		Repeatable: sideEffect(p.Statement, p.All()) == "" && !p.feedsItself(clauses)}
+	for _, s := range p.sources {
+		if s.table == nil {
+			continue
+		}
+		for _, c := range s.table.counters {
+			if p.returns(clauses.list, cell{s, c.column}) {
+				p.addReadTarget(r, &readTarget{counter: c, src: s, first: -1})
+			}
+		}
+		for _, rule := range s.table.once {
+			loose := slices.ContainsFunc(rule.key, func(column *Column) bool {
+				pin, _ := r.conditions.pin(cell{s, column})
+				return !pin.isConstant
+			})
+			if !loose && rule.Mode == Lock {
+				r.once = append(r.once, &onceTarget{compiled: rule, src: s})
+			}
+		}
+	}
+	if len(r.targets)+len(r.once) > 0 {
+		r.Into = r.Into && r.Hidden > 0
+		p.plan.Read = r
+	}
+}
+
+// feedsItself reports whether SELECT … INTO overwrites a variable that it reads.
+func (p *planner) feedsItself(clauses selecting) bool {
+	for written := clauses.into.From; written < clauses.into.To; written++ {
+		for i := range p.All().To {
+			if i != written && p.Kind(i) == sqltext.Variable && lowerText(p.Statement, i) == lowerText(p.Statement, written) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (p *planner) addReadTarget(r *Read, t *readTarget) {
+	primary := t.src.table.primary
+	keyListed := !slices.ContainsFunc(primary, func(column *Column) bool { return !p.lists(r.clauses.list, cell{t.src, column}) })
+	oneRow := !slices.ContainsFunc(primary, func(column *Column) bool {
+		_, pinned := r.conditions.pin(cell{t.src, column})
+		return !pinned
+	})
+	// A key added under DISTINCT would split rows that the app expects merged.
+	if len(primary) == 0 || r.clauses.distinct && !oneRow && (!keyListed || r.clauses.grouped) {
+		p.plan.doubt(t.name)
+		return
+	}
+	r.targets = append(r.targets, t)
+	if keyListed && p.lists(r.clauses.list, cell{t.src, t.column}) && !r.joined && !r.clauses.grouped && !r.Into &&
+		!t.filtered() && t.rules[0].fixed && t.column.Type != "float" {
+		return
+	}
+	columns := append(t.hiddenColumns(), t.src.keyColumns()...)
+	if r.clauses.grouped {
+		for i, column := range columns {
+			columns[i] = sqlf("MIN(%)", column)
+		}
+		for _, column := range t.src.keyColumns() {
+			columns = append(columns, sqlf("MAX(%)", column))
+		}
+		columns = append(columns, sqlf("COUNT(%)", t.src.column(primary[0])))
+	}
+	t.first = r.Hidden
+	for _, column := range columns {
+		r.hidden = append(r.hidden, sqlf(", % AS _sg"+strconv.Itoa(r.Hidden), column)...)
+		r.Hidden++
+	}
+}
+
+func (t *readTarget) hiddenColumns() []expr {
+	column := t.src.column(t.column)
+	value, spent := sqlf("CONCAT(%)", column), text("CASE WHEN FALSE THEN 0")
+	if t.filtered() {
+		value = sqlf("IF((%) IS NULL, NULL, %)", t.whichRule(t.src), value)
+	}
+	for _, rule := range t.rules {
+		if bound, operator := rule.purchaseBound(); bound != nil && !rule.fixed {
+			spent = append(spent, sqlf(" WHEN % THEN (% "+operator+" %) IS TRUE", rule.covers(t.src, asItIs), decimal(column), decimal(bound.on(t.src)))...)
+		}
+	}
+	return []expr{hiddenRule: t.whichRule(t.src), hiddenValue: value, hiddenSpent: sqlf("% ELSE 0 END", spent)}
+}
+
+// purchaseBound is the bound that purchases run into, and how a row at or past it compares.
+func (c *compiled) purchaseBound() (bound expr, operator string) {
+	switch c.Direction() {
+	case -1:
+		return c.min, "<="
+	case 1:
+		return c.max, ">="
+	}
+	return nil, ""
+}
+
+// Applies is false if the call's values put it outside every rule.
+func (r *Read) Applies(call *Call) bool {
+	return len(r.once) > 0 || slices.ContainsFunc(r.targets, func(t *readTarget) bool { return !r.conditions.exclude(t.src, t.rules, call) })
+}
+
+// Locks reports whether one of the read's columns has a rule in lock mode.
+func (r *Read) Locks() bool {
+	return slices.ContainsFunc(r.targets, func(t *readTarget) bool {
+		return slices.ContainsFunc(t.rules, func(rule *compiled) bool { return rule.Mode == Lock })
+	})
+}
+
+// Observed reports whether all the read's rules are in observe mode.
+func (r *Read) Observed() bool {
+	return !slices.ContainsFunc(r.targets, func(t *readTarget) bool { return t.strictest().Mode != Observe })
+}
+
+// Counters names the protected columns that the read returns.
+func (r *Read) Counters() []string {
+	names := make([]string, len(r.targets))
+	for i, t := range r.targets {
+		names[i] = t.name
+	}
+	return names
+}
+
+// Sighting is a protected row that a read returns, or is about to.
+type Sighting struct {
+	Rule  *Rule
+	Row   Row
+	Value number.Number
+	// Spent is set when nothing is left to take.
+	Spent bool
+	// Total marks the first or last row of a total over several. It is no base,
+	// but readers of the same total take turns on it.
+	Total bool
+}
+
+// Pinned returns the rows that the read will return at most, if the statement itself tells.
+func (r *Read) Pinned(call *Call) (rows []Sighting, ok bool) {
+	for _, t := range r.targets {
+		key, pinned := r.conditions.key(t.src, call)
+		if !pinned || t.filtered() {
+			return nil, false
+		}
+		rows = append(rows, Sighting{Rule: t.rules[0].Rule, Row: Row{t.name, key}})
+	}
+	return rows, true
+}
+
+// OnceKeys returns the once_per keys, in lock mode, whose rows the read looks for.
+func (r *Read) OnceKeys(call *Call) (keys []Sighting) {
+	for _, o := range r.once {
+		values := make([]string, len(o.key))
+		for i, column := range o.key {
+			pin, _ := r.conditions.pin(cell{o.src, column})
+			content, _ := call.spelled(pin.constant.token)
+			if values[i] = string(content); column.Kind == Integer {
+				n, _ := call.number(pin.constant)
+				values[i] = n.String()
+			}
+		}
+		keys = append(keys, Sighting{Rule: o.Rule, Row: Row{o.name, onceKey(o.key, values)}})
+	}
+	return keys
+}
+
+// Form says how a read is sent.
+type Form struct {
+	// ForUpdate locks the protected rows, and so reads past the transaction's snapshot.
+	ForUpdate bool
+	// Only limits the read to rows that a Decoder has seen, so that the server
+	// finds them by their keys and locks no others.
+	Only *Decoder
+	// Explain asks for the server's plan instead of the rows.
+	Explain bool
+}
+
+// Query returns the statement in a form. Changed is false if that is the app's statement as it is.
+func (r *Read) Query(call *Call, form Form) (query Query, changed bool) {
+	var edits []edit
+	if form.Explain {
+		edits = append(edits, insertAt(0, text("EXPLAIN")))
+	}
+	if r.Hidden > 0 {
+		edits = append(edits, insertAt(r.clauses.list.To, r.hidden))
+	}
+	if r.Into {
+		edits = append(edits, insertAt(r.clauses.into.To, text(", "+r.variables())))
+	}
+	if where := r.clauses.where; form.Only != nil && where.Len() > 0 {
+		edits = append(edits, insertAt(where.From, text("(")), insertAt(where.To, sqlf(") AND %", form.Only.condition(call))))
+	} else if form.Only != nil {
+		edits = append(edits, insertAt(where.To, sqlf("WHERE %", form.Only.condition(call))))
+	}
+	if form.ForUpdate {
+		edits = append(edits, insertAt(r.clauses.lockAt, forUpdate(call, r.sources())))
+	}
+	if len(edits) == 0 {
+		return Query{}, false
+	}
+	return call.splice(edits), true
+}
+
+func (r *Read) sources() (sources []*source) {
+	for _, t := range r.targets {
+		if !slices.Contains(sources, t.src) {
+			sources = append(sources, t.src)
+		}
+	}
+	return sources
+}
+
+func (r *Read) variables() string {
+	names := make([]string, r.Hidden)
+	for i := range names {
+		names[i] = fmt.Sprintf("@_sg%d", i)
+	}
+	return strings.Join(names, ", ")
+}
+
+// Variables selects the hidden columns of a SELECT … INTO that has run.
+func (r *Read) Variables() string { return "SELECT " + r.variables() + " LIMIT 1" }
+
+// LocksOneRow reports whether FOR UPDATE plainly locks no more than the row that is read.
+func (r *Read) LocksOneRow(call *Call) bool {
+	return !r.joined && r.conditions.unique(r.targets[0].src, call)
+}
+
+// Locked reports whether FOR UPDATE locks the rows of the table that EXPLAIN calls alias.
+func (r *Read) Locked(call *Call, alias string) bool {
+	return call.Dialect.MariaDB && !strings.HasPrefix(alias, "<") ||
+		slices.ContainsFunc(r.targets, func(t *readTarget) bool { return strings.EqualFold(t.src.name, alias) })
+}

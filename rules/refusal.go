@@ -1,0 +1,51 @@
+package rules
+
+import "fmt"
+
+// Reason says why a statement is refused.
+type Reason string
+
+// The reasons for a refusal.
+const (
+	Conflict    Reason = "conflict"
+	Bounds      Reason = "bounds"
+	Ambiguous   Reason = "ambiguous"
+	Unsupported Reason = "unsupported"
+	Duplicate   Reason = "duplicate"
+)
+
+// Refusal is a statement that must not take effect.
+type Refusal struct {
+	Rule   *Rule
+	Reason Reason
+	Cause  string
+	// Change is the refused write, where it is known to be one row's.
+	Change *Change
+}
+
+func (r *Refusal) Error() string {
+	return fmt.Sprintf("stockgate: %s: %s: %s", r.Rule.Name(), r.Reason, r.Cause)
+}
+
+// Code returns the MySQL error number and SQLSTATE that the app gets.
+func (r *Refusal) Code() (uint16, string) {
+	switch r.Reason {
+	case Conflict:
+		return 1213, "40001"
+	case Duplicate:
+		return 1062, "23000"
+	}
+	return 1644, "45000"
+}
+
+const staleCause = "the row has changed since it was read; read it again and retry"
+
+func boundsCause(rule *Rule) string {
+	switch {
+	case rule.Max.SQL == "":
+		return "the write would leave it below min " + rule.Min.SQL
+	case rule.Min.SQL == "":
+		return "the write would leave it above max " + rule.Max.SQL
+	}
+	return "the write would leave it outside min " + rule.Min.SQL + " and max " + rule.Max.SQL
+}

@@ -1,0 +1,190 @@
+package rules
+
+import (
+	"slices"
+
+	"stockgate/internal/sqltext"
+)
+
+// selecting holds the clauses of a SELECT. A clause that is absent is an empty
+// span where it would stand.
+type selecting struct {
+	list, from, where sqltext.Span
+	// into is the variables of INTO; toFile is set for INTO OUTFILE.
+	into   sqltext.Span
+	toFile bool
+	// lockAt is where FOR UPDATE would go.
+	lockAt int
+
+	distinct bool
+	grouped  bool // by GROUP BY or by an aggregate
+	combined bool // UNION, EXCEPT, INTERSECT
+	// positional is set when a row of the result depends on the rows around it.
+	positional bool
+	locking    bool // it has FOR UPDATE or the like
+	impatient  bool // NOWAIT, SKIP LOCKED, WAIT n
+}
+
+var selectOptions = []string{"all", "distinct", "distinctrow", "high_priority", "straight_join", "sql_small_result",
+	"sql_big_result", "sql_buffer_result", "sql_cache", "sql_no_cache", "sql_calc_found_rows"}
+
+func parseSelect(st *sqltext.Statement, span sqltext.Span) selecting {
+	var s selecting
+	for span.From++; st.Is(span.From, selectOptions...); span.From++ {
+		s.distinct = s.distinct || st.Is(span.From, "distinct", "distinctrow")
+		s.positional = s.positional || st.Is(span.From, "sql_calc_found_rows")
+	}
+	s.list, s.lockAt = span, span.To
+	open := &s.list // the clause that the next keyword ends
+	for i := range st.Outer(span) {
+		if !startsClause(st, i) {
+			s.impatient = s.impatient || s.locking && st.Is(i, "nowait", "skip", "wait")
+			s.positional = s.positional || st.Is(i, "over", "offset") || st.Is(i-2, "limit") && st.Is(i, ",")
+			continue
+		}
+		if open != nil {
+			open.To, open = i, nil
+		}
+		switch rest := (sqltext.Span{From: i + 1, To: span.To}); {
+		case st.Is(i, "union", "except", "intersect"):
+			s.combined = true
+			return s
+		case st.Is(i, "from"):
+			s.from, open = rest, &s.from
+		case st.Is(i, "where"):
+			s.where, open = rest, &s.where
+		case st.Is(i, "into"):
+			s.into, s.toFile, open = rest, st.Is(i+1, "outfile", "dumpfile"), &s.into
+			if s.from.Len() > 0 {
+				s.lockAt = i
+			}
+		case st.Is(i, "group"):
+			s.grouped = true
+		case st.Is(i, "for", "lock"):
+			s.locking = true
+		}
+	}
+	if s.where.Len() == 0 {
+		s.where = sqltext.Span{From: s.from.To, To: s.from.To}
+	}
+	s.grouped = s.grouped || hasAggregate(st, span)
+	return s
+}
+
+func startsClause(st *sqltext.Statement, i int) bool {
+	switch {
+	case st.Is(i, "from", "where", "having", "limit", "into", "union", "except", "intersect", "procedure", "fetch"):
+		return true
+	case st.Is(i, "group", "order"):
+		return st.Is(i+1, "by") && !st.Is(i-1, "for") // USE INDEX FOR ORDER BY
+	case st.Is(i, "for"):
+		return st.Is(i+1, "update", "share")
+	case st.Is(i, "lock"):
+		return st.Is(i+1, "in")
+	}
+	return st.Is(i, "window") && st.Is(i+2, "as")
+}
+
+func hasAggregate(st *sqltext.Statement, span sqltext.Span) bool {
+	for i := span.From; i < span.To; i++ {
+		if st.IsSubquery(i) {
+			i = st.Next(i) - 1
+		} else if st.Kind(i) == sqltext.Word && st.Is(i+1, "(") && aggregates[lowerText(st, i)] && !st.Is(st.Next(i+1), "over") {
+			return true
+		}
+	}
+	return false
+}
+
+var operatorWords = wordSet(`and as between binary case collate div else escape in interval is like mod not or regexp
+	rlike then when xor`)
+
+// withoutAlias returns the expression of an item of a select list.
+func (p *planner) withoutAlias(item sqltext.Span) sqltext.Span {
+	last, before := item.To-1, item.To-2
+	switch {
+	case item.Len() < 2:
+	case p.Is(before, "as"):
+		item.To -= 2
+	case !p.IsName(last) || p.Is(last, "end", "null", "true", "false") || p.Find(item, "interval") < item.To:
+	case p.Is(before, ")") || p.Kind(before) != sqltext.Symbol && !operatorWords[lowerText(p.Statement, before)]:
+		item.To--
+	}
+	return item
+}
+
+// isStar reports whether an item of a select list stands for all the columns of s.
+func (p *planner) isStar(item sqltext.Span, s *source) bool {
+	if item.Len() == 1 || !p.Is(item.To-1, "*") {
+		return p.Is(item.To-1, "*")
+	}
+	names, _ := p.dotted(item.From)
+	return len(names) > 1 && p.sourceNamed(names[:len(names)-1]) == s
+}
+
+// returns reports whether a select list gives the column, or a value computed from it.
+func (p *planner) returns(list sqltext.Span, at cell) bool {
+	return slices.ContainsFunc(p.List(list), func(item sqltext.Span) bool {
+		return p.isStar(item, at.of) || p.mentions(p.withoutAlias(item), at) || p.correlates(item, at)
+	})
+}
+
+// correlates reports whether a subquery in span names the column by its table's alias.
+func (p *planner) correlates(span sqltext.Span, at cell) bool {
+	for i := span.From; i < span.To; i++ {
+		if found, next := p.columnAt(i); found == at && next > i+1 {
+			return true
+		}
+	}
+	return false
+}
+
+// lists reports whether a select list has the column itself.
+func (p *planner) lists(list sqltext.Span, at cell) bool {
+	return slices.ContainsFunc(p.List(list), func(item sqltext.Span) bool {
+		column, ok := p.isColumn(p.withoutAlias(item))
+		return ok && column == at || p.isStar(item, at.of) && !at.column.Invisible
+	})
+}
+
+// hiddenReads finds the queries within span that return a protected column to
+// something around them, which hides the row that the app's value came from.
+func (p *planner) hiddenReads(span sqltext.Span) {
+	for i := span.From; i < span.To; i++ {
+		inner := &planner{Statement: p.Statement, set: p.set, schema: p.schema, plan: p.plan}
+		switch {
+		case p.Is(i, "exists", "in") && p.Is(i+1, "("):
+			i = p.Next(i+1) - 1
+		case p.Is(i, "select"):
+			query := sqltext.Span{From: i, To: p.Find(sqltext.Span{From: i, To: span.To}, ")", ";")}
+			clauses := parseSelect(p.Statement, query)
+			inner.readSources(clauses.from)
+			inner.markUnlearnable(clauses.list)
+		case p.Is(i, "table", "handler"):
+			if s, _ := inner.tableAt(i + 1); s.table != nil {
+				for _, c := range s.table.counters {
+					p.plan.doubt(c.name)
+				}
+			}
+		}
+	}
+}
+
+func (p *planner) markUnlearnable(list sqltext.Span) {
+	for _, s := range p.sources {
+		if s.table == nil {
+			continue
+		}
+		for _, c := range s.table.counters {
+			if p.returns(list, cell{s, c.column}) {
+				p.plan.doubt(c.name)
+			}
+		}
+	}
+}
+
+func (p *Plan) doubt(counter string) {
+	if !slices.Contains(p.Unlearnable, counter) {
+		p.Unlearnable = append(p.Unlearnable, counter)
+	}
+}

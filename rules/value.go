@@ -1,0 +1,175 @@
+package rules
+
+import (
+	"slices"
+
+	"stockgate/internal/sqltext"
+)
+
+// value is the analysis of what is assigned to a protected column.
+type value struct {
+	// absolute is the condition, on the row, that the branch taken ignores the
+	// column's current value. It is nil when no branch does.
+	absolute expr
+	// computed is set when an absolute branch depends on other columns.
+	computed bool
+	// uniform is set when every row gets the same value.
+	uniform bool
+	// inside is the value without its clamps; nil if it has none.
+	inside expr
+	// plain is set for a constant, or with relative for the column plus or minus one.
+	plain    bool
+	relative bool
+	amount   constant
+}
+
+func (p *planner) analyse(span sqltext.Span, at cell) value {
+	v := value{uniform: p.isConstant(span)}
+	if absolute, some := p.absolute(span, at, &v); some {
+		v.absolute = absolute
+	}
+	if inside, clamped := p.unclamp(span, at); clamped {
+		v.inside = inside
+	}
+	if v.amount, v.plain = constantAt(p.Statement, span); v.plain {
+		return v
+	}
+	span = p.Bare(span)
+	operator := p.Find(span, "+", "-")
+	if column, ok := p.isColumn(sqltext.Span{From: span.From, To: operator}); ok && column == at && operator < span.To {
+		v.amount, v.plain = constantAt(p.Statement, sqltext.Span{From: operator + 1, To: span.To})
+		v.amount.negated = v.amount.negated != p.Is(operator, "-")
+		v.relative = true
+	}
+	return v
+}
+
+// choice is a CASE, IF, IFNULL or COALESCE.
+type choice struct {
+	// subject is what a simple CASE compares. A COALESCE has no tests.
+	subject  sqltext.Span
+	tests    []sqltext.Span
+	branches []sqltext.Span
+}
+
+// choiceAt recognises a choice that starts at i, and returns the index after it.
+func (p *planner) choiceAt(i int) (c choice, next int) {
+	switch {
+	case p.Is(i, "if", "ifnull", "coalesce", "nvl") && p.Is(i+1, "("):
+		c.branches = p.List(p.Inside(i + 1))
+		if p.Is(i, "if") && len(c.branches) > 0 {
+			c.tests, c.branches = c.branches[:1], c.branches[1:]
+		}
+		next = p.Next(i + 1)
+	case p.Is(i, "case"):
+		rest := p.Inside(i)
+		upTo := func(words ...string) sqltext.Span {
+			taken := sqltext.Span{From: rest.From, To: p.Find(rest, words...)}
+			rest.From = taken.To + 1
+			return taken
+		}
+		for c.subject = upTo("when"); rest.From < rest.To; {
+			if p.Is(rest.From-1, "when") {
+				c.tests = append(c.tests, upTo("then"))
+			}
+			c.branches = append(c.branches, upTo("when", "else"))
+		}
+		next = p.Next(i)
+	}
+	if len(c.branches) == 0 || len(c.branches) < len(c.tests) {
+		return choice{}, i
+	}
+	return c, next
+}
+
+// pick is the expression that takes results[i] where the choice takes branch i.
+func (p *planner) pick(c choice, results []expr, otherwise expr) expr {
+	e := sqlf("CASE %", p.expr(c.subject))
+	for i, result := range results {
+		switch {
+		case i < len(c.tests):
+			e = append(e, sqlf(" WHEN % THEN %", p.expr(c.tests[i]), result)...)
+		case i < len(results)-1 || i == 0:
+			e = append(e, sqlf(" WHEN (%) IS NOT NULL THEN %", p.expr(c.branches[i]), result)...)
+		default:
+			otherwise = result
+		}
+	}
+	return append(e, sqlf(" ELSE % END", otherwise)...)
+}
+
+// testsColumn reports whether the column's current value decides which branch is taken.
+func (p *planner) testsColumn(c choice, at cell) bool {
+	mentions := func(span sqltext.Span) bool { return p.mentions(span, at) }
+	return mentions(c.subject) || slices.ContainsFunc(c.tests, mentions)
+}
+
+func (p *planner) absolute(span sqltext.Span, at cell, v *value) (condition expr, some bool) {
+	span = p.Bare(span)
+	c, next := p.choiceAt(span.From)
+	if next != span.To || next == span.From {
+		if p.mentions(span, at) {
+			return text("FALSE"), false
+		}
+		v.computed = v.computed || !p.isConstant(span)
+		return text("TRUE"), true
+	}
+	if p.testsColumn(c, at) {
+		return text("FALSE"), false
+	}
+	results := make([]expr, len(c.branches))
+	for i, branch := range c.branches {
+		var absolute bool
+		results[i], absolute = p.absolute(branch, at, v)
+		some = some || absolute
+	}
+	noElse := len(c.tests) == len(c.branches) // which assigns NULL
+	return p.pick(c, results, text("TRUE")), some || noElse
+}
+
+// unclamp returns span as it would be without the clamps around the column.
+func (p *planner) unclamp(span sqltext.Span, at cell) (e expr, clamped bool) {
+	from := span.From
+	for i := from; i < span.To; {
+		inside, next := p.clampAt(i, at)
+		switch {
+		case inside != nil:
+			e = append(append(e, p.expr(sqltext.Span{From: from, To: i})...), sqlf(" (%) ", inside)...)
+			from, i, clamped = next, next, true
+		case p.IsSubquery(i):
+			i = p.Next(i)
+		default:
+			i++
+		}
+	}
+	return append(e, p.expr(sqltext.Span{From: from, To: span.To})...), clamped
+}
+
+// clampAt recognises GREATEST(qty - 1, 0), and IF(qty > 0, qty - 1, 0) which means the same.
+func (p *planner) clampAt(i int, at cell) (inside expr, next int) {
+	fixed := func(span sqltext.Span) bool { return !p.mentions(span, at) }
+	if p.Is(i, "greatest", "least") && p.Is(i+1, "(") {
+		moving := slices.DeleteFunc(p.List(p.Inside(i+1)), fixed)
+		if len(moving) != 1 {
+			return nil, i
+		}
+		inside, _ = p.unclamp(moving[0], at)
+		return inside, p.Next(i + 1)
+	}
+	c, next := p.choiceAt(i)
+	if next == i || !p.testsColumn(c, at) || !slices.ContainsFunc(c.branches, fixed) || p.testsOnlyNull(c) {
+		return nil, i
+	}
+	for _, branch := range c.branches {
+		if _, bare := p.isColumn(branch); !bare && !fixed(branch) {
+			inside, _ = p.unclamp(branch, at)
+			return inside, next
+		}
+	}
+	return nil, i
+}
+
+// testsOnlyNull recognises IF(qty IS NULL, 0, qty - 1), which clamps nothing.
+func (p *planner) testsOnlyNull(c choice) bool {
+	return !slices.ContainsFunc(c.tests, func(test sqltext.Span) bool { return !p.Is(p.Bare(test).To-1, "null") })
+}

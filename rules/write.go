@@ -1,0 +1,208 @@
+package rules
+
+import (
+	"slices"
+
+	"stockgate/internal/sqltext"
+)
+
+// largestValue bounds an assigned expression once the assignments before it are put into it.
+const largestValue = 1 << 18
+
+// Write is the plan of a statement that may change protected values.
+type Write struct {
+	targets []*target
+	once    []*onceTarget
+
+	// sets are the assignments to existing rows of protected tables: an UPDATE's or an upsert's.
+	sets []assignment
+	// ordered is set when an assignment sees those before it.
+	ordered bool
+	update  *updating
+	insert  *insertion
+}
+
+type assignment struct {
+	cell
+	span  sqltext.Span
+	value expr
+}
+
+// target is a protected column that a statement, in one of its tables, may change or put out of bounds.
+type target struct {
+	*counter
+	src *source
+	// carrier is the first of sets that assigns the column or a bound's column, and
+	// own is the one that assigns the column. Each is -1 if there is none.
+	carrier, own int
+	value        value
+	// unsupported says why the assignments cannot be checked.
+	unsupported string
+}
+
+func (t *target) at() cell { return cell{t.src, t.column} }
+
+// involves reports whether assigning a column can put the counter out of bounds.
+func (c *counter) involves(column *Column) bool {
+	return column == c.column || slices.ContainsFunc(c.rules, func(r *compiled) bool { return r.min.uses(column) || r.max.uses(column) })
+}
+
+// needs reports whether the counter's checks read a column.
+func (c *counter) needs(column *Column) bool {
+	return c.involves(column) || slices.ContainsFunc(c.rules, func(r *compiled) bool { return r.where.uses(column) })
+}
+
+func (c *counter) strictest() (rule *Rule) {
+	for _, r := range c.rules {
+		rule = stricter(rule, r.Rule)
+	}
+	return rule
+}
+
+// Rule returns a rule that the statement falls under, an enforced one if there is any.
+func (w *Write) Rule() (rule *Rule) {
+	for _, t := range w.targets {
+		rule = stricter(rule, t.strictest())
+	}
+	for _, o := range w.once {
+		rule = stricter(rule, o.Rule)
+	}
+	return rule
+}
+
+// readAssignments collects the assignments to protected tables. It reports false if the list is not one.
+func (p *planner) readAssignments(list sqltext.Span) (sets []assignment, ok bool) {
+	for _, item := range p.List(list) {
+		if p.Is(item.From, ".") {
+			item.From++
+		}
+		names, next := p.dotted(item.From)
+		if !p.IsName(item.From) || !p.Is(next, "=", ":=") || len(names) > 1 && p.sourceNamed(names[:len(names)-1]) == nil {
+			return nil, false
+		}
+		if at, found := p.resolve(names); found {
+			span := sqltext.Span{From: next + 1, To: item.To}
+			sets = append(sets, assignment{at, span, assigned(p.Statement, span, at.column, p.expr(span))})
+		}
+	}
+	return sets, true
+}
+
+// assigned respells the two values whose meaning would change inside an expression.
+func assigned(st *sqltext.Statement, span sqltext.Span, column *Column, value expr) expr {
+	switch span = st.Bare(span); {
+	case span.Len() != 1:
+	case st.Is(span.From, "default"):
+		return column.defaultValue()
+	case st.Kind(span.From) != sqltext.Bits:
+	case column.Kind == Integer || column.Kind == Decimal || column.Kind == Float:
+		return sqlf("(% + 0)", value) // 0x04 is a string unless it is used as a number
+	}
+	return value
+}
+
+func (c *Column) defaultValue() expr {
+	if c.Default == "" {
+		return text("NULL")
+	}
+	return text(c.Default)
+}
+
+// addTargets finds what the write's assignments mean for the rules of one of its tables.
+func (p *planner) addTargets(w *Write, s *source) {
+	for _, c := range s.table.counters {
+		t := &target{counter: c, src: s}
+		t.carrier = slices.IndexFunc(w.sets, func(a assignment) bool { return a.of == s && c.involves(a.column) })
+		t.own = slices.IndexFunc(w.sets, func(a assignment) bool { return a.cell == t.at() })
+		if t.own >= 0 {
+			t.value = p.analyse(w.sets[t.own].span, t.at())
+		}
+		if t.carrier >= 0 {
+			t.unsupported = p.uncheckable(w, s, t.carrier, c.needs)
+		}
+		if t.carrier >= 0 || w.insert != nil && (w.insert.replace || slices.ContainsFunc(w.insert.columns, c.involves)) {
+			w.targets = append(w.targets, t)
+		}
+	}
+	for _, rule := range s.table.once {
+		o := &onceTarget{compiled: rule, src: s}
+		o.moves = slices.ContainsFunc(w.sets, func(a assignment) bool { return a.of == s && rule.keyed(a.column) })
+		if o.moves {
+			o.unsupported = p.uncheckable(w, s, 0, rule.keyed)
+		}
+		if o.moves || w.insert != nil {
+			w.once = append(w.once, o)
+		}
+	}
+}
+
+// uncheckable says why the final values of the needed columns cannot be worked
+// out at assignment first. It returns "" if they can.
+func (p *planner) uncheckable(w *Write, s *source, first int, needed func(*Column) bool) string {
+	effects, sizes := map[cell]string{}, map[cell]int{}
+	for _, a := range w.sets[first:] {
+		effect, size := sideEffect(p.Statement, a.span), len(a.value)
+		if effect != "" {
+			effect = "the value uses " + effect + ", which may have side effects or change from call to call"
+		}
+		for _, part := range a.value {
+			earlier, isAssigned := sizes[part.cell]
+			if part.kind != columnPart || !isAssigned {
+				continue
+			}
+			switch size = min(size+earlier, largestValue); {
+			case effects[part.cell] != "":
+				effect = effects[part.cell]
+			case !w.ordered:
+				effect = "the value depends on the order of the assignments, which this statement leaves open"
+			case size == largestValue:
+				effect = "the assignments build on each other too deeply"
+			}
+		}
+		if _, again := sizes[a.cell]; again {
+			effect = a.column.Name + " is assigned twice"
+		}
+		if effect != "" && a.of == s && needed(a.column) {
+			return effect
+		}
+		effects[a.cell], sizes[a.cell] = effect, size
+	}
+	return ""
+}
+
+// after gives the values that columns have once sets have run, in terms of
+// the row as it is before them.
+func (w *Write) after(sets []assignment) view {
+	return func(at cell) expr {
+		for i, a := range slices.Backward(sets) {
+			if a.cell == at && w.ordered {
+				return a.value.with(w.after(sets[:i]))
+			} else if a.cell == at {
+				return a.value
+			}
+		}
+		return nil
+	}
+}
+
+func (p *planner) finishWrite(w *Write) {
+	if len(w.targets)+len(w.once) > 0 && p.plan.Refusal == nil {
+		p.plan.Write = w
+	}
+}
+
+// refuseUnreadable refuses a write to the planner's protected tables whose form is not known.
+func (p *planner) refuseUnreadable() {
+	const cause = "the statement may write it, and its form is not understood"
+	for _, s := range p.sources {
+		if s.table == nil {
+			continue
+		}
+		for _, c := range s.table.counters {
+			p.refuse(c.strictest(), cause)
+		}
+		for _, rule := range s.table.once {
+			p.refuse(rule.Rule, cause)
+		}
+	}
+}
