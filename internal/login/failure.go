@@ -99,8 +99,8 @@ func readServer(backend *wire.Conn) ([]byte, error) {
 
 // serverCode returns the number of the server's refusal, or 0 if err is something else.
 func serverCode(err error) uint16 {
-	if refused, ok := errors.AsType[*serverError](err); ok {
-		return refused.answer.Code
+	if e, ok := errors.AsType[*serverError](err); ok {
+		return e.answer.Code
 	}
 	return 0
 }

@@ -21,6 +21,8 @@ type exchange struct {
 	release func() bool
 	// stateExpected is set once the client can decode an error with an SQLSTATE.
 	stateExpected bool
+	// compresses is set if the client turns to the compressed protocol after its OK.
+	compresses bool
 
 	greeting *greeting
 	// awaited is what the server is waiting for.
@@ -37,6 +39,7 @@ const (
 	awaitsProof            // for plugin
 	awaitsPassword         // clear or sealed, or a request for its key
 	awaitsCommand
+	refused // the server has said no
 )
 
 func (s *Session) newExchange(ctx context.Context) *exchange {
@@ -69,7 +72,13 @@ func (x *exchange) admit() error {
 	if x.Backend, err = x.gate.respond(x.ctx, x.Backend, x.greeting, q); err != nil {
 		return err
 	}
-	return x.finish(q, account)
+	if err := x.finish(q, account); err != nil {
+		return err
+	}
+	if x.compresses {
+		x.Client = wire.NewConn(&enveloped{Conn: x.Client})
+	}
+	return nil
 }
 
 func (x *exchange) changeUser(packet []byte) error {
@@ -100,6 +109,9 @@ func (x *exchange) changeUser(packet []byte) error {
 func (x *exchange) finish(q *request, account string) error {
 	ok, err := x.authenticate()
 	if err != nil {
+		if serverCode(err) != 0 {
+			x.awaited = refused
+		}
 		return x.vetFailure(q, err)
 	}
 	x.awaited = awaitsCommand
@@ -160,12 +172,13 @@ func (x *exchange) readResponse() (*request, error) {
 		return nil, badHandshake("the response to the greeting is cut short")
 	case !q.has(mysql.CLIENT_SECURE_CONNECTION | mysql.CLIENT_PLUGIN_AUTH):
 		return nil, unsupported("passwords from before MySQL 4.1 are not supported")
-	case q.has(compression):
+	case q.has(mysql.CLIENT_ZSTD_COMPRESSION_ALGORITHM) && !q.has(mysql.CLIENT_COMPRESS):
 		// Such a client compresses whatever we agree, and would hang after the OK.
-		return nil, unsupported("compression is not offered; turn it off in the client")
+		return nil, unsupported("zstd compression is not offered; turn it off in the client")
 	case x.gate.cfg.RequireTLS && !x.clientPrivate():
 		return nil, refusal(erSecureTransportRequired, "HY000", "connections without TLS are refused (tls.require)")
 	}
+	x.compresses = q.has(mysql.CLIENT_COMPRESS)
 	// Bit 0 is no offer: by clearing it each side says that it is MariaDB.
 	q.capabilities &= x.greeting.capabilities&relayed | mysql.CLIENT_LONG_PASSWORD
 	q.capabilities |= mysql.CLIENT_SECURE_CONNECTION

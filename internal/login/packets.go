@@ -19,7 +19,6 @@ const (
 	nonceSize = 20
 
 	multiFactor uint32 = 1 << 28
-	compression        = mysql.CLIENT_COMPRESS | mysql.CLIENT_ZSTD_COMPRESSION_ALGORITHM
 
 	// relayed lists what may be agreed, so that a capability which a later
 	// server adds stays off until the command phase can decode it.

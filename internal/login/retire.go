@@ -27,24 +27,48 @@ func (x *exchange) retire() {
 	}
 	defer func() { _ = x.Backend.Close() }()
 	_ = x.Backend.SetDeadline(time.Now().Add(retireLimit))
+	var err error
 	switch x.awaited {
 	case awaitsResponse:
-		if err := x.logInAsProxy(); err != nil && x.ctx.Err() == nil {
-			x.gate.log.Warn("cannot complete an abandoned handshake with the proxy's own account", zap.Error(err))
-		}
+		err = x.takeOver()
 	case awaitsProof, awaitsPassword:
 		x.failProperly()
 	case awaitsCommand:
 		quit(x.Backend)
+	case refused:
+		_ = x.Backend.Close()
+		err = x.clearCount()
 	case awaitsNothing:
+	}
+	if err != nil && x.ctx.Err() == nil {
+		x.gate.log.Warn("cannot log in with the proxy's own account to stay under max_connect_errors", zap.Error(err))
 	}
 }
 
-// logInAsProxy answers a greeting that the client did not, and leaves.
-func (x *exchange) logInAsProxy() error {
+// takeOver answers a greeting that the client did not.
+func (x *exchange) takeOver() error {
 	size := len(x.greeting.packet)
 	frame := append([]byte{byte(size), byte(size >> 8), byte(size >> 16), 0}, x.greeting.packet...)
-	conn := replay{x.Backend, io.MultiReader(bytes.NewReader(frame), x.Backend)}
+	return x.logInAsProxy(replay{x.Backend, io.MultiReader(bytes.NewReader(frame), x.Backend)})
+}
+
+// clearCount follows a refusal with a login, which resets the server's count.
+// A garbled proof is counted, and its error can be that of a wrong password.
+func (x *exchange) clearCount() error {
+	if x.gate.backendOnSocket() {
+		return nil
+	}
+	conn, err := x.gate.dial(x.ctx, time.Now().Add(retireLimit))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(x.ctx, func() { _ = conn.Close() })()
+	return x.logInAsProxy(conn)
+}
+
+// logInAsProxy logs in on conn, which is about to greet, and leaves.
+func (x *exchange) logInAsProxy(conn net.Conn) error {
 	backend := x.gate.cfg.Backend
 	own, err := client.ConnectWithDialer(x.ctx, backend.Address.Network, backend.Address.Address,
 		backend.User, backend.Password, "",

@@ -57,7 +57,7 @@ func (s *Session) ChangeUser(packet []byte) (ok bool, err error) {
 		return true, nil
 	}
 	x.report(err)
-	if serverCode(err) == 0 || x.awaited == awaitsCommand {
+	if serverCode(err) == 0 || x.awaited != refused {
 		return false, err // the server may have taken on an account that the client must not have
 	}
 	// MySQL hangs up after a denial, and only asking tells that from MariaDB.

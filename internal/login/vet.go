@@ -86,8 +86,8 @@ func (x *exchange) vetTransport(q *request, definition []byte) error {
 func (x *exchange) vetFailure(q *request, err error) error {
 	code := serverCode(err)
 	if x.gate.backendOnSocket() && (code == mysql.ER_BAD_DB_ERROR || code == mysql.ER_DBACCESS_DENIED_ERROR) {
-		if refused := x.probe(q); refused != nil {
-			return refused
+		if lent := x.probe(q); lent != nil {
+			return lent
 		}
 	}
 	return err
@@ -143,7 +143,11 @@ func turnedDown(backend *wire.Conn) bool {
 
 // coverTracks puts FOUND_ROWS() and ROW_COUNT() back to what a new connection has.
 func (x *exchange) coverTracks() error {
-	if _, err := x.queryValue("SELECT 1 LIMIT 0"); err != nil && serverCode(err) == 0 {
+	found := "SELECT 1 LIMIT 0"
+	if x.mariaDB() {
+		found = "SELECT 1 LIMIT 1"
+	}
+	if _, err := x.queryValue(found); err != nil && serverCode(err) == 0 {
 		return err
 	}
 	if _, err := x.ping(); err != nil && serverCode(err) == 0 {
