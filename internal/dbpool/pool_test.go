@@ -135,3 +135,26 @@ func TestWrongPasswordIsNotQuoted(t *testing.T) {
 		}
 	})
 }
+
+func TestTLSAndRestart(t *testing.T) {
+	certs, err := testbed.NewCerts(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	db, err := testbed.StartDatabase(t.Context(), testbed.MariaDB, certs.DatabaseArgs()...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = db.Stop() })
+	b := backend(db)
+	b.TLS = certs.ClientTLS()
+	pool := open(t, b, 1)
+	const cipher = "SELECT VARIABLE_VALUE FROM information_schema.SESSION_STATUS WHERE VARIABLE_NAME = 'Ssl_cipher'"
+	before := value(t, pool, cipher)
+	if err := db.Restart(); err != nil {
+		t.Fatal(err)
+	}
+	if after := value(t, pool, cipher); before == "" || after == "" {
+		t.Errorf("the cipher was %q before the restart and %q after", before, after)
+	}
+}

@@ -26,6 +26,8 @@ func startCluster(t *testing.T) []node {
 			"--cluster-replica-validity-factor", "0", "--repl-diskless-sync-delay", "0",
 			"--requirepass", "secret", "--masterauth", "secret")
 		nodes[i] = node{server, connect(t, server.Addr, "secret"), bus}
+		rules := "on >pass ~stockgate:* &stockgate:* " + commands + " +cluster|slots +command +asking"
+		check(t, nodes[i].admin.ACLSetUser(ctx, "shop", strings.Fields(rules)...).Err())
 		check(t, nodes[i].admin.Do(ctx, "CLUSTER", "SET-CONFIG-EPOCH", i+1).Err())
 		if i < 3 {
 			check(t, nodes[i].admin.ClusterAddSlotsRange(ctx, i*16384/3, (i+1)*16384/3-1).Err())
@@ -55,7 +57,7 @@ func awaitReplication(t *testing.T, replica *goredis.Client) {
 func TestCluster(t *testing.T) {
 	t.Parallel()
 	nodes := startCluster(t)
-	url := "redis+cluster://:secret@" + nodes[0].Addr + "?addr=" + nodes[1].Addr
+	url := "redis+cluster://shop:pass@" + nodes[0].Addr + "?addr=" + nodes[1].Addr
 	check(t, open(t, url).Check(t.Context()))
 	a, b := manager(t, url), manager(t, url)
 	const rows = 8

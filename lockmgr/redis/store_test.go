@@ -2,14 +2,7 @@ package redis_test
 
 import (
 	"context"
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
-	"net"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -24,6 +17,9 @@ import (
 )
 
 func TestMain(m *testing.M) { locktest.Main(m) }
+
+// commands are those that the manual gives an ACL user.
+const commands = "+eval +evalsha +get +set +del +pttl +publish +subscribe +ping +select"
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -132,8 +128,6 @@ func TestAccounts(t *testing.T) {
 		check(t, admin.ACLSetUser(t.Context(), name, strings.Fields("on >p@ss/secret "+rules)...).Err())
 		return "redis://" + name + ":p%40ss%2Fsecret@" + server.Addr + "/3"
 	}
-	// The manual's line.
-	const commands = "+eval +evalsha +get +set +del +pttl +publish +subscribe +ping +select"
 	full := user("full", "~stockgate:* &stockgate:* "+commands)
 	check(t, open(t, full).Check(t.Context()))
 	check(t, open(t, "redis://:admin-secret@"+server.Addr).Check(t.Context()))
@@ -168,34 +162,15 @@ func TestUnixSocket(t *testing.T) {
 
 func TestTLS(t *testing.T) {
 	t.Parallel()
-	cert, key := selfSigned(t)
+	certs, err := testbed.NewCerts(t.TempDir())
+	check(t, err)
 	port := freePort(t)
-	startRedis(t, "--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert)
-	base, identity := "rediss://127.0.0.1:"+port+"?", "cert_file="+cert+"&key_file="+key
-	expectWakeUps(t, base+identity+"&ca_file="+cert, "row")
+	startRedis(t, "--tls-port", port, "--tls-cert-file", certs.Cert, "--tls-key-file", certs.Key, "--tls-ca-cert-file", certs.CA)
+	base, identity := "rediss://127.0.0.1:"+port+"?", "cert_file="+certs.Cert+"&key_file="+certs.Key
+	expectWakeUps(t, base+identity+"&ca_file="+certs.CA, "row")
 	if err := open(t, base+identity).Check(t.Context()); err == nil || !strings.Contains(err.Error(), "certificate") {
 		t.Errorf("with an unknown authority, Check says %v", err)
 	}
-}
-
-func selfSigned(t *testing.T) (certFile, keyFile string) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	check(t, err)
-	template := &x509.Certificate{
-		NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		IsCA: true, BasicConstraintsValid: true,
-	}
-	template.Subject.CommonName = "test"
-	certDER, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
-	check(t, err)
-	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	check(t, err)
-	write := func(kind string, der []byte) string {
-		path := filepath.Join(t.TempDir(), "file.pem")
-		check(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
-		return path
-	}
-	return write("CERTIFICATE", certDER), write("PRIVATE KEY", keyDER)
 }
 
 func TestBadURLsNameTheCauseAndNoPassword(t *testing.T) {
