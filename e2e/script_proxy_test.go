@@ -1,22 +1,46 @@
 package e2e
 
 import (
+	"context"
+	"os"
+	"path/filepath"
+	"sync"
 	"testing"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest"
+
+	"stockgate/internal/config"
 	"stockgate/internal/testbed"
+	"stockgate/proxy"
 )
 
-// scriptProxy is a proxy that one run of a script has to itself.
+// scriptProxy is a proxy inside the test's own process, which is cheap enough to
+// give every run of every script its own.
 type scriptProxy struct {
 	addr, auditPath string
 	stop            func() error // may be called more than once
 }
 
 func startScriptProxy(t *testing.T, spec testbed.ProxyConfig) (*scriptProxy, error) {
-	p, err := testbed.StartProxy(t.Context(), testbed.ProxyBinary(t), spec)
+	dir := t.TempDir()
+	configPath, auditPath := filepath.Join(dir, "config.yaml"), filepath.Join(dir, "audit.jsonl")
+	if err := os.WriteFile(configPath, []byte(spec.YAML(auditPath)), 0o600); err != nil {
+		return nil, err
+	}
+	cfg, err := config.Load(configPath)
 	if err != nil {
 		return nil, err
 	}
-	t.Cleanup(func() { _ = p.Remove() })
-	return &scriptProxy{addr: p.Addr, auditPath: p.AuditPath, stop: p.Stop}, nil
+	server, err := proxy.Start(t.Context(), cfg, zaptest.NewLogger(t, zaptest.Level(zap.InfoLevel)))
+	if err != nil {
+		return nil, err
+	}
+	stop := sync.OnceValue(func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), *scriptPatience)
+		defer cancel()
+		return server.Shutdown(ctx)
+	})
+	t.Cleanup(func() { _ = stop() }) // a run that has not failed already checks the error itself
+	return &scriptProxy{addr: server.Addr(), auditPath: auditPath, stop: stop}, nil
 }

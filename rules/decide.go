@@ -50,6 +50,8 @@ const (
 type Base struct {
 	Certainty Certainty
 	Value     number.Number
+	// Guessed is set when the base is InDoubt and Value is the likeliest. It serves observe mode only.
+	Guessed bool
 	// Why explains Disagreeing and InDoubt, and names the setting that would settle it.
 	Why string
 }

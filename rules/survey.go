@@ -345,6 +345,25 @@ func (s *Survey) Changes() (changes []*Change) {
 	return changes
 }
 
+// Foresaw reports whether the probes found as many rows as an UPDATE went on to
+// match. If not, the Changes are not what it did.
+func (s *Survey) Foresaw(matched uint64) bool {
+	u := s.w.update
+	return u == nil || u.joined || !slices.ContainsFunc(s.findings, func(f *finding) bool { return f.asks && uint64(f.matched) != matched })
+}
+
+// Rows identifies the rows of an UPDATE by the text that chooses them; "" for other statements.
+func (s *Survey) Rows() string {
+	if s.w.update == nil {
+		return ""
+	}
+	q := s.call.render(s.w.update.rows(nil))
+	for _, arg := range q.Args {
+		q.Text = append(append(q.Text, 0), s.call.Args[arg.Param].Text...)
+	}
+	return string(q.Text)
+}
+
 // Unchecked returns a refusal for each column that the statement may write in
 // a way that cannot be checked. Guarded takes care of those that are enforced.
 func (s *Survey) Unchecked() (refusals []*Refusal) {

@@ -70,6 +70,9 @@ func (w *Write) Rule() (rule *Rule) {
 	return rule
 }
 
+// IsUpdate reports whether the statement is an UPDATE, whose reply counts the rows that it matched.
+func (w *Write) IsUpdate() bool { return w.update != nil }
+
 // readAssignments collects the assignments to protected tables. It reports false if the list is not one.
 func (p *planner) readAssignments(list sqltext.Span) (sets []assignment, ok bool) {
 	for _, item := range p.List(list) {

@@ -12,7 +12,8 @@ const (
 	Neutral                    // SHOW, DO, SET @x and others that leave all that is tracked alone
 	Warnings                   // SHOW WARNINGS
 	Begin                      // BEGIN, START TRANSACTION
-	Commit                     // COMMIT, XA COMMIT, XA PREPARE
+	Commit                     // COMMIT, XA COMMIT
+	PrepareCommit              // XA PREPARE
 	Rollback                   // ROLLBACK, XA ROLLBACK
 	Savepoint                  // SAVEPOINT
 	RollbackTo                 // ROLLBACK TO SAVEPOINT
@@ -128,7 +129,7 @@ func (c *cursor) transactionVerb() Verb {
 	case c.is("savepoint"):
 		return Savepoint
 	case c.take("xa"):
-		return pick(c.is("commit", "prepare"), Commit, pick(c.is("rollback"), Rollback, Neutral))
+		return pick(c.is("commit"), Commit, pick(c.is("prepare"), PrepareCommit, pick(c.is("rollback"), Rollback, Neutral)))
 	case c.take("lock"):
 		return pick(c.is("table", "tables"), LockTables, Define)
 	case c.take("unlock"):

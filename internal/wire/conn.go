@@ -110,6 +110,12 @@ func (c *Conn) WritePacket(packet []byte) {
 // Flush sends what is buffered, and reports any write that has failed.
 func (c *Conn) Flush() error { return c.w.Flush() }
 
+// WriteErr reports a write that has failed, without sending anything.
+func (c *Conn) WriteErr() error {
+	_, err := c.w.Write(nil)
+	return err
+}
+
 // Send writes a packet and flushes.
 func (c *Conn) Send(packet []byte) error {
 	c.WritePacket(packet)

@@ -1,0 +1,78 @@
+package bases
+
+import (
+	"time"
+
+	"stockgate/internal/number"
+	"stockgate/rules"
+)
+
+// history is what one connection, or one transaction, has read of one row.
+type history struct {
+	// last is the latest value read, or the one that the app has written since.
+	last number.Number
+	// low and high span the values that a write could have come from.
+	low, high number.Number
+	// at is the time of the latest read, and otherAt of the latest that gave another value.
+	at, otherAt time.Time
+	// locking is set when the latest read was the app's own locking read.
+	locking bool
+	// written is set when last comes from the app's write, so that a read replaces it.
+	written bool
+	// before is the base before the app's own relative write, which an object
+	// loaded earlier still holds.
+	before    number.Number
+	hasBefore bool
+	// spent is set after a conflict, until the app reads again.
+	spent bool
+}
+
+// read adds a read. Reads that disagree with it count until they are older than remember.
+func (h *history) read(value number.Number, locking bool, now time.Time, remember time.Duration) {
+	if value != h.last {
+		h.otherAt = h.at
+	}
+	if h.written || h.spent || h.otherAt.IsZero() || now.Sub(h.otherAt) > remember {
+		h.low, h.high, h.otherAt = value, value, time.Time{}
+	}
+	if value.Cmp(h.low) < 0 {
+		h.low = value
+	}
+	if value.Cmp(h.high) > 0 {
+		h.high = value
+	}
+	h.last, h.at, h.locking, h.written, h.spent = value, now, locking, false, false
+}
+
+// wrote moves the base to what the app believes that the row now holds.
+func (h *history) wrote(c *rules.Change) {
+	switch {
+	case c.Verdict.Action == rules.Unchanged:
+		return
+	case c.Absolute:
+		h.last, h.hasBefore = c.Value, false
+	case c.Delta.Sign() == 0:
+		return
+	default:
+		if !h.hasBefore {
+			h.before, h.hasBefore = h.last, true
+		}
+		h.last = h.last.Add(c.Delta)
+	}
+	h.low, h.high, h.otherAt, h.written = h.last, h.last, time.Time{}, true
+}
+
+// base finds the base of a write of value. Where reads disagree, the last one
+// counts if trustLast is set and the value lies beyond them all.
+func (h *history) base(value number.Number, trustLast bool) rules.Base {
+	beyond := value.Cmp(h.low) < 0 || value.Cmp(h.high) > 0
+	switch {
+	case h.spent:
+		return rules.Base{Certainty: rules.Disagreeing, Why: "the row was not read again after a conflict; read it again and retry"}
+	case !h.otherAt.IsZero() && (!trustLast || !beyond):
+		return rules.Base{Certainty: rules.Disagreeing, Why: "the app has read different values of the row; read it again and retry"}
+	case h.hasBefore && h.written && value == h.before:
+		return rules.Base{Certainty: rules.Known, Value: value}
+	}
+	return rules.Base{Certainty: rules.Known, Value: h.last}
+}

@@ -1,0 +1,182 @@
+// Package bases remembers what apps have read, to find the base of a write:
+// the value that the app saw before it computed the new one.
+//
+// A write's base comes from its transaction's reads if there are any, else from
+// its own connection's if that is dedicated, else from those of its client's
+// whole pool. Memory is bounded. Whatever is forgotten early leaves a mark that
+// puts later writes in doubt, so forgetting never makes a write look blind.
+package bases
+
+import (
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"stockgate/internal/number"
+	"stockgate/rules"
+)
+
+const (
+	// RowsPerConnection bounds the rows remembered of one connection, and of its transaction.
+	RowsPerConnection = 10_000
+	// Once all connections together remember connectionRows, each keeps only fewestRows.
+	connectionRows = 100_000
+	fewestRows     = 64
+	// sharedValues bounds the values remembered for all pools, and valuesPerRow those of one row.
+	sharedValues = 50_000
+	valuesPerRow = 2048
+	// clientMarks bounds the marks of doubt: one for each client and protected column.
+	clientMarks = 50_000
+)
+
+// Client is an app instance, as far as the wire tells.
+type Client struct{ Account, Host, Driver string }
+
+// Memory is shared by all connections.
+type Memory struct {
+	rows atomic.Int64 // remembered by connections
+
+	mu      sync.Mutex
+	shelves *simplelru.LRU[shelfKey, *shelf]
+	values  int
+	marks   *simplelru.LRU[markKey, mark]
+}
+
+type shelfKey struct {
+	client Client
+	row    rules.Row
+}
+
+type markKey struct {
+	client  Client
+	counter string
+}
+
+// mark says until when a client's reads of a column are incomplete.
+type mark struct {
+	unlearned time.Time // when a read could last not be learned
+	// forgotten is when the values forgotten early would have expired, and unused likewise for unused reads.
+	forgotten, unused time.Time
+}
+
+// gaps says what is missing from a client's reads: any value, or a read that a write may still use.
+type gaps struct{ any, unused bool }
+
+// New returns an empty Memory.
+func New() *Memory {
+	shelves, _ := simplelru.NewLRU[shelfKey, *shelf](math.MaxInt, nil) // fails only for a size below 1
+	marks, _ := simplelru.NewLRU[markKey, mark](clientMarks, nil)
+	return &Memory{shelves: shelves, marks: marks}
+}
+
+// edit runs f on a client's shelf for a row, and then keeps the memory within its bound.
+func (m *Memory) edit(key shelfKey, now time.Time, f func(*shelf)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s, found := m.shelves.Get(key)
+	if !found {
+		s = &shelf{}
+	}
+	m.values -= len(s.values)
+	s.expire(now)
+	f(s)
+	m.values += len(s.values)
+	if len(s.values) == 0 {
+		m.shelves.Remove(key)
+	} else if !found {
+		m.shelves.Add(key, s)
+	}
+	for {
+		key, oldest, found := m.shelves.GetOldest()
+		if !found || m.values <= sharedValues && oldest.values[len(oldest.values)-1].until.After(now) {
+			return
+		}
+		m.evict(key, oldest, now)
+	}
+}
+
+func (m *Memory) evict(key shelfKey, s *shelf, now time.Time) {
+	m.shelves.Remove(key)
+	m.values -= len(s.values)
+	if s.expire(now); len(s.values) == 0 {
+		return
+	}
+	at := markKey{key.client, key.row.Counter}
+	mark, _ := m.marks.Get(at)
+	for _, v := range s.values {
+		if mark.forgotten = later(mark.forgotten, v.until); v.unused > 0 || s.lostUnused {
+			mark.unused = later(mark.unused, v.until)
+		}
+	}
+	m.marks.Add(at, mark)
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+func (m *Memory) note(key shelfKey, value number.Number, unused int, now time.Time, keep time.Duration) {
+	m.edit(key, now, func(s *shelf) { s.add(value, unused, now.Add(keep)) })
+}
+
+func (m *Memory) doubt(at markKey, now time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	mark, _ := m.marks.Get(at)
+	mark.unlearned = now
+	m.marks.Add(at, mark)
+}
+
+// gaps is called with the lock held.
+func (m *Memory) gaps(client Client, c *rules.Change, now time.Time) gaps {
+	mark, _ := m.marks.Peek(markKey{client, c.Row.Counter})
+	unused := mark.unused.After(now) || now.Sub(mark.unlearned) < c.Rule.Remember
+	return gaps{any: unused || mark.forgotten.After(now), unused: unused}
+}
+
+// pooledBase finds a base among a client's reads, and uses up the read that it comes from.
+func (m *Memory) pooledBase(client Client, c *rules.Change, now time.Time) (base rules.Base, usedUp bool) {
+	m.edit(shelfKey{client, c.Row}, now, func(s *shelf) {
+		var used *sighting
+		if c.Rule.Step.IsNull() {
+			base, used = s.agreedBase(c, m.gaps(client, c, now))
+		} else {
+			base, used = s.stepBase(c, m.gaps(client, c, now))
+		}
+		if usedUp = used != nil; usedUp {
+			used.unused--
+		}
+	})
+	return base, usedUp
+}
+
+// takesFromOthers reports whether a write looks like a purchase from a value that the client has just read.
+func (m *Memory) takesFromOthers(client Client, c *rules.Change, now time.Time) (found bool) {
+	m.edit(shelfKey{client, c.Row}, now, func(s *shelf) {
+		for _, v := range s.values {
+			found = found || takes(c, v.value)
+		}
+	})
+	return found
+}
+
+// hasRead reports whether a client may have read any row of a column that a write could still come from.
+func (m *Memory) hasRead(client Client, c *rules.Change, now time.Time) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, key := range m.shelves.Keys() {
+		if key.client == client && key.row.Counter == c.Row.Counter {
+			s, _ := m.shelves.Peek(key)
+			if s.values[len(s.values)-1].until.After(now) {
+				return true
+			}
+		}
+	}
+	return m.gaps(client, c, now).any
+}

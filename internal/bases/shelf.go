@@ -1,0 +1,158 @@
+package bases
+
+import (
+	"slices"
+	"time"
+
+	"stockgate/internal/number"
+	"stockgate/rules"
+)
+
+// shelf is what all of one client's connections have lately seen of one row.
+type shelf struct {
+	// values is ordered by time.
+	values []sighting
+	// The values forgotten early lie between low and high, and count until then.
+	low, high number.Number
+	until     time.Time
+	// lostUnused is set if a read that no write had used up is among them.
+	lostUnused bool
+}
+
+type sighting struct {
+	value number.Number
+	// unused counts the reads of the value that no write has used up.
+	unused int
+	until  time.Time
+}
+
+func (s *shelf) find(value number.Number) *sighting {
+	for i := len(s.values) - 1; i >= 0; i-- {
+		if s.values[i].value == value {
+			return &s.values[i]
+		}
+	}
+	return nil
+}
+
+func (s *shelf) expire(now time.Time) {
+	for len(s.values) > 0 && s.values[0].until.Before(now) {
+		s.values = s.values[1:]
+	}
+	if s.until.Before(now) {
+		s.until, s.lostUnused = time.Time{}, false
+	}
+}
+
+// add notes a value, with a number of reads that a write may use.
+func (s *shelf) add(value number.Number, unused int, until time.Time) {
+	for i := len(s.values) - 1; i >= 0; i-- {
+		if s.values[i].value == value {
+			unused += s.values[i].unused
+			s.values = slices.Delete(s.values, i, i+1)
+			break
+		}
+	}
+	if len(s.values) == valuesPerRow {
+		s.forgetHalf()
+	}
+	s.values = append(s.values, sighting{value, unused, until})
+}
+
+// forgetHalf drops the older half of the values, sparing unused reads if that frees enough.
+func (s *shelf) forgetHalf() {
+	older := s.values[:len(s.values)/2]
+	unused := 0
+	for _, v := range older {
+		unused += min(v.unused, 1)
+	}
+	var kept []sighting
+	for _, v := range older {
+		if v.unused > 0 && unused <= len(older)/2 {
+			kept = append(kept, v)
+			continue
+		}
+		if s.until.IsZero() || v.value.Cmp(s.low) < 0 {
+			s.low = v.value
+		}
+		if s.until.IsZero() || v.value.Cmp(s.high) > 0 {
+			s.high = v.value
+		}
+		s.until, s.lostUnused = v.until, s.lostUnused || v.unused > 0
+	}
+	s.values = append(kept, s.values[len(older):]...)
+}
+
+func (s *shelf) mayHaveHeld(value number.Number) bool {
+	return !s.until.IsZero() && value.Cmp(s.low) >= 0 && value.Cmp(s.high) <= 0
+}
+
+// stepBase finds the base of a write under a rule with step. Used is the read that it uses up.
+func (s *shelf) stepBase(c *rules.Change, gaps gaps) (base rules.Base, used *sighting) {
+	from := s.find(c.Value.Sub(c.Rule.Step))
+	if from == nil && c.Value == c.Rule.Step {
+		from = s.find(number.Number{}) // a counter that starts as NULL
+	}
+	switch {
+	case from != nil && from.unused > 0:
+		return rules.Base{Certainty: rules.Known, Value: from.value}, from
+	case gaps.unused || s.lostUnused && s.mayHaveHeld(c.Value.Sub(c.Rule.Step)):
+		return unlearned, nil
+	case s.find(c.Value) != nil:
+		return rules.Base{Certainty: rules.Known, Value: c.Value}, nil
+	case from != nil: // a second purchase, from the value that the first one wrote
+		return rules.Base{Certainty: rules.Known, Value: from.value}, nil
+	case gaps.any || s.mayHaveHeld(c.Value):
+		return unlearned, nil
+	}
+	return rules.Base{}, nil
+}
+
+// agreedBase finds the base of a write under a rule with no step.
+func (s *shelf) agreedBase(c *rules.Change, gaps gaps) (base rules.Base, used *sighting) {
+	distinct := 0
+	for i := range s.values {
+		if s.values[i].unused > 0 {
+			distinct, used = distinct+1, &s.values[i]
+		}
+	}
+	switch {
+	case gaps.unused || s.lostUnused, len(s.values) == 0 && gaps.any:
+		return unlearned, nil
+	case len(s.values) == 0:
+		return rules.Base{}, nil
+	case distinct == 1 && used.value == c.Value:
+		return rules.Base{Certainty: rules.Known, Value: c.Value}, nil
+	case distinct == 1:
+		return rules.Base{Certainty: rules.Known, Value: used.value}, used
+	}
+	base = rules.Base{Certainty: rules.InDoubt, Why: "it cannot be told which of the pool's reads this write comes from; " +
+		"set step if every purchase takes the same amount, or connections: dedicated if the app has no pool"}
+	if used = nil; c.Rule.Mode == rules.Observe {
+		used = s.nearest(c)
+	}
+	if used != nil {
+		base.Value, base.Guessed = used.value, true
+	}
+	return base, used
+}
+
+// nearest finds the unused read from which the write would be the smallest purchase.
+func (s *shelf) nearest(c *rules.Change) (nearest *sighting) {
+	for i := range s.values {
+		v := &s.values[i]
+		if v.unused > 0 && takes(c, v.value) && (nearest == nil || v.value.Cmp(nearest.value) == c.Value.Cmp(v.value)) {
+			nearest = v
+		}
+	}
+	return nearest
+}
+
+// takes reports whether a write moves a value the way that a purchase does.
+func takes(c *rules.Change, from number.Number) bool {
+	moves := c.Value.Cmp(from)
+	return moves != 0 && moves != -c.Rule.Direction()
+}
+
+var unlearned = rules.Base{Certainty: rules.InDoubt, Why: "the app has read the column in a way that hides the row, or has read " +
+	"more rows than are remembered; have it read this row by its key first, or shorten remember"}

@@ -1,0 +1,155 @@
+package proxy
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"go.uber.org/zap"
+
+	"stockgate/internal/catalog"
+	"stockgate/internal/config"
+	"stockgate/internal/dbpool"
+	"stockgate/rules"
+)
+
+const (
+	// schemaPoll is how often the schema is looked at for changes made behind the proxy's back.
+	schemaPoll    = time.Second
+	schemaTimeout = 5 * time.Second
+	knownReads    = 16_384
+	knownPlans    = 1024
+)
+
+// book is the rules under one configuration and one state of the schema,
+// with what has been learned under them.
+type book struct {
+	*rules.Set
+	cfg     *config.Config
+	catalog *rules.Catalog
+	// rowsOf has the rows that a read, by its text and values, returned last time.
+	rowsOf *lru.Cache[uint64, []rules.Sighting]
+	// scans has the server's verdicts on locking forms of reads.
+	scans *lru.Cache[scanKey, scanVerdict]
+}
+
+func newBook(cfg *config.Config, cat *rules.Catalog) *book {
+	rowsOf, _ := lru.New[uint64, []rules.Sighting](knownReads) // fails only for a size below 1
+	scans, _ := lru.New[scanKey, scanVerdict](knownPlans)
+	return &book{Set: rules.NewSet(cfg.Rules, cat), cfg: cfg, catalog: cat, rowsOf: rowsOf, scans: scans}
+}
+
+func (b *book) limits() rules.Limits {
+	return rules.Limits{Size: b.cfg.Limits.StatementSize, Nesting: b.cfg.Limits.Nesting}
+}
+
+// library keeps the current book in step with the configuration and the schema.
+type library struct {
+	current atomic.Pointer[book]
+	// reachable says whether the latest look at the schema worked.
+	reachable atomic.Bool
+	backend   config.Backend
+	log       *zap.Logger
+
+	mu       sync.Mutex
+	pool     *dbpool.Pool
+	lookedAt time.Time
+}
+
+func openLibrary(ctx context.Context, cfg *config.Config, log *zap.Logger) (*library, error) {
+	l := &library{backend: cfg.Backend, log: log, pool: dbpool.New(cfg.Backend, 1)}
+	if err := l.replace(ctx, cfg); err != nil {
+		l.close()
+		return nil, err
+	}
+	l.reachable.Store(true)
+	return l, nil
+}
+
+func (l *library) close() { l.pool.Close() }
+
+// reconnect is for a load that will be used. A connection that is older than a
+// global grant sees the grant, but not the triggers that it reveals.
+func (l *library) reconnect() {
+	l.pool.Close()
+	l.pool = dbpool.New(l.backend, 1)
+}
+
+func (l *library) load(ctx context.Context, cfg *config.Config) (*rules.Catalog, error) {
+	var names []rules.TableName
+	for _, rule := range cfg.Rules {
+		if !slices.Contains(names, rule.Table) {
+			names = append(names, rule.Table)
+		}
+	}
+	cat, err := catalog.Load(ctx, l.pool, names)
+	if err != nil {
+		return nil, fmt.Errorf("reading the schema from %s: %w", l.backend.Address.Address, err)
+	}
+	return cat, nil
+}
+
+func (l *library) replace(ctx context.Context, cfg *config.Config) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.reconnect()
+	cat, err := l.load(ctx, cfg)
+	if err == nil {
+		err = catalog.Verify(ctx, l.pool, cfg, cat)
+	}
+	if err == nil {
+		l.current.Store(newBook(cfg, cat))
+	}
+	return err
+}
+
+// refresh brings the book up to the schema as it is now. Callers that arrive
+// together share one look. If the look fails, the book stays as it is.
+func (l *library) refresh(ctx context.Context) {
+	asked := time.Now()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lookedAt.After(asked) {
+		return
+	}
+	l.lookedAt = time.Now()
+	bounded, cancel := context.WithTimeout(ctx, schemaTimeout)
+	defer cancel()
+	old := l.current.Load()
+	cat, err := l.load(bounded, old.cfg)
+	if err == nil && !reflect.DeepEqual(cat, old.catalog) {
+		l.reconnect()
+		if cat, err = l.load(bounded, old.cfg); err == nil {
+			l.current.Store(newBook(old.cfg, cat))
+			l.log.Info("a protected table has changed")
+			if err := catalog.Verify(bounded, l.pool, old.cfg, cat); err != nil {
+				l.log.Warn("the rules no longer fit the schema", zap.String("problems", err.Error()))
+			}
+		}
+	}
+	if ctx.Err() == nil && l.reachable.Swap(err == nil) && err != nil {
+		l.log.Warn("the schema cannot be read; the last one known stays in use", zap.Error(err))
+	}
+}
+
+// follow polls the schema until ctx ends, less often if a look is slow.
+func (l *library) follow(ctx context.Context) {
+	for pause := schemaPoll; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		start := time.Now()
+		if l.refresh(ctx); l.reachable.Load() {
+			pause = min(max(100*time.Since(start), schemaPoll), 5*schemaPoll)
+		} else {
+			pause = schemaPoll
+		}
+	}
+}

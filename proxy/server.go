@@ -1,0 +1,267 @@
+// Package proxy relays MySQL connections and applies the rules to them.
+//
+// Each client connection has one backend connection and one goroutine, which
+// owns all of its state. Connections share only the rule book, the memory of
+// reads, the locks with their sections, and the queues of writes to merge.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+
+	"stockgate/internal/audit"
+	"stockgate/internal/bases"
+	"stockgate/internal/config"
+	"stockgate/internal/dbpool"
+	"stockgate/internal/habits"
+	"stockgate/internal/login"
+	"stockgate/internal/monitor"
+	"stockgate/lockmgr"
+	"stockgate/lockmgr/local"
+	"stockgate/lockmgr/stores"
+	"stockgate/rules"
+)
+
+const (
+	checkConnections = 8
+	// closeTimeout bounds the release of leases at shutdown; they expire anyway.
+	closeTimeout = 3 * time.Second
+	acceptPause  = 50 * time.Millisecond
+)
+
+// Server is a running proxy.
+type Server struct {
+	cfg      *config.Config
+	log      *zap.Logger
+	listener net.Listener
+	gate     *login.Gate
+	library  *library
+	audit    *audit.Log
+	monitor  *monitor.Monitor
+
+	// store stays untouched, and locks unused, until a rule is in lock mode.
+	store   lockmgr.Store
+	locks   func() *lockmgr.Manager
+	locking atomic.Bool
+	// turns orders observed writes, as the row's lock in the server would.
+	turns    *lockmgr.Manager
+	sections sectionIndex
+	memory   *bases.Memory
+	habits   *habits.Habits
+	merger   merger
+	// uncommitted and committed look for the rows of once_per keys.
+	uncommitted, committed *dbpool.Pool
+
+	// draining ends when shutdown begins, and running when connections are cut.
+	draining, running context.Context
+	drain, stop       context.CancelFunc
+	workers, clients  sync.WaitGroup
+
+	mu    sync.Mutex
+	open  int
+	conns map[uint32]*conn
+}
+
+// Start checks the configuration against the database and starts to listen.
+// The context bounds the start only.
+func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server, err error) {
+	s := &Server{cfg: cfg, log: log, gate: login.NewGate(cfg, log), monitor: monitor.New(),
+		memory: bases.New(), habits: habits.New(), conns: map[uint32]*conn{}}
+	if s.library, err = openLibrary(ctx, cfg, log); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.release())
+		}
+	}()
+	if s.store, err = stores.Open(cfg.Locks, cfg.Backend); err != nil {
+		return nil, err
+	}
+	s.locks = sync.OnceValue(func() *lockmgr.Manager {
+		s.locking.Store(true)
+		return lockmgr.New(s.store, lockmgr.Options{Lease: cfg.Locks.Lease, Log: log, OnStoreError: s.monitor.StoreError})
+	})
+	s.turns = lockmgr.New(local.New(), lockmgr.Options{Lease: cfg.Locks.Lease})
+	s.uncommitted = dbpool.New(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+	s.committed = dbpool.New(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+	if s.audit, err = audit.Open(cfg.Audit, log); err != nil {
+		return nil, err
+	}
+	if s.listener, err = listen(cfg.Listen); err != nil {
+		return nil, err
+	}
+	s.prepareLocks(cfg)
+	s.running, s.stop = context.WithCancel(context.Background())
+	s.draining, s.drain = context.WithCancel(s.running)
+	s.workers.Go(s.accept)
+	s.workers.Go(func() { s.library.follow(s.draining) })
+	return s, nil
+}
+
+func listen(address config.Address) (net.Listener, error) {
+	if address.Network != "unix" {
+		return net.Listen(address.Network, address.Address)
+	}
+	// A proxy that was killed leaves its socket behind.
+	if info, err := os.Lstat(address.Address); err == nil && info.Mode().Type() == fs.ModeSocket {
+		if live, err := net.Dial("unix", address.Address); err == nil {
+			_ = live.Close()
+		} else if errors.Is(err, syscall.ECONNREFUSED) {
+			_ = os.Remove(address.Address) // Listen reports what is still in its way
+		}
+	}
+	listener, err := net.Listen("unix", address.Address)
+	if err != nil {
+		return nil, err
+	}
+	// Open to every local user, like the server's own socket and like loopback.
+	if err := os.Chmod(address.Address, 0o666); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return listener, nil
+}
+
+// Addr is the address that the proxy listens on.
+func (s *Server) Addr() string { return s.listener.Addr().String() }
+
+// Reload checks a configuration and puts its rules in force. A connection with
+// a section or a protected write in flight keeps the old rules until that ends.
+func (s *Server) Reload(ctx context.Context, cfg *config.Config) error {
+	err := s.library.replace(ctx, cfg)
+	if err == nil {
+		s.prepareLocks(cfg)
+	}
+	return err
+}
+
+// prepareLocks reaches the store before the first buyer has to.
+func (s *Server) prepareLocks(cfg *config.Config) {
+	if slices.ContainsFunc(cfg.Rules, func(rule rules.Rule) bool { return rule.Mode == rules.Lock }) {
+		s.locks()
+	}
+}
+
+// ReopenAudit opens the audit log anew, after it has been moved away.
+func (s *Server) ReopenAudit() { s.audit.Reopen() }
+
+// Shutdown stops listening, and ends each connection once it is outside any
+// transaction or section. When ctx ends it cuts the rest. It then releases the
+// leases and flushes the audit log.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.drain()
+	_ = s.listener.Close() // accept is its only user
+	s.workers.Wait()
+	drained := context.AfterFunc(ctx, s.stop)
+	s.clients.Wait()
+	s.stop()
+	if err := s.release(); err != nil || drained() {
+		return err
+	}
+	return fmt.Errorf("connections were cut: %w", ctx.Err())
+}
+
+// release closes whatever Start has opened.
+func (s *Server) release() error {
+	s.library.close()
+	if s.store != nil {
+		s.sections.endAll()
+		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+		defer cancel()
+		if s.locking.Load() {
+			s.locks().Close(ctx)
+		} else {
+			s.store.Close()
+		}
+		s.turns.Close(ctx)
+		s.uncommitted.Close()
+		s.committed.Close()
+	}
+	if s.audit == nil {
+		return nil
+	}
+	return s.audit.Close()
+}
+
+func (s *Server) accept() {
+	for {
+		client, err := s.listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil { // out of descriptors, most likely
+			s.log.Warn("accepting a connection failed", zap.Error(err))
+			time.Sleep(acceptPause)
+			continue
+		}
+		s.clients.Go(func() { s.serve(client) })
+	}
+}
+
+func (s *Server) serve(client net.Conn) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			_ = client.Close()
+			s.log.Error("a connection ended in a panic", zap.String("panic", fmt.Sprint(cause)), zap.Stack("stack"))
+		}
+	}()
+	defer s.count(-1)
+	if s.count(1) > s.cfg.Limits.Connections {
+		s.gate.TurnAway(client)
+		return
+	}
+	session, err := s.gate.Admit(s.draining, client)
+	if err != nil {
+		return // the gate has told the client and the log
+	}
+	c := newConn(s, session)
+	s.mu.Lock()
+	s.conns[session.ID] = c
+	s.mu.Unlock()
+	defer s.forget(c)
+	defer c.close()
+	defer context.AfterFunc(s.running, c.cut)()
+	s.log.Debug("a connection ended", zap.Uint32("connection", session.ID), zap.Error(c.serve()))
+}
+
+func (s *Server) count(change int) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.open += change
+	return s.open
+}
+
+func (s *Server) forget(c *conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.conns[c.ID] == c { // a restarted server gives out the same ids again
+		delete(s.conns, c.ID)
+	}
+}
+
+// interrupt ends the wait of a connection whose statement the server has let someone kill.
+func (s *Server) interrupt(id uint32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c := s.conns[id]; c != nil {
+		if cancel := c.waiting.Load(); cancel != nil {
+			(*cancel)(errInterrupted)
+		}
+	}
+}
+
+func (s *Server) record(r *audit.Record) {
+	r.Time = time.Now()
+	s.monitor.Record(r)
+	s.audit.Write(*r)
+}

@@ -1,0 +1,277 @@
+package proxy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"stockgate/internal/audit"
+	"stockgate/internal/habits"
+	"stockgate/lockmgr"
+	"stockgate/rules"
+)
+
+const (
+	// cycleWait is how long a transaction queues for a lock out of key order.
+	// It may be in a cycle, which only the database's deadlock detector can see whole.
+	cycleWait = 50 * time.Millisecond
+	// rereads is how often one request is taken to read a row before it writes. More is browsing.
+	rereads   = 16
+	trailRows = 64
+)
+
+// trail has the rows that a connection has read since it last wrote them.
+type trail map[rules.Row]*visit
+
+type visit struct {
+	shapes []habits.Shape
+	reads  int
+}
+
+func lockName(row rules.Row) string { return row.Counter + "\x00" + string(row.Key) }
+
+// lockOrder is the order in which every connection takes its locks.
+func lockOrder(a, b rules.Row) int {
+	return cmp.Or(strings.Compare(a.Counter, b.Counter), strings.Compare(string(a.Key), string(b.Key)))
+}
+
+// entry is what came of queueing for a read's rows.
+type entry struct {
+	// opened has the sections that began.
+	opened []*section
+	// gaveWay is a rule whose lock the connection did not wait out, for fear of a cycle.
+	gaveWay *rules.Rule
+	// tried has the rows that were dealt with, locked or not.
+	tried []rules.Row
+}
+
+// enter queues for the rows that it has not tried yet. It returns the cause if the wait was cut short.
+func (c *conn) enter(st *statement, e *entry, rows []rules.Sighting) error {
+	rows = slices.Clone(rows)
+	slices.SortFunc(rows, func(a, b rules.Sighting) int { return lockOrder(a.Row, b.Row) })
+	shape, deadline := shapeOf(st), time.Now().Add(c.book.cfg.Locks.Wait)
+	for _, seen := range rows {
+		if seen.Rule.Mode != rules.Lock || slices.Contains(e.tried, seen.Row) {
+			continue
+		}
+		e.tried = append(e.tried, seen.Row)
+		if c.reenter(seen, shape) {
+			continue
+		}
+		if c.browsing(seen, shape) {
+			c.server.monitor.UnlockedRead(seen.Row.Counter, "browsing")
+			continue
+		}
+		if err := c.open(st, e, seen, time.Until(deadline)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *conn) browsing(seen rules.Sighting, shape habits.Shape) bool {
+	return !seen.Rule.AlwaysLock && c.server.habits.Browsing(shape, seen.Row)
+}
+
+// reenter reports whether the connection has the row's section already.
+func (c *conn) reenter(seen rules.Sighting, shape habits.Shape) (held bool) {
+	s := c.sectionOn(seen.Row)
+	return s != nil && s.with(c, func() {
+		// A holder that only ever reads never idles.
+		if v := c.trail[seen.Row]; !s.pinned && v != nil && v.reads > rereads && c.browsing(seen, shape) {
+			s.end(endedByBrowsing)
+		} else if c.inTransaction() {
+			s.inTransaction, s.shared = true, false
+			s.stopTimer()
+		}
+	})
+}
+
+func (c *conn) sectionOn(row rules.Row) *section {
+	if i := slices.IndexFunc(c.sections, func(s *section) bool { return s.row == row }); i >= 0 {
+		return c.sections[i]
+	}
+	return nil
+}
+
+// patience is how long the connection may queue for a row. InnoDB cannot see the
+// proxy's queues, so only a connection that can be in no cycle waits to the full.
+func (c *conn) patience(seen rules.Sighting, wait time.Duration) (_ time.Duration, full bool) {
+	c.pruneSections()
+	inOrder := !slices.ContainsFunc(c.sections, func(s *section) bool { return lockOrder(s.row, seen.Row) > 0 })
+	switch {
+	case inOrder && !c.txn.locks:
+		return wait, true
+	case inOrder || !c.inTransaction():
+		return min(seen.Rule.Hold, wait/4), false
+	}
+	return min(cycleWait, wait/4), false
+}
+
+func (c *conn) open(st *statement, e *entry, seen rules.Sighting, wait time.Duration) error {
+	patience, full := c.patience(seen, wait)
+	asked := time.Now()
+	var lock *lockmgr.Lock
+	var err error
+	cause := c.wait(func(ctx context.Context) { lock, err = c.server.locks().Acquire(ctx, lockName(seen.Row), patience) })
+	// Those ahead in the queue may have shown that this is browsing.
+	if lock != nil && (cause != nil || c.browsing(seen, shapeOf(st))) {
+		lock.Release()
+		lock = nil
+	}
+	switch why := "browsing"; {
+	case cause != nil:
+		return cause
+	case lock == nil:
+		switch {
+		case errors.Is(err, lockmgr.ErrTimeout) && !full:
+			why, e.gaveWay = "cycle", seen.Rule
+		case errors.Is(err, lockmgr.ErrTimeout):
+			why = "wait"
+		case errors.Is(err, lockmgr.ErrQueueFull):
+			why = "queue_full"
+		case err != nil:
+			why = "store_down"
+		}
+		c.server.monitor.UnlockedRead(seen.Row.Counter, why)
+		return nil
+	}
+	s := &section{server: c.server, row: seen.Row, rule: seen.Rule, lock: lock, shape: shapeOf(st), start: time.Now(),
+		client: c.bases.Client(), owner: c, inTransaction: c.inTransaction(), fresh: !c.txn.snapshot, total: seen.Total,
+		record: c.newRecord(audit.Section, seen.Rule, seen.Row, st.plan.Shape)}
+	s.shared = !s.inTransaction && c.bases.Pooled(seen.Rule)
+	s.record.WaitedMS = milliseconds(s.start.Sub(asked))
+	c.sections, e.opened = append(c.sections, s), append(e.opened, s)
+	c.server.sections.add(s)
+	return nil
+}
+
+// visit notes a read that has returned a row, for telling browsing from buying.
+func (c *conn) visit(seen rules.Sighting, shape habits.Shape) {
+	if seen.Rule.Mode != rules.Lock || seen.Rule.AlwaysLock || seen.Spent {
+		return
+	}
+	v := c.trail[seen.Row]
+	if v == nil {
+		if c.trail == nil || len(c.trail) == trailRows {
+			c.trail = trail{}
+		}
+		v = &visit{}
+		c.trail[seen.Row] = v
+	}
+	first := !slices.Contains(v.shapes, shape)
+	if v.reads++; first && len(v.shapes) < rereads {
+		v.shapes = append(v.shapes, shape)
+	}
+	// A section counts when it ends.
+	if v.reads > rereads || first && c.sectionOn(seen.Row) == nil {
+		c.server.habits.Looked(shape, seen.Row)
+	}
+}
+
+// sectionFor finds the section that a write belongs to, and pins it. In a pool
+// that may be one which another connection opened.
+func (c *conn) sectionFor(rule *rules.Rule, row rules.Row) *section {
+	if rule.Mode != rules.Lock {
+		return nil
+	}
+	if v := c.trail[row]; v != nil {
+		c.server.habits.Bought(v.shapes, row)
+		delete(c.trail, row)
+	} else if c.bases.Pooled(rule) {
+		c.server.habits.Bought(nil, row)
+	}
+	c.pruneSections()
+	s := c.sectionOn(row)
+	if s == nil {
+		s = c.server.sections.find(row)
+	}
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.owner != c && (s.owner == nil || !s.shared || s.client != c.bases.Client()) {
+		return nil
+	}
+	if s.owner != c {
+		s.owner, c.sections = c, append(c.sections, s)
+	}
+	s.shared, s.inTransaction, s.pinned = false, true, true
+	s.stopTimer()
+	return s
+}
+
+// eachSection runs f, under its mutex, on each section that the connection still owns.
+func (c *conn) eachSection(f func(*section)) {
+	c.sections = slices.DeleteFunc(c.sections, func(s *section) bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.owner == c {
+			f(s)
+		}
+		return s.owner != c
+	})
+}
+
+func (c *conn) pruneSections() { c.eachSection(func(*section) {}) }
+
+// wakeSections stops the clocks of a holder that is no longer idle. Traffic on
+// a pooled connection says nothing of the request that read the row.
+func (c *conn) wakeSections() {
+	c.eachSection(func(s *section) {
+		if !s.shared {
+			s.stopTimer()
+		}
+	})
+}
+
+func (c *conn) restSections() {
+	c.eachSection(func(s *section) {
+		if !s.pinned && s.due.IsZero() {
+			s.expireIdle(c.book.cfg.Locks.Wait)
+		}
+	})
+}
+
+// endSections settles the transaction's writes and ends the sections that go with them.
+func (c *conn) endSections(outcome audit.Outcome, why endReason) {
+	written := make([]*write, 0, 4)
+	for _, w := range c.txn.writes {
+		if w.moves && len(c.sections) > 0 {
+			written = append(written, w)
+		}
+	}
+	c.settle(0, outcome)
+	// An app may commit its order first and take the stock afterwards.
+	orderFirst := outcome == audit.Committed && c.txn.wrote && len(written) == 0
+	c.eachSection(func(s *section) {
+		sibling := slices.ContainsFunc(written, func(w *write) bool {
+			return w.rule.Table == s.rule.Table && (s.total || w.row.Key == s.row.Key)
+		})
+		switch {
+		case sibling && s.total:
+			s.end(endedByMoving)
+		case s.inTransaction && orderFirst && s.record.Outcome == "":
+			s.inTransaction, s.pinned, s.fresh, s.shared = false, false, true, c.bases.Pooled(s.rule)
+		case s.inTransaction || sibling:
+			s.end(why)
+		default:
+			s.fresh = true
+		}
+	})
+}
+
+func (c *conn) leaveSections() {
+	c.eachSection(func(s *section) { s.end(endedByDisconnect) })
+}
+
+// inOthersWay reports whether others need the rows on which the proxy added locks.
+func (c *conn) inOthersWay() bool {
+	wanted := c.txn.strayLocks
+	c.eachSection(func(s *section) { wanted = wanted || s.pinned && (s.lock.Wanted() || s.lock.Lost()) })
+	return wanted
+}
