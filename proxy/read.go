@@ -117,7 +117,7 @@ func (c *conn) dropUnseen(e *entry, seen []rules.Sighting) {
 }
 
 func (s *section) endUnlessPinned(why endReason) {
-	if !s.pinned {
+	if s.excuse = why; !s.pinned {
 		s.end(why)
 	}
 }

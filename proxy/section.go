@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -49,12 +50,12 @@ type section struct {
 	fresh bool
 	// total marks a turn on a total over several rows, which a write to any of them ends.
 	total bool
-	// refused is set when its write was refused.
-	refused bool
-	timer   *time.Timer
-	due     time.Time
-	dueFor  endReason
-	record  audit.Record
+	// excuse is set when the want of a write is no sign of browsing: it found nothing left, or its write was refused.
+	excuse endReason
+	timer  *time.Timer
+	due    time.Time
+	dueFor endReason
+	record audit.Record
 }
 
 // sectionIndex finds the open section on a row.
@@ -121,9 +122,7 @@ func (s *section) end(why endReason) {
 	s.owner = nil
 	s.stopTimer()
 	r := &s.record
-	if s.refused {
-		why = endedByRefusal
-	}
+	why = cmp.Or(s.excuse, why)
 	if r.Outcome == "" {
 		r.Outcome, r.Reason = audit.NoWrite, string(why)
 		if why != endedSoldOut && why != endedByRefusal && why != endedByMoving {

@@ -278,7 +278,7 @@ func (w *writing) refuse(refusal *rules.Refusal) (ending, error) {
 	w.txn.writes = w.txn.writes[:w.first]
 	for _, entry := range entries {
 		if s := entry.section; s != nil {
-			s.with(w.conn, func() { s.refused = true })
+			s.with(w.conn, func() { s.excuse = endedByRefusal })
 		}
 	}
 	end, err := w.conn.refuse(w.st, refusal)
