@@ -40,6 +40,12 @@ func (c *conn) read(st *statement) (ending, error) {
 	r := st.plan.Read
 	var e entry
 	queues := c.mayQueue(r)
+	if queues && r.Locks() && c.txn.snapshot {
+		var err error
+		if queues, err = c.mayWrite(st); err != nil {
+			return ending{}, err
+		}
+	}
 	if queues {
 		keys := r.OnceKeys(st.call)
 		if cause := c.enter(st, &e, keys); cause != nil {
@@ -94,7 +100,7 @@ func (c *conn) read(st *statement) (ending, error) {
 
 func (c *conn) mayQueue(r *rules.Read) bool {
 	readOnly := c.status&mysql.SERVER_STATUS_IN_TRANS_READONLY != 0 || c.settings.readOnly && c.status&mysql.SERVER_STATUS_IN_TRANS == 0
-	return !r.Impatient && !readOnly && !c.txn.frozen && !c.txn.aborted && !c.lockedTables && !c.settings.onlySelects
+	return !r.Impatient && !readOnly && !c.txn.frozen && !c.txn.aborted && !c.lockedTables
 }
 
 // abandon ends a read whose wait was cut short.
@@ -133,7 +139,6 @@ func (c *conn) attempt(st *statement, form rules.Form, hold bool) (*capture, err
 		got.held, got.seen = false, nil
 		return got, err
 	}
-	c.settings.onlySelects = got.end.failedWith(mysql.ER_TABLEACCESS_DENIED_ERROR)
 	return c.attempt(st, rules.Form{}, false)
 }
 
@@ -166,7 +171,7 @@ func (c *conn) conclude(st *statement, got *capture, e *entry) (ending, error) {
 	if got.form.ForUpdate && got.end.err == nil {
 		c.pinRowLocks(e)
 	}
-	if c.txn.locks = c.txn.locks || got.form.ForUpdate; got.end.err != nil || got.listing || c.settings.onlySelects {
+	if c.txn.locks = c.txn.locks || got.form.ForUpdate; got.end.err != nil || got.listing {
 		c.dropUnseen(e, nil)
 	} else {
 		c.dropUnseen(e, got.seen)

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"stockgate/internal/wire"
 	"stockgate/rules"
 )
@@ -17,14 +19,35 @@ const (
 	smallTable = 100
 )
 
+// scanKey is a question about a read: whether a locking form of it scans a
+// table, or, with settings, whether that session may write what it returns.
 type scanKey struct {
 	plan       *rules.Plan
 	restricted bool
+	settings   string
 }
 
 type scanVerdict struct {
-	scans bool
-	at    time.Time
+	yes bool
+	at  time.Time
+}
+
+// mayWrite is false for an account that may only SELECT. Its transactions keep
+// their snapshot, and MariaDB would let them take row locks that lead to nothing.
+func (c *conn) mayWrite(st *statement) (bool, error) {
+	key := scanKey{plan: st.plan, settings: c.settings.fingerprint}
+	if verdict, found := c.book.scans.Get(key); found && time.Since(verdict.at) < verdictLife {
+		return verdict.yes, nil
+	}
+	if err := c.saveTraces(st); err != nil {
+		return false, err
+	}
+	end, err := c.discard(textCommand(st.plan.Read.WriteTest(st.call)))
+	yes := !end.failedWith(mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR)
+	if err == nil {
+		c.book.scans.Add(key, scanVerdict{yes, time.Now()})
+	}
+	return yes, err
 }
 
 // chooseForm decides whether a read needs FOR UPDATE to see its rows as they are
@@ -73,9 +96,9 @@ func (c *conn) snapshots() bool {
 
 // scans asks the server whether a locking form would lock a whole table.
 func (c *conn) scans(st *statement, form rules.Form) (scans bool, failed ending, err error) {
-	key := scanKey{st.plan, form.Only != nil}
+	key := scanKey{plan: st.plan, restricted: form.Only != nil}
 	if verdict, found := c.book.scans.Get(key); found && time.Since(verdict.at) < verdictLife {
-		return verdict.scans, ending{}, nil
+		return verdict.yes, ending{}, nil
 	}
 	form.Explain = true
 	query, _ := st.plan.Read.Query(st.call, form)

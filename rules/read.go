@@ -287,6 +287,14 @@ func (r *Read) variables() string {
 // Variables selects the hidden columns of a SELECT … INTO that has run.
 func (r *Read) Variables() string { return "SELECT " + r.variables() + " LIMIT 1" }
 
+// WriteTest returns a statement that touches no row, and that the server
+// refuses to an account which may not write the first column that the read returns.
+func (r *Read) WriteTest(call *Call) string {
+	t, quote := r.targets[0], call.Dialect.Quote
+	name, column := t.src.table.Name, quote(t.column.Name)
+	return "EXPLAIN UPDATE " + quote(name.Schema) + "." + quote(name.Name) + " SET " + column + " = " + column + " WHERE FALSE LIMIT 0"
+}
+
 // LocksOneRow reports whether FOR UPDATE plainly locks no more than the row that is read.
 func (r *Read) LocksOneRow(call *Call) bool {
 	return !r.joined && r.conditions.unique(r.targets[0].src, call)
