@@ -1,0 +1,200 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"stockgate/internal/testbed"
+)
+
+const (
+	shop       = "bench"
+	ampleStock = 100_000_000
+	mostRules  = 100
+)
+
+// lab has the servers, which start when a measurement first needs them.
+type lab struct {
+	dir, binary string
+	redis       *testbed.Redis
+	databases   map[testbed.Flavor]*database
+}
+
+type database struct {
+	*testbed.Database
+	admin *sql.DB
+}
+
+func openLab(ctx context.Context) (l *lab, err error) {
+	l = &lab{databases: map[testbed.Flavor]*database{}}
+	if l.dir, err = os.MkdirTemp("", "stockgate-bench-"); err != nil {
+		return nil, err
+	}
+	if l.binary, err = testbed.BuildProxy(ctx, l.dir); err == nil {
+		l.redis, err = testbed.StartRedis(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, l.close())
+	}
+	return l, nil
+}
+
+func (l *lab) close() (err error) {
+	for _, db := range l.databases {
+		err = errors.Join(err, db.admin.Close(), db.Stop())
+	}
+	if l.redis != nil {
+		err = errors.Join(err, l.redis.Stop())
+	}
+	return errors.Join(err, os.RemoveAll(l.dir))
+}
+
+func (l *lab) database(ctx context.Context, flavor testbed.Flavor) (*database, error) {
+	if db := l.databases[flavor]; db != nil {
+		return db, nil
+	}
+	progress("Starting " + string(flavor) + " with its default durability")
+	server, err := testbed.StartDatabase(ctx, flavor, "--max-connections=2200")
+	if err != nil {
+		return nil, err
+	}
+	admin, err := sql.Open("mysql", server.DSN(server.Addr, "", ""))
+	if err != nil {
+		return nil, errors.Join(err, server.Stop())
+	}
+	admin.SetMaxOpenConns(1) // so that USE lasts
+	db := &database{server, admin}
+	l.databases[flavor] = db
+	statements := slices.Concat([]string{"CREATE DATABASE " + shop, "USE " + shop}, schema)
+	for i := 1; i < mostRules; i++ {
+		statements = append(statements, fmt.Sprintf("CREATE TABLE %s LIKE stock", otherStock(i)))
+	}
+	return db, db.exec(ctx, statements...)
+}
+
+// otherStock names the further protected tables. Their words differ, as real tables' do.
+func otherStock(i int) string { return fmt.Sprintf("%c%c_stock", 'a'+i%26, 'a'+i/26) }
+
+func (db *database) exec(ctx context.Context, statements ...string) error {
+	for _, statement := range statements {
+		if _, err := db.admin.ExecContext(ctx, statement); err != nil {
+			return fmt.Errorf("%.60s: %w", statement, err)
+		}
+	}
+	return nil
+}
+
+// stock empties the shop and fills it with rows items, numbered from 0.
+func (db *database) stock(ctx context.Context, rows int) error {
+	statements := []string{"TRUNCATE stock", "TRUNCATE orders", "TRUNCATE app_locks", "TRUNCATE articles",
+		fmt.Sprintf("INSERT INTO stock (id, qty) VALUES (0, %d)", ampleStock)}
+	for have := 1; have < rows; have *= 2 {
+		statements = append(statements, fmt.Sprintf("INSERT INTO stock (id, qty) SELECT id + %d, qty FROM stock WHERE id < %d", have, rows-have))
+	}
+	return db.exec(ctx, append(statements, fmt.Sprintf("INSERT INTO articles SELECT id, CONCAT('Article ', id) FROM stock WHERE id < %d", manyRows))...)
+}
+
+// checkBooks requires the database to agree with what the buyers were told.
+func (db *database) checkBooks(ctx context.Context, a app, served int) error {
+	var taken, orders int
+	query := fmt.Sprintf("SELECT SUM(%d - qty), (SELECT COUNT(*) FROM orders) FROM stock", ampleStock)
+	if err := db.admin.QueryRowContext(ctx, query).Scan(&taken, &orders); err != nil {
+		return err
+	}
+	if taken != served*a.takes || orders != served*a.orders {
+		return fmt.Errorf("the books are wrong: %d requests were served, %d units taken and %d orders made", served, taken, orders)
+	}
+	return nil
+}
+
+// route is what stands between a side's buyers and the database.
+type route struct {
+	addrs   []string
+	proxies []*testbed.Proxy
+	haproxy *exec.Cmd
+}
+
+func (l *lab) route(ctx context.Context, db *database, s side) (r *route, err error) {
+	r = &route{}
+	switch {
+	case s.haproxy:
+		err = r.startHAProxy(ctx, l.dir, db.Addr)
+	case s.mode == "":
+		r.addrs = []string{db.Addr}
+	default:
+		err = r.startProxies(ctx, l, db, s)
+	}
+	if err != nil {
+		return nil, errors.Join(err, r.close())
+	}
+	return r, nil
+}
+
+func (r *route) startProxies(ctx context.Context, l *lab, db *database, s side) error {
+	const rule = "- {table: %s.%s, column: qty, mode: %s, connections: dedicated}\n"
+	rules := fmt.Sprintf(rule, shop, "stock", s.mode)
+	for i := 1; i < s.rules; i++ {
+		rules += fmt.Sprintf(rule, shop, otherStock(i), s.mode)
+	}
+	cfg := testbed.ProxyConfig{Database: db.Database, Store: s.store, Protect: rules}
+	if s.store == "redis" {
+		cfg.RedisURL = l.redis.URL()
+	}
+	for range cmp.Or(s.proxies, 1) {
+		proxy, err := testbed.StartProxy(ctx, l.binary, cfg)
+		if err != nil {
+			return err
+		}
+		r.addrs, r.proxies = append(r.addrs, proxy.Addr), append(r.proxies, proxy)
+	}
+	return nil
+}
+
+func (r *route) startHAProxy(ctx context.Context, dir, backend string) error {
+	addr, err := testbed.FreeAddr()
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(dir, "haproxy.cfg")
+	cfg := fmt.Sprintf("global\n maxconn 200\nlisten mysql\n mode tcp\n bind %s\n timeout connect 5s\n timeout client 1m\n timeout server 1m\n server db %s\n", addr, backend)
+	if err := os.WriteFile(path, []byte(cfg), 0o600); err != nil {
+		return err
+	}
+	program, err := exec.LookPath("haproxy")
+	if err != nil {
+		program = "/usr/sbin/haproxy" // which is not on a plain user's PATH
+	}
+	cmd := exec.CommandContext(ctx, program, "-db", "-q", "-f", path)
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	r.addrs, r.haproxy = []string{addr}, cmd
+	for range 100 {
+		var probe net.Conn
+		if probe, err = net.Dial("tcp", addr); err == nil {
+			return probe.Close()
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+	return err
+}
+
+func (r *route) close() (err error) {
+	for _, proxy := range r.proxies {
+		err = errors.Join(err, proxy.Stop(), proxy.Remove())
+	}
+	if r.haproxy != nil {
+		err = errors.Join(err, r.haproxy.Process.Kill())
+		_ = r.haproxy.Wait() // it reports the kill
+	}
+	return err
+}

@@ -1,0 +1,203 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"stockgate/internal/testbed"
+)
+
+const warmUp = 500 * time.Millisecond
+
+// sample is one run of one side.
+type sample struct {
+	rate     float64
+	p50, p99 time.Duration
+	// refused counts the requests that met error 1213 and were sent again.
+	refused int
+}
+
+// comparison is all the rounds of a pair.
+type comparison struct {
+	pair
+	ourRuns, theirRuns []sample
+}
+
+func (l *lab) compare(ctx context.Context, p pair, opts options) (comparison, error) {
+	c := comparison{pair: p}
+	db, err := l.database(ctx, cmp.Or(p.flavor, testbed.MySQL))
+	if err != nil {
+		return c, err
+	}
+	for round := range opts.rounds {
+		ours, err := l.measure(ctx, db, p, p.ours, opts.length)
+		if err != nil {
+			return c, err
+		}
+		theirs, err := l.measure(ctx, db, p, p.theirs, opts.length)
+		if err != nil {
+			return c, err
+		}
+		c.ourRuns, c.theirRuns = append(c.ourRuns, ours), append(c.theirRuns, theirs)
+		progress(fmt.Sprintf("%s, round %d: %.0f against %.0f a second", p.id, round+1, ours.rate, theirs.rate))
+	}
+	return c, nil
+}
+
+func (l *lab) measure(ctx context.Context, db *database, p pair, s side, length time.Duration) (_ sample, err error) {
+	rows := cmp.Or(p.rows, 1)
+	if err := db.stock(ctx, rows); err != nil {
+		return sample{}, err
+	}
+	route, err := l.route(ctx, db, s)
+	if err != nil {
+		return sample{}, err
+	}
+	defer func() { err = errors.Join(err, route.close()) }()
+	crowd, err := l.gather(ctx, db, route, cmp.Or(s.buyers, p.buyers, 100))
+	defer crowd.close()
+	if err != nil {
+		return sample{}, err
+	}
+
+	from := time.Now().Add(warmUp)
+	until := from.Add(length)
+	defer time.AfterFunc(time.Until(until), crowd.stop).Stop()
+	// Each buyer has rows of its own, if there are enough.
+	tallies, err := crowd.shop(ctx, s.app, func(b *buyer, n int) (int, bool) {
+		return (b.id + n%max(rows/len(crowd.buyers), 1)*len(crowd.buyers)) % rows, true
+	})
+	if err != nil {
+		return sample{}, err
+	}
+	result, served := summarise(tallies, from, until)
+	return result, db.checkBooks(ctx, s.app, served)
+}
+
+// summarise counts the sales that ended within the measured time. Its latencies
+// include the buyers who were still waiting at the end, who are the unluckiest.
+func summarise(tallies []tally, from, until time.Time) (s sample, served int) {
+	var latencies []time.Duration
+	for _, t := range tallies {
+		s.refused += t.refused
+		for _, r := range t.requests {
+			if r.served {
+				served++
+			}
+			if r.end.After(from) {
+				latencies = append(latencies, r.took)
+			}
+			if r.served && r.end.After(from) && r.end.Before(until) {
+				s.rate += 1 / until.Sub(from).Seconds()
+			}
+		}
+	}
+	if slices.Sort(latencies); len(latencies) > 0 {
+		s.p50, s.p99 = latencies[len(latencies)/2], latencies[len(latencies)*99/100]
+	}
+	return s, served
+}
+
+// crowd is the buyers of one run, logged in.
+type crowd struct {
+	buyers []*buyer
+	pools  []*sql.DB
+	redis  *redis.Client
+	stop   func()
+}
+
+type tally struct {
+	requests []request
+	refused  int
+}
+
+type request struct {
+	end    time.Time
+	took   time.Duration
+	served bool
+}
+
+// gather connects the buyers. The caller closes the crowd, also after an error.
+func (l *lab) gather(ctx context.Context, db *database, r *route, buyers int) (*crowd, error) {
+	over := make(chan struct{})
+	c := &crowd{stop: sync.OnceFunc(func() { close(over) }), redis: redis.NewClient(&redis.Options{Addr: l.redis.Addr, PoolSize: buyers})}
+	for _, addr := range r.addrs {
+		pool, err := sql.Open("mysql", db.DSN(addr, shop, "interpolateParams=true"))
+		if err != nil {
+			return c, err
+		}
+		c.pools = append(c.pools, pool)
+	}
+	for id := range buyers {
+		conn, err := c.pools[id%len(c.pools)].Conn(ctx)
+		if err != nil {
+			return c, err
+		}
+		c.buyers = append(c.buyers, &buyer{id: id, conn: conn, redis: c.redis, over: over})
+	}
+	return c, nil
+}
+
+func (c *crowd) close() {
+	// The run's books have been checked, so a failure to close changes nothing.
+	for _, b := range c.buyers {
+		_ = b.conn.Close()
+	}
+	for _, pool := range c.pools {
+		_ = pool.Close()
+	}
+	_ = c.redis.Close()
+}
+
+// shop has every buyer send requests for the items that next gives, until there are none or the crowd stops.
+func (c *crowd) shop(ctx context.Context, a app, next func(b *buyer, n int) (item int, more bool)) ([]tally, error) {
+	defer context.AfterFunc(ctx, c.stop)()
+	tallies, failures := make([]tally, len(c.buyers)), make([]error, len(c.buyers))
+	var buyers sync.WaitGroup
+	for i, b := range c.buyers {
+		buyers.Go(func() {
+			if failures[i] = b.shop(a, next, &tallies[i]); failures[i] != nil {
+				c.stop()
+			}
+		})
+	}
+	buyers.Wait()
+	return tallies, cmp.Or(ctx.Err(), cmp.Or(failures...))
+}
+
+func (b *buyer) shop(a app, next func(*buyer, int) (int, bool), t *tally) error {
+	for n := 0; ; n++ {
+		item, more := next(b, n)
+		select {
+		case <-b.over:
+			more = false
+		default:
+		}
+		if !more {
+			return nil
+		}
+		start := time.Now()
+		err := b.retry(0, func() (bool, error) {
+			// A context that can end would cost the driver a goroutine switch for each statement.
+			err := a.serve(context.Background(), b, item)
+			if errorCode(err) == deadlock {
+				t.refused++
+				return false, nil
+			}
+			return true, err
+		})
+		if err != nil && !errors.Is(err, errGaveUp) {
+			return err
+		}
+		end := time.Now()
+		t.requests = append(t.requests, request{end, end.Sub(start), err == nil})
+	}
+}
