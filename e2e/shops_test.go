@@ -1,0 +1,83 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"gopkg.in/yaml.v3"
+
+	"stockgate/internal/config"
+)
+
+var shopNames = []string{"magento", "opencart", "oscar", "prestashop", "spree", "woocommerce"}
+
+func shopFile(name string) string { return filepath.Join("..", "examples", "shops", name) }
+
+func TestShopConfigsLoad(t *testing.T) {
+	t.Setenv("STOCKGATE_DB_USER", "stockgate")
+	t.Setenv("STOCKGATE_DB_PASSWORD", "secret")
+	for _, shop := range shopNames {
+		if _, err := config.Load(shopFile(shop + ".yaml")); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+// TestShops plays each shop's races, directly and under the rules in its shipped file.
+func TestShops(t *testing.T) {
+	for _, shop := range shopNames {
+		paths, err := filepath.Glob(shopFile(shop + "_*.race"))
+		if err != nil || len(paths) == 0 {
+			t.Fatalf("no races for %s: %v", shop, err)
+		}
+		for _, path := range paths {
+			t.Run(strings.TrimSuffix(filepath.Base(path), ".race"), func(t *testing.T) { playShopRace(t, shop, path) })
+		}
+	}
+}
+
+func playShopRace(t *testing.T, shop, path string) {
+	script, err := readRaceScript(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !script.unprotected {
+		t.Fatal("the script does not show the race without the proxy")
+	}
+	script.rules = shopRules(t, shop, script)
+	var runs sync.WaitGroup
+	for _, variant := range script.variants() {
+		runs.Go(func() {
+			t.Run(strings.Join(variant.tags, "-"), func(t *testing.T) {
+				if err := playScript(t, script, variant, *scriptPatience); err != nil {
+					t.Error(err)
+				}
+			})
+		})
+	}
+	runs.Wait()
+}
+
+// shopRules returns the shipped rules for the tables that the script makes.
+func shopRules(t *testing.T, shop string, script *raceScript) string {
+	text, err := os.ReadFile(shopFile(shop + ".yaml"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var file struct{ Protect []map[string]string }
+	if err := yaml.Unmarshal(text, &file); err != nil {
+		t.Fatal(err)
+	}
+	rules, err := yaml.Marshal(slices.DeleteFunc(file.Protect, func(rule map[string]string) bool {
+		create := "CREATE TABLE " + strings.TrimPrefix(rule["table"], scriptSchema+".") + " "
+		return !slices.ContainsFunc(script.setup, func(line scriptLine) bool { return strings.HasPrefix(line.text, create) })
+	}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(rules)
+}

@@ -1,0 +1,16 @@
+# For Magento. Replace shop with your database; docs/shops.md says what to expect.
+listen: 127.0.0.1:3307
+backend:
+  address: 127.0.0.1:3306
+  user: ${STOCKGATE_DB_USER}
+  password: ${STOCKGATE_DB_PASSWORD}
+audit:
+  path: audit.jsonl
+protect:
+  - table: shop.cataloginventory_stock_item
+    column: qty
+    where: backorders = 0
+  # A limit of 0 or NULL is no limit.
+  - table: shop.salesrule_coupon
+    column: times_used
+    max: NULLIF(usage_limit, 0)

@@ -1,0 +1,16 @@
+# For Oscar. Replace shop with your database; docs/shops.md says what to expect.
+listen: 127.0.0.1:3307
+backend:
+  address: 127.0.0.1:3306
+  user: ${STOCKGATE_DB_USER}
+  password: ${STOCKGATE_DB_PASSWORD}
+audit:
+  path: audit.jsonl
+protect:
+  # A purchase leaves the stock alone, and raises what is allocated of it.
+  - table: shop.partner_stockrecord
+    column: num_allocated
+    max: num_in_stock
+  - table: shop.voucher_voucher
+    column: num_orders
+    max: IF(`usage` = 'Single use', 1, NULL)
