@@ -20,6 +20,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"stockgate/internal/admin"
 	"stockgate/internal/audit"
 	"stockgate/internal/bases"
 	"stockgate/internal/config"
@@ -49,6 +50,7 @@ type Server struct {
 	library  *library
 	audit    *audit.Log
 	monitor  *monitor.Monitor
+	admin    *admin.Listener // nil unless one is configured
 
 	// store stays untouched, and locks unused, until a rule is in lock mode.
 	store   lockmgr.Store
@@ -105,6 +107,10 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 	s.prepareLocks(cfg)
 	s.running, s.stop = context.WithCancel(context.Background())
 	s.draining, s.drain = context.WithCancel(s.running)
+	if err = s.startAdmin(); err != nil {
+		s.stop()
+		return nil, errors.Join(err, s.listener.Close())
+	}
 	s.workers.Go(s.accept)
 	s.workers.Go(func() { s.library.follow(s.draining) })
 	return s, nil
@@ -143,6 +149,7 @@ func (s *Server) Reload(ctx context.Context, cfg *config.Config) error {
 	if err == nil {
 		s.prepareLocks(cfg)
 	}
+	s.noteReload(cfg, err)
 	return err
 }
 
@@ -174,6 +181,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 
 // release closes whatever Start has opened.
 func (s *Server) release() error {
+	defer s.stopAdmin()
 	s.library.close()
 	if s.store != nil {
 		s.sections.endAll()
