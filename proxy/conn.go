@@ -167,7 +167,7 @@ func (c *conn) dispatch(command []byte) error {
 	if err != nil {
 		return err
 	}
-	if end.err == nil {
+	if c.traces.rowCount = ""; end.err == nil {
 		c.noteCommand(command, end)
 	}
 	c.deliver(end)
@@ -182,8 +182,6 @@ func (c *conn) noteCommand(command []byte, end ending) {
 		c.settings.known = false
 	case mysql.COM_SET_OPTION:
 		c.multi = argument.Uint(2) == mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON
-	case mysql.COM_PROCESS_KILL:
-		c.server.interrupt(uint32(argument.Uint(4)))
 	case mysql.COM_RESET_CONNECTION:
 		c.end()
 		c.begin()

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/hex"
 	"strings"
+	"unicode"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
+	"golang.org/x/text/unicode/norm"
 
 	"stockgate/internal/sqltext"
 	"stockgate/internal/wire"
@@ -41,7 +43,17 @@ func (c *conn) prepareByName(st *statement) (ending, error) {
 }
 
 // statementName folds a name as far as the server does, which ignores case and accents.
-func statementName(parsed *sqltext.Statement, i int) string { return strings.ToLower(parsed.Name(i)) }
+func statementName(parsed *sqltext.Statement, i int) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case unicode.Is(unicode.Mn, r):
+			return -1
+		case r == 'ß':
+			return 's'
+		}
+		return unicode.ToLower(unicode.ToUpper(r))
+	}, norm.NFD.String(parsed.Name(i)))
+}
 
 // evaluateText asks the server for the SQL that a literal, a variable or an expression holds.
 func (c *conn) evaluateText(st *statement, parsed *sqltext.Statement, span sqltext.Span) ([]byte, ending, error) {

@@ -75,7 +75,7 @@ type substitute struct {
 func (c *conn) prepare(command []byte) error {
 	p := &prepared{text: bytes.Clone(command[1:])}
 	if c.book.MayName(p.text) {
-		if failed, err := c.learnSettings(&statement{text: p.text}); err != nil || failed.err != nil {
+		if failed, err := c.learnSettings(&statement{text: p.text, verb: sqltext.Prepare}); err != nil || failed.err != nil {
 			return c.answer(failed, err)
 		}
 	}

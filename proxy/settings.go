@@ -20,8 +20,6 @@ type settings struct {
 	readOnly  bool
 	// strictSnapshots is MariaDB's innodb_snapshot_isolation, under which a locking read of a newer row fails.
 	strictSnapshots bool
-	// onlySelects is set once the server has refused the account a locking read.
-	onlySelects bool
 	// fingerprint is equal for two connections on which a write does the same.
 	fingerprint string
 }
@@ -38,12 +36,12 @@ const (
 )
 
 func settingsQuery(dialect sqltext.Dialect) string {
-	isolation, readOnly, strictSnapshots := "@@transaction_isolation", "@@transaction_read_only", "0"
+	isolation, readOnly, strictSnapshots := "@@transaction_isolation", "@@transaction_read_only + 0", "0"
 	extra := "@@max_execution_time"
 	if dialect.MariaDB {
-		isolation, readOnly, extra = "@@tx_isolation", "@@tx_read_only", "CONCAT(@@max_statement_time, @@system_versioning_asof)"
+		isolation, readOnly, extra = "@@tx_isolation", "@@tx_read_only + 0", "CONCAT(@@max_statement_time, @@system_versioning_asof)"
 		if hasSnapshotIsolation(dialect.Version) {
-			strictSnapshots = "@@innodb_snapshot_isolation"
+			strictSnapshots = "@@innodb_snapshot_isolation + 0"
 		}
 	}
 	items := []string{"@@sql_mode", "@@character_set_client", "@@character_set_results", "DATABASE()", isolation, readOnly, strictSnapshots,

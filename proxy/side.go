@@ -3,6 +3,7 @@ package proxy
 import (
 	"bytes"
 	"strconv"
+	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -15,13 +16,7 @@ import (
 // sent none of its own on the connection. Each is unset while the server's own answer is right.
 type traces struct {
 	foundRows, rowCount string
-	// warnings is the reply to SHOW WARNINGS.
-	warnings *recording
-}
-
-type recording struct {
-	packets [][]byte
-	end     ending
+	warnings            *recording
 }
 
 var traceFunctions = sqltext.NewWatchlist("found_rows", "row_count")
@@ -35,12 +30,21 @@ func (t *traces) overwritten(verb sqltext.Verb) {
 	}
 }
 
+// setsFoundRows reports whether st leaves a new FOUND_ROWS(). MySQL's UPDATE leaves the rows that it matched.
+func (c *conn) setsFoundRows(st *statement) bool {
+	if st.verb == sqltext.Change && !c.settings.dialect.MariaDB {
+		for first := range sqltext.Names(st.sql(), c.settings.dialect) {
+			return strings.EqualFold(first, "update")
+		}
+	}
+	return st.verb == sqltext.Select
+}
+
 // saveTraces is called before the proxy selects anything ahead of st.
 func (c *conn) saveTraces(st *statement) error {
 	t := &c.traces
 	asks := traceFunctions.Matches(st.text)
-	outlives := st.verb != sqltext.Select // a SELECT sets FOUND_ROWS() anyway
-	if t.foundRows != "" && (t.rowCount != "" || !asks) || !asks && !outlives {
+	if t.foundRows != "" && (t.rowCount != "" || !asks) || !asks && c.setsFoundRows(st) {
 		return nil
 	}
 	result, err := c.collect(textCommand("SELECT FOUND_ROWS(), ROW_COUNT() LIMIT 1"))
@@ -66,12 +70,13 @@ func (c *conn) pinTraces(st *statement, named bool) error {
 			return err
 		}
 	}
+	// The call stays in the text, so that the column keeps its type.
 	values := map[string]string{}
 	if c.traces.foundRows != "" {
-		values["found_rows"] = c.traces.foundRows
+		values["found_rows"] = "COALESCE(" + c.traces.foundRows + ", FOUND_ROWS())"
 	}
 	if c.traces.rowCount != "" {
-		values["row_count"] = c.traces.rowCount
+		values["row_count"] = "COALESCE(" + c.traces.rowCount + ", ROW_COUNT())"
 	}
 	call := rules.Call{Statement: sqltext.Parse(st.text, c.settings.dialect)}
 	if query, changed := call.Pin(values); changed {
@@ -82,12 +87,17 @@ func (c *conn) pinTraces(st *statement, named bool) error {
 
 // afterwards runs a statement of the proxy's between the app's statement and its reply, which is end.
 func (c *conn) afterwards(end *ending, sql string) (result, error) {
-	*end = end.clone()
-	if err := c.saveWarnings(*end); err != nil {
+	if err := c.keepTraces(end); err != nil {
 		return result{}, err
 	}
-	c.traces.rowCount = end.rowCount()
 	return c.collect(textCommand(sql))
+}
+
+// keepTraces is called before the proxy sends anything between the app's statement and its reply, which is end.
+func (c *conn) keepTraces(end *ending) error {
+	*end = end.clone()
+	c.traces.rowCount = end.rowCount()
+	return c.saveWarnings(*end)
 }
 
 func (e ending) rowCount() string {
@@ -95,32 +105,6 @@ func (e ending) rowCount() string {
 		return "-1"
 	}
 	return strconv.FormatUint(e.Affected, 10)
-}
-
-func (c *conn) saveWarnings(end ending) error {
-	if c.traces.warnings != nil || end.Warnings == 0 && end.err == nil {
-		return nil
-	}
-	if err := c.send(textCommand("SHOW WARNINGS")); err != nil {
-		return err
-	}
-	saved := &recording{}
-	last, err := c.consume(mysql.COM_QUERY, func(_ wire.Part, packet []byte) error {
-		saved.packets = append(saved.packets, bytes.Clone(packet))
-		return nil
-	})
-	saved.end, c.traces.warnings = last.clone(), saved
-	return err
-}
-
-func (c *conn) replayWarnings() ending {
-	for _, packet := range c.traces.warnings.packets {
-		c.Client.WritePacket(packet)
-	}
-	end := c.traces.warnings.end.clone()
-	end.SetStatus(end.packet, c.status)
-	c.traces.rowCount = "-1"
-	return end
 }
 
 // result is the reply to a query of the proxy's own.

@@ -60,7 +60,7 @@ func (c *conn) query(command []byte) error {
 		return c.runUnseen(command)
 	}
 	for text != nil {
-		st := &statement{text: text}
+		st := &statement{text: text, verb: sqltext.Neutral} // until the settings say how to read it
 		if failed, err := c.learnSettings(st); err != nil || failed.err != nil {
 			return c.answer(failed, err)
 		}
@@ -94,7 +94,9 @@ func (c *conn) runAlone(st *statement, compound bool) (ending, error) {
 	}
 	end, err := c.perform(st)
 	if err == nil {
-		end = end.clone()
+		err = c.keepTraces(&end)
+	}
+	if err == nil {
 		_, err = c.discard([]byte{mysql.COM_SET_OPTION, mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON, 0})
 	}
 	return end, err
@@ -135,6 +137,9 @@ func (c *conn) perform(st *statement) (ending, error) {
 	if err == nil {
 		end, err = c.track(st, end)
 	}
+	if c.traces.foundRows != "" && end.err == nil && c.setsFoundRows(st) {
+		c.traces.foundRows = ""
+	}
 	if err == nil && st.more {
 		end.SetStatus(end.packet, end.Status|mysql.SERVER_MORE_RESULTS_EXISTS)
 	}
@@ -142,13 +147,16 @@ func (c *conn) perform(st *statement) (ending, error) {
 }
 
 func (c *conn) route(st *statement) (ending, error) {
-	switch {
-	case st.verb == sqltext.Warnings && c.traces.warnings != nil && st.prepared == nil:
-		return c.replayWarnings(), nil
-	case st.verb == sqltext.Prepare:
+	switch st.verb {
+	case sqltext.Prepare:
 		return c.prepareByName(st)
-	case st.verb == sqltext.Kill:
+	case sqltext.Kill:
 		return c.kill(st)
+	}
+	if c.traces.warnings != nil && st.prepared == nil {
+		if rows, asked := c.traces.warnings.answer(st.text, c.settings.dialect); asked {
+			return c.replay(st, rows)
+		}
 	}
 	named := st.mayName(c.book)
 	if named {
@@ -187,10 +195,16 @@ func (st *statement) mayName(b *book) bool {
 
 // protectWhereMade gives the text of an EXECUTE the default database of its PREPARE.
 func (c *conn) protectWhereMade(st *statement) (ending, error) {
-	if st.origin == nil || st.prepared != nil {
+	if st.origin == nil || st.prepared != nil || st.origin.schema == c.settings.schema {
 		return c.protect(st)
 	}
-	return c.inSchema(st.origin.schema, func() (ending, error) { return c.protect(st) })
+	return c.inSchema(st.origin.schema, func() (ending, error) {
+		end, err := c.protect(st)
+		if err == nil {
+			err = c.keepTraces(&end)
+		}
+		return end, err
+	})
 }
 
 // protect runs a statement that may name a protected table.
@@ -301,13 +315,25 @@ func (c *conn) kill(st *statement) (ending, error) {
 	if err != nil || end.err != nil {
 		return end, err
 	}
-	parsed := sqltext.Parse(st.text, c.settings.dialect)
+	parsed := sqltext.Parse(st.sql(), c.settings.dialect)
 	last := parsed.All().To - 1
-	victim := parsed.Text(last)
-	if st.prepared != nil && parsed.Kind(last) == sqltext.Param && c.bind(st) == nil {
-		victim = st.execute.Params[len(st.execute.Params)-1].Text()
+	// The end of a killed connection shows on its backend leg.
+	if !parsed.Is(last-1, "query") {
+		return end, nil
 	}
-	if id, err := strconv.ParseUint(string(bytes.Trim(victim, `'"`)), 10, 32); err == nil && parsed.Is(last-1, "kill", "query", "connection", "hard", "soft") {
+	victim := parsed.Text(last)
+	switch kind := parsed.Kind(last); {
+	case kind == sqltext.Param && st.prepared != nil && st.inner == nil && c.bind(st) == nil:
+		victim = st.execute.Params[len(st.execute.Params)-1].Text()
+	case kind == sqltext.Variable:
+		end = end.clone()
+		result, err := c.ask(st, "SELECT "+string(victim)+" LIMIT 1")
+		if err != nil || result.end.err != nil {
+			return end, err
+		}
+		victim, c.traces.rowCount = result.rows[0][0], end.rowCount()
+	}
+	if id, err := strconv.ParseUint(string(bytes.Trim(victim, `'"`)), 10, 32); err == nil {
 		c.server.interrupt(uint32(id))
 	}
 	return end, nil

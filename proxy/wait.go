@@ -126,7 +126,7 @@ func (c *conn) relayFarewell() error {
 }
 
 // wait runs a call that blocks in the proxy. Its context ends with
-// errInterrupted on KILL, and with another cause if either leg is lost.
+// errInterrupted on KILL QUERY, and with another cause if either leg is lost.
 func (c *conn) wait(call func(context.Context)) (cause error) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)

@@ -64,9 +64,13 @@ func dial(ctx context.Context, backend config.Backend, setup []string) (*conn, e
 }
 
 func (c *conn) logIn(ctx context.Context, backend config.Backend, setup []string) (err error) {
+	socket := c.socket
+	if backend.TLS == nil {
+		socket = &nonceTrimmer{Conn: socket}
+	}
 	c.client, err = client.ConnectWithDialer(ctx, backend.Address.Network, backend.Address.Address,
 		backend.User, backend.Password, "",
-		func(context.Context, string, string) (net.Conn, error) { return c.socket, nil },
+		func(context.Context, string, string) (net.Conn, error) { return socket, nil },
 		func(options *client.Conn) error {
 			options.SetTLSConfig(backend.TLS)
 			return options.SetCollation("utf8mb4_general_ci")

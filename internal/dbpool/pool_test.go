@@ -136,6 +136,19 @@ func TestWrongPasswordIsNotQuoted(t *testing.T) {
 	})
 }
 
+func TestLongPasswordAfterAPluginSwitch(t *testing.T) {
+	db := testbed.Databases(t)[0]
+	admin, b := open(t, backend(db), 1), backend(db)
+	b.User, b.Password = testbed.Name("long"), "a password that is longer than the nonce"
+	if _, err := admin.Query(t.Context(), "CREATE USER "+b.User+" IDENTIFIED WITH sha256_password BY '"+b.Password+"'"); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _, _ = admin.Query(t.Context(), "DROP USER "+b.User) }()
+	if got := value(t, open(t, b, 1), "SELECT CURRENT_USER()"); got != b.User+"@%" {
+		t.Errorf("logged in as %q", got)
+	}
+}
+
 func TestTLSAndRestart(t *testing.T) {
 	certs, err := testbed.NewCerts(t.TempDir())
 	if err != nil {

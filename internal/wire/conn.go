@@ -18,7 +18,7 @@ const (
 
 	headerSize = 4
 	bufferSize = 8 << 10
-	// growStep keeps a header that lies about its length from costing memory.
+	// growStep is the most that a header alone makes a buffer grow, since it may lie about its length.
 	growStep = 1 << 20
 )
 
@@ -81,7 +81,7 @@ func (c *Conn) ReadPacket(buf []byte, limit int) ([]byte, error) {
 			return nil, ErrTooLarge
 		}
 		for left := length; left > 0; {
-			step, start := min(left, growStep), len(buf)
+			step, start := min(left, max(growStep, 3*len(buf))), len(buf)
 			buf = slices.Grow(buf, step)[:start+step]
 			if _, err := io.ReadFull(c.r, buf[start:]); err != nil {
 				return nil, err

@@ -91,11 +91,15 @@ type Reply struct {
 	state replyState
 	noEOF bool
 	left  int
+	// mayOpen is set for the one command that can open a cursor.
+	mayOpen bool
+	// outParams is set within the result that has a procedure's OUT parameters.
+	outParams bool
 }
 
 // NewReply starts on the reply to a command.
 func NewReply(command byte, capabilities uint32) Reply {
-	r := Reply{noEOF: capabilities&mysql.CLIENT_DEPRECATE_EOF != 0}
+	r := Reply{noEOF: capabilities&mysql.CLIENT_DEPRECATE_EOF != 0, mayOpen: command == mysql.COM_STMT_EXECUTE}
 	switch command {
 	case mysql.COM_STMT_FETCH, mysql.COM_FIELD_LIST, mysql.COM_BINLOG_DUMP, mysql.COM_BINLOG_DUMP_GTID:
 		r.state = awaitRows
@@ -125,7 +129,9 @@ func (r *Reply) Step(length int, head []byte) (Part, error) {
 		return PartRow, nil
 	case r.state == awaitRows, r.state == awaitResult && (isEOF || head[0] == mysql.OK_HEADER):
 		err := r.readOK(head)
-		r.state, r.Done = awaitResult, r.OK.Status&mysql.SERVER_MORE_RESULTS_EXISTS == 0
+		// The CALL's own OK follows its OUT parameters, though MySQL's EOF does not say so.
+		r.Done = r.OK.Status&mysql.SERVER_MORE_RESULTS_EXISTS == 0 && !r.outParams
+		r.state, r.outParams = awaitResult, false
 		return PartEnd, err
 	case r.state == awaitResult && head[0] == mysql.LocalInFile_HEADER:
 		return PartFile, nil
@@ -143,7 +149,10 @@ func (r *Reply) Step(length int, head []byte) (Part, error) {
 		return PartColumn, nil
 	case r.state == awaitColumnsEnd:
 		err := r.readOK(head)
-		r.state, r.Done = awaitRows, r.OK.Status&mysql.SERVER_STATUS_CURSOR_EXISTS != 0
+		r.state, r.outParams = awaitRows, r.OK.Status&mysql.SERVER_PS_OUT_PARAMS != 0
+		// A procedure's results carry the flag of its own open cursor, and their rows follow.
+		const flags = mysql.SERVER_STATUS_CURSOR_EXISTS | mysql.SERVER_MORE_RESULTS_EXISTS
+		r.Done = r.mayOpen && r.OK.Status&flags == mysql.SERVER_STATUS_CURSOR_EXISTS
 		return PartColumnsEnd, err
 	}
 	return r.stepPrepared(head)
