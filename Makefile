@@ -8,7 +8,9 @@ endif
 PACKAGES ?= ./...
 TESTFLAGS ?=
 
-.PHONY: build demo test lint servers
+.PHONY: build demo test test-clients lint servers
+# Neither apt-get nor micromamba can run beside itself.
+.NOTPARALLEL:
 
 build: ## Build bin/stockgate
 	CGO_ENABLED=0 go build -trimpath -o bin/stockgate ./cmd/stockgate
@@ -23,8 +25,13 @@ servers: ## Install MySQL 8.4, MariaDB and Redis where they are missing
 test: servers ## Run every test on real servers, with the race detector
 	go run ./internal/testbed/cmd/withservers go test -race -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
 
+test-clients: servers ## Run real drivers, ORMs and tools directly and through stockgate
+	@scripts/install.sh clients
+	go test -tags clients -race -count=1 -parallel=4 $(TESTFLAGS) ./e2e/clients
+
 lint: ## Run gofmt, go vet and golangci-lint
 	@scripts/install.sh lint
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "needs gofmt: $$unformatted"; exit 1; }
-	go vet $(PACKAGES)
-	PATH="$$STOCKGATE_CACHE/lint/bin:$$PATH" golangci-lint run $(PACKAGES)
+	go vet -tags clients $(PACKAGES)
+	PATH="$$STOCKGATE_CACHE/lint/bin:$$PATH" golangci-lint run --build-tags clients $(PACKAGES)
+	cd e2e/clients/apps/go && go vet . && PATH="$$STOCKGATE_CACHE/lint/bin:$$PATH" golangci-lint run .

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the Makefile's targets need, unless it is already there.
 #
-#   install.sh database|mariadb|redis|mysql|lint...
+#   install.sh database|mariadb|redis|mysql|lint|clients...
 #
 # "database" is either server. The Makefile sets STOCKGATE_CACHE.
 set -euo pipefail
@@ -25,19 +25,26 @@ have_mysql() {
 	return 1
 }
 
+# from_apt NAME PACKAGE...
+from_apt() {
+	local name=$1 sudo=()
+	shift
+	if ((EUID != 0)); then
+		have sudo || fail "$name is not installed. Ask an administrator to run: apt-get install $*"
+		sudo=(sudo)
+	fi
+	say "$name is not installed. Installing it with: ${sudo[*]:+sudo }apt-get install $*"
+	"${sudo[@]}" apt-get update -qq
+	"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+		apt-get install -y -qq --no-install-recommends --no-remove "$@" >/dev/null
+}
+
 # from_system NAME BREW_FORMULA DEBIAN_PACKAGE...
 from_system() {
-	local name=$1 formula=$2 sudo=()
+	local name=$1 formula=$2
 	shift 2
 	if have apt-get; then
-		if ((EUID != 0)); then
-			have sudo || fail "$name is not installed. Ask an administrator to run: apt-get install $*"
-			sudo=(sudo)
-		fi
-		say "$name is not installed. Installing it with: ${sudo[*]:+sudo }apt-get install $*"
-		"${sudo[@]}" apt-get update -qq
-		"${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-			apt-get install -y -qq --no-install-recommends --no-remove "$@" >/dev/null
+		from_apt "$name" "$@"
 	elif have brew; then
 		say "$name is not installed. Installing it with: brew install $formula"
 		brew install "$formula"
@@ -69,6 +76,10 @@ install_mariadb() {
 
 install_redis() { have redis-server || from_system Redis redis redis-server; }
 
+install_chromium() { have chromium || from_system Chromium chromium chromium; }
+
+install_promtool() { have promtool || from_system promtool prometheus prometheus; }
+
 install_mysql() {
 	have_mysql || from_conda_forge "MySQL 8.4" mysql \
 		"install MySQL 8.4 yourself, and set STOCKGATE_MYSQLD to the path of its mysqld" \
@@ -86,9 +97,26 @@ install_lint() {
 		"put golangci-lint $lint_version on PATH" "golangci-lint=$lint_version"
 }
 
+# The client tests use Debian's paths. A JDK or Node from elsewhere will do.
+install_clients() {
+	have apt-get || fail "The client tests need Debian or Ubuntu."
+	local package missing=() node_app
+	for package in php-cli php-mysql python3-pymysql python3-cryptography python3-mysqldb python3-django \
+		libmariadb-java libhikaricp-java libslf4j-java sysbench; do
+		[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+	done
+	have javac || missing+=(default-jdk-headless)
+	have npm || missing+=(npm)
+	((${#missing[@]} == 0)) || from_apt "A client" "${missing[@]}"
+
+	node_app=$(dirname "$0")/../e2e/clients/apps/node
+	[[ $node_app/node_modules/.package-lock.json -nt $node_app/package-lock.json ]] ||
+		(cd "$node_app" && npm ci --ignore-scripts --no-audit --no-fund)
+}
+
 for what in "$@"; do
 	case $what in
-	database | mariadb | redis | mysql | lint) "install_$what" ;;
-	*) fail "usage: install.sh database|mariadb|redis|mysql|lint..." ;;
+	database | mariadb | redis | mysql | lint | clients) "install_$what" ;;
+	*) fail "usage: install.sh database|mariadb|redis|mysql|lint|clients..." ;;
 	esac
 done
