@@ -31,6 +31,8 @@ type transaction struct {
 
 	writes     []*write
 	savepoints []savepoint
+	// saved is set once it has any savepoint, tracked or not.
+	saved bool
 	// doom is the refusal that keeps it from committing. After a conflict it is
 	// aborted as well: its work is rolled back, and it takes no more writes.
 	doom    *rules.Refusal
@@ -105,8 +107,9 @@ func (c *conn) abort(refusal *rules.Refusal, why endReason) error {
 	return c.keepOpen()
 }
 
+// keepOpen opens a transaction where the flags show none, unless that would drop savepoints or table locks.
 func (c *conn) keepOpen() error {
-	if c.status&mysql.SERVER_STATUS_IN_TRANS != 0 || c.lockedTables {
+	if c.status&mysql.SERVER_STATUS_IN_TRANS != 0 || c.txn.saved || c.lockedTables {
 		return nil
 	}
 	end, err := c.discard(textCommand("START TRANSACTION"))
@@ -226,7 +229,7 @@ var wideDefinitions = sqltext.NewWatchlist("database", "schema", "trigger")
 
 func (c *conn) noteSavepoint(st *statement) {
 	t := &c.txn
-	if len(t.writes) == 0 && t.doom == nil && len(t.savepoints) == 0 {
+	if t.saved = c.inTransaction(); len(t.writes) == 0 && t.doom == nil && len(t.savepoints) == 0 {
 		return
 	}
 	parsed := sqltext.Parse(st.sql(), c.settings.dialect)
