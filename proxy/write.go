@@ -41,6 +41,7 @@ type writing struct {
 
 // write finds the rows and their bases, and sends the statement with its checks.
 func (c *conn) write(st *statement) (ending, error) {
+	st.call.LockedTables = c.lockedTables
 	survey := st.plan.Write.Survey(st.call)
 	if survey == nil {
 		return c.forward(st)
@@ -128,6 +129,8 @@ func (w *writing) runProbes(probes []rules.Probe) (failed ending, err error) {
 		switch {
 		case err != nil || result.end.transient():
 			return result.end, err
+		case result.end.failedWith(mysql.ER_BAD_FIELD_ERROR) && w.schemaChanged(): // route tries again
+			return result.end, err
 		case result.end.err != nil:
 			probe.Fail()
 		default:
@@ -135,6 +138,12 @@ func (w *writing) runProbes(probes []rules.Probe) (failed ending, err error) {
 		}
 	}
 	return ending{}, nil
+}
+
+func (w *writing) schemaChanged() bool {
+	w.server.library.refresh(w.server.running)
+	current := w.server.library.current.Load()
+	return current != w.book && current.cfg == w.book.cfg
 }
 
 // unwrap ends the proxy's own transaction around the statement.
