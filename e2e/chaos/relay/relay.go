@@ -1,0 +1,174 @@
+// Package relay stands between two of a test's own processes on loopback, and
+// breaks their connection at a chosen statement.
+package relay
+
+import (
+	"bytes"
+	"net"
+	"sync"
+	"sync/atomic"
+)
+
+// Moment is the point in a statement's round trip at which its connection is cut.
+type Moment string
+
+// The moments, in order.
+const (
+	Before     Moment = "before it arrives"
+	During     Moment = "while it runs"
+	Unanswered Moment = "after it, before the reply"
+	Answered   Moment = "after the reply"
+)
+
+// Moments lists them all.
+var Moments = []Moment{Before, During, Unanswered, Answered}
+
+// Trap acts once, on the first text query that contains all of Words.
+type Trap struct {
+	Words []string
+	// Do, if set, runs while the query is held back.
+	Do func()
+	// Cut, if set, is when both ends of the query's connection are closed.
+	Cut Moment
+
+	sprung chan struct{}
+}
+
+// matches takes one read for one packet, which holds for short statements on loopback.
+func (t *Trap) matches(packet []byte) bool {
+	const header, comQuery = 4, 3
+	if len(packet) <= header || packet[header] != comQuery {
+		return false
+	}
+	for _, word := range t.Words {
+		if !bytes.Contains(packet, []byte(word)) {
+			return false
+		}
+	}
+	return true
+}
+
+// Relay forwards TCP connections to one target.
+type Relay struct {
+	Addr string
+
+	listener net.Listener
+	trap     atomic.Pointer[Trap]
+	flowing  sync.RWMutex
+}
+
+// Start listens on a free loopback port.
+func Start(target string) (*Relay, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	r := &Relay{Addr: listener.Addr().String(), listener: listener}
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go r.serve(client, target)
+		}
+	}()
+	return r, nil
+}
+
+// Close stops listening. Open connections last until either end closes them.
+func (r *Relay) Close() error { return r.listener.Close() }
+
+// Set replaces the relay's trap. The channel is closed once the trap has acted.
+func (r *Relay) Set(trap Trap) <-chan struct{} {
+	trap.sprung = make(chan struct{})
+	r.trap.Store(&trap)
+	return trap.sprung
+}
+
+// Hang holds back all bytes until resume delivers them late. resume may be called more than once.
+func (r *Relay) Hang() (resume func()) {
+	r.flowing.Lock()
+	return sync.OnceFunc(r.flowing.Unlock)
+}
+
+// link is one relayed connection.
+type link struct {
+	relay          *Relay
+	client, server net.Conn
+	// atReply is a trap that waits for the server's answer.
+	atReply atomic.Pointer[Trap]
+}
+
+func (r *Relay) serve(client net.Conn, target string) {
+	defer client.Close()
+	server, err := net.Dial("tcp", target)
+	if err != nil {
+		return
+	}
+	l := &link{relay: r, client: client, server: server}
+	go l.pump(server, l.reply)
+	l.pump(client, l.request)
+}
+
+func (l *link) pump(from net.Conn, pass func([]byte)) {
+	defer l.cut()
+	buffer := make([]byte, 16<<10)
+	for {
+		n, err := from.Read(buffer)
+		if err != nil {
+			return
+		}
+		pass(buffer[:n])
+	}
+}
+
+func (l *link) request(packet []byte) {
+	trap := l.relay.trap.Load()
+	if trap == nil || !trap.matches(packet) || !l.relay.trap.CompareAndSwap(trap, nil) {
+		l.send(l.server, packet)
+		return
+	}
+	if trap.Do != nil {
+		trap.Do()
+	}
+	switch trap.Cut {
+	case Before:
+		l.cut()
+	case During:
+		_ = l.client.Close() // first, so that not even the fastest reply gets through
+		l.send(l.server, packet)
+		l.cut()
+	case Unanswered, Answered:
+		l.atReply.Store(trap)
+		l.send(l.server, packet)
+		return
+	default:
+		l.send(l.server, packet)
+	}
+	close(trap.sprung)
+}
+
+func (l *link) reply(packet []byte) {
+	trap := l.atReply.Swap(nil)
+	if trap == nil || trap.Cut == Answered {
+		l.send(l.client, packet)
+	}
+	if trap != nil {
+		l.cut()
+		close(trap.sprung)
+	}
+}
+
+func (l *link) send(to net.Conn, data []byte) {
+	l.relay.flowing.RLock()
+	defer l.relay.flowing.RUnlock()
+	if _, err := to.Write(data); err != nil {
+		l.cut()
+	}
+}
+
+func (l *link) cut() {
+	_ = l.client.Close()
+	_ = l.server.Close()
+}

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"stockgate/e2e/chaos/books"
+	"stockgate/e2e/chaos/relay"
+	"stockgate/e2e/chaos/sentinel"
+	"stockgate/internal/testbed"
+)
+
+const (
+	proxies = 3
+	lease   = 2 * time.Second
+)
+
+// stage is one database and one lock store, with the proxies and buyers in front of them.
+type stage struct {
+	setting
+	db     *testbed.Database
+	binary string
+	seed   uint64
+
+	schema   string
+	direct   *sql.DB
+	redis    *testbed.Redis
+	sentinel *sentinel.Group
+	config   testbed.ProxyConfig
+	nodes    []*node
+	// started has every proxy process, the killed ones too.
+	started  []*testbed.Proxy
+	shops    []*shop
+	buyers   []*buyer
+	cleanups []func() error
+}
+
+// node is a proxy between two relays: buyers → front → proxy → back → database.
+type node struct {
+	listen      string
+	front, back *relay.Relay
+	proxy       *testbed.Proxy
+}
+
+func (s *stage) setUp(ctx context.Context) error {
+	s.schema, s.shops = testbed.Name("shop"), newShops()
+	s.config = testbed.ProxyConfig{Database: s.db, LockTable: s.schema + ".locks", Locks: "lease: " + lease.String(), Protect: s.rules()}
+	if err := s.createTables(ctx); err != nil {
+		return err
+	}
+	if err := s.startStore(ctx); err != nil {
+		return err
+	}
+	for range proxies {
+		if err := s.addNode(ctx); err != nil {
+			return err
+		}
+	}
+	return s.addBuyers()
+}
+
+func (s *stage) tearDown() (err error) {
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		err = errors.Join(err, cleanup())
+	}
+	return err
+}
+
+func (s *stage) rules() string {
+	var yaml strings.Builder
+	for _, shop := range s.shops {
+		fmt.Fprintf(&yaml, `
+- {table: %[1]s.stock_%[2]s, column: qty, mode: %[2]s, connections: dedicated, lock_reads: always}
+- {table: %[1]s.redemptions_%[2]s, once_per: [user_id, voucher_id], mode: %[2]s}`, s.schema, shop.mode)
+	}
+	return yaml.String()
+}
+
+func (s *stage) open(addr, schema, params string) (*sql.DB, error) {
+	db, err := sql.Open("mysql", s.db.DSN(addr, schema, params))
+	if err == nil {
+		s.cleanups = append(s.cleanups, db.Close)
+	}
+	return db, err
+}
+
+func (s *stage) createTables(ctx context.Context) error {
+	server, err := s.open(s.db.Addr, "", "")
+	if err != nil {
+		return err
+	}
+	if _, err := server.ExecContext(ctx, "CREATE DATABASE "+s.schema); err != nil {
+		return err
+	}
+	if s.direct, err = s.open(s.db.Addr, s.schema, "interpolateParams=true"); err != nil {
+		return err
+	}
+	for _, shop := range s.shops {
+		for _, statement := range books.Schema(shop.mode) {
+			if _, err := s.direct.ExecContext(ctx, statement); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *stage) addNode(ctx context.Context) (err error) {
+	n := &node{}
+	if n.listen, err = testbed.FreeAddr(); err != nil {
+		return err
+	}
+	if n.front, err = relay.Start(n.listen); err != nil {
+		return err
+	}
+	s.cleanups = append(s.cleanups, n.front.Close)
+	if n.back, err = relay.Start(s.db.Addr); err != nil {
+		return err
+	}
+	s.cleanups, s.nodes = append(s.cleanups, n.back.Close), append(s.nodes, n)
+	return s.startProxy(ctx, n)
+}
+
+func (s *stage) startProxy(ctx context.Context, n *node) error {
+	config := s.config
+	config.Listen, config.Backend = n.listen, n.back.Addr
+	proxy, err := testbed.StartProxy(ctx, s.binary, config)
+	if err == nil {
+		n.proxy, s.started, s.cleanups = proxy, append(s.started, proxy), append(s.cleanups, proxy.Remove)
+	}
+	return err
+}
+
+// addBuyers gives each proxy a crowd and a claimant for each mode. Every third uses prepared statements.
+func (s *stage) addBuyers() error {
+	for _, shop := range s.shops {
+		for proxy, n := range s.nodes {
+			for i := range shop.crowd + 1 {
+				db, err := s.open(n.front.Addr, s.schema, fmt.Sprintf("interpolateParams=%t", len(s.buyers)%3 > 0))
+				if err != nil {
+					return err
+				}
+				random := rand.New(rand.NewPCG(s.seed, uint64(len(s.buyers))))
+				s.buyers = append(s.buyers, &buyer{shop: shop, proxy: proxy, db: db, random: random, claimant: i == 0})
+			}
+		}
+	}
+	return nil
+}

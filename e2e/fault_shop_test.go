@@ -1,0 +1,182 @@
+package e2e
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+
+	"stockgate/e2e/chaos/relay"
+	"stockgate/internal/audit"
+	"stockgate/internal/testbed"
+)
+
+const (
+	faultStock    = 100_000
+	faultPatience = time.Minute
+	faultRead     = "SELECT qty FROM stock WHERE id = 1"
+	faultTake     = "UPDATE stock SET qty = qty - 1 WHERE id = 1"
+)
+
+// faultShop is one row of stock. No timer ends a section or a wait in its proxies.
+type faultShop struct {
+	t      *testing.T
+	schema string
+	direct *sql.DB
+	config testbed.ProxyConfig
+}
+
+func newFaultShop(t *testing.T, db *testbed.Database, mode string) *faultShop {
+	schema, direct := db.Schema(t, "CREATE TABLE stock (id INT PRIMARY KEY, qty INT NOT NULL)")
+	faultExec(t, direct, "INSERT INTO stock VALUES (1, ?)", faultStock)
+	return &faultShop{t, schema, direct, testbed.ProxyConfig{
+		Database: db, Locks: "hold: 5m\nwait: 5m\nlease: 3s",
+		Protect: "- {table: " + schema + ".stock, column: qty, connections: dedicated, lock_reads: always, mode: " + mode + "}",
+	}}
+}
+
+func (s *faultShop) proxy() *testbed.Proxy { return testbed.ProxyFor(s.t, s.config) }
+
+func (s *faultShop) taken() int {
+	s.t.Helper()
+	var qty int
+	faultCheck(s.t, s.direct.QueryRow(faultRead).Scan(&qty))
+	return faultStock - qty
+}
+
+// faultBuyer is one connection, which never sends a statement twice.
+type faultBuyer struct {
+	t    *testing.T
+	ctx  context.Context
+	conn *sql.Conn
+}
+
+// buyer has faultPatience for all that it does.
+func (s *faultShop) buyer(proxy *testbed.Proxy) *faultBuyer {
+	s.t.Helper()
+	ctx, cancel := context.WithTimeout(s.t.Context(), faultPatience)
+	s.t.Cleanup(cancel)
+	conn, err := testbed.Open(s.t, s.config.Database.DSN(proxy.Addr, s.schema, "interpolateParams=true")).Conn(ctx)
+	faultCheck(s.t, err)
+	s.t.Cleanup(func() { _ = conn.Close() })
+	return &faultBuyer{s.t, ctx, conn}
+}
+
+func (b *faultBuyer) exec(statement string, args ...any) error {
+	_, err := b.conn.ExecContext(b.ctx, statement, args...)
+	return err
+}
+
+func (b *faultBuyer) tryRead() (qty int, err error) {
+	err = b.conn.QueryRowContext(b.ctx, faultRead).Scan(&qty)
+	return qty, err
+}
+
+func (b *faultBuyer) read() int {
+	b.t.Helper()
+	qty, err := b.tryRead()
+	faultCheck(b.t, err)
+	return qty
+}
+
+func (b *faultBuyer) write(qty int) error {
+	return b.exec("UPDATE stock SET qty = ? WHERE id = 1", qty)
+}
+
+func (b *faultBuyer) buy(times int) {
+	b.t.Helper()
+	for range times {
+		faultCheck(b.t, b.write(b.read()-1))
+	}
+}
+
+// faultWantTurns has both buy at once, and requires the second to wait for the first.
+func faultWantTurns(t *testing.T, first, second *faultBuyer) {
+	t.Helper()
+	qty, late := first.read(), make(chan int, 1)
+	go func() {
+		qty, err := second.tryRead()
+		if err != nil {
+			qty = -1
+		}
+		late <- qty
+	}()
+	select {
+	case got := <-late:
+		t.Fatalf("the second buyer read %d without waiting", got)
+	case <-time.After(200 * time.Millisecond):
+	}
+	faultCheck(t, first.write(qty-1))
+	if got := <-late; got != qty-1 {
+		t.Fatalf("the second buyer read %d, want %d", got, qty-1)
+	}
+	faultCheck(t, second.write(qty-2))
+}
+
+func faultWantConflict(t *testing.T, err error) {
+	t.Helper()
+	if refusal, ok := errors.AsType[*mysql.MySQLError](err); !ok || refusal.Number != 1213 {
+		t.Fatalf("a write from a stale read got %v, want error 1213", err)
+	}
+}
+
+func faultCheck(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func faultExec(t *testing.T, db *sql.DB, statement string, args ...any) {
+	t.Helper()
+	_, err := db.Exec(statement, args...)
+	faultCheck(t, err)
+}
+
+func faultAwait(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(faultPatience); !done(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+func faultAwaitLog(t *testing.T, proxy *testbed.Proxy, message string) {
+	t.Helper()
+	faultAwait(t, "the log says "+message, func() bool { return strings.Contains(proxy.Log(), message) })
+}
+
+// faultRecords stops the proxy, and returns the records that it wants.
+func faultRecords(t *testing.T, proxy *testbed.Proxy, wants func(audit.Record) bool) []audit.Record {
+	t.Helper()
+	faultCheck(t, proxy.Stop())
+	records, err := proxy.Audit()
+	faultCheck(t, err)
+	return slices.DeleteFunc(records, func(r audit.Record) bool { return !wants(r) })
+}
+
+func faultOutcome(outcome audit.Outcome) func(audit.Record) bool {
+	return func(r audit.Record) bool { return r.Outcome == outcome }
+}
+
+func faultRelay(t *testing.T, target string) *relay.Relay {
+	t.Helper()
+	r, err := relay.Start(target)
+	faultCheck(t, err)
+	t.Cleanup(func() { _ = r.Close() })
+	return r
+}
+
+func faultRedis(t *testing.T, args ...string) *testbed.Redis {
+	t.Helper()
+	server, err := testbed.StartRedis(t.Context(), args...)
+	faultCheck(t, err)
+	t.Cleanup(func() { faultCheck(t, server.Stop()) })
+	return server
+}
