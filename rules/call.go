@@ -15,6 +15,8 @@ type Call struct {
 	Args     []Arg
 	// ResultCharset is character_set_results; empty for NULL.
 	ResultCharset string
+	// LockedTables is set under LOCK TABLES, where a statement may name each table once.
+	LockedTables bool
 }
 
 // Arg is a parameter's value in text form.

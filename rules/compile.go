@@ -16,6 +16,8 @@ type protected struct {
 	primary  []*Column
 	counters []*counter
 	once     []*compiled
+	// lacking is set when a rule was left out.
+	lacking bool
 }
 
 // counter is a protected column. Where several of its rules cover a row, all
@@ -72,14 +74,13 @@ func compile(table *Table, rules []*Rule) *protected {
 	}
 	for _, rule := range rules {
 		c := t.compile(rule)
-		if len(rule.OncePer) > 0 {
-			if !slices.Contains(c.key, nil) {
-				t.once = append(t.once, c)
-			}
+		column := table.Column(rule.Column)
+		if slices.Contains(c.key, nil) || c.key == nil && column == nil {
+			t.lacking = true
 			continue
 		}
-		column := table.Column(rule.Column)
-		if column == nil {
+		if c.key != nil {
+			t.once = append(t.once, c)
 			continue
 		}
 		i := slices.IndexFunc(t.counters, func(c *counter) bool { return c.column == column })

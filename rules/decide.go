@@ -29,6 +29,8 @@ type Change struct {
 	Verdict Verdict
 
 	tuple int
+	// rekeyed is set when the statement gives the row another primary key before it assigns the column.
+	rekeyed bool
 }
 
 // NeedsBase reports whether the verdict depends on what the app has read.
@@ -77,6 +79,11 @@ type Verdict struct {
 	// Delta is what the column moves by if the write succeeds; NULL if not known.
 	Delta   number.Number
 	Refusal *Refusal
+}
+
+// usesBase reports whether the statement must single out the row to carry out the verdict.
+func (v Verdict) usesBase() bool {
+	return v.Action == Checked || v.Action == Rebased || v.Action == Unchanged
 }
 
 // Decide says what a change becomes under a mode, given its base.

@@ -172,6 +172,11 @@ func (c *Call) appendExpr(q *Query, e expr) {
 				q.Text = append(q.Text, p.number.String()...)
 			}
 		case columnPart:
+			// The app's own spelling stays, in case the word is a keyword there: DAY, DATE.
+			if p.span.Len() > 0 {
+				c.appendExpr(q, tokens(p.span))
+				continue
+			}
 			c.appendTokens(q, p.of.qualifier)
 			q.Text = append(append(q.Text, '.'), c.Dialect.Quote(p.column.Name)...)
 		}

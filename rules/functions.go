@@ -68,6 +68,43 @@ func sideEffect(st *sqltext.Statement, span sqltext.Span) string {
 	return ""
 }
 
+// variables is a set of user variables.
+type variables map[string]bool
+
+func variableName(st *sqltext.Statement, i int) string {
+	return strings.Trim(lowerText(st, i), "@`'\"")
+}
+
+// assignedVariables finds the variables that span sets with :=.
+func assignedVariables(st *sqltext.Statement, span sqltext.Span) variables {
+	found := variables{}
+	for i := span.From; i < span.To; i++ {
+		if st.Kind(i) == sqltext.Variable && st.Is(i+1, ":=") {
+			found[variableName(st, i)] = true
+		}
+	}
+	return found
+}
+
+// effect is sideEffect in a statement that assigns these variables as it runs.
+func (v variables) effect(st *sqltext.Statement, span sqltext.Span) string {
+	effect := sideEffect(st, span)
+	for i := span.From; effect == "" && len(v) > 0 && i < span.To; i++ {
+		if st.Kind(i) == sqltext.Variable && v[variableName(st, i)] {
+			effect = "a variable that the statement assigns"
+		}
+	}
+	return effect
+}
+
+// unrepeatable is the cause of a refusal for an effect, or "" if there is none.
+func unrepeatable(subject, effect string) string {
+	if effect == "" {
+		return ""
+	}
+	return subject + " " + effect + ", which may have side effects or change from call to call"
+}
+
 // constantWords are the keywords that a constant expression may hold.
 var constantWords = wordSet(`and as binary case char decimal div double else end false float int integer is mod not null
 	or signed then true unsigned when current_timestamp current_date localtimestamp`)

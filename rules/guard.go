@@ -51,9 +51,12 @@ func (s *Survey) Guarded() (query Query, changed bool, refusal *Refusal) {
 			if c.Verdict.Refusal != nil && c.Rule.Mode != Observe {
 				return Query{}, false, c.Verdict.Refusal
 			}
+			if c.rekeyed && !s.alone(f) && c.Verdict.usesBase() && c.Rule.Mode != Observe {
+				return Query{}, false, &Refusal{c.Rule, Unsupported, "it changes the keys of several rows first; assign the key last", c}
+			}
 		}
 		// Where a rule covers only some rows, the server must say if one is written.
-		if rule := f.strictest(); f.unsupported != "" && rule.Mode != Observe && (f.carrier < 0 || !f.filtered() && f.target.unsupported != "") {
+		if rule := f.strictest(); f.unsupported != "" && rule.Mode != Observe && (f.carrier < 0 || f.coverageUnknown || !f.filtered() && f.target.unsupported != "") {
 			return Query{}, false, &Refusal{Rule: rule, Reason: Unsupported, Cause: f.unsupported}
 		}
 	}
@@ -93,6 +96,11 @@ func (s *Survey) guardSets() (edits []edit) {
 			sets[f.carrier].value, edited[f.carrier] = value, true
 		}
 	}
+	for _, c := range s.claims {
+		if i := s.w.firstSet(c.target.src, c.target.keyed); i >= 0 && c.Rule.Mode != Observe {
+			sets[i].value, edited[i] = s.guardMoved(c, plain[i:], sets[i].value), true
+		}
+	}
 	for i, a := range sets {
 		if edited[i] {
 			edits = append(edits, edit{a.span, a.value})
@@ -101,15 +109,17 @@ func (s *Survey) guardSets() (edits []edit) {
 	return edits
 }
 
+// alone reports whether the statement writes no row but that of the finding's one change.
+func (s *Survey) alone(f *finding) bool {
+	return len(f.changes) == 1 && f.matched == 1 && (s.w.insert == nil || len(s.w.insert.tuples) == 1)
+}
+
 // perRow picks an expression by the row's key. Rows for which of gives nil,
 // and rows that were not found, get otherwise. It is nil if all do.
 func (s *Survey) perRow(f *finding, of func(*Change) expr, otherwise expr) expr {
 	var cases expr
 	for _, c := range f.changes {
-		if c.Rule.Mode == Observe {
-			continue
-		}
-		if e := of(c); e != nil && f.certain {
+		if e := of(c); e != nil && (f.certain || c.rekeyed && s.alone(f)) {
 			return e
 		} else if e != nil {
 			cases = append(cases, sqlf(" WHEN % THEN %", f.src.isKey(c.Row.Key, s.call), e)...)
@@ -126,11 +136,13 @@ func (s *Survey) rebased(f *finding, own expr) expr {
 	current := f.src.column(f.column)
 	return s.perRow(f, func(c *Change) expr {
 		switch {
+		case c.Rule.Mode == Observe:
+			return nil
 		case c.Verdict.Action == Unchanged:
 			return current
 		case c.Verdict.Action != Rebased:
 			return nil
-		case f.column.Kind == Text || f.column.Kind == Binary:
+		case f.column.holdsText():
 			// The app's own spelling if it is right, and never thirty zeros.
 			return sqlf("IF(% <=> %, CONCAT(%), %)", decimal(current), amount(c.Verdict.Base), own, f.moved(c.Verdict.Delta))
 		}
@@ -140,7 +152,7 @@ func (s *Survey) rebased(f *finding, own expr) expr {
 
 func (t *target) moved(delta number.Number) expr {
 	sum := sqlf("% + %", decimal(t.src.column(t.column)), amount(delta))
-	if t.column.Kind == Text || t.column.Kind == Binary {
+	if t.column.holdsText() {
 		return sqlf("TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM CAST(% AS DECIMAL(65,30))))", sum)
 	}
 	return sum
@@ -152,7 +164,11 @@ func (s *Survey) guardExisting(f *finding, sets []assignment, value expr) expr {
 	current := f.src.column(f.column)
 	if f.unsupported != "" {
 		// Not a constant, which the server would evaluate even if no row matches.
-		bad := sqlf("% AND CONCAT(%) <=> CONCAT(%)", f.enforced(), current, current)
+		covered := f.enforced()
+		if f.refilters {
+			covered = sqlf("(% OR %)", covered, covered.with(s.w.after(sets[f.carrier:])))
+		}
+		bad := sqlf("% AND CONCAT(%) <=> CONCAT(%)", covered, current, current)
 		return s.guard(value, bad, Refusal{Rule: f.strictest(), Reason: Unsupported, Cause: f.unsupported})
 	}
 	after := s.w.after(sets[f.carrier:])
@@ -190,15 +206,18 @@ func (s *Survey) stale(f *finding, sets []assignment) expr {
 	// A probe of an UPDATE may have found another row than the one it now meets, or none.
 	u := s.w.update
 	strangers := u != nil && f.asks && len(f.changes) <= 1 && f.value.absolute != nil && !u.ownCheck(f.target, f.rules[0])
+	if f.refilters && f.matched > len(f.changes) { // the statement itself may bring a row under the rule
+		strangers = false
+	}
 	otherwise := text("FALSE")
 	if strangers {
 		otherwise = sqlf("% AND (%) AND % <=> %", f.enforced(), f.value.absolute.with(s.w.after(sets[f.carrier:f.own])), current, current)
 	}
 	bad := s.perRow(f, func(c *Change) expr {
-		switch {
-		case c.Verdict.Action == Checked:
+		switch enforced := c.Rule.Mode != Observe; {
+		case enforced && c.Verdict.Action == Checked:
 			return sqlf("NOT (% <=> %)", current, amount(c.Verdict.Base))
-		case c.Verdict.Action == Rebased && (f.column.Nullable || f.column.Kind == Text):
+		case enforced && c.Verdict.Action == Rebased && (f.column.Nullable || f.column.Kind == Text):
 			return sqlf("% IS NULL", current)
 		case strangers:
 			return text("FALSE")
@@ -221,19 +240,36 @@ func (t *target) exact(e expr) expr {
 	})
 }
 
+// signed keeps the arithmetic of e from failing below zero on UNSIGNED columns.
+func signed(e expr) expr {
+	return e.with(func(at cell) expr {
+		if at.column.Kind == Integer {
+			return sqlf("CAST(% AS DECIMAL(20))", at.of.column(at.column))
+		}
+		return nil
+	})
+}
+
 // newValues lists what must be within bounds: the value, and what is inside its clamps.
-func (t *target) newValues(value, inside expr) []expr {
-	values := []expr{decimal(t.exact(value))}
-	if inside != nil {
-		values = append(values, decimal(t.exact(inside)))
+func (t *target) newValues(value, inside expr) (values []expr) {
+	for _, e := range []expr{value, inside} {
+		switch {
+		case e == nil:
+		case t.column.holdsText(): // as the server will compute it, to which '' - 1 is -1
+			values = append(values, decimal(e))
+		default:
+			values = append(values, decimal(t.exact(e)))
+		}
 	}
 	return values
 }
 
+func (c *Column) holdsText() bool { return c.Kind == Text || c.Kind == Binary }
+
 // movedOutOfBounds is the short form of outOfBounds for the hot case: one row
 // that moves by a known amount between bounds that are numbers.
 func (f *finding) movedOutOfBounds(rule *compiled) (bad expr, simple bool) {
-	if !f.certain || !rule.fixed || rule.where != nil {
+	if !f.certain || !rule.fixed || rule.where != nil || f.column.holdsText() {
 		return nil, false
 	}
 	verdict := f.changes[0].Verdict
@@ -269,7 +305,7 @@ func (t *target) outOfBounds(rule *compiled, before, after view, values []expr) 
 			if rule.fixed {
 				return side.bound
 			}
-			return decimal(side.bound.on(t.src).with(v))
+			return decimal(signed(side.bound.on(t.src).with(v)))
 		}
 		for _, value := range values {
 			term := sqlf("% "+side.operator+" %", value, bound(after))

@@ -21,12 +21,16 @@ type insertion struct {
 	query sqltext.Span
 	// wrapped is set for a query whose columns are not expressions to edit: a star, a UNION.
 	wrapped bool
+	// borrows is set when an upsert's assignments may name the query's tables, which wrapping hides.
+	borrows bool
 	// load is set for LOAD DATA, whose checks go at the end of its SET clause.
 	load *loading
 
 	// alias and aliases are the names in VALUES (…) AS new (a, b).
 	alias   string
 	aliases []string
+
+	volatile variables
 }
 
 type loading struct {
@@ -47,7 +51,8 @@ func (p *planner) planInsert(span sqltext.Span) {
 		return
 	}
 	p.sources = []*source{into}
-	n := &insertion{into: into, replace: p.Is(span.From, "replace")}
+	p.volatile = assignedVariables(p.Statement, span)
+	n := &insertion{into: into, replace: p.Is(span.From, "replace"), volatile: p.volatile}
 	body := sqltext.Span{From: i, To: p.returning(span)}
 	var updates sqltext.Span
 	for i := range p.Outer(body) {
@@ -57,11 +62,19 @@ func (p *planner) planInsert(span sqltext.Span) {
 		}
 	}
 	readable := p.readNewRows(n, body) && p.Find(span, ";") == span.To
-	p.insert = n
-	sets, ok := p.readAssignments(updates)
-	if !readable || !ok {
+	if !readable || max(len(n.columns), len(n.aliases)) > mostColumns {
 		p.refuseUnreadable()
 		return
+	}
+	p.insert = n
+	sets, ok := p.readAssignments(updates)
+	if !ok {
+		p.refuseUnreadable()
+		return
+	}
+	if n.query.Len() > 0 {
+		n.borrows = p.namesOthers(updates)
+		p.readQuery(n)
 	}
 	w := &Write{insert: n, sets: sets, ordered: !p.Dialect.Simultaneous}
 	p.addTargets(w, into)
@@ -80,7 +93,7 @@ func (p *planner) readNewRows(n *insertion, body sqltext.Span) bool {
 		n.columns, p.plan.NeedsSchema = n.into.table.visibleColumns(), true
 	}
 	if !p.Is(body.From, "values", "value") {
-		p.readQuery(n, body)
+		n.query = body
 		return body.Len() > 0
 	}
 	for _, row := range p.List(p.cutAlias(n, sqltext.Span{From: body.From + 1, To: body.To})) {
@@ -105,8 +118,14 @@ func (p *planner) readSetForm(n *insertion, list sqltext.Span) bool {
 	return ok
 }
 
-func (p *planner) readQuery(n *insertion, query sqltext.Span) {
-	n.query, n.wrapped = query, true
+// namesOthers reports whether assignments may use a column that is not of the planner's tables.
+func (p *planner) namesOthers(assignments sqltext.Span) bool {
+	return slices.ContainsFunc(p.expr(assignments), func(part part) bool { return part.kind == tokensPart && !p.isConstant(part.span) })
+}
+
+func (p *planner) readQuery(n *insertion) {
+	query := n.query
+	n.wrapped = true
 	if p.Is(query.From, "with") {
 		query.From = p.Find(query, "select")
 	}
@@ -116,6 +135,10 @@ func (p *planner) readQuery(n *insertion, query sqltext.Span) {
 	clauses := parseSelect(p.Statement, query)
 	items := p.List(clauses.list)
 	if clauses.combined || slices.ContainsFunc(items, func(item sqltext.Span) bool { return p.Is(item.To-1, "*") }) {
+		return
+	}
+	// A check in the select list would also run on the rows that these clauses drop.
+	if p.Find(query, "having", "limit") < query.To && !n.borrows && p.volatile.effect(p.Statement, query) == "" {
 		return
 	}
 	for i, item := range items {
@@ -260,13 +283,10 @@ func (n *insertion) effect(call *Call, tuple int, needed func(*Column) bool) str
 			continue
 		}
 		if span, given := n.span(tuple, column); given {
-			effect = sideEffect(call.Statement, span)
+			effect = n.volatile.effect(call.Statement, span)
 		}
 	}
-	if effect == "" {
-		return ""
-	}
-	return "the new row uses " + effect + ", which may have side effects or change from call to call"
+	return unrepeatable("the new row uses", effect)
 }
 
 // collides is the condition that an existing row shares a unique key with a
@@ -279,9 +299,14 @@ func (n *insertion) collides(call *Call, tuple int) expr {
 		for _, name := range index.Columns {
 			column := n.into.table.Column(name)
 			span, given := n.span(tuple, column)
-			if index.Unique && (given && sideEffect(call.Statement, span) == "" || !given && column.Default != "") {
-				terms = append(terms, sqlf("% = (%)", n.into.column(column), row(cell{n.into, column})))
+			if !index.Unique || given && n.volatile.effect(call.Statement, span) != "" || !given && column.Default == "" {
+				break
 			}
+			value := row(cell{n.into, column})
+			if column.Kind == Text { // against a number, '7a' equals 7
+				value = sqlf("CONCAT(%)", value)
+			}
+			terms = append(terms, sqlf("% = (%)", n.into.column(column), value))
 		}
 		if len(terms) == len(index.Columns) && len(terms) > 0 {
 			keys = append(keys, sqlf("(%)", join(" AND ", terms)))

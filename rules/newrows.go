@@ -60,8 +60,8 @@ func (s *Survey) guardNewRows() (edits []edit, refusal *Refusal) {
 			s.guardNewRow(f, &row, replaced[f][row.tuple])
 		}
 		s.guardClaimed(&row)
-		if len(row.checked) > 0 && n.wrapped && n.upsert {
-			return nil, &Refusal{Rule: s.w.Rule(), Reason: Unsupported, Cause: "an upsert from a query must list its columns, with no * or UNION"}
+		if len(row.checked) > 0 && n.wrapped && n.borrows {
+			return nil, &Refusal{Rule: s.w.Rule(), Reason: Unsupported, Cause: "an upsert that uses the columns of its query must list them, with no * or UNION"}
 		}
 		edits = append(edits, n.edits(&row)...)
 	}
@@ -93,13 +93,15 @@ func (s *Survey) guardNewRow(f *finding, row *newRow, replaced *Change) {
 	if f.strictest().Mode == Observe || n.upsert && f.existing[row.tuple] || len(row.values) == 0 && s.plainlyWithinBounds(f, row.tuple) {
 		return
 	}
-	carrier := cell{f.src, f.column}
-	if !slices.Contains(n.columns, f.column) {
-		i := slices.IndexFunc(n.columns, func(c *Column) bool { return c != nil && f.involves(c) })
-		if i < 0 {
-			return
+	// A value may name the columns before it, so the check stands at the last that matters.
+	carrier := cell{of: f.src}
+	for _, column := range n.columns {
+		if column != nil && f.involves(column) && (n.load == nil || column == f.column) {
+			carrier.column = column
 		}
-		carrier.column = n.columns[i]
+	}
+	if carrier.column == nil {
+		return
 	}
 	var before view
 	if replaced != nil {
@@ -141,14 +143,17 @@ func (n *insertion) edits(row *newRow) (edits []edit) {
 	var list []expr
 	for position, column := range n.columns {
 		value := row.checked[column]
+		if value == nil && !n.wrapped {
+			continue
+		}
 		switch span, given := n.span(row.tuple, column); {
-		case n.wrapped && value == nil:
+		case value == nil:
 			list = append(list, wrappedColumn(position))
 		case n.wrapped:
 			list = append(list, value)
-		case value != nil && n.load != nil:
+		case n.load != nil:
 			list = append(list, sqlf("% = %", row.own(cell{n.into, column}), value))
-		case value != nil && given:
+		case given:
 			edits = append(edits, edit{span, value})
 		}
 	}

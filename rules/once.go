@@ -70,10 +70,14 @@ func (s *Survey) planClaims(c *Claims) {
 	}
 	refuse(o.unsupported)
 	switch {
+	case c.Refusal != nil:
 	case u != nil:
 		refuse(u.effect)
 		after := s.w.after(s.w.sets)
 		list := sqlf("%, %", o.entering(after), o.keyList(after))
+		if u.joined { // a row that joins with several is written once
+			list = sqlf("DISTINCT %", join(", ", append([]expr{list}, o.src.keyColumns()...)))
+		}
 		if u.limited {
 			ask(sqlf("% SELECT % %", tokens(u.with), list, u.rows(nil)))
 		} else {
@@ -81,10 +85,10 @@ func (s *Survey) planClaims(c *Claims) {
 		}
 	case n.load != nil, !n.listed() && (n.upsert || n.replace):
 		refuse("the keys of its rows cannot be known beforehand; use INSERT")
+	case s.w.probeSize(o.keyed) > probedTokens:
+		refuse("its assignments are too long for so many rows; split it")
 	case !n.listed():
-		if effect := sideEffect(s.call.Statement, n.query); effect != "" {
-			refuse("the query uses " + effect + ", which may have side effects or change from call to call")
-		}
+		refuse(unrepeatable("the query uses", sideEffect(s.call.Statement, n.query)))
 		ask(sqlf("% %", n.wrap(sqlf("%, %", o.covers(o.src, n.wrappedRow), o.keyList(n.wrappedRow))), probeLimit))
 	default:
 		var selects []expr
@@ -92,7 +96,11 @@ func (s *Survey) planClaims(c *Claims) {
 			refuse(n.effect(s.call, tuple, o.keyed))
 			selects = append(selects, s.tupleClaims(o, tuple)...)
 		}
-		for chunk := range slices.Chunk(selects, tuplesPerProbe) {
+		size := tuplesPerProbe
+		if n.upsert || n.replace {
+			size = s.call.perProbe()
+		}
+		for chunk := range slices.Chunk(selects, size) {
 			ask(sqlf("% %", join(" UNION ALL ", chunk), probeLimit))
 		}
 	}
@@ -257,12 +265,27 @@ func (s *Survey) guardClaimed(row *newRow) {
 		if n.listed() || o.Mode == Observe || i < 0 {
 			continue
 		}
-		digests := []expr{text("''")}
-		for _, claim := range c.List {
-			digests = append(digests, text(hexLiteral("ascii", claim.digest)))
-		}
 		// RAND() keeps the server from evaluating constants for a query that gives no row.
-		bad := sqlf("RAND() < 2 AND % AND % NOT IN (%)", o.covers(o.src, row.view), o.digest(row.view), join(", ", digests))
-		row.guard(s, cell{o.src, n.columns[i]}, bad, Refusal{Rule: o.Rule, Reason: Conflict, Cause: "the rows of the query changed while it was checked; retry"})
+		bad := sqlf("RAND() < 2 AND % AND %", o.covers(o.src, row.view), c.unclaimed(row.view))
+		row.guard(s, cell{o.src, n.columns[i]}, bad, c.outdated())
 	}
+}
+
+// guardMoved does the same for existing rows, around the first of sets, whose value it is given.
+func (s *Survey) guardMoved(c *Claims, sets []assignment, value expr) expr {
+	after := s.w.after(sets)
+	return s.guard(value, sqlf("% AND %", c.target.entering(after), c.unclaimed(after)), c.outdated())
+}
+
+// unclaimed is the condition that a row, as v sees it, has a key that is not in List.
+func (c *Claims) unclaimed(v view) expr {
+	digests := []expr{text("'-'")}
+	for _, claim := range c.List {
+		digests = append(digests, text(hexLiteral("ascii", claim.digest)))
+	}
+	return sqlf("% NOT IN (%)", c.target.digest(v), join(", ", digests))
+}
+
+func (c *Claims) outdated() Refusal {
+	return Refusal{Rule: c.Rule, Reason: Conflict, Cause: "the rows that give its keys changed while they were checked; retry"}
 }

@@ -1,10 +1,17 @@
 package rules
 
 import (
+	"iter"
 	"slices"
 	"strings"
 
 	"stockgate/internal/sqltext"
+)
+
+// The servers take no more than this, so a longer list need not be read.
+const (
+	mostTables  = 64
+	mostColumns = 4096
 )
 
 // planner makes the plan for one statement. It looks at no literal's value,
@@ -20,6 +27,8 @@ type planner struct {
 	common  []string // the names of its common tables
 	sources []*source
 	insert  *insertion
+	// volatile has the variables that a write assigns as it runs.
+	volatile variables
 }
 
 func (p *planner) statement(span sqltext.Span) {
@@ -70,7 +79,7 @@ func (p *planner) refuseWritesWithin(span sqltext.Span, cause string) {
 				p.refuse(&p.set.rules[r], "a compound statement runs SQL that cannot be seen; send that on its own")
 			}
 		}
-		if !p.Is(i, "update", "insert", "replace", "load") || p.Is(i+1, "(") && !p.Is(i, "update") || p.Is(i-1, "for", "key", "on", "or") {
+		if !p.startsWrite(i) {
 			continue
 		}
 		inner := &planner{Statement: p.Statement, set: p.set, schema: p.schema, plan: &Plan{}}
@@ -84,6 +93,14 @@ func (p *planner) refuseWritesWithin(span sqltext.Span, cause string) {
 		}
 		i = end
 	}
+}
+
+// startsWrite tells a write from the functions and clauses that share its first word.
+func (p *planner) startsWrite(i int) bool {
+	if p.Is(i, "set") {
+		return p.Is(i+1, "statement")
+	}
+	return (p.Is(i, "update") || p.Is(i, "insert", "replace", "load") && !p.Is(i+1, "(")) && !p.Is(i-1, "for", "key", "on", "or")
 }
 
 func (p *planner) refuse(rule *Rule, cause string) {
@@ -126,7 +143,7 @@ func (p *planner) tableAt(i int) (*source, int) {
 	if s.qualifier.Len() > 1 || !slices.Contains(p.common, s.name) {
 		name := p.set.fold(TableName{s.schema, s.name})
 		s.table = p.set.tables[name]
-		p.plan.NeedsSchema = p.plan.NeedsSchema || p.set.absent[name]
+		p.plan.NeedsSchema = p.plan.NeedsSchema || p.set.lacking[name]
 	}
 	s.reference = s.qualifier
 	if next := s.reference.To; p.Is(next, "partition") {
@@ -140,7 +157,7 @@ var notAliases = wordSet(`cross for force ignore inner join left natural on righ
 // readSources adds the tables of a FROM clause to the planner's.
 func (p *planner) readSources(span sqltext.Span) {
 	expected := true
-	for i := span.From; i < span.To; {
+	for i := span.From; i < span.To && len(p.sources) < mostTables; {
 		switch {
 		case p.Is(i, ",", "straight_join"), p.Is(i, "join") && !p.Is(i-1, "for"):
 			expected, i = true, i+1
@@ -220,7 +237,7 @@ func (p *planner) resolve(names []string) (cell, bool) {
 // expression. If none starts at i, next is i.
 func (p *planner) columnAt(i int) (at cell, next int) {
 	// After an operand a word is a keyword or an alias: INTERVAL 1 day, CAST(x AS date).
-	if !p.IsName(i) || p.Is(i-1, ".", "as", "collate") || p.IsValue(i-1) || p.Is(i-1, ")") || p.Kind(i-1) == sqltext.Name {
+	if !p.IsName(i) || p.Is(i-1, ".", "as", "collate") || p.IsValue(i-1) || p.Is(i-1, ")") || p.Kind(i-1) == sqltext.Name || p.IsEnd(i) {
 		return cell{}, i
 	}
 	names, next := p.dotted(i)
@@ -244,34 +261,49 @@ func (p *planner) isColumn(span sqltext.Span) (cell, bool) {
 
 // mentions reports whether span refers to the column, outside subqueries.
 func (p *planner) mentions(span sqltext.Span, at cell) bool {
-	return slices.ContainsFunc(p.expr(span), func(part part) bool { return part.kind == columnPart && part.cell == at })
+	for reference := range p.references(span) {
+		if reference.kind == columnPart && reference.cell == at {
+			return true
+		}
+	}
+	return false
+}
+
+// references yields the parts of span that name a column, outside subqueries.
+func (p *planner) references(span sqltext.Span) iter.Seq[part] {
+	return func(yield func(part) bool) {
+		for i := span.From; i < span.To; {
+			reference := part{kind: incomingPart}
+			var next int
+			if reference.cell, next = p.incomingAt(i); next == i {
+				reference.kind = columnPart
+				reference.cell, next = p.columnAt(i)
+			}
+			switch {
+			case next > i:
+				if reference.span, i = (sqltext.Span{From: i, To: next}), next; !yield(reference) {
+					return
+				}
+			case p.IsSubquery(i):
+				i = p.Next(i)
+			case p.Is(i, "default") && p.Is(i+1, "("):
+				i = p.Next(i + 1)
+			default:
+				i++
+			}
+		}
+	}
 }
 
 // expr is span with its references to columns set apart. Subqueries stay whole.
 func (p *planner) expr(span sqltext.Span) expr {
 	var e expr
 	from := span.From
-	for i := from; i < span.To; {
-		reference := part{kind: incomingPart}
-		var next int
-		if reference.cell, next = p.incomingAt(i); next == i {
-			reference.kind = columnPart
-			reference.cell, next = p.columnAt(i)
+	for reference := range p.references(span) {
+		if reference.span.From > from {
+			e = append(e, tokens(sqltext.Span{From: from, To: reference.span.From})...)
 		}
-		switch {
-		case next > i:
-			if i > from {
-				e = append(e, tokens(sqltext.Span{From: from, To: i})...)
-			}
-			reference.span = sqltext.Span{From: i, To: next}
-			e, from, i = append(e, reference), next, next
-		case p.IsSubquery(i):
-			i = p.Next(i)
-		case p.Is(i, "default") && p.Is(i+1, "("):
-			i = p.Next(i + 1)
-		default:
-			i++
-		}
+		e, from = append(e, reference), reference.span.To
 	}
 	if from < span.To {
 		e = append(e, tokens(sqltext.Span{From: from, To: span.To})...)

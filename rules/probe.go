@@ -12,7 +12,17 @@ const (
 	probedRows = 10_000
 	// tuplesPerProbe keeps the UNION that looks for an upsert's rows small.
 	tuplesPerProbe = 100
+	// probedTokens bounds the probes of an upsert, which repeat its assignments for each tuple.
+	probedTokens = 1 << 22
 )
+
+// perProbe is how many SELECTs of a protected table one probe may join with UNION.
+func (c *Call) perProbe() int {
+	if c.LockedTables {
+		return 1
+	}
+	return tuplesPerProbe
+}
 
 var probeLimit = text(" LIMIT " + strconv.Itoa(probedRows+1))
 
@@ -75,7 +85,7 @@ func (s *Survey) Holds() (probes []Probe) {
 }
 
 func (s *Survey) tupleProbes(f *finding, tuples []int, lock string) (probes []Probe) {
-	for chunk := range slices.Chunk(tuples, tuplesPerProbe) {
+	for chunk := range slices.Chunk(tuples, s.call.perProbe()) {
 		var selects []expr
 		for _, tuple := range chunk {
 			if collides := s.w.insert.collides(s.call, tuple); collides != nil {
@@ -107,6 +117,7 @@ const (
 	probeCrosses
 	probeMin
 	probeMax
+	probeRekeyed
 	probeKey
 )
 
@@ -126,6 +137,10 @@ func (s *Survey) probeList(f *finding, tuple int) expr {
 		if n != nil {
 			list[probeAbsolute] = list[probeAbsolute].replace(incomingPart, n.row(s.call, tuple))
 		}
+	}
+	if f.rekeys {
+		key := join(", ", f.src.keyColumns())
+		list[probeRekeyed] = sqlf("NOT ((%) <=> (%))", key, key.with(after))
 	}
 	// An observed write is not guarded, so what the guard would find is asked here.
 	if i := slices.IndexFunc(f.rules, func(r *compiled) bool { return r.Mode == Observe }); i >= 0 {
@@ -182,14 +197,17 @@ func (s *Survey) learn(f *finding, rows []Cells) {
 		f.seen[key] = true
 		f.changes = append(f.changes, s.change(f, rule, Row{f.name, key}, tuple, row))
 	}
-	for _, c := range f.changes {
-		c.Restock = s.w.update != nil && f.value.uniform && len(f.changes) > 1
+	if s.w.update != nil && f.value.uniform && len(f.changes) > 1 {
+		for _, c := range f.changes {
+			c.Restock = true
+		}
 	}
 }
 
 func (s *Survey) change(f *finding, rule *compiled, row Row, tuple int, cells Cells) *Change {
 	c := &Change{Rule: rule.Rule, Row: row, tuple: tuple, Probed: true, Computed: f.value.computed,
-		Absolute: string(cells[probeAbsolute]) == "1", Crosses: string(cells[probeCrosses]) == "1"}
+		Absolute: string(cells[probeAbsolute]) == "1", Crosses: string(cells[probeCrosses]) == "1",
+		rekeyed: string(cells[probeRekeyed]) == "1"}
 	c.OwnCheck = c.Absolute && s.w.update != nil && s.w.update.ownCheck(f.target, rule)
 	c.Current, _ = number.Parse(string(cells[probeCurrent]))
 	value, isNumber := number.Parse(string(cells[probeValue]))

@@ -15,14 +15,18 @@ const (
 	LongestShape = 8 << 10
 )
 
+// bulkText is the length from which a scan for names is worth its cost, since
+// a protected table's name may be only in another table's data.
+const bulkText = 64 << 10
+
 // Set is the rules as they apply to one state of the schema. It is safe for concurrent use.
 type Set struct {
 	Server Server
 
 	rules  []Rule
 	tables map[TableName]*protected
-	// absent has the tables that have rules and do not exist.
-	absent map[TableName]bool
+	// lacking has the tables that do not exist, or are without a column that a rule protects.
+	lacking map[TableName]bool
 	// names maps a protected table's lower-case name to a rule on it.
 	names map[string]*Rule
 	watch *sqltext.Watchlist
@@ -52,7 +56,7 @@ type Plan struct {
 // NewSet binds rules to the catalog.
 func NewSet(rules []Rule, catalog *Catalog) *Set {
 	s := &Set{Server: catalog.Server, rules: rules,
-		tables: map[TableName]*protected{}, absent: map[TableName]bool{}, names: map[string]*Rule{}}
+		tables: map[TableName]*protected{}, lacking: map[TableName]bool{}, names: map[string]*Rule{}}
 	s.plans, _ = lru.New[planKey, *Plan](cachedPlans) // fails only for a size below 1
 	byTable, definitions := map[TableName][]*Rule{}, map[TableName]*Table{}
 	var names []string
@@ -64,11 +68,10 @@ func NewSet(rules []Rule, catalog *Catalog) *Set {
 		names = append(names, name.Name)
 	}
 	for name, table := range definitions {
-		if table == nil {
-			s.absent[name] = true
-		} else {
+		if table != nil {
 			s.tables[name] = compile(table, byTable[name])
 		}
+		s.lacking[name] = table == nil || s.tables[name].lacking
 	}
 	s.watch = sqltext.NewWatchlist(names...)
 	return s
@@ -99,10 +102,13 @@ func (s *Set) MayName(text []byte) bool { return s.watch.Matches(text) }
 type Limits struct{ Size, Nesting int }
 
 // Plan parses one statement and says what it does, with schema as the default database.
-// The Statement is nil if the text is past the limits.
+// The Statement may be nil unless the plan has a Read or a Write.
 func (s *Set) Plan(text []byte, schema string, dialect sqltext.Dialect, limits Limits) (*Plan, *sqltext.Statement) {
 	if len(text) > limits.Size {
 		return s.pastLimit(text, dialect, fmt.Sprintf("the statement has %d bytes, and limits.statement_size is %d", len(text), limits.Size)), nil
+	}
+	if len(text) > bulkText && s.concerned(text, dialect) == nil {
+		return &Plan{}, nil
 	}
 	st := sqltext.Parse(text, dialect)
 	if st.Depth > limits.Nesting {
@@ -120,14 +126,26 @@ func (s *Set) Plan(text []byte, schema string, dialect sqltext.Dialect, limits L
 	return plan, st
 }
 
-// pastLimit refuses a statement that names a protected table outside its data.
+// pastLimit refuses a statement that may concern a rule.
 func (s *Set) pastLimit(text []byte, dialect sqltext.Dialect, cause string) *Plan {
-	var rule *Rule
+	if rule := s.concerned(text, dialect); rule != nil {
+		return &Plan{Refusal: &Refusal{Rule: rule, Reason: Unsupported, Cause: cause}}
+	}
+	return &Plan{}
+}
+
+// concerned returns a rule on a table that the statement names outside its
+// data, or may name in the SQL that it runs. It keeps no tokens.
+func (s *Set) concerned(text []byte, dialect sqltext.Dialect) (rule *Rule) {
+	executes := false
 	for name := range sqltext.Names(text, dialect) {
 		rule = stricter(rule, s.names[strings.ToLower(name)])
+		executes = executes || strings.EqualFold(name, "execute")
 	}
-	if rule == nil {
-		return &Plan{}
+	if executes && sqltext.Classify(text, dialect) == sqltext.Call {
+		for i := range s.rules {
+			rule = stricter(rule, &s.rules[i])
+		}
 	}
-	return &Plan{Refusal: &Refusal{Rule: rule, Reason: Unsupported, Cause: cause}}
+	return rule
 }

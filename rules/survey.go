@@ -70,8 +70,9 @@ func (s *Survey) begin(t *target) *finding {
 	switch {
 	case f.unsupported != "":
 	case n != nil && !n.upsert && !n.replace:
-	case n != nil && n.listed() && len(n.tuples) <= probedRows:
-		f.asks = true
+	case n != nil && n.listed() && len(n.tuples) <= probedRows && s.w.probeSize(t.needs) <= probedTokens:
+		f.unsupported = s.incomingEffect(t)
+		f.asks = f.unsupported == ""
 	case u != nil && s.known(f):
 	case u != nil && u.effect == "" && len(t.src.table.primary) > 0:
 		f.asks = true
@@ -83,6 +84,34 @@ func (s *Survey) begin(t *target) *finding {
 		s.unknownRows(f)
 	}
 	return f
+}
+
+// probeSize counts the tokens of an upsert's assignments to the needed columns, once for each tuple.
+func (w *Write) probeSize(needed func(*Column) bool) (tokens int) {
+	for _, a := range w.sets {
+		if needed(a.column) {
+			tokens += a.span.Len() * len(w.insert.tuples)
+		}
+	}
+	return tokens
+}
+
+// incomingEffect says why a probe must not evaluate what the tuples write over existing rows, or is "".
+func (s *Survey) incomingEffect(t *target) string {
+	n := s.w.insert
+	used := map[*Column]bool{}
+	for _, a := range s.w.sets {
+		for _, p := range a.value {
+			used[p.column] = used[p.column] || p.kind == incomingPart && t.needs(a.column)
+		}
+	}
+	for tuple := range n.tuples {
+		effect := n.effect(s.call, tuple, func(column *Column) bool { return used[column] || n.replace && t.needs(column) })
+		if effect != "" && slices.ContainsFunc(t.rules, func(r *compiled) bool { return !r.excludes(n.word(s.call, tuple)) }) {
+			return effect
+		}
+	}
+	return ""
 }
 
 // known fills in the one change of an UPDATE that needs no probe.

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
 
 	"stockgate/internal/sqltext"
@@ -32,19 +33,20 @@ func (p *planner) planUpdate(span sqltext.Span) {
 	if !slices.ContainsFunc(p.sources, func(s *source) bool { return s.table != nil }) {
 		return
 	}
+	p.volatile = assignedVariables(p.Statement, span)
 	rest := sqltext.Span{From: set + 1, To: p.returning(span)}
 	list := sqltext.Span{From: rest.From, To: p.Find(rest, "where", "order", "limit")}
 	u.tail = sqltext.Span{From: p.Find(rest, "order", "limit"), To: rest.To}
 	u.where = sqltext.Span{From: min(list.To+1, u.tail.From), To: u.tail.From}
 	u.limited, u.joined = p.Find(u.tail, "limit") < u.tail.To, len(p.sources) > 1
 	u.conditions = p.conditions(u.where)
-	for _, part := range p.expr(u.where) {
-		u.guarded = append(u.guarded, part.cell)
+	for reference := range p.references(u.where) {
+		if !slices.Contains(u.guarded, reference.cell) {
+			u.guarded = append(u.guarded, reference.cell)
+		}
 	}
 	for _, clause := range []sqltext.Span{u.with, u.tables, u.where, u.tail} {
-		if effect := sideEffect(p.Statement, clause); effect != "" {
-			u.effect = "its rows are chosen with " + effect + ", which may have side effects or change from call to call"
-		}
+		u.effect = cmp.Or(u.effect, unrepeatable("its rows are chosen with", p.volatile.effect(p.Statement, clause)))
 	}
 
 	sets, ok := p.readAssignments(list)

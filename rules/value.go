@@ -23,6 +23,19 @@ type value struct {
 	amount   constant
 }
 
+// tooIntricate keeps analyse, which reads a token once for each level that it
+// is nested in, to a time in step with the value's length.
+func (p *planner) tooIntricate(span sqltext.Span) bool {
+	const allowance, levelsPerToken = 1 << 18, 8
+	work := 0
+	for i := span.From; i < span.To; i++ {
+		if !p.Is(i, "(") || p.Kind(i-1) == sqltext.Word { // bare parentheses are not read again
+			work += p.Next(i) - i - 1
+		}
+	}
+	return work > allowance+levelsPerToken*span.Len()
+}
+
 func (p *planner) analyse(span sqltext.Span, at cell) value {
 	v := value{uniform: p.isConstant(span)}
 	if absolute, some := p.absolute(span, at, &v); some {
@@ -145,19 +158,24 @@ func (p *planner) unclamp(span sqltext.Span, at cell) (e expr, clamped bool) {
 	return append(e, p.expr(sqltext.Span{From: from, To: span.To})...), clamped
 }
 
-// clampAt recognises GREATEST(qty - 1, 0), and IF(qty > 0, qty - 1, 0) which means the same.
+// clampAt recognises GREATEST(qty - 1, 0), and what means the same:
+// IF(qty > 0, qty - 1, 0), and the LEAST in qty - LEAST(qty, 1).
 func (p *planner) clampAt(i int, at cell) (inside expr, next int) {
 	fixed := func(span sqltext.Span) bool { return !p.mentions(span, at) }
 	if p.Is(i, "greatest", "least") && p.Is(i+1, "(") {
-		moving := slices.DeleteFunc(p.List(p.Inside(i+1)), fixed)
+		arguments := p.List(p.Inside(i + 1))
+		moving := slices.DeleteFunc(slices.Clone(arguments), fixed)
 		if len(moving) != 1 {
 			return nil, i
+		}
+		if _, bare := p.isColumn(moving[0]); bare && len(arguments) == 2 && p.Is(i-1, "-") && p.Is(i, "least") {
+			moving = slices.DeleteFunc(arguments, func(argument sqltext.Span) bool { return !fixed(argument) })
 		}
 		inside, _ = p.unclamp(moving[0], at)
 		return inside, p.Next(i + 1)
 	}
 	c, next := p.choiceAt(i)
-	if next == i || !p.testsColumn(c, at) || !slices.ContainsFunc(c.branches, fixed) || p.testsOnlyNull(c) {
+	if next == i || !p.testsColumn(c, at) || !slices.ContainsFunc(c.branches, fixed) {
 		return nil, i
 	}
 	for _, branch := range c.branches {
@@ -167,9 +185,4 @@ func (p *planner) clampAt(i int, at cell) (inside expr, next int) {
 		}
 	}
 	return nil, i
-}
-
-// testsOnlyNull recognises IF(qty IS NULL, 0, qty - 1), which clamps nothing.
-func (p *planner) testsOnlyNull(c choice) bool {
-	return !slices.ContainsFunc(c.tests, func(test sqltext.Span) bool { return !p.Is(p.Bare(test).To-1, "null") })
 }

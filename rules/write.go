@@ -38,6 +38,11 @@ type target struct {
 	value        value
 	// unsupported says why the assignments cannot be checked.
 	unsupported string
+	// refilters is set when the statement assigns a column of a rule's where,
+	// and coverageUnknown when the value cannot be worked out beforehand.
+	refilters, coverageUnknown bool
+	// rekeys is set when the primary key is assigned ahead of the column, to a value that can be worked out.
+	rekeys bool
 }
 
 func (t *target) at() cell { return cell{t.src, t.column} }
@@ -48,8 +53,10 @@ func (c *counter) involves(column *Column) bool {
 }
 
 // needs reports whether the counter's checks read a column.
-func (c *counter) needs(column *Column) bool {
-	return c.involves(column) || slices.ContainsFunc(c.rules, func(r *compiled) bool { return r.where.uses(column) })
+func (c *counter) needs(column *Column) bool { return c.involves(column) || c.filtersOn(column) }
+
+func (c *counter) filtersOn(column *Column) bool {
+	return slices.ContainsFunc(c.rules, func(r *compiled) bool { return r.where.uses(column) })
 }
 
 func (c *counter) strictest() (rule *Rule) {
@@ -75,7 +82,11 @@ func (w *Write) IsUpdate() bool { return w.update != nil }
 
 // readAssignments collects the assignments to protected tables. It reports false if the list is not one.
 func (p *planner) readAssignments(list sqltext.Span) (sets []assignment, ok bool) {
-	for _, item := range p.List(list) {
+	items := p.List(list)
+	if len(items) > mostColumns {
+		return nil, false
+	}
+	for _, item := range items {
 		if p.Is(item.From, ".") {
 			item.From++
 		}
@@ -114,24 +125,15 @@ func (c *Column) defaultValue() expr {
 // addTargets finds what the write's assignments mean for the rules of one of its tables.
 func (p *planner) addTargets(w *Write, s *source) {
 	for _, c := range s.table.counters {
-		t := &target{counter: c, src: s}
-		t.carrier = slices.IndexFunc(w.sets, func(a assignment) bool { return a.of == s && c.involves(a.column) })
-		t.own = slices.IndexFunc(w.sets, func(a assignment) bool { return a.cell == t.at() })
-		if t.own >= 0 {
-			t.value = p.analyse(w.sets[t.own].span, t.at())
-		}
-		if t.carrier >= 0 {
-			t.unsupported = p.uncheckable(w, s, t.carrier, c.needs)
-		}
+		t := p.target(w, s, c)
 		if t.carrier >= 0 || w.insert != nil && (w.insert.replace || slices.ContainsFunc(w.insert.columns, c.involves)) {
 			w.targets = append(w.targets, t)
 		}
 	}
 	for _, rule := range s.table.once {
 		o := &onceTarget{compiled: rule, src: s}
-		o.moves = slices.ContainsFunc(w.sets, func(a assignment) bool { return a.of == s && rule.keyed(a.column) })
-		if o.moves {
-			o.unsupported = p.uncheckable(w, s, 0, rule.keyed)
+		if o.moves = w.firstSet(s, rule.keyed) >= 0; o.moves {
+			o.unsupported = p.uncheckable(w, s, rule.keyed)
 		}
 		if o.moves || w.insert != nil {
 			w.once = append(w.once, o)
@@ -139,14 +141,42 @@ func (p *planner) addTargets(w *Write, s *source) {
 	}
 }
 
+func (p *planner) target(w *Write, s *source, c *counter) *target {
+	t := &target{counter: c, src: s, carrier: w.firstSet(s, c.involves)}
+	t.own = w.firstSet(s, func(column *Column) bool { return column == c.column })
+	if t.carrier < 0 {
+		return t
+	}
+	t.unsupported = p.uncheckable(w, s, c.needs)
+	t.refilters = w.firstSet(s, c.filtersOn) >= 0
+	t.coverageUnknown = t.refilters && p.uncheckable(w, s, c.filtersOn) != ""
+	if t.own < 0 {
+		return t
+	}
+	if span := w.sets[t.own].span; p.tooIntricate(span) {
+		t.unsupported = "the value nests too deeply for its length"
+	} else {
+		t.value = p.analyse(span, t.at())
+	}
+	inKey := func(column *Column) bool { return slices.Contains(s.table.primary, column) }
+	first := w.firstSet(s, inKey)
+	t.rekeys = first >= 0 && first < t.own && p.uncheckable(w, s, inKey) == ""
+	return t
+}
+
+// firstSet returns the index of the first assignment to a wanted column of s, or -1.
+func (w *Write) firstSet(s *source, wanted func(*Column) bool) int {
+	return slices.IndexFunc(w.sets, func(a assignment) bool { return a.of == s && wanted(a.column) })
+}
+
 // uncheckable says why the final values of the needed columns cannot be worked
-// out at assignment first. It returns "" if they can.
-func (p *planner) uncheckable(w *Write, s *source, first int, needed func(*Column) bool) string {
+// out from the row as it is before the statement. It returns "" if they can.
+func (p *planner) uncheckable(w *Write, s *source, needed func(*Column) bool) string {
 	effects, sizes := map[cell]string{}, map[cell]int{}
-	for _, a := range w.sets[first:] {
-		effect, size := sideEffect(p.Statement, a.span), len(a.value)
-		if effect != "" {
-			effect = "the value uses " + effect + ", which may have side effects or change from call to call"
+	for _, a := range w.sets {
+		effect, size := unrepeatable("the value uses", p.volatile.effect(p.Statement, a.span)), a.span.Len()
+		if p.subqueryNames(a.span, sizes) {
+			effect = "a subquery in the value may read a column that the statement has just assigned"
 		}
 		for _, part := range a.value {
 			earlier, isAssigned := sizes[part.cell]
@@ -171,6 +201,21 @@ func (p *planner) uncheckable(w *Write, s *source, first int, needed func(*Colum
 		effects[a.cell], sizes[a.cell] = effect, size
 	}
 	return ""
+}
+
+// subqueryNames reports whether a subquery in span names one of the columns by its table.
+func (p *planner) subqueryNames(span sqltext.Span, columns map[cell]int) bool {
+	for i, until := span.From, 0; i < span.To; i++ {
+		if p.IsSubquery(i) {
+			until = max(until, p.Next(i))
+		} else if i < until {
+			at, next := p.columnAt(i)
+			if _, found := columns[at]; found && next > i+1 {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // after gives the values that columns have once sets have run, in terms of

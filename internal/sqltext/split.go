@@ -3,10 +3,12 @@ package sqltext
 import "bytes"
 
 // Cut returns the first statement of text and what follows its semicolon;
-// rest is nil when no statement follows. Compound is set for a statement with
-// semicolons of its own, such as CREATE PROCEDURE. Its end is found by counting
-// blocks, which an identifier named begin can fool, so the caller must make
-// sure that the server runs no more than one statement of it.
+// rest is nil when no statement follows. To the server a comment alone is one.
+//
+// Compound is set for a statement with semicolons of its own, such as CREATE
+// PROCEDURE. Its end is found by counting blocks, which an identifier named
+// begin can fool, so the caller must make sure that the server runs no more
+// than one statement of it.
 func Cut(text []byte, dialect Dialect) (first, rest []byte, compound bool) {
 	if bytes.IndexByte(text, ';') < 0 {
 		return text, nil, false
@@ -20,14 +22,10 @@ func Cut(text []byte, dialect Dialect) (first, rest []byte, compound bool) {
 			b.count(&c)
 		}
 	}
-	semicolon := c.token
-	for c.is(";") {
-		c.advance()
-	}
-	if c.token.Kind == End {
+	if rest = text[c.token.End:]; len(bytes.TrimLeft(rest, "; \t\r\n\v\f")) == 0 {
 		return text, nil, compound
 	}
-	return text[:semicolon.Start], text[semicolon.End:], compound
+	return text[:c.token.Start], rest, compound
 }
 
 // hasBody reports whether the statement at c is compound or defines a stored program.
@@ -35,14 +33,14 @@ func hasBody(c cursor) bool {
 	if !c.is("create", "alter") {
 		return !c.is("call", "{") && c.verb() == Call
 	}
-	c.seek("procedure", "function", "trigger", "event", "package", "table", "view", "index", "user", "database", ";")
+	c.seek("procedure", "function", "trigger", "event", "package", "table", "view", "index", "user", "database")
 	return c.is("procedure", "function", "trigger", "event", "package")
 }
 
 // blocks counts the open blocks of a stored program.
 type blocks struct {
-	depth    int
-	previous Token
+	depth, parentheses int
+	previous           Token
 }
 
 func (b *blocks) count(c *cursor) {
@@ -50,7 +48,11 @@ func (b *blocks) count(c *cursor) {
 	atStart := b.previous.Kind == End || b.previous.is(c.text, ";") || b.previous.is(c.text, ":")
 	b.previous = c.token
 	switch {
-	case afterEnd:
+	case c.is("("):
+		b.parentheses++
+	case c.is(")"):
+		b.parentheses--
+	case afterEnd, b.parentheses > 0:
 	case c.is("end"):
 		b.depth--
 	case c.is("begin", "case", "loop", "while"):

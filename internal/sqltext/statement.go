@@ -65,7 +65,7 @@ func (s *Statement) link() {
 		case s.Is(i, "("), s.Is(i, "case") && !s.Is(i-1, "end"):
 			open = append(open, i)
 			s.Depth = max(s.Depth, len(open))
-		case s.Is(i, ")"), s.Is(i, "end") && top("case"):
+		case s.Is(i, ")"), s.IsEnd(i) && top("case"):
 			for s.Is(i, ")") && top("case") {
 				open = open[:len(open)-1]
 			}
@@ -75,6 +75,18 @@ func (s *Statement) link() {
 			}
 		}
 	}
+}
+
+// IsEnd reports whether token i is the keyword END. The word is not reserved,
+// and where an operand is due it names a column.
+func (s *Statement) IsEnd(i int) bool {
+	if !s.Is(i, "end") {
+		return false
+	}
+	if s.Kind(i-1) == Symbol {
+		return s.Is(i-1, ")", ";", "}", `\n`)
+	}
+	return !s.Is(i-1, "case", "when", "then", "else", "and", "or", "xor", "not", "between", "like", "div", "mod", "interval")
 }
 
 func (s *Statement) token(i int) Token {

@@ -10,7 +10,6 @@ const (
 	Select         Verb = iota // a query that sets FOUND_ROWS()
 	Change                     // INSERT, UPDATE, DELETE, REPLACE, LOAD DATA
 	Neutral                    // SHOW, DO, SET @x and others that leave all that is tracked alone
-	Warnings                   // SHOW WARNINGS
 	Begin                      // BEGIN, START TRANSACTION
 	Commit                     // COMMIT, XA COMMIT
 	PrepareCommit              // XA PREPARE
@@ -58,9 +57,12 @@ func (c *cursor) take(words ...string) bool {
 	return found
 }
 
-// seek moves to the first of words outside parentheses, or to the end.
+// done reports whether the statement has ended.
+func (c *cursor) done() bool { return c.token.Kind == End || c.is(";") }
+
+// seek moves to the first of words outside parentheses, or to the end of the statement.
 func (c *cursor) seek(words ...string) {
-	for depth := 0; c.token.Kind != End && (depth > 0 || !c.is(words...)); c.advance() {
+	for depth := 0; !c.done() && (depth > 0 || !c.is(words...)); c.advance() {
 		if c.is("(") {
 			depth++
 		} else if c.is(")") {
@@ -81,7 +83,7 @@ func (c *cursor) verb() Verb {
 			return c.set()
 		}
 		c.seek("for")
-		c.advance()
+		c.take("for")
 	}
 	if c.take("with") {
 		c.seek("select", "update", "delete")
@@ -93,8 +95,6 @@ func (c *cursor) verb() Verb {
 		return Change
 	case c.take("load"):
 		return pick(c.is("index"), Define, Change)
-	case c.take("show"):
-		return pick(c.take("warnings") && c.token.Kind == End, Warnings, Neutral)
 	case c.is("use"):
 		return Set
 	case c.is("call", "{", "if", "case", "loop", "while", "repeat", "for", "declare"):
@@ -105,7 +105,7 @@ func (c *cursor) verb() Verb {
 		return Execute
 	case c.is("kill"):
 		return Kill
-	case c.token.Kind == End, c.is("do", "explain", "describe", "desc", "help", "handler", "release", "get", "signal", ";"):
+	case c.done(), c.is("show", "do", "explain", "describe", "desc", "help", "handler", "release", "get", "signal", "resignal", "checksum"):
 		return Neutral
 	case c.take("deallocate", "create", "drop"):
 		c.take("or")
@@ -118,7 +118,7 @@ func (c *cursor) verb() Verb {
 func (c *cursor) transactionVerb() Verb {
 	switch {
 	case c.take("begin"):
-		return pick(c.token.Kind == End || c.is("work", ";"), Begin, Call)
+		return pick(c.done() || c.is("work"), Begin, Call)
 	case c.take("start"):
 		return pick(c.is("transaction"), Begin, Define)
 	case c.is("commit"):
@@ -151,7 +151,7 @@ func (c *cursor) set() Verb {
 		return Define
 	}
 	verb := Neutral
-	for ; c.token.Kind != End; c.take(",") {
+	for ; !c.done(); c.take(",") {
 		c.take("session", "local")
 		name := c.text[c.token.Start:c.token.End]
 		switch {
@@ -159,7 +159,7 @@ func (c *cursor) set() Verb {
 		case c.namesAutocommit():
 			c.take("=", ":=")
 			zero := c.is("off", "false") || string(c.text[c.token.Start:c.token.End]) == "0"
-			if c.advance(); !zero || c.token.Kind != End && !c.is(",", ";") {
+			if c.advance(); !zero || !c.done() && !c.is(",") {
 				return AutocommitOn
 			}
 			verb = pick(verb == Neutral, AutocommitOff, verb)
@@ -175,7 +175,7 @@ func (c *cursor) set() Verb {
 func (c *cursor) namesAutocommit() bool {
 	const want = "autocommit"
 	found := false
-	for ; c.token.Kind != End && !c.is("=", ":=", ","); c.advance() {
+	for ; !c.done() && !c.is("=", ":=", ","); c.advance() {
 		t := c.token
 		if last := c.text[t.End-1]; last == '`' || last == '"' {
 			t.End--
