@@ -76,10 +76,6 @@ install_mariadb() {
 
 install_redis() { have redis-server || from_system Redis redis redis-server; }
 
-install_chromium() { have chromium || from_system Chromium chromium chromium; }
-
-install_promtool() { have promtool || from_system promtool prometheus prometheus; }
-
 install_mysql() {
 	have_mysql || from_conda_forge "MySQL 8.4" mysql \
 		"install MySQL 8.4 yourself, and set STOCKGATE_MYSQLD to the path of its mysqld" \

@@ -45,7 +45,7 @@ func TestCapabilitiesAreMaskedBothWays(t *testing.T) {
 		gate := db.gate(t, overTCP, overTCP)
 		conn, g := gate.greeted(t)
 		extended := g.packet[g.flagsAt+14:][:4]
-		if g.capabilities&(undecoded|kept) != kept || !bytes.Equal(extended, make([]byte, 4)) {
+		if g.capabilities&(undecoded|kept) != kept || !bytes.Equal(extended, []byte{extended[0] & extendedMetadata, 0, 0, 0}) {
 			t.Fatalf("offered %#x and %#x", g.capabilities, extended)
 		}
 		q := plainRequest(db.account(t, db.with(pluginNative)))

@@ -19,6 +19,8 @@ const (
 	nonceSize = 20
 
 	multiFactor uint32 = 1 << 28
+	// extendedMetadata is the one of MariaDB's extended capabilities that is relayed. Drivers know a JSON column by it.
+	extendedMetadata = 1 << 3
 
 	// relayed lists what may be agreed, so that a capability which a later
 	// server adds stays off until the command phase can decode it.
@@ -61,13 +63,14 @@ func parseGreeting(packet []byte) (*greeting, error) {
 	return g, r.Err()
 }
 
-// offering returns the greeting with other capabilities, and none of MariaDB's extended ones.
+// offering returns the greeting with other capabilities.
 func (g *greeting) offering(capabilities uint32) []byte {
 	packet := slices.Clone(g.packet)
 	flags := packet[g.flagsAt:]
 	binary.LittleEndian.PutUint16(flags, uint16(capabilities))
 	binary.LittleEndian.PutUint16(flags[5:], uint16(capabilities>>16))
-	clear(flags[14:18])
+	flags[14] &= extendedMetadata
+	clear(flags[15:18])
 	return packet
 }
 
@@ -75,6 +78,7 @@ func (g *greeting) offering(capabilities uint32) []byte {
 // server gets it encoded afresh, so it cannot read fields other than those checked.
 type request struct {
 	capabilities uint32
+	extended     byte
 	maxPacket    uint32
 	collation    uint16 // 0 if a COM_CHANGE_USER has none
 	user         []byte
@@ -89,7 +93,8 @@ type request struct {
 func parseResponse(packet []byte) (*request, error) {
 	r := wire.NewReader(packet)
 	q := &request{capabilities: uint32(r.Uint(4)), maxPacket: uint32(r.Uint(4)), collation: uint16(r.Uint(1))}
-	r.Bytes(headSize - 9)
+	r.Bytes(headSize - 9 - 4)
+	q.extended = byte(r.Uint(4)) & extendedMetadata
 	q.user = r.Terminated()
 	if q.has(mysql.CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA) {
 		q.proof = r.VarBytes()
@@ -145,7 +150,7 @@ func (q *request) head(secure bool) []byte {
 	packet := make([]byte, headSize)
 	binary.LittleEndian.PutUint32(packet, capabilities)
 	binary.LittleEndian.PutUint32(packet[4:], q.maxPacket)
-	packet[8] = byte(q.collation)
+	packet[8], packet[headSize-4] = byte(q.collation), q.extended
 	return packet
 }
 

@@ -26,12 +26,15 @@ type Column struct {
 
 // ParseColumn decodes a column's definition.
 func ParseColumn(packet []byte) (Column, error) {
-	const binaryCollation = 63
+	const binaryCollation, fixedFields = 63, 13
 	r := NewReader(packet)
 	for range 4 { // catalog, schema, alias, table
 		r.VarBytes()
 	}
 	c := Column{Name: string(r.VarBytes()), Origin: string(r.VarBytes())}
+	if len(r.Rest()) > fixedFields {
+		r.VarBytes() // MariaDB's extended metadata
+	}
 	r.VarUint()
 	c.Binary = r.Uint(2) == binaryCollation
 	r.Uint(4)

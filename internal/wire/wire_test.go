@@ -133,8 +133,11 @@ func TestErrorAndColumn(t *testing.T) {
 		t.Errorf("got %#v, %v", got, err)
 	}
 	want := wire.Column{Name: "q", Origin: "qty", Type: wire.Type{Code: mysql.MYSQL_TYPE_LONG, Unsigned: true}, Binary: true}
-	if got, err := wire.ParseColumn([]byte(column)); err != nil || got != want {
-		t.Errorf("got %+v, %v", got, err)
+	for _, extended := range []string{"", "\x00", "\x06\x01\x04json"} {
+		fixed := len(column) - 13
+		if got, err := wire.ParseColumn([]byte(column[:fixed] + extended + column[fixed:])); err != nil || got != want {
+			t.Errorf("with %q: got %+v, %v", extended, got, err)
+		}
 	}
 }
 
