@@ -3,27 +3,44 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
+
+	"stockgate/internal/plain"
 )
 
 // version is set by a release build, with -ldflags "-X main.version=...".
 var version string
 
+// errReported fails a command that has said why in its own output.
+var errReported = errors.New("already reported")
+
 func main() {
-	if err := rootCommand().Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
+	err := rootCommand().Execute()
+	if err == nil {
+		return
 	}
+	if !errors.Is(err, errReported) {
+		for line := range strings.SplitSeq(strings.TrimSpace(err.Error()), "\n") {
+			fmt.Fprintln(os.Stderr, plain.Text(strings.ReplaceAll(line, "\t", "  ")))
+		}
+	}
+	os.Exit(1)
 }
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "stockgate",
-		Short:         "A MySQL sidecar that stops unmodified apps from overselling",
+		Use:   "stockgate",
+		Short: "A MySQL sidecar that stops unmodified apps from overselling",
+		Example: `  stockgate suggest general.log                  # find what to protect
+  stockgate check --config config.yaml           # test the rules against the database
+  stockgate serve --config config.yaml           # run the proxy
+  stockgate audit summary --config config.yaml   # see what it did`,
 		Version:       cmp.Or(version, moduleVersion()),
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -31,7 +48,8 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(serveCommand())
+	root.AddCommand(serveCommand(), checkCommand(), auditCommand())
+	root.AddCommand(suggestCommand())
 	return root
 }
 

@@ -40,7 +40,7 @@ func load(ctx context.Context, pool *dbpool.Pool, names []rules.TableName) (*rul
 	if len(names) == 0 {
 		return cat, nil
 	}
-	grants, err := src.triggerGrants(ctx)
+	grants, err := src.grants(ctx, src.grantee, "TRIGGER")
 	if err != nil {
 		return nil, err
 	}

@@ -29,6 +29,28 @@ func Load(path string) (*Config, error) {
 	return &l.cfg, nil
 }
 
+// LoadRules is Load for a reader of the audit log: it fills in only Rules and
+// Audit, so it needs none of the proxy's passwords or certificates.
+func LoadRules(path string) (*Config, error) {
+	root, err := readDocument(path)
+	if err != nil {
+		return nil, err
+	}
+	l := newLoader(path)
+	fields := l.fields()
+	for i, f := range fields {
+		if f.name != "protect" && f.name != "audit" {
+			fields[i] = field{name: f.name, read: func(value) {}}
+		}
+	}
+	value{node: root, line: root.Line, lines: l.cfg.Source.keys, report: &l.report}.mapping(fields)
+	l.finishRules()
+	if err := l.problems.Err(); err != nil {
+		return nil, err
+	}
+	return &Config{Rules: l.cfg.Rules, Audit: l.cfg.Audit}, nil
+}
+
 // loader is a Config being read, with the keys that only go into making it.
 type loader struct {
 	report

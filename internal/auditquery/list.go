@@ -1,0 +1,173 @@
+package auditquery
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"stockgate/internal/audit"
+	"stockgate/internal/number"
+	"stockgate/internal/plain"
+)
+
+const timeLayout = "2006-01-02T15:04:05.000Z"
+
+// View is a way to print records, one on each line.
+type View struct {
+	header string
+	line   func(*Entry) string
+}
+
+// Listing prints records as they are read.
+type Listing struct {
+	View
+	JSON   bool
+	Follow bool
+	// Out gets the records and gaps, and Warnings the caveats.
+	Out, Warnings io.Writer
+}
+
+// List prints the wanted records. Only a listing that follows heeds ctx.
+func (q Query) List(ctx context.Context, l Listing) error {
+	out := bufio.NewWriter(l.Out)
+	header := l.header
+	visit := func(e *Entry) error {
+		if l.JSON {
+			return plain.JSON(out, e)
+		}
+		if header != "" {
+			fmt.Fprintln(out, header)
+			header = ""
+		}
+		var line string
+		if e.Kind == audit.Gap {
+			line = fmt.Sprintf("GAP: %s lost before this, in %s", plain.Count(e.Lost, "record"), e.Log)
+		} else {
+			line = l.line(e)
+		}
+		_, err := fmt.Fprintf(out, "%s  %s\n", e.Time.UTC().Format(timeLayout), plain.Text(strings.TrimRight(line, " ")))
+		return err
+	}
+	var told []string
+	idle := func(caveats Caveats) error {
+		err, notes := out.Flush(), caveats.Notes()
+		printNotes(l.Warnings, slices.DeleteFunc(slices.Clone(notes), func(note string) bool { return slices.Contains(told, note) }))
+		told = notes
+		return err
+	}
+	if l.Follow {
+		return q.follow(ctx, visit, idle)
+	}
+	caveats, err := q.each(visit)
+	if err != nil {
+		return errors.Join(err, out.Flush())
+	}
+	return idle(caveats)
+}
+
+// Records shows all that each record says.
+func Records() View {
+	return View{line: func(e *Entry) string {
+		fields := []string{e.Rule, keyText(e.Key), fate(e)}
+		add := func(name, value string) {
+			if value != "-" && value != "0" {
+				fields = append(fields, name+"="+value)
+			}
+		}
+		for _, n := range []struct {
+			name  string
+			value number.Number
+		}{{"read", e.Read}, {"wrote", e.Wrote}, {"change", e.Change}} {
+			if !n.value.IsNull() {
+				fields = append(fields, n.name+"="+n.value.String())
+			}
+		}
+		add("rows", fmt.Sprint(e.Rows))
+		add("waited_ms", fmt.Sprint(e.WaitedMS))
+		add("held_ms", fmt.Sprint(e.HeldMS))
+		add("inserted", insertedText(e))
+		add("client", clientText(e))
+		return strings.Join(append(append(fields, remarks(e)...), e.Statement), "  ")
+	}}
+}
+
+// History is for one item. NET is the sum of each rule's committed changes so
+// far, and has a question mark once a change of unknown size or fate has passed.
+func History() View {
+	const format = "%-22s %7s %7s %7s %7s  %-24s  %s"
+	net, doubt := map[string]number.Number{}, map[string]string{}
+	return View{
+		header: fmt.Sprintf("%-24s  "+format, "TIME", "OUTCOME", "READ", "WROTE", "CHANGE", "NET", "RULE", "CLIENT"),
+		line: func(e *Entry) string {
+			if e.Outcome == audit.Committed {
+				net[e.Rule] = net[e.Rule].Add(e.Change)
+			}
+			if e.Outcome == audit.Unknown || unmeasured(&e.Record) {
+				doubt[e.Rule] = "?"
+			}
+			rest := append([]string{clientText(e)}, remarks(e)...)
+			if len(e.Inserted) > 0 {
+				rest = append(rest, "inserted="+insertedText(e))
+			}
+			return fmt.Sprintf(format, fate(e), numberText(e.Read), numberText(e.Wrote), numberText(e.Change),
+				cmp.Or(net[e.Rule], number.Zero).String()+doubt[e.Rule], e.Rule, strings.Join(rest, "  "))
+		},
+	}
+}
+
+// Refusals shows the ids that each refused connection had just inserted.
+func Refusals() View {
+	const format = "%-24s  %-8s  %-11s  %-24s  %s"
+	return View{
+		header: fmt.Sprintf("%-24s  "+format, "TIME", "RULE", "KEY", "REASON", "JUST INSERTED", "CLIENT"),
+		line: func(e *Entry) string {
+			return fmt.Sprintf(format, e.Rule, keyText(e.Key), e.Reason, insertedText(e), clientText(e))
+		},
+	}
+}
+
+func fate(e *Entry) string { return strings.TrimSuffix(string(e.Outcome)+"/"+e.Reason, "/") }
+
+func clientText(e *Entry) string { return fmt.Sprintf("%s@%s#%d", e.Account, e.Client, e.Connection) }
+
+func numberText(n number.Number) string {
+	if n.IsNull() {
+		return "-"
+	}
+	return n.String()
+}
+
+func insertedText(e *Entry) string {
+	ids := make([]string, len(e.Inserted))
+	for i, row := range e.Inserted {
+		ids[i] = fmt.Sprintf("%s:%d", row.Table, row.ID)
+	}
+	return cmp.Or(strings.Join(ids, ","), "-")
+}
+
+func remarks(e *Entry) (words []string) {
+	add := func(applies bool, word string) {
+		if applies {
+			words = append(words, word)
+		}
+	}
+	add(e.Merged > 1, fmt.Sprintf("merged=%d", e.Merged))
+	add(e.LeaseLost, "lease_lost")
+	if o := e.Observed; o != nil {
+		add(o.LostUpdate, "lost_update")
+		add(o.CrossedBound, "crossed_bound")
+		add(o.Duplicate, "duplicate")
+		var modes []string
+		for _, mode := range slices.Sorted(maps.Keys(o.WouldRefuse)) {
+			modes = append(modes, mode+":"+o.WouldRefuse[mode])
+		}
+		add(len(modes) > 0, "would_refuse="+strings.Join(modes, ","))
+	}
+	return words
+}

@@ -1,0 +1,80 @@
+package auditquery
+
+import (
+	"stockgate/internal/audit"
+	"stockgate/internal/number"
+	"stockgate/rules"
+)
+
+// Observations is what the rules in observe mode saw.
+type Observations struct {
+	Rules   []*Observation `json:"rules"`
+	Caveats Caveats        `json:"caveats"`
+}
+
+// Observation is what one rule saw. The harm that it counts is that of committed writes.
+type Observation struct {
+	Rule      string `json:"rule"`
+	Writes    int    `json:"writes"`
+	Committed int    `json:"committed"`
+	// Blind counts committed absolute writes with no read, which may have lost an update unseen.
+	Blind       int `json:"blind"`
+	LostUpdates int `json:"lost_updates"`
+	// Drift is how much higher lost updates left the column than the app meant it to be.
+	Drift         number.Number `json:"drift"`
+	CrossedBounds int           `json:"crossed_bounds"`
+	Duplicates    int           `json:"duplicates"`
+	// WouldRefuse counts writes by mode and reason, whether or not they went on to commit.
+	WouldRefuse map[string]map[string]int `json:"would_refuse"`
+}
+
+// Observe adds up the wanted records of rules in observe mode.
+func (q Query) Observe() (*Observations, error) {
+	byRule := map[string]*Observation{}
+	caveats, err := q.each(func(e *Entry) error {
+		if e.Mode != string(rules.Observe) {
+			return nil
+		}
+		if byRule[e.Rule] == nil {
+			byRule[e.Rule] = &Observation{Rule: e.Rule, Drift: number.Zero, WouldRefuse: map[string]map[string]int{
+				string(rules.Lock): {}, string(rules.Optimistic): {}, string(rules.Rewrite): {},
+			}}
+		}
+		byRule[e.Rule].add(&e.Record)
+		return nil
+	})
+	return &Observations{inNameOrder(byRule), caveats}, err
+}
+
+func (o *Observation) add(r *audit.Record) {
+	var seen audit.Observed
+	if r.Observed != nil {
+		seen = *r.Observed
+	}
+	o.Writes++
+	for mode, reason := range seen.WouldRefuse {
+		if o.WouldRefuse[mode] == nil {
+			o.WouldRefuse[mode] = map[string]int{}
+		}
+		o.WouldRefuse[mode][reason]++
+	}
+	if r.Outcome != audit.Committed {
+		return
+	}
+	o.Committed++
+	if r.Reason == "blind" {
+		o.Blind++
+	}
+	if seen.LostUpdate {
+		o.LostUpdates++
+		if !r.Change.IsNull() && !r.Read.IsNull() && !r.Wrote.IsNull() {
+			o.Drift = o.Drift.Add(r.Change.Sub(r.Wrote.Sub(r.Read)))
+		}
+	}
+	if seen.CrossedBound {
+		o.CrossedBounds++
+	}
+	if seen.Duplicate {
+		o.Duplicates++
+	}
+}

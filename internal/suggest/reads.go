@@ -1,0 +1,157 @@
+package suggest
+
+import (
+	"hash/maphash"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	// remember is how long a read may lead to a write, as in a rule's default.
+	remember = time.Minute
+	// The latest reads that are kept of a table, for one connection and for all.
+	ownReads    = 12
+	sharedReads = 128
+)
+
+// pin is a column's value in a statement. Only equality matters, so it is a hash.
+type pin struct {
+	column string
+	value  uint64
+}
+
+var seed = maphash.MakeSeed()
+
+func (s statement) pins(list []pinned) []pin {
+	var pins []pin
+	for _, p := range list {
+		for _, value := range p.values {
+			text, _ := s.literal(value)
+			pins = appendUpTo(pins, maxColumns, pin{p.column.name, maphash.String(seed, strings.ToLower(text))})
+		}
+	}
+	return pins
+}
+
+// read is one execution of a selection.
+type read struct {
+	*selection
+	pins       []pin
+	connection *connection
+	time       time.Time
+	// usedBy is the number of the statement that this read led to, or 0.
+	usedBy int
+}
+
+// agreement counts the pinned columns that a row agrees with, and is -1 if it
+// contradicts one. A read by another key, or through a join, gives 0.
+func (r *read) agreement(row []pin) int {
+	agreed := 0
+	for _, p := range r.source.pins {
+		known, equal := false, false
+		for _, field := range row {
+			if field.column == p.column.name {
+				known, equal = true, equal || slices.Contains(r.pins, field)
+			}
+		}
+		switch {
+		case equal:
+			agreed++
+		case known:
+			return -1
+		}
+	}
+	return agreed
+}
+
+// reader names a list of reads. With no connection, it is those of all connections.
+type reader struct {
+	connection *connection
+	table      table
+}
+
+func (a *analysis) read(c *connection, s statement) {
+	for _, sel := range a.selections(s) {
+		t, ok := c.resolve(sel.table)
+		if !ok {
+			continue
+		}
+		a.facts(t).learn(s, sel.source)
+		r := &read{selection: sel, pins: s.pins(sel.pins), connection: c, time: a.now}
+		r.pins = slices.Clone(r.pins[:min(len(r.pins), 2*maxInList)])
+		a.keep(reader{c, t}, r, ownReads)
+		a.keep(reader{nil, t}, r, sharedReads)
+	}
+}
+
+// selections parses each shape once.
+func (a *analysis) selections(s statement) []*selection {
+	shape := maphash.String(seed, s.Shape(len(s.Raw)*3))
+	selections, ok := a.shapes.Get(shape)
+	if !ok {
+		selections = s.selections()
+		a.shapes.Add(shape, selections)
+	}
+	return selections
+}
+
+// keep lets a read replace a connection's earlier one that is just like it,
+// so that a loop does not push the others out.
+func (a *analysis) keep(who reader, r *read, limit int) {
+	list := fetch(a.reads, who)
+	*list = slices.DeleteFunc(*list, func(old *read) bool {
+		return old.connection == r.connection && old.selection == r.selection && slices.Equal(old.pins, r.pins)
+	})
+	if len(*list) == limit {
+		*list = slices.Delete(*list, 0, 1)
+	}
+	*list = append(*list, r)
+}
+
+// recent returns the reads that may have returned a row, the latest first.
+func (a *analysis) recent(who reader, row []pin) []*read {
+	list, ok := a.reads.Get(who)
+	if !ok {
+		return nil
+	}
+	var found []*read
+	for _, r := range slices.Backward(*list) {
+		if a.now.Sub(r.time).Abs() <= remember && r.agreement(row) >= 0 {
+			found = append(found, r)
+		}
+	}
+	return found
+}
+
+// facts is what the whole log says of a table.
+type facts struct {
+	inserts, updates int
+	// keys has the columns that rows are looked up or joined by.
+	keys map[string]bool
+	// compared maps a column that is checked against something to its limit, if it has one.
+	compared map[string]string
+}
+
+func (f *facts) learn(s statement, src *source) {
+	if f.keys == nil {
+		f.keys, f.compared = map[string]bool{}, map[string]string{}
+	}
+	if len(f.keys)+len(f.compared) > maxColumns {
+		return
+	}
+	for _, name := range src.joined {
+		f.keys[name] = true
+	}
+	for _, p := range src.pins {
+		// A list of what has sold out looks rows up by their stock.
+		if text, _ := s.literal(p.values[0]); text != "0" {
+			f.keys[p.column.name] = true
+		}
+	}
+	for _, c := range src.compared {
+		if f.compared[c.column] == "" {
+			f.compared[c.column] = c.limit
+		}
+	}
+}
