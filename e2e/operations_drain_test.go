@@ -1,0 +1,110 @@
+package e2e
+
+import (
+	"slices"
+	"syscall"
+	"testing"
+
+	"stockgate/internal/audit"
+	"stockgate/internal/testbed"
+)
+
+func (s *opsShop) beginDrain() {
+	s.t.Helper()
+	opsMust(s.t, s.Signal(syscall.SIGTERM))
+	s.wantAnswer("/readyz", 503, "draining")
+}
+
+// wantExit waits for a clean exit, and checks the outcomes in the audit log that it left.
+func (s *opsShop) wantExit(cutShort bool, want ...audit.Outcome) {
+	s.t.Helper()
+	opsMust(s.t, s.Wait())
+	if (s.logged("the drain was cut short") != nil) != cutShort || s.logged("stopped") == nil {
+		s.t.Errorf("want a stop with cut short = %t in:\n%s", cutShort, s.Log())
+	}
+	records, err := s.Audit()
+	opsMust(s.t, err)
+	var got []audit.Outcome
+	for _, r := range records {
+		got = append(got, r.Outcome)
+	}
+	if !slices.Equal(got, want) {
+		s.t.Errorf("the audit log has %v, want %v", got, want)
+	}
+}
+
+func (s *opsShop) leases() (live int) {
+	s.t.Helper()
+	opsMust(s.t, s.direct.QueryRow("SELECT COUNT(*) FROM "+s.config.LockTable+" WHERE expires_at > UTC_TIMESTAMP(6)").Scan(&live))
+	return live
+}
+
+func TestDrainLetsOpenWorkFinish(t *testing.T) {
+	eachOpsShop(t, "lock", func(t *testing.T, s *opsShop) {
+		idle, buyer, queued := s.connect(), s.connect(), s.connect()
+		buyer.do("BEGIN")
+		buyer.wantRead("a", 10)
+		served := queued.queue("a")
+		s.wantMetric(1, `waiting_reads{rule=%q}`, s.stock)
+
+		s.beginDrain()
+		s.wantAnswer("/healthz", 200, "ok")
+		s.wantMetric(1, "draining")
+		s.wantMetric(2, "connections")
+		if idle.try("DO 1") == nil {
+			t.Error("an idle connection outlived the start of the drain")
+		}
+		if s.apps.PingContext(t.Context()) == nil {
+			t.Error("a new connection got in")
+		}
+
+		buyer.do(opsSet, 9, "a")
+		buyer.do("COMMIT")
+		served(9)
+		if s.leases() == 0 {
+			t.Error("the open section has no lease")
+		}
+		queued.do(opsSet, 8, "a")
+		s.wantExit(false, audit.Committed, audit.Committed)
+		s.wantLeft("a", 8)
+		if live := s.leases(); live != 0 {
+			t.Errorf("%d leases outlived the proxy", live)
+		}
+	})
+}
+
+func TestDrainCutsWhatOutlastsIt(t *testing.T) {
+	t.Parallel()
+	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
+		for _, end := range []struct {
+			name, limit  string
+			secondSignal bool
+		}{{"limit", "200ms", false}, {"second signal", "1h", true}} {
+			t.Run(end.name, func(t *testing.T) {
+				s := openOpsShop(t, "lock", testbed.ProxyConfig{Database: db, Extra: "limits: {drain: " + end.limit + "}"})
+				buyer := s.connect()
+				buyer.do("BEGIN")
+				buyer.wantRead("a", 10)
+				buyer.do(opsSet, 9, "a")
+				if s.leases() == 0 {
+					t.Error("the open section has no lease")
+				}
+				if end.secondSignal {
+					s.beginDrain()
+				}
+				opsMust(t, s.Signal(syscall.SIGTERM))
+
+				s.wantExit(true, audit.RolledBack)
+				if buyer.try("COMMIT") == nil {
+					t.Error("the commit worked after the proxy had gone")
+				}
+				if live := s.leases(); live != 0 {
+					t.Errorf("%d leases outlived the proxy", live)
+				}
+				_, err := s.direct.Exec(opsTake, 3, "a") // which needs the row's lock
+				opsMust(t, err)
+				s.wantLeft("a", 7)
+			})
+		}
+	})
+}
