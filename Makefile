@@ -8,7 +8,7 @@ endif
 PACKAGES ?= ./...
 TESTFLAGS ?=
 
-.PHONY: build demo test test-clients lint servers
+.PHONY: build chaos demo test test-clients lint servers
 # Neither apt-get nor micromamba can run beside itself.
 .NOTPARALLEL:
 
@@ -28,6 +28,9 @@ test: servers ## Run every test on real servers, with the race detector
 test-clients: servers ## Run real drivers, ORMs and tools directly and through stockgate
 	@scripts/install.sh clients
 	go test -tags clients -race -count=1 -parallel=4 $(TESTFLAGS) ./e2e/clients
+
+chaos: servers ## Sell through three proxies while things break, and check the books; CHAOSFLAGS=-h lists options
+	go run ./e2e/chaos $(CHAOSFLAGS)
 
 lint: ## Run gofmt, go vet and golangci-lint
 	@scripts/install.sh lint

@@ -29,7 +29,10 @@ const (
 type shop struct {
 	mode string
 	// crowd is the number of purchasers on each proxy.
-	crowd    int
+	crowd int
+	// transactions is the share of purchases that also insert an order. The others are a lone write, which can be merged.
+	transactions float64
+
 	attempts atomic.Int64
 	claims   atomic.Int64
 	sales    atomic.Int64
@@ -38,7 +41,11 @@ type shop struct {
 }
 
 func newShops() []*shop {
-	return []*shop{{mode: "lock", crowd: 3}, {mode: "optimistic", crowd: 1}, {mode: "rewrite", crowd: 8}}
+	return []*shop{
+		{mode: "lock", crowd: 3, transactions: 0.75},
+		{mode: "optimistic", crowd: 1, transactions: 0.75},
+		{mode: "rewrite", crowd: 6, transactions: 0.05},
+	}
 }
 
 // restock refills an empty shelf, directly. A delivery that fails is whole or absent.
@@ -110,10 +117,10 @@ func (s *shop) noteSale(proxy int, began time.Time) {
 	}
 }
 
-// purchase reads the stock, checks it and writes it back. Only a lone write can be merged.
+// purchase reads the stock, checks it and writes it back.
 func (b *buyer) purchase(ctx context.Context, conn *sql.Conn) books.Attempt {
 	mode := b.shop.mode
-	a := books.Attempt{ID: b.shop.attempts.Add(1), Units: 1 + b.random.Int64N(3), Recorded: mode != "rewrite" && b.random.IntN(4) > 0}
+	a := books.Attempt{ID: b.shop.attempts.Add(1), Units: 1 + b.random.Int64N(3), Recorded: b.random.Float64() < b.shop.transactions}
 	relative := b.random.IntN(5) == 0
 	a.Outcome = checkThenWrite(ctx, conn, a.Recorded, func() (writes []statement, err error) {
 		var qty int64

@@ -44,6 +44,7 @@ var (
 	lockedRead  = []string{"SELECT qty", "FROM stock_lock"}
 	loneWrite   = []string{"UPDATE stock_rewrite"}
 	mergedWrite = []string{"UPDATE stock_rewrite", "IS NOT NULL"}
+	claim       = []string{"INSERT INTO redemptions_"}
 )
 
 func cutFaults() (faults []fault) {
@@ -56,6 +57,8 @@ func cutFaults() (faults []fault) {
 	}{
 		{"cut a client at COMMIT", client, commit},
 		{"cut a client at an autocommit write", client, loneWrite},
+		{"cut a client at a voucher's INSERT", client, claim},
+		{"cut a backend at a voucher's INSERT", backend, claim},
 		{"cut a backend at COMMIT", backend, commit},
 		{"cut a backend at an autocommit write", backend, loneWrite},
 		{"cut a backend at a merged write", backend, mergedWrite},

@@ -37,6 +37,7 @@ type options struct {
 	faults, sales int
 	settings      []setting
 	unchecked     bool
+	keep          string
 }
 
 func main() {
@@ -45,7 +46,8 @@ func main() {
 	flag.IntVar(&o.faults, "faults", 240, "the least number of faults, over all stages")
 	flag.IntVar(&o.sales, "sales", 100_000, "the least number of acknowledged purchases, over all stages")
 	flag.BoolVar(&o.unchecked, "unchecked", false, "use a scratch build with no write check, and succeed only if it is caught overselling")
-	stages := flag.String("stages", "mysql/mysql,mysql/redis,mysql/sentinel,mariadb/mysql,mariadb/redis,mariadb/sentinel", "database/store pairs")
+	flag.StringVar(&o.keep, "keep", "", "copy each proxy's process log and audit log into this `folder`")
+	stages := flag.String("stages", "mariadb/mysql,mariadb/redis,mariadb/sentinel,mysql/mysql,mysql/redis,mysql/sentinel", "database/store pairs")
 	limit := flag.Duration("timeout", 30*time.Minute, "when to give up")
 	flag.Parse()
 
@@ -96,9 +98,11 @@ func run(ctx context.Context, o options) (err error) {
 
 	databases := map[testbed.Flavor]*testbed.Database{}
 	dealer := &dealer{random: rand.New(rand.NewPCG(o.seed, 0))}
-	share := func(total int) int { return (total + len(o.settings) - 1) / len(o.settings) }
 	var results []result
-	for _, setting := range o.settings {
+	for i, setting := range o.settings {
+		// What a stage does beyond its share is taken off the later ones.
+		stagesLeft := len(o.settings) - i
+		share := func(total int) int { return (total + stagesLeft - 1) / stagesLeft }
 		db := databases[setting.flavor]
 		if db == nil {
 			if db, err = testbed.StartDatabase(ctx, setting.flavor, databaseArgs(setting.flavor)...); err != nil {
@@ -107,12 +111,13 @@ func run(ctx context.Context, o options) (err error) {
 			defer func() { err = errors.Join(err, db.Stop()) }()
 			databases[setting.flavor] = db
 		}
-		s := &stage{setting: setting, db: db, binary: binary, seed: o.seed}
+		s := &stage{setting: setting, db: db, binary: binary, seed: o.seed, keep: o.keep}
 		evidence, err := s.play(ctx, dealer.deal(setting.store, share(o.faults)), share(o.sales))
 		if err != nil {
 			return fmt.Errorf("%s: %w", setting, err)
 		}
 		results = append(results, result{setting, evidence})
+		o.faults, o.sales = o.faults-len(evidence.Recoveries), o.sales-s.sold()
 	}
 	printFigures(results)
 	fmt.Printf("\nseed %d, %v\n", o.seed, time.Since(began).Round(time.Second))

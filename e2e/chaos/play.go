@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -20,7 +22,7 @@ func (s *stage) play(ctx context.Context, blows []blow, sales int) (e books.Evid
 		if err != nil {
 			s.printLogs()
 		}
-		err = errors.Join(err, s.tearDown())
+		err = errors.Join(err, s.keepLogs(), s.tearDown())
 	}()
 	if err := s.setUp(ctx); err != nil {
 		return e, err
@@ -170,6 +172,19 @@ func (s *stage) printLogs() {
 	for _, proxy := range s.started {
 		fmt.Printf("\nlog of the proxy at %s, process %d:\n%s", proxy.Addr, proxy.PID(), proxy.Log())
 	}
+}
+
+func (s *stage) keepLogs() error {
+	if s.keep == "" {
+		return nil
+	}
+	err := os.MkdirAll(s.keep, 0o700)
+	for i, proxy := range s.started {
+		name := filepath.Join(s.keep, fmt.Sprintf("%s-%s-%d", s.flavor, s.store, i+1))
+		records, unread := os.ReadFile(proxy.AuditPath)
+		err = errors.Join(err, unread, os.WriteFile(name+".jsonl", records, 0o600), os.WriteFile(name+".log", []byte(proxy.Log()), 0o600))
+	}
+	return err
 }
 
 func sleep(ctx context.Context, d time.Duration) {

@@ -27,6 +27,7 @@ type stage struct {
 	db     *testbed.Database
 	binary string
 	seed   uint64
+	keep   string
 
 	schema   string
 	direct   *sql.DB
@@ -137,12 +138,13 @@ func (s *stage) startProxy(ctx context.Context, n *node) error {
 	return err
 }
 
-// addBuyers gives each proxy a crowd and a claimant for each mode. Every third uses prepared statements.
+// addBuyers gives each proxy a crowd and a claimant for each mode. A third of each kind,
+// on each proxy, use prepared statements. The traps see only the others.
 func (s *stage) addBuyers() error {
-	for _, shop := range s.shops {
+	for mode, shop := range s.shops {
 		for proxy, n := range s.nodes {
 			for i := range shop.crowd + 1 {
-				db, err := s.open(n.front.Addr, s.schema, fmt.Sprintf("interpolateParams=%t", len(s.buyers)%3 > 0))
+				db, err := s.open(n.front.Addr, s.schema, fmt.Sprintf("interpolateParams=%t", (mode+proxy+i)%3 > 0))
 				if err != nil {
 					return err
 				}
