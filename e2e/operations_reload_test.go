@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -8,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/go-sql-driver/mysql"
 
 	"stockgate/internal/testbed"
 )
@@ -53,7 +56,7 @@ func TestReloadDuringASaleDropsAndLosesNothing(t *testing.T) {
 	eachOpsShop(t, "lock", func(t *testing.T, s *opsShop) {
 		s.connect().do(opsSet, stock, "a")
 		var sold atomic.Int64
-		var over atomic.Bool
+		var over, modesDiffer atomic.Bool
 		var buyers sync.WaitGroup
 		defer buyers.Wait()
 		defer over.Store(true)
@@ -66,6 +69,10 @@ func TestReloadDuringASaleDropsAndLosesNothing(t *testing.T) {
 					if err == nil {
 						err = app.try(opsSet, qty-1, "a")
 					}
+					// A buyer who holds a lock can be overtaken by one whose mode takes none.
+					if refusal, ok := errors.AsType[*mysql.MySQLError](err); ok && refusal.Number == opsConflict && modesDiffer.Load() {
+						continue
+					}
 					if err != nil {
 						t.Errorf("a buyer met %v", err)
 						return
@@ -74,9 +81,10 @@ func TestReloadDuringASaleDropsAndLosesNothing(t *testing.T) {
 				}
 			})
 		}
-		for least := range 4 {
+		for least, mode := range []string{"lock", "lock", "rewrite", "rewrite", "lock"} {
+			modesDiffer.Store(least >= 2)
+			s.reload(s.rules(mode, least))
 			before := sold.Load()
-			s.reload(s.rules("rewrite", least))
 			opsAwait(t, "more sales", func() bool { return sold.Load() > before+20 || t.Failed() })
 		}
 		over.Store(true)
@@ -93,7 +101,7 @@ func TestReloadOfABadFileKeepsTheOldRules(t *testing.T) {
 		line := 1 + strings.Count(off[:strings.Index(off, "column: qty")], "\n")
 		for i, bad := range []struct{ file, cause string }{
 			{strings.Replace(off, "qty", "qyt", 1), fmt.Sprintf(`config.yaml:%d: column: "%s.stock" has no column "qyt"`, line, s.schema)},
-			{strings.Replace(off, "min:", "mni:", 1), fmt.Sprintf(`config.yaml:%d: unknown key "mni"`, line)},
+			{strings.Replace(off, " min:", " mni:", 1), fmt.Sprintf(`config.yaml:%d: unknown key "mni"`, line)},
 			{"", "config.yaml"},
 		} {
 			if failure := s.hangUp(bad.file); !strings.Contains(failure, bad.cause) {

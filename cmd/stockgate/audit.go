@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"time"
 
@@ -40,12 +41,13 @@ a .gz file, or - for standard input. With no LOG, --config names it.`,
 	})
 	flags := cmd.PersistentFlags()
 	flags.StringVarP(&f.config, "config", "c", "", "a configuration `FILE`, for its audit.path and its rules")
-	flags.StringVar(&f.since, "since", "", "from this `TIME`: 2026-03-01T09:00 (UTC unless it has a zone), or an age such as 15m")
+	flags.StringVar(&f.since, "since", "", "from this `TIME`: 2026-03-01T09:00 (UTC unless it has a zone), or an age such as 15m or 7d")
 	flags.StringVar(&f.until, "until", "", "up to this `TIME`")
 	flags.StringVar(&f.query.Table, "table", "", "only this `TABLE` or rule: stock, shop.stock or shop.stock.qty")
 	flags.StringVar(&f.query.Key, "key", "", "only the row with this `KEY`, with commas between its values")
 	flags.StringSliceVar(&f.query.Outcomes, "outcome", nil, "only these `OUTCOMES`: committed, rolled_back, unknown, no_match, failed, no_write, refused")
 	flags.BoolVar(&f.json, "json", false, "print JSON")
+	cmd.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	cobra.CheckErr(cmd.MarkPersistentFlagFilename("config", "yaml", "yml"))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("outcome", cobra.FixedCompletions(auditquery.Outcomes, cobra.ShellCompDirectiveNoFileComp)))
 	cmd.AddCommand(f.summaryCommand(), f.historyCommand(), f.refusalsCommand(), f.observedCommand())
@@ -55,11 +57,18 @@ a .gz file, or - for standard input. With no LOG, --config names it.`,
 // command gives cmd its logs as arguments, and has the query ready when run is called.
 func (f *auditFlags) command(cmd *cobra.Command, run func() error) *cobra.Command {
 	cmd.Args = cobra.ArbitraryArgs
+	cmd.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
+	cmd.SuggestionsMinimumDistance = 2
 	cmd.RunE = func(_ *cobra.Command, logs []string) error {
 		if err := f.prepare(logs); err != nil {
 			return err
 		}
-		return run()
+		err := run()
+		// A mistyped subcommand is taken for a log.
+		if near := cmd.SuggestionsFor(f.query.Logs[0]); errors.Is(err, fs.ErrNotExist) && len(near) > 0 {
+			return fmt.Errorf("%w; did you mean %s %s?", err, cmd.CommandPath(), near[0])
+		}
+		return err
 	}
 	return cmd
 }
@@ -158,7 +167,7 @@ func (f *auditFlags) observedCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "observed [LOG...]",
 		Short:   "Add up the harm that observe mode saw, and what each mode would have refused",
-		Example: "  stockgate audit observed audit.jsonl --since 168h",
+		Example: "  stockgate audit observed audit.jsonl --since 7d",
 	}
 	return f.command(cmd, func() error {
 		observations, err := f.query.Observe()

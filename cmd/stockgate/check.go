@@ -31,8 +31,6 @@ Warnings are what the proxy cannot see or undo, and leave it 0.`,
 
   # Fail a pipeline on warnings too
   stockgate check --config config.yaml --json | jq -e '.findings == []'`,
-		Args:              cobra.NoArgs,
-		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if options.Timeout < time.Millisecond {
 				return errors.New("--timeout must be at least 1ms")
@@ -50,7 +48,7 @@ Warnings are what the proxy cannot see or undo, and leave it 0.`,
 			return err
 		},
 	}
-	configFlag(cmd, &path)
+	needConfig(cmd, &path)
 	flags := cmd.Flags()
 	flags.BoolVar(&asJSON, "json", false, "print the report as one JSON object")
 	flags.DurationVar(&options.Timeout, "timeout", 30*time.Second, "the limit for each step, such as the scan of one table")

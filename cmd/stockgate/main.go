@@ -41,16 +41,24 @@ func rootCommand() *cobra.Command {
   stockgate check --config config.yaml           # test the rules against the database
   stockgate serve --config config.yaml           # run the proxy
   stockgate audit summary --config config.yaml   # see what it did`,
-		Version:       cmp.Or(version, moduleVersion()),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(serveCommand(), checkCommand(), auditCommand())
-	root.AddCommand(suggestCommand())
+	root.AddCommand(serveCommand(), checkCommand(), auditCommand(), suggestCommand())
+	root.SetVersionTemplate("stockgate {{.Version}}\n")
+	setVersion(root, cmp.Or(version, moduleVersion()))
 	return root
+}
+
+// setVersion gives --version to a command and to all below it.
+func setVersion(cmd *cobra.Command, version string) {
+	cmd.Version = version
+	for _, below := range cmd.Commands() {
+		setVersion(below, version)
+	}
 }
 
 func moduleVersion() string {
@@ -60,9 +68,15 @@ func moduleVersion() string {
 	return "(devel)"
 }
 
-// configFlag gives a command the required flag --config.
-func configFlag(cmd *cobra.Command, path *string) {
+// needConfig gives a command the required flag --config, and no arguments.
+func needConfig(cmd *cobra.Command, path *string) {
+	cmd.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 || *path == "" {
+			return fmt.Errorf("name the configuration with --config, and give no other argument: %s --config FILE", cmd.CommandPath())
+		}
+		return nil
+	}
 	cmd.Flags().StringVarP(path, "config", "c", "", "the configuration `FILE` (required)")
-	cobra.CheckErr(cmd.MarkFlagRequired("config"))
 	cobra.CheckErr(cmd.MarkFlagFilename("config", "yaml", "yml"))
 }

@@ -30,10 +30,9 @@ SIGHUP reopens the audit log and reloads the rules. A bad file keeps the old rul
 SIGTERM or SIGINT lets open transactions finish, for up to limits.drain.
 A second one stops the proxy at once.`,
 		Example: "  STOCKGATE_DB_PASSWORD=... stockgate serve --config config.yaml",
-		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), path) },
 	}
-	configFlag(cmd, &path)
+	needConfig(cmd, &path)
 	return cmd
 }
 
@@ -102,6 +101,8 @@ func reload(ctx context.Context, srv *proxy.Server, path string, log *zap.Logger
 	cfg, err := config.Load(path)
 	if err == nil {
 		err = srv.Reload(ctx, cfg)
+	} else {
+		srv.RejectReload()
 	}
 	if err != nil {
 		log.Error("reload failed; the old rules stay", zap.String("error", err.Error()))

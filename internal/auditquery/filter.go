@@ -89,7 +89,7 @@ func keyText(key []string) string {
 	return strings.Join(parts, ",")
 }
 
-// ParseTime reads a time, in UTC unless it has a zone, or an age such as 15m. Empty text is the zero time.
+// ParseTime reads a time, in UTC unless it has a zone, or an age such as 15m or 7d. Empty text is the zero time.
 func ParseTime(text string, now time.Time) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, nil
@@ -97,10 +97,15 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	if age, err := time.ParseDuration(text); err == nil && age >= 0 {
 		return now.Add(-age), nil
 	}
+	if count, isDays := strings.CutSuffix(text, "d"); isDays {
+		if days, err := strconv.ParseUint(count, 10, 16); err == nil {
+			return now.UTC().AddDate(0, 0, -int(days)), nil
+		}
+	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly} {
 		if t, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
 			return t, nil
 		}
 	}
-	return time.Time{}, fmt.Errorf("%q is not a time such as 2026-03-01, 2026-03-01T09:00 or 2026-03-01T09:00:00+01:00, nor an age such as 15m or 48h", text)
+	return time.Time{}, fmt.Errorf("%q is not a time such as 2026-03-01, 2026-03-01T09:00 or 2026-03-01T09:00:00+01:00, nor an age such as 15m, 48h or 7d", text)
 }

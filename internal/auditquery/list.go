@@ -36,22 +36,12 @@ type Listing struct {
 // List prints the wanted records. Only a listing that follows heeds ctx.
 func (q Query) List(ctx context.Context, l Listing) error {
 	out := bufio.NewWriter(l.Out)
-	header := l.header
+	printed := false
 	visit := func(e *Entry) error {
-		if l.JSON {
-			return plain.JSON(out, e)
+		err := l.print(out, e, !printed)
+		if printed = true; err == nil && l.Follow { // The next read of a pipe may block.
+			err = out.Flush()
 		}
-		if header != "" {
-			fmt.Fprintln(out, header)
-			header = ""
-		}
-		var line string
-		if e.Kind == audit.Gap {
-			line = fmt.Sprintf("GAP: %s lost before this, in %s", plain.Count(e.Lost, "record"), e.Log)
-		} else {
-			line = l.line(e)
-		}
-		_, err := fmt.Fprintf(out, "%s  %s\n", e.Time.UTC().Format(timeLayout), plain.Text(strings.TrimRight(line, " ")))
 		return err
 	}
 	var told []string
@@ -68,7 +58,27 @@ func (q Query) List(ctx context.Context, l Listing) error {
 	if err != nil {
 		return errors.Join(err, out.Flush())
 	}
+	if !printed && !l.JSON {
+		fmt.Fprintln(l.Warnings, "No record matches.")
+	}
 	return idle(caveats)
+}
+
+func (l Listing) print(out io.Writer, e *Entry, first bool) error {
+	if l.JSON {
+		return plain.JSON(out, e)
+	}
+	if first && l.header != "" {
+		fmt.Fprintln(out, l.header)
+	}
+	var line string
+	if e.Kind == audit.Gap {
+		line = fmt.Sprintf("GAP: %s lost before this, in %s", plain.Count(e.Lost, "record"), e.Log)
+	} else {
+		line = l.line(e)
+	}
+	_, err := fmt.Fprintf(out, "%s  %s\n", e.Time.UTC().Format(timeLayout), plain.Text(strings.TrimRight(line, " ")))
+	return err
 }
 
 // Records shows all that each record says.

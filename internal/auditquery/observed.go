@@ -25,6 +25,7 @@ type Observation struct {
 	CrossedBounds int           `json:"crossed_bounds"`
 	Duplicates    int           `json:"duplicates"`
 	// WouldRefuse counts writes by mode and reason, whether or not they went on to commit.
+	// Like the metrics, it leaves out those that the server itself turned down.
 	WouldRefuse map[string]map[string]int `json:"would_refuse"`
 }
 
@@ -48,7 +49,7 @@ func (q Query) Observe() (*Observations, error) {
 
 func (o *Observation) add(r *audit.Record) {
 	var seen audit.Observed
-	if r.Observed != nil {
+	if r.Observed != nil && r.Outcome != audit.NoMatch && r.Outcome != audit.Failed {
 		seen = *r.Observed
 	}
 	o.Writes++

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"stockgate/internal/audit"
@@ -56,6 +57,9 @@ func (q Query) open(follow bool) (*stream, error) {
 	}
 	s := &stream{filter: q.Filter}
 	for _, src := range sources {
+		if follow && src.pipe && len(sources) > 1 {
+			return nil, fmt.Errorf("%s is a pipe, and a wait for it would hold up the other logs; follow it alone", src.name)
+		}
 		src.since, src.follow, src.caveats = q.Since, follow, &s.caveats
 		s.cursors = append(s.cursors, &cursor{source: src})
 	}
@@ -120,7 +124,7 @@ func (q Query) each(visit func(*Entry) error) (Caveats, error) {
 	return s.caveats, err
 }
 
-// follow visits the wanted records until ctx ends, and calls idle whenever it has caught up.
+// follow visits the wanted records until ctx ends or no log can grow, and calls idle whenever it has caught up.
 func (q Query) follow(ctx context.Context, visit func(*Entry) error, idle func(Caveats) error) error {
 	s, err := q.open(true)
 	if err != nil {
@@ -130,6 +134,9 @@ func (q Query) follow(ctx context.Context, visit func(*Entry) error, idle func(C
 	for {
 		if err := errors.Join(s.drain(visit), idle(s.caveats)); err != nil {
 			return err
+		}
+		if !slices.ContainsFunc(s.cursors, func(c *cursor) bool { return !c.done }) {
+			return nil
 		}
 		select {
 		case <-ctx.Done():

@@ -22,6 +22,7 @@ type source struct {
 	name string // as the user gave it
 	// path is the live file's, with links resolved. It is empty for a pipe or an archive, which is read once.
 	path    string
+	pipe    bool
 	since   time.Time
 	follow  bool
 	caveats *Caveats
@@ -225,11 +226,14 @@ func newSources(names []string) ([]*source, error) {
 		info, err := os.Stat(name)
 		switch {
 		case name == "-":
+			s.pipe = true
 		case err != nil:
 			return nil, fmt.Errorf("cannot read the audit log: %w", err)
 		case info.IsDir():
 			return nil, fmt.Errorf("%s is a folder; name the audit log in it", name)
-		case info.Mode().IsRegular() && !strings.HasSuffix(name, ".gz"):
+		case !info.Mode().IsRegular():
+			s.pipe = true
+		case !strings.HasSuffix(name, ".gz"):
 			if s.path, err = resolve(name); err != nil {
 				return nil, err
 			}

@@ -59,15 +59,12 @@ func Objects(ctx context.Context, pool *dbpool.Pool) ([]Object, error) {
 type BlindSpot struct {
 	// Objects is routines, triggers, events or views.
 	Objects string
-	// Schemas has those of the databases asked about where they are hidden.
-	// If it is empty, they are hidden only in other databases.
-	Schemas []string
-	// Grant would show them everywhere.
+	// Grant would show them in every database.
 	Grant string
 }
 
 // BlindSpots says what Objects may leave out. It counts no privilege that comes through a role.
-func BlindSpots(ctx context.Context, pool *dbpool.Pool, schemas []string) ([]BlindSpot, error) {
+func BlindSpots(ctx context.Context, pool *dbpool.Pool) ([]BlindSpot, error) {
 	s, err := newSource(ctx, pool)
 	if err != nil {
 		return nil, err
@@ -79,26 +76,19 @@ func BlindSpots(ctx context.Context, pool *dbpool.Pool, schemas []string) ([]Bli
 		}
 	}
 	var spots []BlindSpot
-	switch {
-	case s.server.MariaDB || s.server.Version < 80000:
-		if !held["SELECT"].cover(rules.TableName{Schema: "mysql", Name: "proc"}) {
-			spots = append(spots, BlindSpot{"routines", schemas, "SELECT ON mysql.proc"})
+	need := func(objects, grant string, seen bool) {
+		if !seen {
+			spots = append(spots, BlindSpot{objects, grant})
 		}
-	case !held["SELECT"].global && !held["SHOW_ROUTINE"].global:
-		spots = append(spots, BlindSpot{"routines", schemas, "SHOW_ROUTINE ON *.*"})
 	}
-	need := func(objects string, privileges ...string) {
-		if !slices.ContainsFunc(privileges, func(p string) bool { return !held[p].global }) {
-			return
-		}
-		hidden := slices.DeleteFunc(slices.Clone(schemas), func(schema string) bool {
-			return !slices.ContainsFunc(privileges, func(p string) bool { return !held[p].cover(rules.TableName{Schema: schema}) })
-		})
-		spots = append(spots, BlindSpot{objects, hidden, strings.Join(privileges, ", ") + " ON *.*"})
+	if s.server.MariaDB || s.server.Version < 80000 {
+		need("routines", "SELECT ON mysql.proc", held["SELECT"].cover(rules.TableName{Schema: "mysql", Name: "proc"}))
+	} else {
+		need("routines", "SHOW_ROUTINE ON *.*", held["SELECT"].global || held["SHOW_ROUTINE"].global)
 	}
-	need("triggers", "TRIGGER")
-	need("events", "EVENT")
-	need("views", "SELECT", "SHOW VIEW")
+	need("triggers", "TRIGGER ON *.*", held["TRIGGER"].global)
+	need("events", "EVENT ON *.*", held["EVENT"].global)
+	need("views", "SELECT, SHOW VIEW ON *.*", held["SELECT"].global && held["SHOW VIEW"].global)
 	return spots, nil
 }
 

@@ -26,28 +26,24 @@ func (c *checker) findBypasses(ctx context.Context, subjects []subject) error {
 	for i, o := range found {
 		objects[i] = object{o, newBody(o.Body, o.Name.Schema)}
 	}
-	var schemas []string
 	for _, s := range subjects {
 		s.checkOwnTriggers(objects)
 		if s.firstOfTable() {
-			s.checkPrograms(objects)
-			s.checkViews(objects)
-		}
-		if !slices.Contains(schemas, s.table.Name.Schema) {
-			schemas = append(schemas, s.table.Name.Schema)
+			s.checkPrograms(objects, s.checkViews(objects))
 		}
 	}
-	spots, err := catalog.BlindSpots(ctx, c.inspector, schemas)
+	spots, err := catalog.BlindSpots(ctx, c.inspector)
+	if len(spots) == 0 {
+		return err
+	}
+	var hidden, grants []string
 	for _, spot := range spots {
-		where := "outside the protected databases"
-		if len(spot.Schemas) > 0 {
-			where = "in " + strings.Join(spot.Schemas, ", ") + " or elsewhere"
-		}
-		c.add(Warning, "unseen", c.cfg.Source.Problem("backend.user", fmt.Sprintf(
-			"the account %q cannot see all %s %s, so some may write a protected table unreported; use --inspect-as with an account that holds %s",
-			c.Inspector, spot.Objects, where, spot.Grant)))
+		hidden, grants = append(hidden, spot.Objects), append(grants, spot.Grant)
 	}
-	return err
+	c.add(Warning, "unseen", c.cfg.Source.Problem("backend.user", fmt.Sprintf(
+		"the account %q cannot see all %s, so some may write a protected table unreported; use --inspect-as with an account that holds %s",
+		c.Inspector, strings.Join(hidden, ", "), strings.Join(grants, "; "))))
+	return nil
 }
 
 func (s subject) checkOwnTriggers(objects []object) {
@@ -63,17 +59,16 @@ func (s subject) checkOwnTriggers(objects []object) {
 	}
 }
 
-func (s subject) checkPrograms(objects []object) {
+// checkPrograms takes the names by which the table can be written.
+func (s subject) checkPrograms(objects []object, names []rules.TableName) {
 	for _, o := range objects {
 		code, near := o.Kind, o.Name.Schema == s.table.Name.Schema
 		if code != "trigger" && code != "event" {
 			code = "routine"
 		}
 		switch title := fmt.Sprintf("the %s %s", o.Kind, o.Name); {
-		case o.Body == "" && near:
-			s.warn("table", "unseen", fmt.Sprintf("the account %q may not read %s, which may write %s", s.Inspector, title, s.rule.Table))
 		case o.Kind == "view":
-		case o.writes(s.table.Name):
+		case slices.ContainsFunc(names, o.writes):
 			s.warn("table", code, fmt.Sprintf("%s may write %s, and the proxy cannot check that", title, s.rule.Table))
 		case o.dynamic() && (near || o.mentions(s.table.Name)):
 			s.warn("table", code, fmt.Sprintf("%s builds SQL as it runs, which may write %s", title, s.rule.Table))
@@ -81,8 +76,8 @@ func (s subject) checkPrograms(objects []object) {
 	}
 }
 
-// checkViews follows views that are built on other views, too.
-func (s subject) checkViews(objects []object) {
+// checkViews follows views that are built on other views, too. It returns the table and all those views.
+func (s subject) checkViews(objects []object) []rules.TableName {
 	reached := []rules.TableName{s.table.Name}
 	for i := 0; i < len(reached); i++ {
 		for _, o := range objects {
@@ -97,4 +92,5 @@ func (s subject) checkViews(objects []object) {
 			s.warn("table", "view", fmt.Sprintf("the view %s "+risk, o.Name, s.rule.Table))
 		}
 	}
+	return reached
 }

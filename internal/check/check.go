@@ -154,6 +154,9 @@ func (c *checker) checkStore(ctx context.Context) {
 	if c.cfg.Locks.Store == "mysql" {
 		key = "locks.table"
 	}
+	if code := dbpool.Code(err); code == mysql.ER_TABLEACCESS_DENIED_ERROR || code == mysql.ER_DBACCESS_DENIED_ERROR {
+		cause += fmt.Sprintf("; grant the account SELECT, INSERT, UPDATE, DELETE, CREATE ON %s.*", dbpool.Ident(c.cfg.Locks.Table.Schema))
+	}
 	if slices.ContainsFunc(c.cfg.Rules, func(rule rules.Rule) bool { return rule.Mode == rules.Lock }) {
 		c.add(Error, "store", c.cfg.Source.Problem(key, cause))
 	} else {

@@ -1,0 +1,47 @@
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"stockgate/internal/testbed"
+)
+
+// opsRun runs stockgate to its end, and returns all that it printed.
+func opsRun(t *testing.T, status int, args ...string) string {
+	t.Helper()
+	return opsRunWith(t, nil, status, args...)
+}
+
+func opsRunWith(t *testing.T, env []string, status int, args ...string) string {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), testbed.ProxyBinary(t), args...)
+	command.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), env...)
+	output, err := command.CombinedOutput()
+	if command.ProcessState.ExitCode() != status {
+		t.Fatalf("stockgate %q: %v, want the exit status %d:\n%s", args, err, status, output)
+	}
+	return string(output)
+}
+
+func opsDecode[T any](t *testing.T, text string) (value T) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(text), &value); err != nil {
+		t.Fatalf("%v in:\n%s", err, text)
+	}
+	return value
+}
+
+// opsWantText looks for each text, with any run of spaces as one.
+func opsWantText(t *testing.T, output string, texts ...string) {
+	t.Helper()
+	squeezed := strings.Join(strings.Fields(output), " ")
+	for _, text := range texts {
+		if !strings.Contains(squeezed, text) {
+			t.Errorf("want %q in:\n%s", text, output)
+		}
+	}
+}
