@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync"
 )
 
 const (
@@ -33,13 +34,18 @@ type Conn struct {
 	// number that a reply needs; a new command starts at 0.
 	Seq byte
 
-	r *bufio.Reader
+	r   *bufio.Reader
+	out io.Writer
+	// w is borrowed from writers until the next Flush, so that an idle leg has no write buffer.
 	w *bufio.Writer
 }
 
+var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 2*bufferSize) }}
+
 // NewConn buffers c.
 func NewConn(c net.Conn) *Conn {
-	return &Conn{Conn: c, r: bufio.NewReaderSize(c, bufferSize), w: bufio.NewWriterSize(c, bufferSize)}
+	leg := direct(c)
+	return &Conn{Conn: c, r: bufio.NewReaderSize(leg, bufferSize), out: leg}
 }
 
 // Read reads through the buffer, so a Conn can carry TLS without losing bytes that came early.
@@ -108,10 +114,24 @@ func (c *Conn) WritePacket(packet []byte) {
 }
 
 // Flush sends what is buffered, and reports any write that has failed.
-func (c *Conn) Flush() error { return c.w.Flush() }
+func (c *Conn) Flush() error {
+	if c.w == nil {
+		return nil
+	}
+	if err := c.w.Flush(); err != nil {
+		return err
+	}
+	c.w.Reset(nil)
+	writers.Put(c.w)
+	c.w = nil
+	return nil
+}
 
 // WriteErr reports a write that has failed, without sending anything.
 func (c *Conn) WriteErr() error {
+	if c.w == nil {
+		return nil
+	}
 	_, err := c.w.Write(nil)
 	return err
 }
@@ -158,6 +178,10 @@ func (c *Conn) readHeader() (int, error) {
 }
 
 func (c *Conn) writeHeader(length int) {
+	if c.w == nil {
+		c.w = writers.Get().(*bufio.Writer)
+		c.w.Reset(c.out)
+	}
 	for _, b := range [headerSize]byte{byte(length), byte(length >> 8), byte(length >> 16), c.Seq} {
 		_ = c.w.WriteByte(b)
 	}
