@@ -272,11 +272,13 @@ func (f *finding) movedOutOfBounds(rule *compiled) (bad expr, simple bool) {
 	if !f.certain || !rule.fixed || rule.where != nil || f.column.holdsText() {
 		return nil, false
 	}
-	verdict := f.changes[0].Verdict
-	if verdict.Action != Relative && verdict.Action != Rebased && verdict.Action != Unchanged {
+	c := f.changes[0]
+	// The check of the base comes first, and past it a constant is a known move too.
+	checked := c.Verdict.Action == Checked && !c.Computed && !c.Verdict.Delta.IsNull() && f.value.inside == nil && len(f.rules) == 1
+	if action := c.Verdict.Action; action != Relative && action != Rebased && action != Unchanged && !checked {
 		return nil, false
 	}
-	return f.crossesBy(rule, verdict.Delta), true
+	return f.crossesBy(rule, c.Verdict.Delta), true
 }
 
 func (t *target) crossesBy(rule *compiled, delta number.Number) expr {
