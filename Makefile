@@ -7,13 +7,18 @@ endif
 
 PACKAGES ?= ./...
 TESTFLAGS ?=
+VERSION ?= $(shell git describe --tags --always --dirty)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build chaos demo test test-clients lint servers
+.PHONY: build chaos demo dist test test-clients lint servers
 # Neither apt-get nor micromamba can run beside itself.
 .NOTPARALLEL:
 
 build: ## Build bin/stockgate
 	CGO_ENABLED=0 go build -trimpath -o bin/stockgate ./cmd/stockgate
+
+dist: ## Build an archive for each platform in dist/, with checksums
+	scripts/dist.sh '$(VERSION)' $(PLATFORMS)
 
 demo: ## Run a flash sale directly, then through stockgate
 	@scripts/install.sh database
@@ -23,6 +28,7 @@ servers: ## Install MySQL 8.4, MariaDB and Redis where they are missing
 	@scripts/install.sh mariadb redis mysql
 
 test: servers ## Run every test on real servers, with the race detector
+	@scripts/install.sh chromium promtool
 	go run ./internal/testbed/cmd/withservers go test -race -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
 
 test-clients: servers ## Run real drivers, ORMs and tools directly and through stockgate
