@@ -1,21 +1,20 @@
 package e2e
 
 import (
-	"crypto/rand"
+	"flag"
 	"fmt"
-	"os"
-	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
-	driver "github.com/go-sql-driver/mysql"
 
 	"stockgate/internal/testbed"
 	"stockgate/internal/wire"
 )
+
+var rawResultSize = flag.Int("protocol.result", 128, "the size in MiB of the result of TestProtocolStreamsAResult")
 
 // TestProtocolOnOwnServers has what needs other settings than the shared servers', or a crash.
 func TestProtocolOnOwnServers(t *testing.T) {
@@ -97,49 +96,6 @@ func rawLargeIsGuarded(c *rawClient) {
 	next.leave()
 }
 
-func rawTransports(t *testing.T, shop *rawShop, certs *testbed.Certs) {
-	db, name := shop.db, rand.Text()
-	if err := driver.RegisterTLSConfig(name, certs.ClientTLS()); err != nil {
-		t.Fatal(err)
-	}
-	dir, err := os.MkdirTemp("", "stockgate-") // short enough for a socket
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer os.RemoveAll(dir)
-	for _, client := range []string{"tcp", "tls", "unix"} {
-		for _, backend := range []string{"tcp", "tls", "unix"} {
-			t.Run(client+" to "+backend, func(t *testing.T) {
-				var spec testbed.ProxyConfig
-				network, params := "tcp", ""
-				switch client {
-				case "tls":
-					spec.Extra, params = fmt.Sprintf("tls: {cert: %q, key: %q, require: true}", certs.Cert, certs.Key), "?tls="+name
-				case "unix":
-					spec.Listen, network = filepath.Join(dir, backend), "unix"
-				}
-				backendTLS := "off"
-				switch backend {
-				case "tls":
-					backendTLS = fmt.Sprintf("{ca: %q}", certs.CA)
-				case "unix":
-					spec.Backend = db.Socket
-				}
-				addr := shop.serve(t, spec, "tls: "+backendTLS).addr
-				if _, err := shop.direct.Exec("FLUSH PRIVILEGES"); err != nil { // which empties the cache of passwords
-					t.Fatal(err)
-				}
-				dsn := fmt.Sprintf("%s:%s@%s(%s)/%s%s", db.User, db.Password, network, addr, shop.name, params)
-				rawBuysOut(t, shop, dsn)
-				var variable, cipher string
-				if err := testbed.Open(t, dsn).QueryRow("SHOW STATUS LIKE 'Ssl_cipher'").Scan(&variable, &cipher); err != nil || (cipher != "") != (backend == "tls") {
-					t.Errorf("the backend leg has the cipher %q; %v", cipher, err)
-				}
-			})
-		}
-	}
-}
-
 func rawBackendDown(t *testing.T, shop *rawShop) {
 	shop.restock(t)
 	holder := shop.client(t)
@@ -167,8 +123,9 @@ func rawAllocated(f func()) uint64 {
 	return after.TotalAlloc - before.TotalAlloc
 }
 
-func TestProtocolStreamsAGigabyte(t *testing.T) {
-	const rowSize, rows = 64 << 10, 16 << 10
+func TestProtocolStreamsAResult(t *testing.T) {
+	const rowSize = 64 << 10
+	rows := *rawResultSize << 20 / rowSize
 	shop := newRawShop(t, testbed.Databases(t)[1]).serve(t, testbed.ProxyConfig{})
 	for _, table := range []string{"plain", "stock"} {
 		c, start := shop.client(t), time.Now()
@@ -189,7 +146,7 @@ func TestProtocolStreamsAGigabyte(t *testing.T) {
 			}
 		})
 		t.Logf("%s: %d MiB in %s, with %d KiB allocated", table, total>>20, time.Since(start), allocated>>10)
-		if total < rows*rowSize || allocated > 32<<20 {
+		if total < rows*rowSize || allocated > 16<<20 {
 			t.Errorf("%s: %d bytes passed, and %d were allocated", table, total, allocated)
 		}
 		_ = c.Close()

@@ -161,6 +161,21 @@ func TestProtocolBadPacketsEndOneConnection(t *testing.T) {
 	})
 }
 
+func TestProtocolEndsAPacketThatStalls(t *testing.T) {
+	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
+		t.Parallel()
+		shop := newRawShop(t, db).serve(t, testbed.ProxyConfig{})
+		stalled, idle := shop.client(t), shop.client(t)
+		// This one sends a packet that takes several reads, and then idles for longer than a packet may.
+		idle.run("SET net_read_timeout = 1", rawTake, "DO '"+strings.Repeat("n", 100_000)+"'")
+		stalled.run("SET net_read_timeout = 2", "BEGIN", rawRead, rawTake)
+		_, _ = stalled.Write([]byte("\x09\x00\x00\x00\x03COM"))
+		rawWantError(t, stalled.next(), 1159, "net_read_timeout")
+		stalled.wantClosed()
+		idle.query(rawRead + " FOR UPDATE").want("9")
+	})
+}
+
 func rawDescriptors(t *testing.T) int {
 	entries, err := os.ReadDir("/dev/fd")
 	if err != nil {

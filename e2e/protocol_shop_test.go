@@ -63,8 +63,8 @@ func (s *rawShop) createAccount(t *testing.T, grant string) {
 	}
 }
 
-// serve returns the shop with a proxy in this process, configured by spec and by further keys of backend.
-func (s *rawShop) serve(t *testing.T, spec testbed.ProxyConfig, backend ...string) *rawShop {
+// configure writes a file from spec and from further keys of backend, and returns its path.
+func (s *rawShop) configure(t *testing.T, spec testbed.ProxyConfig, backend []string) string {
 	t.Helper()
 	spec.Database, spec.Store, spec.Locks = s.db, "local", "hold: 5m\nwait: 5m"
 	spec.Protect = fmt.Sprintf("- {table: %s.stock, column: qty, lock_reads: always, connections: dedicated}\n"+
@@ -74,7 +74,13 @@ func (s *rawShop) serve(t *testing.T, spec testbed.ProxyConfig, backend ...strin
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	cfg, err := config.Load(path)
+	return path
+}
+
+// serve returns the shop with a proxy in this process.
+func (s *rawShop) serve(t *testing.T, spec testbed.ProxyConfig) *rawShop {
+	t.Helper()
+	cfg, err := config.Load(s.configure(t, spec, nil))
 	if err != nil {
 		t.Fatal(err)
 	}

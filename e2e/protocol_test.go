@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"math"
 	"strings"
 	"testing"
@@ -50,6 +51,7 @@ func (s *rawShop) try(t *testing.T, options []uint32, features []rawFeature) {
 const (
 	rawTake     = "UPDATE $t SET qty = qty - 1 WHERE id = 1"
 	rawOversell = "UPDATE $t SET qty = qty - 1 WHERE id = 3"
+	rawReadJSON = "SELECT JSON_ARRAY(sku), qty FROM $t WHERE sku = 'tea'"
 )
 
 var rawFeatures = []rawFeature{
@@ -57,7 +59,6 @@ var rawFeatures = []rawFeature{
 		c.query("SELECT * FROM $t WHERE id = 1").want("1 | tea | 10 | NULL")
 		c.query("SELECT note, qty FROM $t WHERE sku = 'tea'").want("NULL | 10")
 		c.query("SELECT qty + 1, s.qty AS q FROM $t s ORDER BY id").want("11 | 10; 6 | 5; 1 | 0")
-		c.query("SELECT JSON_ARRAY(sku), qty FROM $t WHERE sku = 'tea'").want(`["tea"] | 10`)
 		c.query("SELECT qty FROM $t WHERE sku = 'none'").want("no rows")
 		c.query("SELECT qty, nothing FROM $t").want("error 1054")
 		c.query("UPDATE $t SET qty = 9 WHERE id = 1").want("ok 1")
@@ -65,6 +66,16 @@ var rawFeatures = []rawFeature{
 		c.query("INSERT INTO $t VALUES (4, 'tea', 1, NULL)").want("error 1062")
 		c.run("BEGIN", "SELECT 1 FROM plain", "SELECT qty FROM $t WHERE sku = 'jam'", "UPDATE $t SET qty = 4 WHERE id = 2", "COMMIT")
 		c.query("").want("error 1065")
+	}},
+	{name: "extended metadata", same: func(c *rawClient) {
+		rawWantJSON(c, c.query(rawReadJSON).want(`["tea"] | 10`))
+		rawWantJSON(c, c.prepare(rawReadJSON).execute().want(`["tea"] | 10`))
+	}, guarded: func(c *rawClient) {
+		s := c.prepare(rawReadJSON)
+		rawWantJSON(c, s.open())
+		s.fetch(2).want(`["tea"] | 10`)
+		c.behindItsBack(rawTake)
+		c.query("UPDATE stock SET qty = 8 WHERE id = 1").want(rawStale)
 	}},
 	{name: "multi-statements", same: func(c *rawClient) {
 		c.query("BEGIN; SELECT qty FROM $t WHERE sku = 'tea'; UPDATE $t SET qty = 9 WHERE id = 1; SELECT ';'; COMMIT;").
@@ -87,6 +98,11 @@ var rawFeatures = []rawFeature{
 		c.query("SELECT qty FROM $t WHERE sku = 'tea'; -- why").want("10 then ok")
 		c.query("UPDATE $t SET qty = 9 WHERE id = 1; /* why */").want("ok 1 then ok")
 		c.query("UPDATE $t SET qty = 8 WHERE id = 1").want("ok 1")
+	}, guarded: func(c *rawClient) {
+		for _, tail := range []string{"; -- why", "; # why\n", "; /* why */ ;", " -- ;\n"} {
+			c.query(rawOversell + tail).want(rawRefused)
+		}
+		c.query("DO 1; -- why\n" + rawOversell).want("ok then " + rawRefused)
 	}},
 	{name: "stored program in a multi-statement", guarded: func(c *rawClient) {
 		const create = "DROP PROCEDURE IF EXISTS p; CREATE PROCEDURE p() BEGIN IF 1 THEN DO 1; END IF; DO CASE WHEN 1 THEN 2 END; END; "
@@ -274,6 +290,14 @@ var rawFeatures = []rawFeature{
 			c.reply().want(result)
 		}
 	}},
+}
+
+// rawWantJSON wants the first column marked as JSON if, and only if, the client has asked MariaDB for that.
+func rawWantJSON(c *rawClient, r *rawReply) {
+	asked := c.onMariaDB() && c.capabilities&mysql.CLIENT_SESSION_TRACK != 0
+	if len(r.packets) < 2 || bytes.Contains(r.packets[1], []byte("\x01\x04json")) != asked {
+		c.t.Errorf("%s: got %q", r.label, r.packets)
+	}
 }
 
 func rawReset(c *rawClient)      { c.do(mysql.COM_RESET_CONNECTION).want("ok") }

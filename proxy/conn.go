@@ -1,9 +1,11 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -89,13 +91,8 @@ func (c *conn) serve() error {
 		if err := c.awaitCommand(); err != nil {
 			return c.hangUp(err)
 		}
-		var err error
-		if c.command, err = c.Client.ReadPacket(reuse(c.command), wire.MaxPacket); errors.Is(err, wire.ErrTooLarge) {
-			tooLarge := wire.Error{Code: mysql.ER_NET_PACKET_TOO_LARGE, State: "08S01", Message: "stockgate: the packet is larger than 1 GiB"}
-			_ = c.Client.Send(tooLarge.Packet()) // the connection ends either way
-		}
-		if err != nil || len(c.command) == 0 {
-			return c.hangUp(errors.Join(err, wire.ErrMalformed))
+		if err := c.readCommand(); err != nil {
+			return err
 		}
 		c.wakeSections()
 		c.updateBook()
@@ -108,6 +105,22 @@ func (c *conn) serve() error {
 			return err
 		}
 	}
+}
+
+// readCommand stands in for the server's limits on a packet, since the server sees none of it until it is whole.
+func (c *conn) readCommand() (err error) {
+	c.command, err = c.ReadCommand(reuse(c.command), cmp.Or(c.settings.readTimeout, defaultReadTimeout))
+	switch {
+	case errors.Is(err, wire.ErrTooLarge):
+		c.deliver(failure(mysql.ER_NET_PACKET_TOO_LARGE, "08S01", "stockgate: the packet is larger than 1 GiB"))
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		c.deliver(failure(mysql.ER_NET_READ_INTERRUPTED, "08S01", "stockgate: the rest of the packet did not come within net_read_timeout"))
+	case err == nil && len(c.command) == 0:
+		return wire.ErrMalformed
+	default:
+		return err
+	}
+	return errors.Join(err, c.Client.Flush())
 }
 
 // hangUp takes leave of the server, so that a drain does not count as an aborted client.

@@ -2,10 +2,15 @@ package proxy
 
 import (
 	"bytes"
+	"strconv"
 	"strings"
+	"time"
 
 	"stockgate/internal/sqltext"
 )
+
+// defaultReadTimeout is both servers' default for net_read_timeout. It holds until the settings have been asked for.
+const defaultReadTimeout = 30 * time.Second
 
 // settings are the session's variables that matter to the proxy. It asks the
 // server for them when it needs them, and again after anything that may have changed them.
@@ -20,6 +25,7 @@ type settings struct {
 	readOnly  bool
 	// strictSnapshots is MariaDB's innodb_snapshot_isolation, under which a locking read of a newer row fails.
 	strictSnapshots bool
+	readTimeout     time.Duration
 	// fingerprint is equal for two connections on which a write does the same.
 	fingerprint string
 }
@@ -33,6 +39,7 @@ const (
 	askedIsolation
 	askedReadOnly
 	askedStrictSnapshots
+	askedReadTimeout
 )
 
 func settingsQuery(dialect sqltext.Dialect) string {
@@ -45,7 +52,7 @@ func settingsQuery(dialect sqltext.Dialect) string {
 		}
 	}
 	items := []string{"@@sql_mode", "@@character_set_client", "@@character_set_results", "DATABASE()", isolation, readOnly, strictSnapshots,
-		"CURRENT_USER()", "@@collation_connection", "@@time_zone", "@@foreign_key_checks", "@@unique_checks", "@@sql_log_bin",
+		"@@net_read_timeout", "CURRENT_USER()", "@@collation_connection", "@@time_zone", "@@foreign_key_checks", "@@unique_checks", "@@sql_log_bin",
 		"@@sql_safe_updates", "@@innodb_lock_wait_timeout", "@@lock_wait_timeout", "@@lc_messages", "@@lc_time_names", "@@sql_notes",
 		"@@session_track_transaction_info", "IF(ABS(@@timestamp - UNIX_TIMESTAMP(SYSDATE())) > 2, @@timestamp, 0)", extra}
 	if dialect.MariaDB || dialect.Version >= 80000 {
@@ -74,6 +81,7 @@ func (c *conn) learnSettings(st *statement) (failed ending, err error) {
 	}
 	row := result.rows[0]
 	dialect.Charset = string(row[askedCharset])
+	seconds, _ := strconv.Atoi(string(row[askedReadTimeout])) // always a number
 	c.settings = settings{
 		known:           true,
 		dialect:         dialect.WithMode(string(row[askedMode])),
@@ -82,6 +90,7 @@ func (c *conn) learnSettings(st *statement) (failed ending, err error) {
 		snapshots:       string(row[askedIsolation]) == "REPEATABLE-READ",
 		readOnly:        string(row[askedReadOnly]) == "1",
 		strictSnapshots: string(row[askedStrictSnapshots]) == "1",
+		readTimeout:     time.Duration(seconds) * time.Second,
 		fingerprint:     string(bytes.Join(row, []byte{0})),
 	}
 	return ending{}, nil

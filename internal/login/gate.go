@@ -59,7 +59,8 @@ func NewGate(cfg *config.Config, log *zap.Logger) *Gate {
 // neither leg has a deadline, and ctx no longer matters. On failure the client
 // has been told why, both legs are closed, and the cause has been logged.
 func (g *Gate) Admit(ctx context.Context, client net.Conn) (*Session, error) {
-	s := &Session{gate: g, Client: wire.NewConn(client), Host: socketHost, Address: socketHost}
+	socket := &paced{Conn: client}
+	s := &Session{gate: g, socket: socket, Client: wire.NewConn(socket), Host: socketHost, Address: socketHost}
 	if peer, ok := client.RemoteAddr().(*net.TCPAddr); ok {
 		s.peer = peer.AddrPort().Addr().Unmap().WithZone("")
 		s.Host, s.Address = s.peer.String(), peer.String()

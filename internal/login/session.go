@@ -37,6 +37,7 @@ type Session struct {
 	Host, Address string
 
 	gate      *Gate
+	socket    *paced
 	peer      netip.Addr // not valid on a Unix socket
 	clientTLS bool
 	// nonce is the server's latest challenge, with which passwords are sealed.
