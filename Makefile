@@ -28,7 +28,7 @@ servers: ## Install MySQL 8.4, MariaDB and Redis where they are missing
 	@scripts/install.sh mariadb redis mysql
 
 test: servers ## Run every test on real servers, with the race detector
-	@scripts/install.sh chromium promtool
+	@scripts/install.sh chromium
 	go run ./internal/testbed/cmd/withservers go test -race -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
 
 test-clients: servers ## Run real drivers, ORMs and tools directly and through stockgate

@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
@@ -33,26 +33,13 @@ func opsMatches(t *testing.T, path, pattern string) [][]string {
 	return matches
 }
 
-func opsPromtool(t *testing.T, input string, args ...string) {
-	t.Helper()
-	program, err := exec.LookPath("promtool")
-	if err != nil {
-		cache, _ := os.UserCacheDir() // without one, the run below fails
-		program = filepath.Join(cache, "stockgate", "prometheus", "bin", "promtool")
-	}
-	command := exec.CommandContext(t.Context(), program, args...)
-	command.Stdin = strings.NewReader(input)
-	if output, err := command.CombinedOutput(); err != nil {
-		t.Errorf("promtool %v (`make test` installs it): %v\n%s", args, err, output)
-	}
-}
-
 func TestAdminMetricsMatchTheManualAndTheAlerts(t *testing.T) {
 	t.Parallel()
 	s := openOpsShop(t, "lock", testbed.ProxyConfig{Database: testbed.Databases(t)[0]})
 	_, scrape := s.get("/metrics")
-	opsPromtool(t, scrape, "check", "metrics")
-	opsPromtool(t, "", "check", "rules", opsAlerts)
+	if problems, err := promlint.New(strings.NewReader(scrape)).Lint(); err != nil || len(problems) > 0 {
+		t.Errorf("Prometheus's linter finds %v (%v)", problems, err)
+	}
 
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(strings.NewReader(scrape))

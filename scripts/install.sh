@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the Makefile's targets need, unless it is already there.
 #
-#   install.sh database|mariadb|redis|mysql|lint|clients|chromium|promtool...
+#   install.sh database|mariadb|redis|mysql|lint|clients|chromium...
 #
 # "database" is either server. The Makefile sets STOCKGATE_CACHE.
 set -euo pipefail
@@ -112,15 +112,9 @@ install_clients() {
 
 install_chromium() { have chromium || from_system Chromium chromium chromium; }
 
-# Debian 12 has promtool only in a package that starts a Prometheus server.
-install_promtool() {
-	have promtool || [[ -x $cache/prometheus/bin/promtool ]] ||
-		from_conda_forge promtool prometheus "put promtool, which comes with Prometheus, on PATH" prometheus
-}
-
 for what in "$@"; do
 	case $what in
-	database | mariadb | redis | mysql | lint | clients | chromium | promtool) "install_$what" ;;
-	*) fail "usage: install.sh database|mariadb|redis|mysql|lint|clients|chromium|promtool..." ;;
+	database | mariadb | redis | mysql | lint | clients | chromium) "install_$what" ;;
+	*) fail "usage: install.sh database|mariadb|redis|mysql|lint|clients|chromium..." ;;
 	esac
 done
