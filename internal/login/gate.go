@@ -59,7 +59,7 @@ func NewGate(cfg *config.Config, log *zap.Logger) *Gate {
 // neither leg has a deadline, and ctx no longer matters. On failure the client
 // has been told why, both legs are closed, and the cause has been logged.
 func (g *Gate) Admit(ctx context.Context, client net.Conn) (*Session, error) {
-	socket := &paced{Conn: client}
+	socket := wire.NewPaced(client)
 	s := &Session{gate: g, socket: socket, Client: wire.NewConn(socket), Host: socketHost, Address: socketHost}
 	if peer, ok := client.RemoteAddr().(*net.TCPAddr); ok {
 		s.peer = peer.AddrPort().Addr().Unmap().WithZone("")

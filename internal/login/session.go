@@ -37,11 +37,19 @@ type Session struct {
 	Host, Address string
 
 	gate      *Gate
-	socket    *paced
+	socket    *wire.Paced
 	peer      netip.Addr // not valid on a Unix socket
 	clientTLS bool
 	// nonce is the server's latest challenge, with which passwords are sealed.
 	nonce []byte
+}
+
+// ReadCommand appends a command that has begun to arrive to buf. It returns
+// os.ErrDeadlineExceeded if the client falls silent for patience before its end.
+func (s *Session) ReadCommand(buf []byte, patience time.Duration) ([]byte, error) {
+	s.socket.SetPatience(patience)
+	defer s.socket.SetPatience(0)
+	return s.Client.ReadPacket(buf, wire.MaxPacket)
 }
 
 // ChangeUser relays a COM_CHANGE_USER that was just read from Client, under
