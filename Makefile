@@ -10,7 +10,7 @@ TESTFLAGS ?=
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build chaos demo dist test test-clients lint servers
+.PHONY: bench build chaos demo dist test test-clients lint servers
 # Neither apt-get nor micromamba can run beside itself.
 .NOTPARALLEL:
 
@@ -37,6 +37,10 @@ test-clients: servers ## Run real drivers, ORMs and tools directly and through s
 
 chaos: servers ## Sell through three proxies while things break, and check the books; CHAOSFLAGS=-h lists options
 	go run ./e2e/chaos $(CHAOSFLAGS)
+
+bench: servers ## Measure stockgate against the same apps fixed by hand; BENCHFLAGS=-h lists options
+	@scripts/install.sh haproxy
+	go run ./e2e/bench $(BENCHFLAGS)
 
 lint: ## Run gofmt, go vet and golangci-lint
 	@scripts/install.sh lint

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the Makefile's targets need, unless it is already there.
 #
-#   install.sh database|mariadb|redis|mysql|lint|clients|chromium...
+#   install.sh database|mariadb|redis|mysql|lint|clients|haproxy|chromium...
 #
 # "database" is either server. The Makefile sets STOCKGATE_CACHE.
 set -euo pipefail
@@ -112,9 +112,11 @@ install_clients() {
 
 install_chromium() { have chromium || from_system Chromium chromium chromium; }
 
+install_haproxy() { have haproxy || from_system HAProxy haproxy haproxy; }
+
 for what in "$@"; do
 	case $what in
-	database | mariadb | redis | mysql | lint | clients | chromium) "install_$what" ;;
-	*) fail "usage: install.sh database|mariadb|redis|mysql|lint|clients|chromium..." ;;
+	database | mariadb | redis | mysql | lint | clients | haproxy | chromium) "install_$what" ;;
+	*) fail "usage: install.sh database|mariadb|redis|mysql|lint|clients|haproxy|chromium..." ;;
 	esac
 done
