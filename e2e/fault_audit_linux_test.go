@@ -38,6 +38,7 @@ func TestFaultFullDisk(t *testing.T) {
 	faultCheck(t, unix.Prlimit(proxy.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: uint64(info.Size()), Max: roomy.Max}, nil))
 	alice.buy(during)
 	faultAwaitLog(t, proxy, "the audit log is losing records")
+	faultAwait(t, "the loss is exported", func() bool { return faultMetric(t, proxy, "audit_records_lost_total") == during })
 	faultCheck(t, unix.Prlimit(proxy.PID(), unix.RLIMIT_FSIZE, &roomy, nil))
 	faultAwaitLog(t, proxy, "the audit log is written again")
 	alice.buy(after)
@@ -45,7 +46,7 @@ func TestFaultFullDisk(t *testing.T) {
 	const sold = before + during + after
 	gaps := faultRecords(t, proxy, func(r audit.Record) bool { return r.Kind == audit.Gap })
 	written := len(faultRecords(t, proxy, faultOutcome(audit.Committed)))
-	if len(gaps) != 1 || gaps[0].Lost == 0 || written+int(gaps[0].Lost) != sold || shop.taken() != sold {
+	if len(gaps) != 1 || gaps[0].Lost != during || written+int(gaps[0].Lost) != sold || shop.taken() != sold {
 		t.Errorf("sold %d and took %d, with %d records and the gaps %+v", sold, shop.taken(), written, gaps)
 	}
 	if n := strings.Count(proxy.Log(), "is losing records"); n != 1 {

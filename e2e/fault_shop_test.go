@@ -4,7 +4,10 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"io"
+	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -35,7 +38,7 @@ func newFaultShop(t *testing.T, db *testbed.Database, mode string) *faultShop {
 	schema, direct := db.Schema(t, "CREATE TABLE stock (id INT PRIMARY KEY, qty INT NOT NULL)")
 	faultExec(t, direct, "INSERT INTO stock VALUES (1, ?)", faultStock)
 	return &faultShop{t, schema, direct, testbed.ProxyConfig{
-		Database: db, Locks: "hold: 5m\nwait: 5m\nlease: 3s",
+		Database: db, Admin: true, Locks: "hold: 5m\nwait: 5m\nlease: 3s",
 		Protect: "- {table: " + schema + ".stock, column: qty, connections: dedicated, lock_reads: always, mode: " + mode + "}",
 	}}
 }
@@ -150,6 +153,26 @@ func faultAwait(t *testing.T, what string, done func() bool) {
 func faultAwaitLog(t *testing.T, proxy *testbed.Proxy, message string) {
 	t.Helper()
 	faultAwait(t, "the log says "+message, func() bool { return strings.Contains(proxy.Log(), message) })
+}
+
+// faultMetric returns the first series whose name and labels start with prefix.
+func faultMetric(t *testing.T, proxy *testbed.Proxy, prefix string) int {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+proxy.AdminAddr+"/metrics", nil)
+	faultCheck(t, err)
+	response, err := http.DefaultClient.Do(request)
+	faultCheck(t, err)
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	faultCheck(t, err)
+	_, rest, found := strings.Cut(string(page), "\nstockgate_"+prefix)
+	if !found {
+		t.Fatalf("no metric starts with stockgate_%s", prefix)
+	}
+	line, _, _ := strings.Cut(rest, "\n")
+	value, err := strconv.Atoi(line[strings.LastIndexByte(line, ' ')+1:])
+	faultCheck(t, err)
+	return value
 }
 
 // faultRecords stops the proxy, and returns the records that it wants.

@@ -77,6 +77,10 @@ func TestFaultStoreOutage(t *testing.T) {
 				qty := alice.read()
 				bob.buy(1)
 				faultWantConflict(t, alice.write(qty-1))
+				if faultMetric(t, proxy, "store_up") != 0 || faultMetric(t, proxy, "store_errors_total") == 0 ||
+					faultMetric(t, proxy, `unlocked_reads_total{reason="store_down"`) < 2 {
+					t.Error("the metrics do not show the outage")
+				}
 
 				mend()
 				faultAwaitLog(t, proxy, faultStoreBack)
@@ -121,6 +125,9 @@ func TestFaultLostLeaseIsAudited(t *testing.T) {
 		shop.buyer(first).buy(1) // waits behind alice until the proxy notices the loss
 		faultWantConflict(t, alice.write(qty-1))
 
+		if counted := faultMetric(t, first, "leases_lost_total"); counted != 1 {
+			t.Errorf("counted %d lost leases, want 1", counted)
+		}
 		lost := faultRecords(t, first, func(r audit.Record) bool { return r.LeaseLost })
 		if len(lost) != 1 || lost[0].Kind != audit.Section || lost[0].Outcome == audit.Committed || shop.taken() != 2 {
 			t.Errorf("took %d, and the lost leases are %+v; want 2, and alice's section", shop.taken(), lost)
@@ -161,6 +168,7 @@ func TestFaultBusyProxiesShareTheSales(t *testing.T) {
 				t.Errorf("the proxy with %d buyers made %d of %d sales", len(buyers[i]), got, sales)
 			}
 		}
+		t.Logf("shares of %d sales: %d, %d and %d", sales, shares[0].Load(), shares[1].Load(), shares[2].Load())
 		if taken := shop.taken(); taken != int(total.Load()) {
 			t.Errorf("sold %d, but took %d", total.Load(), taken)
 		}

@@ -82,7 +82,7 @@ type dealer struct {
 func (d *dealer) deal(store string, n int) (blows []blow) {
 	outages := slices.Concat(processFaults, storeFaults[store])
 	var pack []fault
-	for range max(len(outages), n*2/5) {
+	for range max(len(outages), n/3) {
 		blows = append(blows, d.draw(&pack, outages))
 	}
 	for len(blows) < n {

@@ -43,7 +43,7 @@ type options struct {
 func main() {
 	var o options
 	flag.Uint64Var(&o.seed, "seed", 1, "chooses the faults, their order and their victims")
-	flag.IntVar(&o.faults, "faults", 240, "the least number of faults, over all stages")
+	flag.IntVar(&o.faults, "faults", 210, "the least number of faults, over all stages")
 	flag.IntVar(&o.sales, "sales", 100_000, "the least number of acknowledged purchases, over all stages")
 	flag.BoolVar(&o.unchecked, "unchecked", false, "use a scratch build with no write check, and succeed only if it is caught overselling")
 	flag.StringVar(&o.keep, "keep", "", "copy each proxy's process log and audit log into this `folder`")

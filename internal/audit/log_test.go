@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -134,6 +135,24 @@ func TestConcurrentWritersKeepTheirOrder(t *testing.T) {
 	if writeRange(l, 1, 1); l.Lost() != 1 {
 		t.Errorf("lost %d, want only the record that came after Close", l.Lost())
 	}
+}
+
+// The clock is the test's own, so a busy machine cannot make the record late.
+func TestRecordIsWrittenWithin100ms(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := tempLog(t)
+		l, _ := open(t, config.Audit{Path: path})
+		for n := uint64(1); n <= 20; n++ {
+			time.Sleep(7 * time.Millisecond)
+			writeRange(l, n, n)
+			time.Sleep(100 * time.Millisecond)
+			synctest.Wait()
+			wantRange(t, readLog(t, path), 1, n)
+		}
+		writeRange(l, 21, 21)
+		must(t, l.Close())
+		wantRange(t, readLog(t, path), 1, 21)
+	})
 }
 
 func TestRotation(t *testing.T) {

@@ -1,0 +1,43 @@
+package e2e
+
+import (
+	"syscall"
+	"testing"
+
+	"stockgate/internal/audit"
+	"stockgate/internal/testbed"
+)
+
+// Nothing but the lease's expiry lets bob in, since his wait outlasts the test.
+func TestFaultFrozenProxyLosesNoUpdate(t *testing.T) {
+	t.Parallel()
+	faultEachStore(t, func(t *testing.T, shop *faultShop, _ func()) {
+		frozen := shop.proxy()
+		alice, bob := shop.buyer(frozen), shop.buyer(shop.proxy())
+		qty := alice.read()
+		faultCheck(t, frozen.Signal(syscall.SIGSTOP))
+		bob.buy(1)
+		faultCheck(t, frozen.Signal(syscall.SIGCONT))
+		faultWantConflict(t, alice.write(qty-1))
+		alice.buy(1)
+
+		if lost := faultRecords(t, frozen, func(r audit.Record) bool { return r.LeaseLost }); len(lost) != 1 || shop.taken() != 2 {
+			t.Errorf("took %d, and the lost leases are %+v; want 2, and alice's section", shop.taken(), lost)
+		}
+	})
+}
+
+func TestFaultKilledProxyLeavesItsPurchaseUndone(t *testing.T) {
+	t.Parallel()
+	faultEachStore(t, func(t *testing.T, shop *faultShop, _ func()) {
+		killed := shop.proxy()
+		alice, bob := shop.buyer(killed), shop.buyer(shop.proxy())
+		faultCheck(t, alice.exec("BEGIN"))
+		alice.buy(1)
+		killed.Kill()
+		bob.buy(1)
+		if err := alice.exec("COMMIT"); err == nil || shop.taken() != 1 {
+			t.Errorf("alice's COMMIT got %v, and %d were taken; want a failure and bob's 1", err, shop.taken())
+		}
+	})
+}
