@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"stockgate/internal/audit"
-	"stockgate/internal/testbed"
 )
 
 // Nothing but the lease's expiry lets bob in, since his wait outlasts the test.
