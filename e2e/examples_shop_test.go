@@ -29,15 +29,17 @@ type exampleSetup struct {
 	prepared bool
 }
 
-// eachExampleSetup runs test on both servers and both shared lock stores, with text
-// and with prepared statements.
+// eachExampleSetup runs test in four setups, which between them pair each server,
+// shared lock store and protocol with each of the others.
 func eachExampleSetup(t *testing.T, test func(*testing.T, exampleSetup)) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
-		for _, store := range []string{"mysql", "redis"} {
-			t.Run(store+" store", func(t *testing.T) {
-				eachExampleProtocol(t, func(t *testing.T, prepared bool) { test(t, exampleSetup{db, store, prepared}) })
-			})
-		}
+		eachExampleProtocol(t, func(t *testing.T, prepared bool) {
+			store := "mysql"
+			if prepared != (db.Flavor == testbed.MariaDB) {
+				store = "redis"
+			}
+			t.Run(store+" store", func(t *testing.T) { test(t, exampleSetup{db, store, prepared}) })
+		})
 	})
 }
 

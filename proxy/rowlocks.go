@@ -78,7 +78,7 @@ func (c *conn) chooseForm(st *statement, rows []rules.Sighting, e *entry, scout 
 }
 
 func (c *conn) needsRowLocks(r *rules.Read, rows []rules.Sighting, e *entry) bool {
-	if !c.inTransaction() || r.OwnLock || c.settings.strictSnapshots && c.snapshots() {
+	if !c.inTransaction() || r.OwnLock || r.Derived || c.settings.strictSnapshots && c.snapshots() {
 		return false
 	}
 	stale := false

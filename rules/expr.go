@@ -178,7 +178,7 @@ func (c *Call) appendExpr(q *Query, e expr) {
 				continue
 			}
 			c.appendTokens(q, p.of.qualifier)
-			q.Text = append(append(q.Text, '.'), c.Dialect.Quote(p.column.Name)...)
+			q.Text = append(append(q.Text, '.'), c.Dialect.Quote(p.of.nameOf(p.column))...)
 		}
 	}
 }

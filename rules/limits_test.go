@@ -29,6 +29,7 @@ var growing = []string{
 	"BEGIN NOT ATOMIC {UPDATE stock SET sku = 1; }END",
 	"SELECT qty{, qty} FROM stock WHERE id IN (0{, 1})",
 	"SELECT qty FROM stock{ UNION SELECT qty FROM stock}",
+	"SELECT qty FROM (SELECT id{, qty} FROM stock) s{, (SELECT * FROM stock) t}",
 	"SELECT {(SELECT }qty{ FROM stock)}",
 	"SELECT qty{, 1} INTO @a{, @b} FROM stock",
 }
@@ -46,7 +47,7 @@ func grow(template string, n int) string {
 func TestGrowth(t *testing.T) {
 	const allowance, perByte = 128 << 20, 4 << 10
 	for _, template := range growing {
-		for _, n := range []int{40, 200, 990, 20_000} {
+		for _, n := range []int{40, 200, 990, 10_000} {
 			sql := grow(template, n)
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)

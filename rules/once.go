@@ -85,7 +85,7 @@ func (s *Survey) planClaims(c *Claims) {
 		}
 	case n.load != nil, !n.listed() && (n.upsert || n.replace):
 		refuse("the keys of its rows cannot be known beforehand; use INSERT")
-	case s.w.probeSize(o.keyed) > probedTokens:
+	case !s.w.probesFit(o.keyed):
 		refuse("its assignments are too long for so many rows; split it")
 	case !n.listed():
 		refuse(unrepeatable("the query uses", sideEffect(s.call.Statement, n.query)))

@@ -119,6 +119,9 @@ type source struct {
 	name, schema string
 	// reference is the table's name with its partitions, without the alias.
 	reference sqltext.Span
+	// query is what gives a derived table its rows. Only a read sets derived, and with it table.
+	query   sqltext.Span
+	derived *derivation
 }
 
 func (s *source) column(c *Column) expr { return expr{{kind: columnPart, cell: cell{s, c}}} }
@@ -178,7 +181,7 @@ func (p *planner) readSource(i, end int) int {
 	s := &source{}
 	switch {
 	case p.Is(i, "("):
-		i = p.Next(i)
+		s.query, i = p.Inside(i), p.Next(i)
 	case p.Is(i+1, "(") && p.Is(i, "json_table"):
 		i = p.Next(i + 1)
 	default:
@@ -225,7 +228,7 @@ func (p *planner) resolve(names []string) (cell, bool) {
 	}
 	for _, s := range candidates {
 		if s != nil && s.table != nil {
-			if column := s.table.Column(names[last]); column != nil {
+			if column := s.columnNamed(names[last]); column != nil {
 				return cell{s, column}, true
 			}
 		}
@@ -286,7 +289,7 @@ func (p *planner) references(span sqltext.Span) iter.Seq[part] {
 				}
 			case p.IsSubquery(i):
 				i = p.Next(i)
-			case p.Is(i, "default") && p.Is(i+1, "("):
+			case p.Is(i, "default", "values", "value") && p.Is(i+1, "("):
 				i = p.Next(i + 1)
 			default:
 				i++

@@ -12,8 +12,9 @@ const (
 	probedRows = 10_000
 	// tuplesPerProbe keeps the UNION that looks for an upsert's rows small.
 	tuplesPerProbe = 100
-	// probedTokens bounds the probes of an upsert, which repeat its assignments for each tuple.
-	probedTokens = 1 << 22
+	// The probes of an upsert repeat its assignments for each tuple. They may
+	// take probedTokens, and tokensPerTuple more for each.
+	probedTokens, tokensPerTuple = 1 << 15, 32
 )
 
 // perProbe is how many SELECTs of a protected table one probe may join with UNION.

@@ -27,6 +27,8 @@ type Read struct {
 	OwnLock, Impatient bool
 	// Into is set when the values go to variables; Variables then fetches the added ones.
 	Into bool
+	// Derived is set when a value comes through a derived table, which an added FOR UPDATE would not reach.
+	Derived bool
 
 	targets    []*readTarget
 	once       []*onceTarget
@@ -39,7 +41,7 @@ type Read struct {
 type readTarget struct {
 	*counter
 	src *source
-	// first is the position of its columns among the hidden ones; -1 if the result has its own.
+	// first is the position of its columns among the hidden ones; -1 if they are found by their names.
 	first int
 }
 
@@ -61,9 +63,14 @@ func (p *planner) planSelect(span sqltext.Span) {
 	if clauses.toFile {
 		return
 	}
+	p.readSources(clauses.from)
+	for _, s := range p.sources {
+		if s.query.Len() > 0 {
+			p.seeThrough(s)
+		}
+	}
 	p.hiddenReads(clauses.list)
 	p.hiddenReads(clauses.from)
-	p.readSources(clauses.from)
 	r := &Read{clauses: clauses, conditions: p.conditions(clauses.where), joined: len(p.sources) > 1,
 		OwnLock: clauses.locking, Impatient: clauses.impatient, Into: clauses.into.Len() > 0,
 		Repeatable: sideEffect(p.Statement, p.All()) == "" && !p.feedsItself(clauses)}
@@ -72,7 +79,7 @@ func (p *planner) planSelect(span sqltext.Span) {
 			continue
 		}
 		for _, c := range s.table.counters {
-			if p.returns(clauses.list, cell{s, c.column}) {
+			if s.nameOf(c.column) != "" && p.returns(clauses.list, cell{s, c.column}) {
 				p.addReadTarget(r, &readTarget{counter: c, src: s, first: -1})
 			}
 		}
@@ -117,8 +124,16 @@ func (p *planner) addReadTarget(r *Read, t *readTarget) {
 		return
 	}
 	r.targets = append(r.targets, t)
-	if keyListed && p.lists(r.clauses.list, cell{t.src, t.column}) && !r.joined && !r.clauses.grouped && !r.Into &&
+	if d := t.src.derived; d != nil {
+		r.Derived, r.OwnLock, r.Impatient = true, d.clauses.locking, r.Impatient || d.clauses.impatient
+	}
+	if (keyListed || oneRow) && p.lists(r.clauses.list, cell{t.src, t.column}) && !r.joined && !r.clauses.grouped && !r.Into && !r.Derived &&
 		!t.filtered() && t.rules[0].fixed && t.column.Type != "float" {
+		if !keyListed { // the hot case, which needs only the key
+			for _, column := range primary {
+				r.hide(t.src.column(column))
+			}
+		}
 		return
 	}
 	columns := append(t.hiddenColumns(), t.src.keyColumns()...)
@@ -133,9 +148,13 @@ func (p *planner) addReadTarget(r *Read, t *readTarget) {
 	}
 	t.first = r.Hidden
 	for _, column := range columns {
-		r.hidden = append(r.hidden, sqlf(", % AS _sg"+strconv.Itoa(r.Hidden), column)...)
-		r.Hidden++
+		r.hide(column)
 	}
+}
+
+func (r *Read) hide(column expr) {
+	r.hidden = append(r.hidden, sqlf(", % AS _sg"+strconv.Itoa(r.Hidden), column)...)
+	r.Hidden++
 }
 
 func (t *readTarget) hiddenColumns() []expr {

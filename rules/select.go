@@ -156,10 +156,12 @@ func (p *planner) hiddenReads(span sqltext.Span) {
 		case p.Is(i, "exists", "in") && p.Is(i+1, "("):
 			i = p.Next(i+1) - 1
 		case p.Is(i, "select"):
-			query := sqltext.Span{From: i, To: p.Find(sqltext.Span{From: i, To: span.To}, ")", ";")}
-			clauses := parseSelect(p.Statement, query)
-			inner.readSources(clauses.from)
-			inner.markUnlearnable(clauses.list)
+			query := sqltext.Span{From: i, To: p.Find(sqltext.Span{From: i + 1, To: span.To}, ")", ";", "select")}
+			if !p.seenThrough(query) {
+				clauses := parseSelect(p.Statement, query)
+				inner.readSources(clauses.from)
+				inner.markUnlearnable(clauses.list)
+			}
 		case p.Is(i, "table", "handler"):
 			if s, _ := inner.tableAt(i + 1); s.table != nil {
 				for _, c := range s.table.counters {

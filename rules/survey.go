@@ -70,7 +70,7 @@ func (s *Survey) begin(t *target) *finding {
 	switch {
 	case f.unsupported != "":
 	case n != nil && !n.upsert && !n.replace:
-	case n != nil && n.listed() && len(n.tuples) <= probedRows && s.w.probeSize(t.needs) <= probedTokens:
+	case n != nil && n.listed() && len(n.tuples) <= probedRows && s.w.probesFit(t.needs):
 		f.unsupported = s.incomingEffect(t)
 		f.asks = f.unsupported == ""
 	case u != nil && s.known(f):
@@ -86,14 +86,15 @@ func (s *Survey) begin(t *target) *finding {
 	return f
 }
 
-// probeSize counts the tokens of an upsert's assignments to the needed columns, once for each tuple.
-func (w *Write) probeSize(needed func(*Column) bool) (tokens int) {
+// probesFit reports whether an upsert's assignments to the needed columns may be repeated for each tuple.
+func (w *Write) probesFit(needed func(*Column) bool) bool {
+	tokens := 0
 	for _, a := range w.sets {
 		if needed(a.column) {
 			tokens += a.span.Len() * len(w.insert.tuples)
 		}
 	}
-	return tokens
+	return tokens <= probedTokens+tokensPerTuple*len(w.insert.tuples)
 }
 
 // incomingEffect says why a probe must not evaluate what the tuples write over existing rows, or is "".

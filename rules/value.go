@@ -11,7 +11,7 @@ type value struct {
 	// absolute is the condition, on the row, that the branch taken ignores the
 	// column's current value. It is nil when no branch does.
 	absolute expr
-	// computed is set when an absolute branch depends on other columns.
+	// computed is set when an absolute branch depends on other columns, or is chosen by this one.
 	computed bool
 	// uniform is set when every row gets the same value.
 	uniform bool
@@ -117,6 +117,17 @@ func (p *planner) testsColumn(c choice, at cell) bool {
 	return mentions(c.subject) || slices.ContainsFunc(c.tests, mentions)
 }
 
+// checksItself reports whether a choice that tests the column is safe from a
+// stale read: it moves the column, or it is a compare-and-set.
+func (p *planner) checksItself(c choice, at cell) bool {
+	moves := func(branch sqltext.Span) bool { return p.mentions(branch, at) && !p.isBare(branch, at) }
+	loose := func(test sqltext.Span) bool {
+		_, pinned := p.conditions(test).pin(at)
+		return !pinned
+	}
+	return p.isBare(c.subject, at) || slices.ContainsFunc(c.branches, moves) || !slices.ContainsFunc(c.tests, loose)
+}
+
 func (p *planner) absolute(span sqltext.Span, at cell, v *value) (condition expr, some bool) {
 	span = p.Bare(span)
 	c, next := p.choiceAt(span.From)
@@ -128,7 +139,10 @@ func (p *planner) absolute(span sqltext.Span, at cell, v *value) (condition expr
 		return text("TRUE"), true
 	}
 	if p.testsColumn(c, at) {
-		return text("FALSE"), false
+		if p.checksItself(c, at) {
+			return text("FALSE"), false
+		}
+		v.computed = true // IF(qty > 0, 9, qty) means 9 only while the row holds the base
 	}
 	results := make([]expr, len(c.branches))
 	for i, branch := range c.branches {
@@ -158,31 +172,57 @@ func (p *planner) unclamp(span sqltext.Span, at cell) (e expr, clamped bool) {
 	return append(e, p.expr(sqltext.Span{From: from, To: span.To})...), clamped
 }
 
-// clampAt recognises GREATEST(qty - 1, 0), and what means the same:
-// IF(qty > 0, qty - 1, 0), and the LEAST in qty - LEAST(qty, 1).
+// clampAt recognises a clamp on the result, such as GREATEST(qty - 1, 0) and
+// IF(qty > 0, qty - 1, 0), on the amount, as in qty - LEAST(qty, 1), or on the
+// column, as in GREATEST(qty, 1) - 1. Inside is what it gives while stock is ample.
 func (p *planner) clampAt(i int, at cell) (inside expr, next int) {
-	fixed := func(span sqltext.Span) bool { return !p.mentions(span, at) }
-	if p.Is(i, "greatest", "least") && p.Is(i+1, "(") {
-		arguments := p.List(p.Inside(i + 1))
-		moving := slices.DeleteFunc(slices.Clone(arguments), fixed)
-		if len(moving) != 1 {
-			return nil, i
-		}
-		if _, bare := p.isColumn(moving[0]); bare && len(arguments) == 2 && p.Is(i-1, "-") && p.Is(i, "least") {
-			moving = slices.DeleteFunc(arguments, func(argument sqltext.Span) bool { return !fixed(argument) })
-		}
-		inside, _ = p.unclamp(moving[0], at)
-		return inside, p.Next(i + 1)
-	}
-	c, next := p.choiceAt(i)
-	if next == i || !p.testsColumn(c, at) || !slices.ContainsFunc(c.branches, fixed) {
+	options, next := p.clampOptions(i, at)
+	fixed := slices.IndexFunc(options, func(span sqltext.Span) bool { return !p.mentions(span, at) })
+	moving := slices.DeleteFunc(slices.Clone(options), func(span sqltext.Span) bool { return !p.mentions(span, at) })
+	computed := slices.IndexFunc(moving, func(span sqltext.Span) bool { return !p.isBare(span, at) })
+	extreme := p.Is(i, "greatest", "least")
+	var chosen sqltext.Span
+	switch {
+	case fixed < 0 || len(moving) == 0 || extreme && len(moving) > 1:
+		return nil, i
+	case len(options) == 2 && p.Is(i-1, "-", "+") && p.endsOperand(i-2, at):
+		chosen = options[fixed]
+	case computed >= 0:
+		chosen = moving[computed]
+	case extreme || p.Is(next, "-", "+"):
+		chosen = moving[0]
+	default:
 		return nil, i
 	}
-	for _, branch := range c.branches {
-		if _, bare := p.isColumn(branch); !bare && !fixed(branch) {
-			inside, _ = p.unclamp(branch, at)
-			return inside, next
-		}
+	inside, _ = p.unclamp(chosen, at)
+	return inside, next
+}
+
+// clampOptions returns what a call or CASE at i chooses among by the column's value.
+func (p *planner) clampOptions(i int, at cell) (options []sqltext.Span, next int) {
+	if p.Is(i, "greatest", "least") && p.Is(i+1, "(") {
+		return p.List(p.Inside(i + 1)), p.Next(i + 1)
+	}
+	if c, next := p.choiceAt(i); p.testsColumn(c, at) {
+		return c.branches, next
 	}
 	return nil, i
+}
+
+func (p *planner) isBare(span sqltext.Span, at cell) bool {
+	column, ok := p.isColumn(span)
+	return ok && column == at
+}
+
+// endsOperand reports whether the column, or a short call on it such as
+// COALESCE(qty, 0), ends at token last.
+func (p *planner) endsOperand(last int, at cell) bool {
+	const longest = 16
+	for from := last; from >= 0 && from > last-longest; from-- {
+		span := sqltext.Span{From: from, To: last + 1}
+		if p.isBare(span, at) || p.Is(from, "(") && p.Next(from) == span.To && p.mentions(span, at) {
+			return true
+		}
+	}
+	return false
 }

@@ -95,11 +95,28 @@ func (p *planner) readAssignments(list sqltext.Span) (sets []assignment, ok bool
 			return nil, false
 		}
 		if at, found := p.resolve(names); found {
-			span := sqltext.Span{From: next + 1, To: item.To}
+			span := p.unreported(sqltext.Span{From: next + 1, To: item.To}, at)
 			sets = append(sets, assignment{at, span, assigned(p.Statement, span, at.column, p.expr(span))})
 		}
 	}
 	return sets, true
+}
+
+// unreported returns the argument of qty = LAST_INSERT_ID(qty - 1), with which
+// an app learns the new value. The checks then go inside the call, which runs
+// once. It passes on only whole numbers from 0 up, so the rules must ask for those.
+func (p *planner) unreported(value sqltext.Span, at cell) sqltext.Span {
+	call := p.Bare(value)
+	if !p.Is(call.From, "last_insert_id") || p.Next(call.From+1) != call.To || call.Len() <= 3 || at.column.Kind != Integer {
+		return value
+	}
+	negative := func(r *compiled) bool { return r.limits.min.IsNull() || r.limits.min.Sign() < 0 }
+	for _, c := range at.of.table.counters {
+		if c.column == at.column && !slices.ContainsFunc(c.rules, negative) {
+			return p.Inside(call.From + 1)
+		}
+	}
+	return value
 }
 
 // assigned respells the two values whose meaning would change inside an expression.
