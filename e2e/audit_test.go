@@ -47,7 +47,7 @@ func TestAuditAddsUpASaleOnTwoProxies(t *testing.T) {
 		opsWantText(t, ask("history", "--table", "stock", "--key", "a"), "committed/checked 10 7 -3 -3 ",
 			"committed/relative - - -1 -9 ", "committed/relative - - 2 -7 ", "rolled_back/relative - - -1 -7 ", "refused/bounds ")
 		refusals := ask("refusals")
-		if opsWantText(t, refusals, s.stock+" a bounds orders:41 "); strings.Count(refusals, "\n") != 2 {
+		if opsWantText(t, refusals, s.stock+" a bounds ", " orders:41"); strings.Count(refusals, "\n") != 2 {
 			t.Errorf("want a header and one refusal in:\n%s", refusals)
 		}
 		opsWantText(t, opsRun(t, 0, "audit", "--config", s.ConfigPath, "--outcome", "rolled_back"), "a rolled_back/relative change=-1")
@@ -69,12 +69,15 @@ func TestAuditCountsWhatObserveSaw(t *testing.T) {
 		bob.do("INSERT INTO orders (customer) VALUES (1)")
 		s.wantLeft("a", 9)
 		s.wantLeft("b", -1)
+		// Bob's sale raised the stock from 7 to 9, and is a sale all the same.
+		s.wantMetric(3+1+11, "units_taken_total{rule=%q}", s.stock)
 		opsMust(t, s.Stop())
 
 		opsWantText(t, opsRun(t, 0, "audit", "observed", s.AuditPath),
 			s.orders+": 2 writes, 2 committed duplicates 1 lock would refuse 1 duplicate",
 			s.stock+": 4 writes, 3 committed lost updates 1 drift from them 3 crossed bounds 1 blind writes 0 "+
 				"lock would refuse 2 bounds, 1 conflict optimistic would refuse 2 bounds, 1 conflict rewrite would refuse 2 bounds")
+		opsWantText(t, opsRun(t, 0, "audit", "summary", "--config", s.ConfigPath), " a 4 0 0 -1 ")
 		var tables int
 		schema, _, _ := strings.Cut(s.config.LockTable, ".")
 		opsMust(t, s.direct.QueryRow("SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = ?", schema).Scan(&tables))

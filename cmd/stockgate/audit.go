@@ -128,7 +128,8 @@ func (f *auditFlags) refusalsCommand() *cobra.Command {
 		Short: "List refusals, with the ids that their connections had just inserted",
 		Long: `List refusals, with the ids that their connections had just inserted.
 
-Look those ids up: a row that still exists may be an order with no stock behind it.`,
+Look those ids up from the last: a row that still exists may be an order with no
+stock behind it. On a pooled connection the earlier ones are other requests'.`,
 		Example: "  stockgate audit refusals audit.jsonl --since 24h",
 		PreRunE: func(*cobra.Command, []string) error {
 			if len(f.query.Outcomes) > 0 {

@@ -30,18 +30,27 @@ func newChart(seconds []monitor.Tally) chart {
 // Middle is the rate half-way up the box.
 func (c chart) Middle() uint64 { return c.Top / 2 }
 
-// area is empty for a series of zeros, whose line would hide the axis.
+// area draws a hill for each run of seconds that are not zero. A line along
+// the axis would look like a trickle of refusals, and hide the other series.
 func (c chart) area(seconds []monitor.Tally, pick func(monitor.Tally) uint64) string {
-	var points strings.Builder
-	var sum uint64
+	// The zeros around the history close its hills outside the box.
+	values := make([]uint64, len(seconds)+2)
 	for i, t := range seconds {
-		sum += pick(t)
-		fmt.Fprintf(&points, "L%.1f %.1f", 100*float64(i)/float64(len(seconds)-1), 100-100*float64(pick(t))/float64(c.Top))
+		values[i+1] = pick(t)
 	}
-	if sum == 0 {
-		return ""
+	var path strings.Builder
+	point := func(verb string, i int) {
+		fmt.Fprintf(&path, "%s%.1f %.1f", verb, 100*float64(i-1)/float64(len(seconds)-1), 100-100*float64(values[i])/float64(c.Top))
 	}
-	return "M-1 100H0" + points.String() + "H101V110H-1Z"
+	for i := 1; i < len(values); i++ {
+		if values[i-1] == 0 && values[i] > 0 {
+			point("M", i-1)
+		}
+		if values[i-1] > 0 || values[i] > 0 {
+			point("L", i)
+		}
+	}
+	return path.String()
 }
 
 // roundUp returns a round number that is at least n and has a whole half.

@@ -20,8 +20,9 @@ const timeLayout = "2006-01-02T15:04:05.000Z"
 
 // View is a way to print records, one on each line.
 type View struct {
-	header string
-	line   func(*Entry) string
+	// header names the cells, with spaces to keep room for longer ones. A view with none is not aligned.
+	header []string
+	cells  func(*Entry) []string
 }
 
 // Listing prints records as they are read.
@@ -36,10 +37,17 @@ type Listing struct {
 // List prints the wanted records. Only a listing that follows heeds ctx.
 func (q Query) List(ctx context.Context, l Listing) error {
 	out := bufio.NewWriter(l.Out)
-	printed := false
-	visit := func(e *Entry) error {
-		err := l.print(out, e, !printed)
-		if printed = true; err == nil && l.Follow { // The next read of a pipe may block.
+	table, printed := &streamedTable{out: out, header: l.header}, false
+	visit := func(e *Entry) (err error) {
+		switch printed = true; {
+		case l.JSON:
+			err = plain.JSON(out, e)
+		case e.Kind == audit.Gap:
+			_, err = fmt.Fprintf(out, "%s  GAP: %s lost before this, in %s\n", timeText(e), plain.Count(e.Lost, "record"), plain.Text(e.Log))
+		default:
+			err = table.add(l.cells(e))
+		}
+		if err == nil && l.Follow { // The next read of a pipe may block.
 			err = out.Flush()
 		}
 		return err
@@ -64,27 +72,10 @@ func (q Query) List(ctx context.Context, l Listing) error {
 	return idle(caveats)
 }
 
-func (l Listing) print(out io.Writer, e *Entry, first bool) error {
-	if l.JSON {
-		return plain.JSON(out, e)
-	}
-	if first && l.header != "" {
-		fmt.Fprintln(out, l.header)
-	}
-	var line string
-	if e.Kind == audit.Gap {
-		line = fmt.Sprintf("GAP: %s lost before this, in %s", plain.Count(e.Lost, "record"), e.Log)
-	} else {
-		line = l.line(e)
-	}
-	_, err := fmt.Fprintf(out, "%s  %s\n", e.Time.UTC().Format(timeLayout), plain.Text(strings.TrimRight(line, " ")))
-	return err
-}
-
 // Records shows all that each record says.
 func Records() View {
-	return View{line: func(e *Entry) string {
-		fields := []string{e.Rule, keyText(e.Key), fate(e)}
+	return View{cells: func(e *Entry) []string {
+		fields := []string{timeText(e), e.Rule, keyText(e.Key), fate(e)}
 		add := func(name, value string) {
 			if value != "-" && value != "0" {
 				fields = append(fields, name+"="+value)
@@ -103,18 +94,17 @@ func Records() View {
 		add("held_ms", fmt.Sprint(e.HeldMS))
 		add("inserted", insertedText(e))
 		add("client", clientText(e))
-		return strings.Join(append(append(fields, remarks(e)...), e.Statement), "  ")
+		return append(append(fields, remarks(e)...), e.Statement)
 	}}
 }
 
 // History is for one item. NET is the sum of each rule's committed changes so
 // far, and has a question mark once a change of unknown size or fate has passed.
 func History() View {
-	const format = "%-22s %7s %7s %7s %7s  %-24s  %s"
 	net, doubt := map[string]number.Number{}, map[string]string{}
 	return View{
-		header: fmt.Sprintf("%-24s  "+format, "TIME", "OUTCOME", "READ", "WROTE", "CHANGE", "NET", "RULE", "CLIENT"),
-		line: func(e *Entry) string {
+		header: []string{"TIME", "OUTCOME                 ", "READ ", "WROTE", "CHANGE", "NET   ", "RULE", "CLIENT"},
+		cells: func(e *Entry) []string {
 			if e.Outcome == audit.Committed {
 				net[e.Rule] = net[e.Rule].Add(e.Change)
 			}
@@ -125,22 +115,23 @@ func History() View {
 			if len(e.Inserted) > 0 {
 				rest = append(rest, "inserted="+insertedText(e))
 			}
-			return fmt.Sprintf(format, fate(e), numberText(e.Read), numberText(e.Wrote), numberText(e.Change),
-				cmp.Or(net[e.Rule], number.Zero).String()+doubt[e.Rule], e.Rule, strings.Join(rest, "  "))
+			return append([]string{timeText(e), fate(e), numberText(e.Read), numberText(e.Wrote), numberText(e.Change),
+				cmp.Or(net[e.Rule], number.Zero).String() + doubt[e.Rule], e.Rule}, rest...)
 		},
 	}
 }
 
 // Refusals shows the ids that each refused connection had just inserted.
 func Refusals() View {
-	const format = "%-24s  %-8s  %-11s  %-24s  %s"
 	return View{
-		header: fmt.Sprintf("%-24s  "+format, "TIME", "RULE", "KEY", "REASON", "JUST INSERTED", "CLIENT"),
-		line: func(e *Entry) string {
-			return fmt.Sprintf(format, e.Rule, keyText(e.Key), e.Reason, insertedText(e), clientText(e))
+		header: []string{"TIME", "RULE", "KEY", "REASON  ", "CLIENT", "JUST INSERTED"},
+		cells: func(e *Entry) []string {
+			return []string{timeText(e), e.Rule, keyText(e.Key), e.Reason, clientText(e), insertedText(e)}
 		},
 	}
 }
+
+func timeText(e *Entry) string { return e.Time.UTC().Format(timeLayout) }
 
 func fate(e *Entry) string { return strings.TrimSuffix(string(e.Outcome)+"/"+e.Reason, "/") }
 

@@ -47,6 +47,15 @@ func (q Query) Observe() (*Observations, error) {
 	return &Observations{inNameOrder(byRule), caveats}, err
 }
 
+// Meant is the change that the app set out to make. It differs from Change only
+// for a lost update, in which a sale may even raise the stock.
+func Meant(r *audit.Record) number.Number {
+	if r.Observed != nil && r.Observed.LostUpdate && !r.Read.IsNull() && !r.Wrote.IsNull() {
+		return r.Wrote.Sub(r.Read)
+	}
+	return r.Change
+}
+
 func (o *Observation) add(r *audit.Record) {
 	var seen audit.Observed
 	if r.Observed != nil && r.Outcome != audit.NoMatch && r.Outcome != audit.Failed {
@@ -68,8 +77,8 @@ func (o *Observation) add(r *audit.Record) {
 	}
 	if seen.LostUpdate {
 		o.LostUpdates++
-		if !r.Change.IsNull() && !r.Read.IsNull() && !r.Wrote.IsNull() {
-			o.Drift = o.Drift.Add(r.Change.Sub(r.Wrote.Sub(r.Read)))
+		if !r.Change.IsNull() {
+			o.Drift = o.Drift.Add(r.Change.Sub(Meant(r)))
 		}
 	}
 	if seen.CrossedBound {

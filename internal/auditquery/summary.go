@@ -41,7 +41,7 @@ type Tally struct {
 	// Writes counts those that committed. Set counts the blind writes and new rows among them.
 	Writes int `json:"writes"`
 	Set    int `json:"set"`
-	// Down and Up are the sizes of the falls and rises, without those of Set.
+	// Down and Up are the sizes of the falls and rises that the app meant, without those of Set.
 	// Sold and Returned are the same two, when the direction of a sale is known.
 	Down     number.Number `json:"down"`
 	Up       number.Number `json:"up"`
@@ -161,13 +161,13 @@ func (t *Tally) commit(r *audit.Record) {
 	if unmeasured(r) {
 		t.Unmeasured++
 	}
-	switch {
+	switch meant := Meant(r); {
 	case r.Reason == "blind" || r.Reason == "insert":
 		t.Set++
-	case r.Change.Sign() < 0:
-		t.Down = t.Down.Sub(r.Change)
+	case meant.Sign() < 0:
+		t.Down = t.Down.Sub(meant)
 	default:
-		t.Up = t.Up.Add(r.Change)
+		t.Up = t.Up.Add(meant)
 	}
 }
 

@@ -99,6 +99,8 @@ func syntaxError(text string, failure error) (line int, cause string) {
 		cause = "the text is not UTF-8; save the file as UTF-8"
 	case pasted >= 0:
 		index, cause = pasted, "the line has a no-break space (U+00A0), as text pasted from a web page does; use plain spaces"
+	case strings.HasPrefix(at, "```"):
+		cause = "the line is a Markdown code fence; delete it"
 	case strings.HasPrefix(strings.TrimLeft(at, " "), "\t"):
 		cause = "the line is indented with a tab; use spaces"
 	case strings.Contains(cause, "expected ','") && strings.Contains(at, "${"):

@@ -44,6 +44,7 @@ func TestOneMistakeGivesOneProblem(t *testing.T) {
 		{oneRule + "---\nlisten: :1", "4: a second YAML document"},
 		{oneRule + "   mode: lock\n\n\n", "4: not valid YAML"},
 		{oneRule + "\tmode: lock\n\n", "4: not valid YAML: the line is indented with a tab"},
+		{"```yaml\n" + oneRule + "```\n", "1: not valid YAML: the line is a Markdown code fence"},
 		{oneRule + "    where: 'a\n\n\n", "4: not valid YAML"},
 		{oneRule + "# caf\xe9 au lait\n\n", "4: not valid YAML: the text is not UTF-8"},
 		{"listen:\u00a0/a\n" + oneRule, "1: not valid YAML: the line has a no-break space"},

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"stockgate/internal/audit"
+	"stockgate/internal/auditquery"
 	"stockgate/rules"
 )
 
@@ -83,15 +84,16 @@ func (m *Monitor) Record(r *audit.Record) {
 // taken is the units that a record took for good, or gave back if it is negative.
 // A blind write sets the stock, and is neither a sale nor a return.
 func (s *ruleStats) taken(r *audit.Record) float64 {
+	meant := auditquery.Meant(r)
 	switch {
 	case r.Outcome != audit.Committed || r.Reason == string(rules.Blind):
 		return 0
 	case s.oncePer:
 		return 1
-	case r.Change.Sign() == 0:
+	case meant.Sign() == 0:
 		return 0
 	}
-	change, _ := strconv.ParseFloat(r.Change.String(), 64) // a Number has at most 35 whole digits
+	change, _ := strconv.ParseFloat(meant.String(), 64) // a Number has at most 35 whole digits
 	if s.rises {
 		return change
 	}
