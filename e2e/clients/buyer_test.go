@@ -27,7 +27,8 @@ type buyer interface {
 
 func (c client) start(t *testing.T, s *site) buyer {
 	if c.shell {
-		cmd := s.tool(t, c.command[0], "--batch", "--force", "--unbuffered", "--skip-column-names", "--skip-reconnect", "--show-warnings")
+		args := []string{"--batch", "--force", "--unbuffered", "--skip-column-names", "--skip-reconnect", "--show-warnings"}
+		cmd := s.tool(t, c.command[0], append(args, c.command[1:]...)...)
 		return &shell{t: t, process: spawn(t, cmd, "%s;\nSELECT '.';\n", "DO 0")}
 	}
 	return c.startApp(t, s)

@@ -40,8 +40,11 @@ func clients(t *testing.T) []client {
 	}
 	return []client{
 		{name: "mysql", command: []string{mysqlTool(t, "mysql")}, driver: "libmysql", shell: true},
+		{name: "mysql-compressed", command: []string{mysqlTool(t, "mysql"), "--compression-algorithms=zlib,zstd,uncompressed"}, driver: "libmysql", shell: true},
+		{name: "mariadb-compressed", command: []string{"mariadb", "--compress"}, driver: "libmariadb", shell: true},
 		{name: "mariadb", command: []string{"mariadb"}, driver: "libmariadb", shell: true},
 		{name: "php-mysqli", command: []string{"php", "shop.php", "mysqli"}, driver: "mysqlnd"},
+		{name: "php-mysqli-compressed", command: []string{"php", "shop.php", "mysqli-compressed"}, driver: "mysqlnd"},
 		{name: "php-pdo-emulated", command: []string{"php", "shop.php", "pdo-emulated"}, driver: "mysqlnd"},
 		{name: "php-pdo-native", command: []string{"php", "shop.php", "pdo-native"}, driver: "mysqlnd"},
 		{name: "pymysql", command: []string{python, "-B", "-Xutf8", "shop.py"}, driver: "pymysql"},

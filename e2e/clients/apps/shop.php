@@ -1,13 +1,14 @@
 <?php
-// The shop on mysqli or PDO: php shop.php mysqli|pdo-emulated|pdo-native
+// The shop on mysqli or PDO: php shop.php mysqli|mysqli-compressed|pdo-emulated|pdo-native
 
 final class MysqliDriver
 {
     private mysqli $db;
 
-    public function __construct()
+    public function __construct(int $flags)
     {
-        $this->db = new mysqli('127.0.0.1', getenv('DB_USER'), getenv('DB_PASSWORD'), getenv('DB_NAME'), (int) getenv('DB_PORT'));
+        $this->db = new mysqli();
+        $this->db->real_connect('127.0.0.1', getenv('DB_USER'), getenv('DB_PASSWORD'), getenv('DB_NAME'), (int) getenv('DB_PORT'), null, $flags);
         $this->db->set_charset('utf8mb4');
     }
 
@@ -115,7 +116,12 @@ function write(MysqliDriver|PdoDriver $db, int $id, int $qty, bool $inTransactio
     }
 }
 
-$db = $argv[1] === 'mysqli' ? new MysqliDriver() : new PdoDriver($argv[1] === 'pdo-emulated');
+$db = match ($argv[1]) {
+    'mysqli' => new MysqliDriver(0),
+    'mysqli-compressed' => new MysqliDriver(MYSQLI_CLIENT_COMPRESS),
+    'pdo-emulated' => new PdoDriver(true),
+    'pdo-native' => new PdoDriver(false),
+};
 while ($words = fscanf(STDIN, '%s %d %s')) {
     switch ($words[0]) {
         case 'mixed':
