@@ -27,7 +27,7 @@ func TestProtocolOnOwnServers(t *testing.T) {
 		t.Run(string(flavor), func(t *testing.T) {
 			t.Parallel()
 			db, err := testbed.StartDatabase(t.Context(), flavor, append(certs.DatabaseArgs(),
-				"--max-allowed-packet=40M", "--local-infile=1", "--skip-log-bin", "--innodb-doublewrite=0")...)
+				"--max-allowed-packet=18M", "--local-infile=1", "--skip-log-bin", "--innodb-doublewrite=0")...)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -36,8 +36,8 @@ func TestProtocolOnOwnServers(t *testing.T) {
 			served := shop.serve(t, testbed.ProxyConfig{})
 			served.try(t, rawOptions[:2], []rawFeature{rawLoadData})
 			t.Run("large packets", func(t *testing.T) {
-				served.compareOn(t, "plain", rawOptions[1], rawLargePackets)
-				served.compareOn(t, "stock", rawOptions[0], rawLargePackets)
+				served.compareOn(t, "plain", rawOptions[1], rawLargeAreRelayed)
+				served.compareOn(t, "stock", rawOptions[0], rawLargeAreRewritten)
 				rawLargeIsGuarded(served.client(t))
 			})
 			t.Run("transports", func(t *testing.T) { rawTransports(t, shop, certs) })
@@ -56,7 +56,7 @@ var rawLoadData = rawFeature{name: "LOAD DATA LOCAL", same: func(c *rawClient) {
 }, guarded: func(c *rawClient) {
 	c.file = []byte("1\ttea\t-5\n7\tsalt\t-1\n")
 	for _, how := range []string{"", "REPLACE", "IGNORE"} {
-		c.query("LOAD DATA LOCAL INFILE 'rows' " + how + " INTO TABLE stock (id, sku, qty)")
+		c.query("LOAD DATA LOCAL INFILE 'rows' " + how + " INTO TABLE stock (id, sku, qty)").want(rawRefused)
 		c.query("SELECT COUNT(*), SUM(qty) FROM stock").want("3 | 15")
 	}
 }}
@@ -67,27 +67,35 @@ func rawPadded(c *rawClient, sql string, size int) []byte {
 	return []byte(strings.Replace(sql, "~", strings.Repeat("0", size-len(sql)), 1))
 }
 
-func rawLargePackets(c *rawClient) {
+// rawLargeRows has a row that fills a frame without its hidden column, and one that starts like an EOF.
+func rawLargeRows(c *rawClient) {
+	for _, size := range []int{wire.MaxFrame - 7, wire.MaxFrame + 1} {
+		c.query(fmt.Sprintf("SELECT RPAD(_binary'', %d, REPEAT(_binary'0', 4096)), qty FROM $t WHERE id = 1", size)).want(fmt.Sprint(size, " bytes | 10"))
+	}
+}
+
+func rawLargeAreRelayed(c *rawClient) {
+	rawLargeRows(c)
 	// A packet that fills its frames is followed by an empty one.
 	c.do(mysql.COM_QUERY, rawPadded(c, "SELECT qty, LENGTH('~') FROM $t WHERE sku = 'tea'", wire.MaxFrame)...).want("")
-	// The proxy's check adds a frame to this one.
-	c.do(mysql.COM_QUERY, rawPadded(c, "UPDATE $t SET qty = 9, note = MD5('~') WHERE id = 1", wire.MaxFrame-1)...).want("ok 1")
-	// The first row fills a frame without its hidden column, and the second starts like an EOF.
-	for _, size := range []int{wire.MaxFrame - 6, wire.MaxFrame + 1} {
-		c.query(fmt.Sprintf("SELECT RPAD(_binary'', %d, REPEAT(_binary'0', 4096)), qty FROM $t WHERE id = 1", size)).want(fmt.Sprint(size, " bytes | 9"))
-	}
-	value := rawText(strings.Repeat("0", wire.MaxFrame+1))
-	c.prepare("UPDATE $t SET qty = qty - 1, note = LENGTH(?) WHERE id = 2").execute(value).want("ok 1")
-	c.prepare("SELECT ?, qty FROM $t WHERE id = 2").execute(value).want("16777216 bytes | 4")
 	c.file = []byte("9\tbig\t1\t" + strings.Repeat("0", wire.MaxFrame-8))
 	c.query("LOAD DATA LOCAL INFILE 'rows' INTO TABLE plain (id, sku, qty, @big) SET note = LENGTH(@big)").want("ok 1")
+}
+
+func rawLargeAreRewritten(c *rawClient) {
+	rawLargeRows(c)
+	// The proxy's check adds a frame to this one.
+	c.do(mysql.COM_QUERY, rawPadded(c, "UPDATE $t SET qty = 9, note = MD5('~') WHERE id = 1", wire.MaxFrame-1)...).want("ok 1")
+	value := rawText(strings.Repeat("0", wire.MaxFrame+1))
+	c.prepare("SELECT ?, qty FROM $t WHERE id = 2").execute(value).want("16777216 bytes | 5")
+	c.prepare("UPDATE $t SET qty = qty - 1, note = LENGTH(?) WHERE id = 2").execute(value).want("ok 1")
 }
 
 func rawLargeIsGuarded(c *rawClient) {
 	c.do(mysql.COM_QUERY, rawPadded(c, "/* ~ */ "+rawOversell, wire.MaxFrame+100)...).want(rawRefused)
 	// Past max_allowed_packet the server says so, if it can, and hangs up.
 	c.run("BEGIN", rawRead)
-	if r := c.do(mysql.COM_QUERY, rawPadded(c, "DO '~'", 41<<20)...); !scriptResultMatches(resultLost, r.text) {
+	if r := c.do(mysql.COM_QUERY, rawPadded(c, "DO '~'", 19<<20)...); !scriptResultMatches(resultLost, r.text) {
 		r.want("error 1153")
 	}
 	c.wantClosed()

@@ -33,6 +33,8 @@ type rawShop struct {
 	db                   *testbed.Database
 	name, other, account string
 	direct               *sql.DB
+	// mode is that of the rule on stock.
+	mode string
 	// addr is the proxy's.
 	addr string
 }
@@ -40,7 +42,7 @@ type rawShop struct {
 func newRawShop(t *testing.T, db *testbed.Database, ddl ...string) *rawShop {
 	t.Helper()
 	const columns = " (id INT PRIMARY KEY, sku VARCHAR(20) UNIQUE, qty INT NOT NULL, note LONGTEXT)"
-	s := &rawShop{db: db, account: testbed.Name("raw")}
+	s := &rawShop{db: db, account: testbed.Name("raw"), mode: "lock"}
 	s.other, _ = db.Schema(t, "CREATE TABLE stock"+columns)
 	s.name, s.direct = db.Schema(t, append([]string{"CREATE TABLE stock" + columns, "CREATE TABLE plain" + columns,
 		"CREATE TABLE orders (id INT AUTO_INCREMENT PRIMARY KEY, buyer INT, small TINYINT, KEY (buyer))"}, ddl...)...)
@@ -67,8 +69,8 @@ func (s *rawShop) createAccount(t *testing.T, grant string) {
 func (s *rawShop) configure(t *testing.T, spec testbed.ProxyConfig, backend []string) string {
 	t.Helper()
 	spec.Database, spec.Store, spec.Locks = s.db, "local", "hold: 5m\nwait: 5m"
-	spec.Protect = fmt.Sprintf("- {table: %s.stock, column: qty, lock_reads: always, connections: dedicated}\n"+
-		"- {table: %[1]s.orders, once_per: [buyer]}", s.name)
+	spec.Protect = fmt.Sprintf("- {table: %s.stock, column: qty, mode: %s, lock_reads: always, connections: dedicated}\n"+
+		"- {table: %[1]s.orders, once_per: [buyer]}", s.name, s.mode)
 	path := filepath.Join(t.TempDir(), "config.yaml")
 	text := strings.Replace(spec.YAML(path+".audit"), "backend:", strings.Join(append([]string{"backend:"}, backend...), "\n  "), 1)
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"strings"
 	"testing"
@@ -34,6 +35,22 @@ func TestProtocolFeatures(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		t.Parallel()
 		newRawShop(t, db, rawProcedures...).serve(t, testbed.ProxyConfig{}).try(t, rawOptions, rawFeatures)
+	})
+}
+
+// The other modes take no locks at a read, so they send other statements of their own.
+func TestProtocolInOtherModes(t *testing.T) {
+	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
+		t.Parallel()
+		shop := newRawShop(t, db, rawProcedures...)
+		for _, shop.mode = range []string{"rewrite", "observe"} {
+			served := shop.serve(t, testbed.ProxyConfig{})
+			for _, feature := range rawFeatures {
+				if feature.same != nil {
+					t.Run(shop.mode+"/"+feature.name, func(t *testing.T) { served.compareOn(t, "stock", rawOptions[1], feature.same) })
+				}
+			}
+		}
 	})
 }
 
@@ -168,6 +185,23 @@ var rawFeatures = []rawFeature{
 		c.behindItsBack(rawTake)
 		c.query("UPDATE stock SET qty = 8 WHERE id = 1").want(rawStale)
 		c.prepare(rawOversell).open().want(rawRefused)
+	}},
+	{name: "cursor too large to hold", guarded: func(c *rawClient) {
+		s := c.prepare("SELECT qty, REPEAT(REPEAT(_binary'0', 3000), 1000) FROM stock ORDER BY id")
+		s.open()
+		s.fetch(1).want("10 | 3000000 bytes")
+		s.fetch(9).want("5 | 3000000 bytes; 0 | 3000000 bytes")
+		c.query("UPDATE stock SET qty = 9 WHERE id = 1").want(rawRefused + " ... ambiguous")
+	}},
+	{name: "more statements than substitutes", same: func(c *rawClient) {
+		var takes []rawStatement
+		for i := range 10 {
+			takes = append(takes, c.prepare(fmt.Sprintf("UPDATE $t SET qty = qty + ?, note = 'n%d' WHERE id = 1", i)))
+			takes[i].execute(rawInt(1)).want("ok 1")
+		}
+		for _, take := range takes {
+			take.again(rawInt(-2)).want("ok 1")
+		}
 	}},
 	{name: "long data", same: func(c *rawClient) {
 		read, write := c.prepare("SELECT qty FROM $t WHERE sku = ?"), c.prepare("UPDATE $t SET note = ?, qty = ? WHERE sku = ?")

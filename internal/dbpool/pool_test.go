@@ -1,8 +1,10 @@
 package dbpool_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
 	"net"
 	"strings"
 	"sync"
@@ -12,6 +14,7 @@ import (
 	"stockgate/internal/config"
 	"stockgate/internal/dbpool"
 	"stockgate/internal/testbed"
+	"stockgate/internal/wire"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -138,15 +141,54 @@ func TestWrongPasswordIsNotQuoted(t *testing.T) {
 
 func TestLongPasswordAfterAPluginSwitch(t *testing.T) {
 	db := testbed.Databases(t)[0]
-	admin, b := open(t, backend(db), 1), backend(db)
-	b.User, b.Password = testbed.Name("long"), "a password that is longer than the nonce"
-	if _, err := admin.Query(t.Context(), "CREATE USER "+b.User+" IDENTIFIED WITH sha256_password BY '"+b.Password+"'"); err != nil {
+	admin := open(t, backend(db), 1)
+	for _, plugin := range []string{"sha256_password", "caching_sha2_password"} {
+		t.Run(plugin, func(t *testing.T) {
+			b := backend(db)
+			b.User, b.Password = testbed.Name("long"), "a password that is longer than the nonce"
+			if _, err := admin.Query(t.Context(), "CREATE USER "+b.User+" IDENTIFIED WITH "+plugin+" BY '"+b.Password+"'"); err != nil {
+				t.Fatal(err)
+			}
+			defer func() { _, _ = admin.Query(t.Context(), "DROP USER "+b.User) }()
+			for _, login := range []string{"first", "cached"} {
+				b.Address.Address = greetNatively(t, db.Addr)
+				if got := value(t, open(t, b, 1), "SELECT CURRENT_USER()"); got != b.User+"@%" {
+					t.Errorf("the %s login was as %q", login, got)
+				}
+			}
+		})
+	}
+}
+
+// greetNatively relays one connection, with a greeting that names mysql_native_password
+// as MySQL 8.0 can. The server then switches the client to the account's plugin.
+func greetNatively(t *testing.T, addr string) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
 		t.Fatal(err)
 	}
-	defer func() { _, _ = admin.Query(t.Context(), "DROP USER "+b.User) }()
-	if got := value(t, open(t, b, 1), "SELECT CURRENT_USER()"); got != b.User+"@%" {
-		t.Errorf("logged in as %q", got)
+	t.Cleanup(func() { _ = listener.Close() })
+	socket, err := net.Dial("tcp", addr)
+	if err != nil {
+		t.Fatal(err)
 	}
+	server := wire.NewConn(socket)
+	t.Cleanup(func() { _ = server.Close() })
+	greeting, err := server.ReadPacket(nil, wire.MaxFrame)
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func() {
+		client, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer client.Close()
+		_ = wire.NewConn(client).Send(bytes.Replace(greeting, []byte("caching_sha2_password"), []byte("mysql_native_password"), 1))
+		go func() { _, _ = io.Copy(socket, client) }()
+		_, _ = io.Copy(client, server)
+	}()
+	return listener.Addr().String()
 }
 
 func TestTLSAndRestart(t *testing.T) {
