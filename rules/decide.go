@@ -31,6 +31,8 @@ type Change struct {
 	tuple int
 	// rekeyed is set when the statement gives the row another primary key before it assigns the column.
 	rekeyed bool
+	// repeated is set when several tuples write the row, so that no one verdict fits.
+	repeated bool
 }
 
 // NeedsBase reports whether the verdict depends on what the app has read.

@@ -77,6 +77,13 @@ func (s *source) nameOf(column *Column) string {
 	return column.Name
 }
 
+// returnsLaterally reports whether a LATERAL table passes on a column of another source.
+func (p *planner) returnsLaterally(at cell) bool {
+	return slices.ContainsFunc(p.sources, func(s *source) bool {
+		return s != at.of && p.Is(s.query.From-2, "lateral") && p.correlates(parseSelect(p.Statement, s.query).list, at)
+	})
+}
+
 // seenThrough reports whether a query is that of a source which stands for its protected table.
 func (p *planner) seenThrough(query sqltext.Span) bool {
 	return slices.ContainsFunc(p.sources, func(s *source) bool { return s.derived != nil && s.query.From == query.From })

@@ -51,6 +51,9 @@ func (s *Survey) Guarded() (query Query, changed bool, refusal *Refusal) {
 			if c.Verdict.Refusal != nil && c.Rule.Mode != Observe {
 				return Query{}, false, c.Verdict.Refusal
 			}
+			if c.repeated && c.Verdict.usesBase() && c.Rule.Mode != Observe {
+				return Query{}, false, &Refusal{c.Rule, Unsupported, "it lists a row twice after reading it; list each row once", c}
+			}
 			if c.rekeyed && !s.alone(f) && c.Verdict.usesBase() && c.Rule.Mode != Observe {
 				return Query{}, false, &Refusal{c.Rule, Unsupported, "it changes the keys of several rows first; assign the key last", c}
 			}

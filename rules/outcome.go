@@ -9,6 +9,7 @@ import (
 // Changes returns what the statement does to existing rows.
 func (s *Survey) Changes() (changes []*Change) {
 	for _, f := range s.findings {
+		f.noteRepeats()
 		changes = append(changes, f.changes...)
 	}
 	return changes

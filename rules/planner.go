@@ -51,7 +51,7 @@ func (p *planner) statement(span sqltext.Span) {
 		p.planInsert(span)
 	case p.Is(first, "load") && p.Is(first+1, "data", "xml"):
 		p.planLoad(span)
-	case p.Is(first, "(", "set", "do", "table", "call", "handler") || span.Len() == 0:
+	case p.Is(first, "(", "set", "do", "table", "values", "call", "handler") || span.Len() == 0:
 		p.hiddenReads(whole)
 	case p.Is(first, "analyze") || p.Is(first, "explain", "describe", "desc") && p.Is(first+1, "analyze"):
 		p.refuseWritesWithin(span, "ANALYZE runs the write and hides its result")

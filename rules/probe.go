@@ -58,6 +58,15 @@ func (s *Survey) Probes(lock bool) (probes []Probe) {
 	return probes
 }
 
+// noteRepeats makes the change of a row that several tuples write stand for all of them.
+func (f *finding) noteRepeats() {
+	for _, c := range f.changes {
+		if absolute, repeated := f.repeated[c.Row.Key]; repeated {
+			c.repeated, c.Absolute, c.Delta = true, c.Absolute || absolute, number.Number{}
+		}
+	}
+}
+
 // Holds returns the queries, to run after the Probes and inside a transaction,
 // that lock the existing rows which the statement itself cannot check. Keys
 // that are new are left out, since locking their gaps makes inserts deadlock.
@@ -183,7 +192,7 @@ func (s *Survey) learn(f *finding, rows []Cells) {
 		return
 	}
 	if f.seen == nil {
-		f.seen, f.existing = map[Key]bool{}, map[int]bool{}
+		f.seen, f.repeated, f.existing = map[Key]bool{}, map[Key]bool{}, map[int]bool{}
 	}
 	for _, row := range rows {
 		key, found := f.src.table.key(row[probeKey:])
@@ -192,11 +201,15 @@ func (s *Survey) learn(f *finding, rows []Cells) {
 			f.existing[tuple] = true
 		}
 		rule := f.ruleAt(row[probeRule])
-		if !found || rule == nil || f.seen[key] || f.carrier < 0 && !s.w.insert.replace {
+		if !found || rule == nil || f.carrier < 0 && !s.w.insert.replace {
 			continue
 		}
-		f.seen[key] = true
-		f.changes = append(f.changes, s.change(f, rule, Row{f.name, key}, tuple, row))
+		if !f.seen[key] {
+			f.seen[key] = true
+			f.changes = append(f.changes, s.change(f, rule, Row{f.name, key}, tuple, row))
+		} else if s.w.insert != nil { // an UPDATE writes a row once, however often it joins
+			f.repeated[key] = f.repeated[key] || string(row[probeAbsolute]) == "1"
+		}
 	}
 	if s.w.update != nil && f.value.uniform && len(f.changes) > 1 {
 		for _, c := range f.changes {

@@ -79,7 +79,7 @@ func (p *planner) planSelect(span sqltext.Span) {
 			continue
 		}
 		for _, c := range s.table.counters {
-			if s.nameOf(c.column) != "" && p.returns(clauses.list, cell{s, c.column}) {
+			if s.nameOf(c.column) != "" && (p.returns(clauses.list, cell{s, c.column}) || p.returnsLaterally(cell{s, c.column})) {
 				p.addReadTarget(r, &readTarget{counter: c, src: s, first: -1})
 			}
 		}

@@ -23,6 +23,8 @@ type finding struct {
 	*target
 	changes []*Change
 	seen    map[Key]bool
+	// repeated has the rows that more than one tuple writes: true if a later one sets a value.
+	repeated map[Key]bool
 	// existing has the tuples that collide with a row.
 	existing map[int]bool
 	// asks is set when the rows must be probed, and certain when the statement
