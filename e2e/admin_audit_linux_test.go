@@ -29,5 +29,5 @@ func TestAdminCountsLostAuditRecords(t *testing.T) {
 	s.wantLeft("a", 7)
 	opsMust(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, &roomy, nil))
 	opsMust(t, s.Stop())
-	opsWantText(t, opsRun(t, 0, "audit", "summary", s.AuditPath), "warning: 3 records lost in 1 gap")
+	opsWantText(t, opsRun(t, "audit", "summary", s.AuditPath), "warning: 3 records lost in 1 gap")
 }

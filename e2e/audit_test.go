@@ -36,7 +36,7 @@ func TestAuditAddsUpASaleOnTwoProxies(t *testing.T) {
 		opsMust(t, other.Stop())
 
 		ask := func(args ...string) string {
-			return opsRun(t, 0, append(append([]string{"audit"}, args...), s.AuditPath, other.AuditPath)...)
+			return opsRun(t, append(append([]string{"audit"}, args...), s.AuditPath, other.AuditPath)...)
 		}
 		opsWantText(t, ask("summary", "--config", s.ConfigPath), "KEY SOLD RETURNED SET NET SOLD OUT ROLLED BACK UNKNOWN SECTIONS",
 			"a 9 2 0 -7 0 1 0 1 ", "ms 1 bounds b 5 0 0 -5 ", "(all rows) 14 2 0 -12 ")
@@ -50,7 +50,7 @@ func TestAuditAddsUpASaleOnTwoProxies(t *testing.T) {
 		if opsWantText(t, refusals, s.stock+" a bounds ", " orders:41"); strings.Count(refusals, "\n") != 2 {
 			t.Errorf("want a header and one refusal in:\n%s", refusals)
 		}
-		opsWantText(t, opsRun(t, 0, "audit", "--config", s.ConfigPath, "--outcome", "rolled_back"), "a rolled_back/relative change=-1")
+		opsWantText(t, opsRun(t, "audit", "--config", s.ConfigPath, "--outcome", "rolled_back"), "a rolled_back/relative change=-1")
 	})
 }
 
@@ -73,11 +73,11 @@ func TestAuditCountsWhatObserveSaw(t *testing.T) {
 		s.wantMetric(3+1+11, "units_taken_total{rule=%q}", s.stock)
 		opsMust(t, s.Stop())
 
-		opsWantText(t, opsRun(t, 0, "audit", "observed", s.AuditPath),
+		opsWantText(t, opsRun(t, "audit", "observed", s.AuditPath),
 			s.orders+": 2 writes, 2 committed duplicates 1 lock would refuse 1 duplicate",
 			s.stock+": 4 writes, 3 committed lost updates 1 drift from them 3 crossed bounds 1 blind writes 0 "+
 				"lock would refuse 2 bounds, 1 conflict optimistic would refuse 2 bounds, 1 conflict rewrite would refuse 2 bounds")
-		opsWantText(t, opsRun(t, 0, "audit", "summary", "--config", s.ConfigPath), " a 4 0 0 -1 ")
+		opsWantText(t, opsRun(t, "audit", "summary", "--config", s.ConfigPath), " a 4 0 0 -1 ")
 		var tables int
 		schema, _, _ := strings.Cut(s.config.LockTable, ".")
 		opsMust(t, s.direct.QueryRow("SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = ?", schema).Scan(&tables))

@@ -55,6 +55,8 @@ func (s *checkSite) write(rules ...string) {
 	for _, rule := range rules {
 		text += "- {" + strings.ReplaceAll(rule, "shop.", s.shop+".") + "}\n"
 	}
+	// Other tests' accounts come and go on the same server.
+	text += "accounts: [" + s.user + "_app]\n"
 	opsMust(s.t, os.WriteFile(s.path, []byte(text), 0o600))
 }
 
@@ -118,6 +120,10 @@ func TestCheckPassesASoundFileAndChangesNothing(t *testing.T) {
 		if files, err := os.ReadDir(s.folder); err != nil || len(files) != 1 {
 			t.Errorf("the folder has %v (%v), want the configuration alone", files, err)
 		}
+
+		s.folder = filepath.Join(s.folder, "absent")
+		s.write("table: shop.stock, column: qty")
+		s.want(s.seeingAll(), "3 warning audit_path: no such file")
 	})
 }
 
@@ -138,7 +144,7 @@ func TestCheckNamesEachMistakeAndTheNearestName(t *testing.T) {
 func TestCheckTestsTheGrantsAndTheStore(t *testing.T) {
 	eachCheckSite(t, []string{"CREATE TABLE orders (id INT PRIMARY KEY, customer INT, KEY (customer))"}, func(t *testing.T, s *checkSite) {
 		const stock = "table: shop.stock, column: qty"
-		clerk := testbed.Name("clerk")
+		clerk := s.user + "_app"
 		s.account(clerk, "INSERT ON shop.orders")
 		s.do("REVOKE CREATE ON " + s.locks + ".* FROM " + s.user)
 		s.write(stock)

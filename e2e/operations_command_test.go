@@ -10,10 +10,10 @@ import (
 	"stockgate/internal/testbed"
 )
 
-// opsRun runs stockgate to its end, and returns all that it printed.
-func opsRun(t *testing.T, status int, args ...string) string {
+// opsRun runs stockgate to a clean exit, and returns all that it printed.
+func opsRun(t *testing.T, args ...string) string {
 	t.Helper()
-	return opsRunWith(t, nil, status, args...)
+	return opsRunWith(t, nil, 0, args...)
 }
 
 func opsRunWith(t *testing.T, env []string, status int, args ...string) string {

@@ -55,7 +55,7 @@ func TestMistakesOnTheCommandLineNameTheirFix(t *testing.T) {
 		"check config.yaml":                 "stockgate check --config FILE",
 		"serve":                             "stockgate serve --config FILE",
 		"audit":                             "name an audit log",
-		"audit sumary":                      "did you mean stockgate audit summary?",
+		"audit summar":                      "did you mean stockgate audit summary?",
 		"audit - --outcome refuse":          `did you mean "refused"?`,
 		"audit - --since 01/02/2026":        `--since: "01/02/2026" is not a time such as`,
 		"audit - --since 1h --until 2h":     "--since must be earlier than --until",
