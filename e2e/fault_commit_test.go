@@ -55,6 +55,32 @@ func TestFaultUnknownCommit(t *testing.T) {
 	})
 }
 
+// The app cannot tell these two cuts apart, but the audit log must agree with the database.
+func TestFaultClientCutAtCommit(t *testing.T) {
+	t.Parallel()
+	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
+		for cut, want := range map[relay.Moment]struct {
+			outcome audit.Outcome
+			taken   int
+		}{relay.Before: {audit.RolledBack, 0}, relay.Unanswered: {audit.Committed, 1}} {
+			shop := newFaultShop(t, db, "lock")
+			proxy := shop.proxy()
+			front := faultRelay(t, proxy.Addr)
+			alice := shop.buyerAt(front.Addr)
+			faultCheck(t, alice.exec("BEGIN"))
+			alice.buy(1)
+			front.Set(relay.Trap{Words: []string{"COMMIT"}, Cut: cut})
+			if alice.exec("COMMIT") == nil {
+				t.Errorf("%s: the COMMIT was answered", cut)
+			}
+			left := shop.buyer(proxy).read() // waits for alice's lock
+			if records := faultRecords(t, proxy, faultOutcome(want.outcome)); len(records) != 1 || left != faultStock-want.taken {
+				t.Errorf("%s: %d are left, and the records are %+v; want %+v", cut, left, records, want)
+			}
+		}
+	})
+}
+
 // faultWantBooks stops the proxy first, so that a late retry would be counted too.
 func faultWantBooks(t *testing.T, shop *faultShop, proxy *testbed.Proxy, cut relay.Moment, acknowledged, unknown int) {
 	t.Helper()

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"stockgate/internal/audit"
+	"stockgate/internal/testbed"
 )
 
 // Nothing but the lease's expiry lets bob in, since his wait outlasts the test.
@@ -24,6 +25,29 @@ func TestFaultFrozenProxyLosesNoUpdate(t *testing.T) {
 			t.Errorf("took %d, and the lost leases are %+v; want 2, and alice's section", shop.taken(), lost)
 		}
 	})
+}
+
+// A lease frees the proxy's lock, and not the row lock of a transaction that the server still has open.
+func TestFaultFrozenTransactionBlocksUntilKilled(t *testing.T) {
+	t.Parallel()
+	shop := newFaultShop(t, testbed.Databases(t)[0], "lock")
+	frozen := shop.proxy()
+	alice, bob := shop.buyer(frozen), shop.buyer(shop.proxy())
+	var id int
+	faultCheck(t, alice.conn.QueryRowContext(alice.ctx, "SELECT CONNECTION_ID()").Scan(&id))
+	faultCheck(t, alice.exec("BEGIN"))
+	alice.buy(1)
+	faultCheck(t, frozen.Signal(syscall.SIGSTOP))
+	faultCheck(t, bob.exec("SET innodb_lock_wait_timeout = 1"))
+	faultWantError(t, bob.write(bob.read()-1), 1205)
+
+	faultExec(t, shop.direct, "KILL ?", id)
+	faultCheck(t, bob.exec("SET innodb_lock_wait_timeout = DEFAULT"))
+	bob.buy(1)
+	faultCheck(t, frozen.Signal(syscall.SIGCONT))
+	if err := alice.exec("COMMIT"); err == nil || shop.taken() != 1 {
+		t.Errorf("alice's COMMIT got %v, and %d were taken; want a failure and bob's 1", err, shop.taken())
+	}
 }
 
 func TestFaultKilledProxyLeavesItsPurchaseUndone(t *testing.T) {

@@ -59,12 +59,14 @@ type faultBuyer struct {
 	conn *sql.Conn
 }
 
-// buyer has faultPatience for all that it does.
-func (s *faultShop) buyer(proxy *testbed.Proxy) *faultBuyer {
+func (s *faultShop) buyer(proxy *testbed.Proxy) *faultBuyer { return s.buyerAt(proxy.Addr) }
+
+// buyerAt has faultPatience for all that it does.
+func (s *faultShop) buyerAt(addr string) *faultBuyer {
 	s.t.Helper()
 	ctx, cancel := context.WithTimeout(s.t.Context(), faultPatience)
 	s.t.Cleanup(cancel)
-	conn, err := testbed.Open(s.t, s.config.Database.DSN(proxy.Addr, s.schema, "interpolateParams=true")).Conn(ctx)
+	conn, err := testbed.Open(s.t, s.config.Database.DSN(addr, s.schema, "interpolateParams=true")).Conn(ctx)
 	faultCheck(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	return &faultBuyer{s.t, ctx, conn}
@@ -123,8 +125,13 @@ func faultWantTurns(t *testing.T, first, second *faultBuyer) {
 
 func faultWantConflict(t *testing.T, err error) {
 	t.Helper()
-	if refusal, ok := errors.AsType[*mysql.MySQLError](err); !ok || refusal.Number != 1213 {
-		t.Fatalf("a write from a stale read got %v, want error 1213", err)
+	faultWantError(t, err, 1213)
+}
+
+func faultWantError(t *testing.T, err error, code uint16) {
+	t.Helper()
+	if refusal, ok := errors.AsType[*mysql.MySQLError](err); !ok || refusal.Number != code {
+		t.Fatalf("got %v, want error %d", err, code)
 	}
 }
 

@@ -145,7 +145,8 @@ func (a *analysis) entry(e generallog.Entry) {
 		a.report.Statements++
 		a.report.Skipped++
 	case generallog.Statement:
-		for text, rest := e.Argument, e.Argument; len(rest) > 0; {
+		for rest := e.Argument; len(rest) > 0; {
+			var text []byte
 			text, rest, _ = sqltext.Cut(rest, c.dialect)
 			a.statement(c, text)
 		}

@@ -37,8 +37,7 @@ func (a *analysis) rank() {
 	found = slices.DeleteFunc(found, func(r Rule) bool { return r.Score < minScore })
 	a.fillDatabases(found)
 	slices.SortFunc(found, func(x, y Rule) int {
-		return cmp.Or(y.Score-x.Score, y.tieBreak()-x.tieBreak(), y.Writes-x.Writes, x.Example.Line-y.Example.Line,
-			strings.Compare(x.subject(), y.subject()))
+		return cmp.Or(y.Score-x.Score, y.Writes-x.Writes, x.Example.Line-y.Example.Line, strings.Compare(x.subject(), y.subject()))
 	})
 	a.report.Rules = []Rule{}
 	seen := map[string]bool{}
@@ -52,10 +51,6 @@ func (a *analysis) rank() {
 			a.report.Rules = append(a.report.Rules, r)
 		}
 	}
-}
-
-func (r *Rule) tieBreak() int {
-	return oneIf(soundsLikeStock(r.Column+" "+r.Where)) + oneIf(soundsLikeStock(r.Table))
 }
 
 // subject is equal for rules that a configuration may not have twice.

@@ -156,12 +156,12 @@ func TestWholeRowSaves(t *testing.T) {
 	}
 }
 
-func TestNamesOnlyBreakTies(t *testing.T) {
+func TestNamesDoNotRank(t *testing.T) {
 	lines := []string{
 		"UPDATE t SET b = b - 1 WHERE id = 1", "UPDATE t SET qty = qty - 1 WHERE id = 1",
 		"SELECT a FROM t WHERE id = 1", "UPDATE t SET a = a - 1 WHERE id = 1",
 	}
-	wantRules(t, inShop, lines, "s.t a", "s.t qty", "s.t b")
+	wantRules(t, inShop, lines, "s.t a", "s.t b", "s.t qty")
 	wantRules(t, Options{Database: "s", Top: 1}, lines, "s.t a")
 }
 

@@ -9,9 +9,6 @@ import (
 // This file has all that the analysis assumes about names.
 
 var (
-	// stockWords only order rules whose scores are equal.
-	stockWords = strings.Fields("stock inventory qty quantity available remaining left reserved allocated " +
-		"sold used uses redeemed seats tickets capacity quota balance credit credits")
 	valueWords = strings.Fields("value val v data content")
 	keyWords   = strings.Fields("key k name attribute attr field property prop setting option")
 
@@ -26,10 +23,6 @@ var (
 // words splits snake_case and camelCase.
 func words(name string) []string {
 	return strings.Fields(strings.ToLower(strings.Join(wordPattern.FindAllString(name, -1), " ")))
-}
-
-func soundsLikeStock(name string) bool {
-	return slices.ContainsFunc(words(name), func(word string) bool { return slices.Contains(stockWords, word) })
 }
 
 func isID(name string) bool {
