@@ -27,16 +27,18 @@ func TestBrowsingManyRows(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		for i, connections := range []string{"dedicated", "pooled"} {
-			shop.proxies = nil
-			shop.protect(1, "remember: 10m, connections: "+connections, "")
-			shop.crowd(1, func(_ int, v browsingVisitor) error {
-				if err := shop.readEveryRow(v, rows, connections); err != nil {
-					return err
-				}
-				return errors.Join(shop.writeStale(v, 1+i), shop.writeStale(v, rows/2+i), shop.writeStale(v, rows-i))
-			})
+		// What is remembered does not depend on the server, so each takes one kind of app.
+		connections := "dedicated"
+		if db.Flavor == testbed.MariaDB {
+			connections = "pooled"
 		}
+		shop.protect(1, "remember: 10m, connections: "+connections, "")
+		shop.crowd(1, func(_ int, v browsingVisitor) error {
+			if err := shop.readEveryRow(v, rows, connections); err != nil {
+				return err
+			}
+			return errors.Join(shop.writeStale(v, 1), shop.writeStale(v, rows/2), shop.writeStale(v, rows))
+		})
 	})
 }
 

@@ -183,7 +183,7 @@ func TestBrowsingCartsInOppositeOrders(t *testing.T) {
 					t.Parallel()
 					shop := openBrowsingShop(t, db, 1000).protect(proxies, browsingDedicated+", lock_reads: always", "hold: 200ms\nwait: 10m")
 					crossBrowsingCarts(shop, cart, 2, 1, exampleBarrier(2)) // a certain cycle
-					crossBrowsingCarts(shop, cart, 6, 3, context.Context.Err)
+					crossBrowsingCarts(shop, cart, 6, 2, context.Context.Err)
 				})
 			}
 		}

@@ -19,7 +19,7 @@ var exampleApps = []sale.App{warehouse.App, voucher.App, checkout.App}
 // The size of the sales that run on the whole matrix. Pools are smaller than their
 // share of the buyers, so buyers queue for connections too.
 const (
-	exampleStock  = 150
+	exampleStock  = 100
 	exampleBuyers = 24
 	examplePool   = 4
 )

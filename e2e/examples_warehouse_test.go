@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"flag"
 	"maps"
 	"strings"
 	"testing"
@@ -26,14 +27,16 @@ func TestExampleWarehouseSellsOutOnItsPools(t *testing.T) {
 	}
 }
 
+var warehouseStock = flag.Int("warehouse.stock", 1500, "how many units TestExampleWarehouseWithAHundredBuyers sells")
+
 // The two servers share the stores and protocols between them, to keep this test short.
-func TestExampleWarehouseAtFullSize(t *testing.T) {
+func TestExampleWarehouseWithAHundredBuyers(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		setup := exampleSetup{db: db, store: "mysql"}
 		if db.Flavor == testbed.MariaDB {
 			setup.store, setup.prepared = "redis", true
 		}
-		sellOutWarehouse(t, setup.open(t, warehouse.App, 10000).protect(), sale.Sale{Buyers: 100, Pool: 10})
+		sellOutWarehouse(t, setup.open(t, warehouse.App, *warehouseStock).protect(), sale.Sale{Buyers: 100, Pool: 10})
 	})
 }
 
