@@ -73,9 +73,8 @@ func TestFaultClientCutAtCommit(t *testing.T) {
 			if alice.exec("COMMIT") == nil {
 				t.Errorf("%s: the COMMIT was answered", cut)
 			}
-			left := shop.buyer(proxy).read() // waits for alice's lock
-			if records := faultRecords(t, proxy, faultOutcome(want.outcome)); len(records) != 1 || left != faultStock-want.taken {
-				t.Errorf("%s: %d are left, and the records are %+v; want %+v", cut, left, records, want)
+			if records := faultRecords(t, proxy, faultOutcome(want.outcome)); len(records) != 1 || shop.taken() != want.taken {
+				t.Errorf("%s: took %d, and the records are %+v; want %+v", cut, shop.taken(), records, want)
 			}
 		}
 	})

@@ -5,8 +5,10 @@
 local key = KEYS[1]
 local operation, me, lease, offer, channels = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 
+-- A key lingers through the millisecond in which it has no time left.
+local value = redis.call('PTTL', key) > 0 and redis.call('GET', key) or ''
 local line = {}
-for word in string.gmatch(redis.call('GET', key) or '', '%S+') do
+for word in string.gmatch(value, '%S+') do
   line[#line + 1] = word
 end
 local asks = tonumber(table.remove(line, 1) or 0)

@@ -203,3 +203,22 @@ func TestBadURLsNameTheCauseAndNoPassword(t *testing.T) {
 		}
 	}
 }
+
+// Redis keeps a key through the millisecond in which its PTTL is 0.
+func TestLeaseThatLooksExpiredCanBeTaken(t *testing.T) {
+	store := open(t, testbed.SharedRedis(t).URL())
+	dying, next := lockmgr.NewOwner("dying", 2*time.Millisecond), lockmgr.NewOwner("next", time.Second)
+	for range 50 {
+		key := lockmgr.KeyOf(testbed.Name("row"))
+		state, err := store.Acquire(t.Context(), key, dying)
+		for err == nil && state.Holder != lockmgr.Nobody {
+			state, err = store.Inspect(t.Context(), key, next)
+		}
+		if err == nil {
+			state, err = store.Acquire(t.Context(), key, next)
+		}
+		if err != nil || state.Holder != lockmgr.Me {
+			t.Fatalf("got %+v and error %v, want the lease", state, err)
+		}
+	}
+}
