@@ -33,6 +33,8 @@ type conn struct {
 	// status has the server's latest flags.
 	status uint16
 	multi  bool
+	// quit is set once the app has taken leave.
+	quit bool
 	state
 	// command, packet and last are reused: the client's command, a packet on its way, and a reply's last packet.
 	command, packet, last []byte
@@ -82,6 +84,9 @@ func (c *conn) cut() {
 }
 
 func (c *conn) close() {
+	if !c.quit {
+		c.bases.Lose() // before the app can learn of the loss
+	}
 	c.cut()
 	c.end()
 }
@@ -167,6 +172,7 @@ func (c *conn) dispatch(command []byte) error {
 	case mysql.COM_STMT_EXECUTE, mysql.COM_STMT_FETCH, mysql.COM_STMT_SEND_LONG_DATA, mysql.COM_STMT_RESET, mysql.COM_STMT_CLOSE:
 		return c.onStatement(command)
 	case mysql.COM_QUIT:
+		c.quit = true
 		return errors.Join(io.EOF, c.send(command))
 	case mysql.COM_CHANGE_USER:
 		return c.changeUser(command)

@@ -26,7 +26,7 @@ func newShop(t *testing.T, step int64) *shop {
 }
 
 func (s *shop) connect(driver string) *Connection {
-	return s.memory.Connection(Client{"app", "10.0.0.1", driver}, func() time.Time {
+	return s.memory.Connection(Client{Account: "app", Host: "10.0.0.1", Driver: driver}, func() time.Time {
 		s.clock = s.clock.Add(time.Nanosecond)
 		return s.clock
 	})

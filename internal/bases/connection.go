@@ -178,6 +178,9 @@ func (c *Connection) dedicatedBase(change *rules.Change, now time.Time) rules.Ba
 		return c.recent.base(own, change, true)
 	case now.Sub(c.recent.doubts[change.Row.Counter]) <= rule.Remember:
 		return unlearned
+	case c.memory.takesFromOthers(c.client.lost(), change, now):
+		return rules.Base{Certainty: rules.InDoubt, Why: "a connection of this app was lost after it read the row, and this one has not read it; " +
+			"read it again and retry"}
 	case rule.Connections != rules.Dedicated && c.memory.takesFromOthers(c.client, change, now):
 		return rules.Base{Certainty: rules.InDoubt, Why: "another connection of this app has just read the row, and this one has not; " +
 			"set connections: pooled if the app has a pool, or connections: dedicated if it has none"}
@@ -260,6 +263,20 @@ func (c *Connection) EndTransaction() {
 			c.memory.note(shelfKey{c.client, row}, e.last, 0, now, e.rule.Remember)
 		default:
 			c.memory.note(shelfKey{c.client, row}, e.last, 1, now, e.rule.Remember)
+		}
+	}
+}
+
+// Lose is called before Close when the app did not take leave. It may then connect
+// again and send the write that a read here led to, which must not pass for a restock.
+func (c *Connection) Lose() {
+	if c.recent.rows == nil {
+		return
+	}
+	now := c.now()
+	for _, row := range c.recent.rows.Keys() {
+		if e := c.recent.find(row); now.Sub(e.at) <= e.rule.Remember {
+			c.memory.note(shelfKey{c.client.lost(), row}, e.last, 0, now, e.rule.Remember)
 		}
 	}
 }

@@ -33,7 +33,16 @@ const (
 )
 
 // Client is an app instance, as far as the wire tells.
-type Client struct{ Account, Host, Driver string }
+type Client struct {
+	Account, Host, Driver string
+	gone                  bool
+}
+
+// lost stands for the client's dedicated connections that were lost.
+func (c Client) lost() Client {
+	c.gone = true
+	return c
+}
 
 // Memory is shared by all connections.
 type Memory struct {
