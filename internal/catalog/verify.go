@@ -12,6 +12,7 @@ import (
 
 	"stockgate/internal/config"
 	"stockgate/internal/dbpool"
+	"stockgate/internal/sqltext"
 	"stockgate/rules"
 )
 
@@ -165,6 +166,13 @@ func (c ruleCheck) checkExpression(ctx context.Context, key, sql string) error {
 	if err := rules.CheckExpression(sql); err != nil {
 		c.report(key, err.Error())
 		return nil
+	}
+	// A check sees a write's new values only in the columns that the write names.
+	for name := range sqltext.Names([]byte(sql), sqltext.Dialect{}) {
+		if column := c.table.Column(name); column != nil && column.Generated {
+			c.report(key, fmt.Sprintf("%q is a generated column; write out its expression instead", column.Name))
+			return nil
+		}
 	}
 	_, err := c.query(ctx, "SELECT 1 FROM "+c.from()+" WHERE ("+sql+") IS NULL LIMIT 0")
 	answer, rejected := errors.AsType[*mysql.MyError](err)

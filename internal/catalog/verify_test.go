@@ -100,6 +100,8 @@ func TestVerify(t *testing.T) {
 			{"table: DB.stock, column: qty, min: 'cap +'", "min: "},
 			{"table: DB.stock, column: qty, min: 'ABS(1, 2)'", "min: "},
 			{"table: DB.stock, once_per: [id, sen]", `once_per: "DB.stock" has no column "sen"; did you mean "seen"?`},
+			{"table: DB.stock, column: cap, max: twice + 1", `max: "twice" is a generated column`},
+			{"table: DB.stock, once_per: [cap], where: twice > 0", `where: "twice" is a generated column`},
 			{"table: DB.stock, once_per: [twice]", `once_per: "twice" is a generated column`},
 		} {
 			wantProblems(t, verify(t, pool, schema, "{"+c.rule+"}"), "2: "+c.want)
