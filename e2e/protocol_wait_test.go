@@ -107,6 +107,12 @@ func TestProtocolKeepsAWait(t *testing.T) {
 		waiter.postQuery("UPDATE stock SET qty = 8, note = '" + strings.Repeat("n", 20_000) + "' WHERE id = 1")
 		_ = waiter.Flush()
 		stranger.client(t).query(fmt.Sprint("KILL QUERY ", waiter.id)).want("error 1095")
+		// The server takes it for idle, so a KILL QUERY that bypasses the proxy finds nothing to end.
+		direct := shop.connect(t, db.Addr, rawCapabilities)
+		rawEventually(t, "the server lists it as idle", func() bool {
+			return direct.query(fmt.Sprint("SELECT command FROM information_schema.processlist WHERE id = ", waiter.id)).text == "Sleep"
+		})
+		waiter.behindItsBack(fmt.Sprint("KILL QUERY ", waiter.id))
 		_ = waiter.SetReadDeadline(time.Now().Add(250 * time.Millisecond))
 		if err := waiter.Await(1); !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Fatalf("the read did not wait: %v", err)
