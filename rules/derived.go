@@ -19,7 +19,7 @@ type derivation struct {
 // seeThrough lets a derived table stand for the protected table inside it, if
 // each protected value comes out as it is, with its key and all that its rules use.
 func (p *planner) seeThrough(s *source) {
-	if !p.Is(s.query.From, "select") || p.Is(s.qualifier.To, "(") {
+	if !p.Is(s.query.From, "select") || s.qualifier.Len() == 0 || p.Is(s.qualifier.To, "(") {
 		return
 	}
 	d := &derivation{clauses: parseSelect(p.Statement, s.query), columns: map[string]*Column{}, names: map[*Column]string{}}

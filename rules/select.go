@@ -129,11 +129,29 @@ func (p *planner) returns(list sqltext.Span, at cell) bool {
 	})
 }
 
-// correlates reports whether a subquery in span names the column by its table's alias.
+// correlates reports whether a subquery in span names the column by its table's
+// alias, or selects its bare name. That may be another table's column, but a
+// read too many is harmless, and one too few makes a write blind.
 func (p *planner) correlates(span sqltext.Span, at cell) bool {
 	for i := span.From; i < span.To; i++ {
 		if found, next := p.columnAt(i); found == at && next > i+1 {
 			return true
+		}
+		if p.IsSubquery(i) && p.selectsUnaggregated(parseSelect(p.Statement, p.Inside(i)).list, at) {
+			return true
+		}
+	}
+	return false
+}
+
+// selectsUnaggregated passes over SUM(qty) and the like, which are about the subquery's own rows.
+func (p *planner) selectsUnaggregated(list sqltext.Span, at cell) bool {
+	for i := list.From; i < list.To; i++ {
+		if found, _ := p.columnAt(i); found == at {
+			return true
+		}
+		if p.IsSubquery(i) || p.Is(i, "(") && aggregates[lowerText(p.Statement, i-1)] {
+			i = p.Next(i) - 1
 		}
 	}
 	return false

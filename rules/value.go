@@ -133,7 +133,7 @@ func (p *planner) absolute(span sqltext.Span, at cell, v *value) (condition expr
 	c, next := p.choiceAt(span.From)
 	if next != span.To || next == span.From {
 		if p.mentions(span, at) {
-			return text("FALSE"), false
+			return p.absoluteWithin(span, at, v)
 		}
 		v.computed = v.computed || !p.isConstant(span)
 		return text("TRUE"), true
@@ -152,6 +152,37 @@ func (p *planner) absolute(span sqltext.Span, at cell, v *value) (condition expr
 	}
 	noElse := len(c.tests) == len(c.branches) // which assigns NULL
 	return p.pick(c, results, text("TRUE")), some || noElse
+}
+
+// absoluteWithin judges an expression around choices, such as GREATEST(CASE id
+// WHEN 1 THEN 9 ELSE qty END, 0). It ignores the column where all of them do.
+func (p *planner) absoluteWithin(span sqltext.Span, at cell, v *value) (condition expr, some bool) {
+	var conditions []expr
+	from := span.From
+	for i := from; i < span.To; i++ {
+		if p.IsSubquery(i) {
+			i = p.Next(i) - 1
+			continue
+		}
+		c, next := p.choiceAt(i)
+		if next == i || !p.mentions(sqltext.Span{From: i, To: next}, at) {
+			i = max(i, next-1)
+			continue
+		}
+		defaults := len(c.tests) == 0 && p.mentions(c.branches[0], at) // COALESCE(qty, 0)
+		if defaults || p.testsColumn(c, at) || p.mentions(sqltext.Span{From: from, To: i}, at) {
+			return text("FALSE"), false
+		}
+		if condition, some = p.absolute(sqltext.Span{From: i, To: next}, at, v); !some {
+			return condition, false
+		}
+		conditions, from, i = append(conditions, condition), next, next-1
+	}
+	if conditions == nil || p.mentions(sqltext.Span{From: from, To: span.To}, at) {
+		return text("FALSE"), false
+	}
+	v.computed = true
+	return sqlf("(%)", join(" AND ", conditions)), true
 }
 
 // unclamp returns span as it would be without the clamps around the column.
