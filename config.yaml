@@ -29,7 +29,7 @@ locks:
 limits:
   connections: 4000
   handshake: 10s
-  statement_size: 32MiB             # of a statement that must be parsed
+  statement_size: 64MiB             # of a statement that must be parsed
   nesting: 1000
   drain: 30s                        # open transactions get this long after SIGTERM
 

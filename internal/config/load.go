@@ -73,7 +73,7 @@ func newLoader(path string) *loader {
 			},
 			Limits: Limits{
 				Connections: 4000, Handshake: 10 * time.Second,
-				StatementSize: 32 << 20, Nesting: 1000, Drain: 30 * time.Second,
+				StatementSize: 64 << 20, Nesting: 1000, Drain: 30 * time.Second,
 			},
 			Audit:  Audit{Path: "audit.jsonl", MaxSize: 256 << 20},
 			Source: Source{File: path, keys: lines{}},
