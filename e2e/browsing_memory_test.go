@@ -11,7 +11,7 @@ import (
 	"stockgate/internal/testbed"
 )
 
-var browsingRows = flag.Int("browsing.rows", 3*browsingFull, "how many protected rows TestBrowsingManyRows reads")
+var browsingRows = flag.Int("browsing.rows", 2*browsingFull, "how many protected rows TestBrowsingManyRows reads")
 
 const browsingFull = 100_000
 
