@@ -52,6 +52,8 @@ type state struct {
 	inserts    inserts
 	// lockedTables is set between LOCK TABLES and what ends it.
 	lockedTables bool
+	// temporaryTables is set once the app has made one, which may hide a protected table.
+	temporaryTables bool
 }
 
 func newConn(server *Server, session *login.Session) *conn {

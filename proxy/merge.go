@@ -1,10 +1,13 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -20,10 +23,23 @@ var errMergeLost = errors.New("the outcome of a merged write is unknown")
 // those that queued leads them all: it sends one statement on its own connection
 // and hands each the reply. If that statement does not take effect, each runs
 // alone and gets the server's own answer, so exactly those that fit succeed.
+//
+// A statement in flight may never return, as when its server has vanished. So
+// after hold the queue goes ahead without it, and the server orders the two.
 type merger struct {
+	// definitions counts the statements in flight that may add a trigger.
+	definitions atomic.Int32
+
 	mu sync.Mutex
 	// queues has an entry for each group with a write in flight.
-	queues map[mergeGroup][]*member
+	queues map[mergeGroup]*mergeQueue
+	turns  uint64
+}
+
+type mergeQueue struct {
+	// turn numbers the statement that the members wait for.
+	turn    uint64
+	members []*member
 }
 
 type mergeGroup struct {
@@ -42,6 +58,7 @@ type member struct {
 // order is what a queued write is told. With nothing set, it runs alone.
 type order struct {
 	lead []*member
+	turn uint64
 	// done is the batch's reply, and warnings what SHOW WARNINGS would say of it.
 	done     *ending
 	warnings *recording
@@ -49,48 +66,88 @@ type order struct {
 	lost     bool
 }
 
-// join queues a write, unless it is the first.
-func (m *merger) join(group mergeGroup, write rules.Mergeable) (queued *member) {
+// join queues a write. The first of its group gets a turn instead.
+func (m *merger) join(group mergeGroup, write rules.Mergeable) (queued *member, turn uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.queues == nil {
-		m.queues = map[mergeGroup][]*member{}
+		m.queues = map[mergeGroup]*mergeQueue{}
 	}
 	queue, busy := m.queues[group]
-	if busy {
-		queued = &member{write, make(chan order, 1)}
-		queue = append(queue, queued)
+	if !busy {
+		m.turns++
+		m.queues[group] = &mergeQueue{turn: m.turns}
+		return nil, m.turns
 	}
-	m.queues[group] = queue
-	return queued
+	queued = &member{write, make(chan order, 1)}
+	queue.members = append(queue.members, queued)
+	return queued, 0
 }
 
 // leave takes a write out of its queue. It reports false if the write is in a batch already.
 func (m *merger) leave(group mergeGroup, queued *member) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	i := slices.Index(m.queues[group], queued)
+	queue := m.queues[group]
+	if queue == nil {
+		return false
+	}
+	i := slices.Index(queue.members, queued)
 	if i >= 0 {
-		m.queues[group] = slices.Delete(m.queues[group], i, i+1)
+		queue.members = slices.Delete(queue.members, i, i+1)
 	}
 	return i >= 0
 }
 
-// next starts the group's next batch.
-func (m *merger) next(group mergeGroup) {
+// next ends a turn and starts the group's next batch, unless the turn has been overtaken.
+func (m *merger) next(group mergeGroup, turn uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	batch := m.queues[group]
-	if len(batch) == 0 {
+	switch queue := m.queues[group]; {
+	case queue == nil || queue.turn != turn:
+	case len(queue.members) == 0:
 		delete(m.queues, group)
-		return
+	default:
+		m.start(queue)
 	}
-	m.queues[group] = nil
-	batch[0].told <- order{lead: batch}
+}
+
+// overtake starts the batch of a write that is still queued, without waiting for the one in flight.
+func (m *merger) overtake(group mergeGroup, queued *member) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if queue := m.queues[group]; queue != nil && slices.Contains(queue.members, queued) {
+		m.start(queue)
+	}
+}
+
+// start is called with the mutex held.
+func (m *merger) start(queue *mergeQueue) {
+	m.turns++
+	batch := queue.members
+	queue.members, queue.turn = nil, m.turns
+	batch[0].told <- order{lead: batch, turn: m.turns}
+}
+
+// await returns a queued write's order, or reports that the write has left since ctx ended.
+func (m *merger) await(ctx context.Context, group mergeGroup, queued *member, patience time.Duration) (told order, left bool) {
+	overdue := time.NewTimer(patience)
+	defer overdue.Stop()
+	select {
+	case told = <-queued.told:
+		return told, false
+	case <-overdue.C:
+		m.overtake(group, queued)
+	case <-ctx.Done():
+		if m.leave(group, queued) {
+			return order{}, true
+		}
+	}
+	return <-queued.told, false
 }
 
 func (w *writing) mergeable() (rules.Mergeable, bool) {
-	if w.inTransaction() || w.lockedTables || w.txn.isolation != "" || w.settings.readOnly {
+	if w.inTransaction() || w.lockedTables || w.temporaryTables || w.txn.isolation != "" || w.settings.readOnly {
 		return rules.Mergeable{}, false
 	}
 	return w.survey.Mergeable()
@@ -99,19 +156,11 @@ func (w *writing) mergeable() (rules.Mergeable, bool) {
 func (w *writing) merge(write rules.Mergeable, alone rules.Query, changed bool) (ending, error) {
 	m := &w.server.merger
 	group := mergeGroup{w.st.plan, write.Group, w.settings.fingerprint, w.Capabilities & mergedCapabilities, w.st.prepared != nil}
-	var told order
-	queued := m.join(group, write)
+	queued, turn := m.join(group, write)
+	told := order{turn: turn}
 	if queued != nil {
 		left := false
-		cause := w.wait(func(ctx context.Context) {
-			select {
-			case told = <-queued.told:
-			case <-ctx.Done():
-				if left = m.leave(group, queued); !left {
-					told = <-queued.told
-				}
-			}
-		})
+		cause := w.wait(func(ctx context.Context) { told, left = m.await(ctx, group, queued, w.st.plan.Write.Rule().Hold) })
 		if left {
 			w.txn.committing = false
 			return interrupted(cause)
@@ -119,12 +168,12 @@ func (w *writing) merge(write rules.Mergeable, alone rules.Query, changed bool) 
 	}
 	switch {
 	case queued == nil || len(told.lead) == 1:
-		defer m.next(group)
+		defer m.next(group, told.turn)
 		return w.runAs(w.st, alone, changed)
 	case told.lead != nil:
 		var end ending
 		var err error
-		if told, end, err = w.lead(group, told.lead); err != nil || end.failedWith(mysql.ER_QUERY_INTERRUPTED) {
+		if told, end, err = w.lead(group, told.lead, told.turn); err != nil || end.failedWith(mysql.ER_QUERY_INTERRUPTED) {
 			return end, err
 		}
 	}
@@ -136,7 +185,9 @@ func (w *writing) merge(write rules.Mergeable, alone rules.Query, changed bool) 
 	}
 	w.traces.overwritten(sqltext.Change)
 	w.traces.rowCount, w.traces.warnings = told.done.rowCount(), told.warnings
-	w.txn.writes[w.first].record.Merged = told.size
+	if told.done.err == nil {
+		w.txn.writes[w.first].record.Merged = told.size
+	}
 	return told.done.clone(), nil
 }
 
@@ -144,14 +195,19 @@ func (w *writing) merge(write rules.Mergeable, alone rules.Query, changed bool) 
 const mergedCapabilities = mysql.CLIENT_FOUND_ROWS | mysql.CLIENT_SESSION_TRACK | mysql.CLIENT_DEPRECATE_EOF
 
 // lead runs a batch and tells the others its fate. Unless the server answers, that is unknown.
-func (w *writing) lead(group mergeGroup, batch []*member) (told order, end ending, err error) {
+func (w *writing) lead(group mergeGroup, batch []*member, turn uint64) (told order, end ending, err error) {
+	m := &w.server.merger
 	told = order{lost: true, size: len(batch)}
 	defer func() {
-		w.server.merger.next(group)
-		for _, m := range batch[1:] {
-			m.told <- told
+		m.next(group, turn)
+		for _, other := range batch[1:] {
+			other.told <- told
 		}
 	}()
+	// The table may have got a trigger while the batch queued, or be about to.
+	if m.definitions.Load() > 0 || w.server.library.current.Load() != w.book {
+		return order{}, ending{}, nil
+	}
 	writes := make([]rules.Mergeable, len(batch))
 	for i, m := range batch {
 		writes[i] = m.write
@@ -159,17 +215,23 @@ func (w *writing) lead(group mergeGroup, batch []*member) (told order, end endin
 	if end, err = w.runAs(w.st, writes[0].Merged(writes), true); err != nil {
 		return told, end, err
 	}
-	if end.err != nil {
-		told.lost = !end.undone()
-		return told, end, nil
-	}
-	if _, changed := end.Matched(end.packet); changed > 0 {
+	told.lost = end.err != nil && !end.undone()
+	// Each has sat out the timeout once, as it would have alone.
+	if _, changed := end.Matched(end.packet); end.err == nil && changed > 0 || end.failedWith(mysql.ER_LOCK_WAIT_TIMEOUT) {
 		done := end.clone()
 		told.done = &done
-	}
-	if told.lost = false; told.done != nil {
-		err = w.saveWarnings(*told.done)
-		told.warnings = w.traces.warnings
+		err = w.saveWarnings(done)
+		told.warnings = cmp.Or(w.traces.warnings, noWarnings)
 	}
 	return told, end, err
+}
+
+// noWarnings hides those that a connection's server side still has, since it never saw the merged write.
+var noWarnings = &recording{}
+
+var triggerWords = sqltext.NewWatchlist("trigger", "rename")
+
+// mayAddTrigger reports whether st may leave a protected table with a trigger.
+func (c *conn) mayAddTrigger(st *statement) bool {
+	return st.verb == sqltext.Define && triggerWords.Matches(st.sql()) && c.book.MayName(st.sql())
 }

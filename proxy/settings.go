@@ -79,6 +79,8 @@ func (c *conn) learnSettings(st *statement) (failed ending, err error) {
 	if err != nil || result.end.err != nil {
 		return result.end, err
 	}
+	// The flags of the login are stale if init_connect has turned autocommit off.
+	c.status = result.end.Status & lastingFlags
 	row := result.rows[0]
 	dialect.Charset = string(row[askedCharset])
 	seconds, _ := strconv.Atoi(string(row[askedReadTimeout])) // always a number

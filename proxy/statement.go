@@ -53,8 +53,7 @@ var indirect = sqltext.NewWatchlist("prepare", "execute", "kill")
 func (c *conn) query(command []byte) error {
 	text := command[1:]
 	if !c.multi || !bytes.Contains(bytes.TrimRight(text, "; \t\r\n"), []byte(";")) {
-		st := statement{text: text, command: command, verb: sqltext.Classify(text, c.settings.dialect)}
-		return c.run(&st)
+		return c.runSingle(command)
 	}
 	if !c.involved() && !c.traces.any() && !c.book.MayName(text) && !indirect.Matches(text) {
 		return c.runUnseen(command)
@@ -74,6 +73,11 @@ func (c *conn) query(command []byte) error {
 		c.updateBook()
 	}
 	return nil
+}
+
+func (c *conn) runSingle(command []byte) error {
+	st := statement{text: command[1:], command: command, verb: sqltext.Classify(command[1:], c.settings.dialect)}
+	return c.run(&st)
 }
 
 func (c *conn) answer(end ending, err error) error {
@@ -104,13 +108,16 @@ func (c *conn) runAlone(st *statement, compound bool) (ending, error) {
 
 // runUnseen relays several statements that concern no rule as they are, and assumes the most of what they did.
 func (c *conn) runUnseen(command []byte) error {
+	first, rest, _ := sqltext.Cut(command[1:], c.settings.dialect)
+	if rest == nil { // the semicolon is in a string or a comment
+		return c.runSingle(command)
+	}
 	st := &statement{command: command, verb: sqltext.Call}
 	defines := false
-	for rest := command[1:]; rest != nil; {
-		var first []byte
-		first, rest, _ = sqltext.Cut(rest, c.settings.dialect)
+	for ; first != nil; first, rest, _ = sqltext.Cut(rest, c.settings.dialect) {
 		verb := sqltext.Classify(first, c.settings.dialect)
 		c.noteTableLocks(verb)
+		c.noteTemporaryTables(verb, first)
 		defines = defines || verb == sqltext.Define
 	}
 	end, err := c.perform(st)
@@ -128,6 +135,10 @@ func (c *conn) perform(st *statement) (ending, error) {
 		if failed, err := c.resolveExecute(st); err != nil || failed.err != nil {
 			return failed, err
 		}
+	}
+	if c.mayAddTrigger(st) { // until track has brought the book up to date
+		c.server.merger.definitions.Add(1)
+		defer c.server.merger.definitions.Add(-1)
 	}
 	end, err := c.checkDoom(st)
 	if err == nil && end.err == nil {

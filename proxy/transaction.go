@@ -28,6 +28,9 @@ type transaction struct {
 	// strayLocks is set if it did so without holding the row's lock.
 	addedLocks *rules.Rule
 	strayLocks bool
+	// gaveWay has the rows whose locks it did not wait out, and ownLocks those that the app's own reads have locked.
+	gaveWay  []rules.Sighting
+	ownLocks map[rules.Row]bool
 
 	writes     []*write
 	savepoints []savepoint
@@ -185,6 +188,7 @@ func (c *conn) noteVerb(st *statement, end ending) {
 	} else if !c.inTransaction() && verb <= sqltext.Change {
 		t.isolation = ""
 	}
+	c.noteTemporaryTables(verb, st.sql())
 	if end.err != nil {
 		return
 	}
@@ -210,11 +214,19 @@ var (
 	lockingWords   = sqltext.NewWatchlist("update", "share")
 	consistentWord = sqltext.NewWatchlist("consistent")
 	readsTable     = sqltext.NewWatchlist("select")
+	temporaryWord  = sqltext.NewWatchlist("temporary")
 )
 
 func (c *conn) noteTableLocks(verb sqltext.Verb) {
 	if verb == sqltext.LockTables || verb == sqltext.UnlockTables || verb == sqltext.Begin {
 		c.lockedTables = verb == sqltext.LockTables
+	}
+}
+
+// noteTemporaryTables ignores the table's name, since a rename can change that.
+func (c *conn) noteTemporaryTables(verb sqltext.Verb, text []byte) {
+	if (verb == sqltext.Neutral || verb == sqltext.Call) && temporaryWord.Matches(text) {
+		c.temporaryTables = true
 	}
 }
 

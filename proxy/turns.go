@@ -58,7 +58,10 @@ func (c *conn) enter(st *statement, e *entry, rows []rules.Sighting) error {
 			continue
 		}
 		e.tried = append(e.tried, seen.Row)
-		if c.reenter(seen, shape) {
+		if st.plan.Read.OwnLock && c.inTransaction() {
+			c.txn.noteOwnLock(seen.Row)
+		}
+		if c.reenter(seen, shape) || c.txn.hasMoved(seen.Row) {
 			continue
 		}
 		if c.browsing(seen, shape) {
@@ -128,7 +131,9 @@ func (c *conn) open(st *statement, e *entry, seen rules.Sighting, wait time.Dura
 	case lock == nil:
 		switch {
 		case errors.Is(err, lockmgr.ErrTimeout) && !full:
-			why, e.gaveWay = "cycle", seen.Rule
+			if why, e.gaveWay = "cycle", seen.Rule; c.inTransaction() {
+				c.txn.gaveWay = append(c.txn.gaveWay, seen)
+			}
 		case errors.Is(err, lockmgr.ErrTimeout):
 			why = "wait"
 		case errors.Is(err, lockmgr.ErrQueueFull):
@@ -219,19 +224,24 @@ func (c *conn) eachSection(f func(*section)) {
 
 func (c *conn) pruneSections() { c.eachSection(func(*section) {}) }
 
-// wakeSections stops the clocks of a holder that is no longer idle. Traffic on
-// a pooled connection says nothing of the request that read the row.
+// wakeSections stops the clocks of a holder that is no longer idle, but for that of wait.
+// Traffic on a pooled connection says nothing of the request that read the row.
 func (c *conn) wakeSections() {
 	c.eachSection(func(s *section) {
-		if !s.shared {
+		switch {
+		case s.shared:
+		case s.inTransaction || s.due.IsZero():
 			s.stopTimer()
+		default:
+			s.due, s.dueFor = s.start.Add(c.book.cfg.Locks.Wait), endedByWait
+			s.timer.Reset(time.Until(s.due))
 		}
 	})
 }
 
 func (c *conn) restSections() {
 	c.eachSection(func(s *section) {
-		if !s.pinned && s.due.IsZero() {
+		if !s.pinned && (!s.shared || s.due.IsZero()) {
 			s.expireIdle(c.book.cfg.Locks.Wait)
 		}
 	})
@@ -271,7 +281,32 @@ func (c *conn) leaveSections() {
 
 // inOthersWay reports whether others need the rows on which the proxy added locks.
 func (c *conn) inOthersWay() bool {
-	wanted := c.txn.strayLocks
-	c.eachSection(func(s *section) { wanted = wanted || s.pinned && (s.lock.Wanted() || s.lock.Lost()) })
+	t := &c.txn
+	wanted := t.strayLocks && slices.ContainsFunc(t.gaveWay, func(seen rules.Sighting) bool { return !t.locksItself(seen) })
+	c.eachSection(func(s *section) {
+		needed := s.pinned && (s.lock.Wanted() || s.lock.Lost())
+		wanted = wanted || needed && !t.locksItself(rules.Sighting{Rule: s.rule, Row: s.row, Total: s.total})
+	})
 	return wanted
+}
+
+// locksItself reports whether the app would hold the row's lock without a proxy too.
+// It may then be taking a payment, and how long that lasts is its own affair.
+func (t *transaction) locksItself(seen rules.Sighting) bool {
+	return t.ownLocks[seen.Row] || slices.ContainsFunc(t.writes, func(w *write) bool {
+		return w.rule.Table == seen.Rule.Table && (seen.Total || w.row.Key == seen.Row.Key)
+	})
+}
+
+func (t *transaction) noteOwnLock(row rules.Row) {
+	if t.ownLocks == nil {
+		t.ownLocks = map[rules.Row]bool{}
+	}
+	t.ownLocks[row] = true
+}
+
+// hasMoved reports whether the transaction has changed the row. It then reads
+// its own value, and whoever has the row's turn can only be waiting for it.
+func (t *transaction) hasMoved(row rules.Row) bool {
+	return slices.ContainsFunc(t.writes, func(w *write) bool { return w.row == row && w.moves && w.record.Change.Sign() != 0 })
 }
