@@ -39,6 +39,8 @@ const (
 	// closeTimeout bounds the release of leases at shutdown; they expire anyway.
 	closeTimeout = 3 * time.Second
 	acceptPause  = 50 * time.Millisecond
+	// inheritedBytes of the audit log are about 10,000 records.
+	inheritedBytes = 4 << 20
 )
 
 // Server is a running proxy.
@@ -98,6 +100,7 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 	s.turns = lockmgr.New(local.New(), lockmgr.Options{Lease: cfg.Locks.Lease})
 	s.uncommitted = dbpool.New(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
 	s.committed = dbpool.New(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+	s.inheritReads()
 	if s.audit, err = audit.Open(cfg.Audit, log); err != nil {
 		return nil, err
 	}
@@ -114,6 +117,19 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 	s.workers.Go(s.accept)
 	s.workers.Go(func() { s.library.follow(s.draining) })
 	return s, nil
+}
+
+// inheritReads learns from the audit log which rows were selling before a
+// restart, since an app may reconnect between its read and its write.
+func (s *Server) inheritReads() {
+	now := time.Now()
+	for _, r := range audit.Tail(s.cfg.Audit.Path, inheritedBytes) {
+		for _, rule := range s.cfg.Rules {
+			if keep := rule.Remember - now.Sub(r.Time); keep > 0 && rule.Name() == r.Rule && !r.Read.IsNull() {
+				s.memory.Inherit(r.Account, rules.Row{Counter: r.Rule, Key: rules.KeyOfTexts(r.Key)}, r.Read, now, keep)
+			}
+		}
+	}
 }
 
 func listen(address config.Address) (net.Listener, error) {

@@ -3,6 +3,8 @@ package rules
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"stockgate/internal/number"
@@ -39,6 +41,18 @@ func (k Key) Texts() []string {
 		}
 	}
 	return values
+}
+
+// KeyOfTexts undoes Texts.
+func KeyOfTexts(texts []string) Key {
+	values := slices.Clone(texts)
+	for i, text := range texts {
+		digits, prefixed := strings.CutPrefix(text, "0x")
+		if value, err := hex.DecodeString(digits); prefixed && err == nil && !utf8.Valid(value) {
+			values[i] = string(value)
+		}
+	}
+	return NewKey(values...)
 }
 
 // Row is one protected value: what a base is remembered for and a lock is taken on.

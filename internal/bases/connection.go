@@ -157,6 +157,9 @@ func (c *Connection) Base(change *rules.Change) *Ticket {
 	default:
 		t.Base = c.dedicatedBase(change, now)
 	}
+	if t.Base.Certainty == rules.Unread && c.memory.takesFromOthers(predecessor(c.client.Account), change, now) {
+		t.Base = rules.Base{Certainty: rules.InDoubt, Why: "the proxy has restarted since this account read the row; read it again and retry"}
+	}
 	return t
 }
 

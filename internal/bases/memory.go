@@ -44,6 +44,15 @@ func (c Client) lost() Client {
 	return c
 }
 
+// predecessor stands for an account's connections to the proxy that ran before this one.
+func predecessor(account string) Client { return Client{Account: account}.lost() }
+
+// Inherit notes a value that an account read through the proxy that ran before
+// this one. For keep more, a write that takes from it is no restock.
+func (m *Memory) Inherit(account string, row rules.Row, value number.Number, now time.Time, keep time.Duration) {
+	m.note(shelfKey{predecessor(account), row}, value, 0, now, keep)
+}
+
 // Memory is shared by all connections.
 type Memory struct {
 	rows atomic.Int64 // remembered by connections

@@ -103,6 +103,12 @@ func (p *Proxy) Kill() {
 	p.process.kill()
 }
 
+// Restart kills the proxy if it still runs, and starts another on the same audit log. Addr changes.
+func (p *Proxy) Restart(ctx context.Context, binary string, cfg ProxyConfig) error {
+	p.process.kill()
+	return p.launch(ctx, binary, cfg)
+}
+
 // Stop sends SIGTERM and then does as Wait. It may be called more than once.
 func (p *Proxy) Stop() error {
 	// Both fail only when the process has gone. SIGCONT wakes a frozen proxy.
