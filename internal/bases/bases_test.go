@@ -86,6 +86,27 @@ func TestPoolWithoutStep(t *testing.T) {
 	s.write(c, 1, 5, "blind")
 }
 
+func TestOpenTransactionLendsItsRead(t *testing.T) {
+	s := newShop(t, 0)
+	a, b, other := s.connect("jdbc"), s.connect("jdbc"), s.connect("jdbc")
+	begin := func(c *Connection, id int, value int64) {
+		c.Read(rules.Sighting{Rule: s.rule, Row: row(id), Value: number.Int(value)}, true, false)
+	}
+	for left := int64(10); left > 7; left-- {
+		begin(a, 1, left)
+		s.write(other, 1, left-1, "checked")
+		a.EndTransaction()
+	}
+	// Transactions that write from their own reads leave nothing to put a restock in doubt.
+	begin(a, 2, 10)
+	begin(b, 2, 10)
+	s.write(a, 2, 9, "checked")
+	s.write(b, 2, 9, "checked")
+	a.EndTransaction()
+	b.EndTransaction()
+	s.write(other, 2, 100, "blind")
+}
+
 func TestDisagreeingReadsExpire(t *testing.T) {
 	s := newShop(t, 0)
 	c := s.connect("mysqlnd")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
+	"stockgate/internal/number"
 	"stockgate/rules"
 )
 
@@ -34,6 +35,9 @@ type entry struct {
 	// tried is set once the transaction has tried to write the row, and taken while such a write stands.
 	tried bool
 	taken int
+	// The client's shelf has the transaction's read of loan until lentUntil.
+	loan      number.Number
+	lentUntil time.Time
 }
 
 // Connection starts the memory of a connection. The caller must Close it.
@@ -53,16 +57,37 @@ func (c *Connection) Pooled(rule *rules.Rule) bool {
 func (c *Connection) Read(seen rules.Sighting, inTransaction, locking bool) {
 	rule, now := seen.Rule, c.now()
 	if inTransaction {
-		c.entry(&c.current, seen, now).read(seen.Value, locking, now, math.MaxInt64)
+		e := c.entry(&c.current, seen, now)
+		if e.read(seen.Value, locking, now, math.MaxInt64); c.Pooled(rule) && !e.tried {
+			c.lend(seen.Row, e, now)
+		}
 	}
 	switch {
 	case !c.Pooled(rule):
 		c.entry(&c.recent, seen, now).read(seen.Value, locking, now, rule.Remember)
-		if !inTransaction && rule.Connections != rules.Dedicated {
+		if rule.Connections != rules.Dedicated {
 			c.memory.note(shelfKey{c.client, seen.Row}, seen.Value, 0, now, rule.Hold)
 		}
 	case !inTransaction:
 		c.memory.note(shelfKey{c.client, seen.Row}, seen.Value, 1, now, rule.Remember)
+	}
+}
+
+// lend lets the pool's other connections write from a read while its transaction
+// is still open, as a nested transaction does.
+func (c *Connection) lend(row rules.Row, e *entry, now time.Time) {
+	if e.lentUntil.After(now) && e.loan == e.last {
+		return
+	}
+	c.recall(row, e, now)
+	e.loan, e.lentUntil = e.last, now.Add(e.rule.Remember)
+	c.memory.edit(shelfKey{c.client, row}, now, func(s *shelf) { s.lend(e.loan, e.lentUntil) })
+}
+
+func (c *Connection) recall(row rules.Row, e *entry, now time.Time) {
+	if e.lentUntil.After(now) {
+		e.lentUntil = time.Time{}
+		c.memory.edit(shelfKey{c.client, row}, now, func(s *shelf) { s.recall(e.loan) })
 	}
 }
 
@@ -136,6 +161,7 @@ func (c *Connection) Base(change *rules.Change) *Ticket {
 	own := c.current.find(change.Row)
 	if own != nil {
 		own.tried = true
+		c.recall(change.Row, own, c.now())
 	}
 	if !change.NeedsBase() {
 		return t
@@ -250,7 +276,7 @@ func (t *Ticket) Refused(reason rules.Reason) {
 }
 
 // EndTransaction forgets the transaction's reads. A pool may still write from
-// those that led to no write here, so they pass to its client.
+// those that led to no write here, so they stay with its client.
 func (c *Connection) EndTransaction() {
 	s, now := &c.current, c.now()
 	for counter := range s.doubts {
@@ -262,7 +288,7 @@ func (c *Connection) EndTransaction() {
 		c.memory.rows.Add(-1)
 		switch {
 		case !c.Pooled(e.rule) || e.taken > 0:
-		case e.tried && e.rule.Step.IsNull():
+		case e.lentUntil.After(now), e.tried && e.rule.Step.IsNull():
 			c.memory.note(shelfKey{c.client, row}, e.last, 0, now, e.rule.Remember)
 		default:
 			c.memory.note(shelfKey{c.client, row}, e.last, 1, now, e.rule.Remember)

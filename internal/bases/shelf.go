@@ -24,6 +24,8 @@ type sighting struct {
 	// unused counts the reads of the value that no write has used up.
 	unused int
 	until  time.Time
+	// lenders counts the open transactions that read the value, while nothing else has seen it.
+	lenders int
 }
 
 func (s *shelf) find(value number.Number) *sighting {
@@ -56,7 +58,28 @@ func (s *shelf) add(value number.Number, unused int, until time.Time) {
 	if len(s.values) == valuesPerRow {
 		s.forgetHalf()
 	}
-	s.values = append(s.values, sighting{value, unused, until})
+	s.values = append(s.values, sighting{value: value, unused: unused, until: until})
+}
+
+// lend notes the read of an open transaction.
+func (s *shelf) lend(value number.Number, until time.Time) {
+	lenders := 1
+	if v := s.find(value); v != nil {
+		lenders = v.lenders + min(v.lenders, 1)
+	}
+	s.add(value, 1, until)
+	s.values[len(s.values)-1].lenders = lenders
+}
+
+// recall takes a lent read back. A value that only such reads have seen leaves no trace.
+func (s *shelf) recall(value number.Number) {
+	switch v := s.find(value); {
+	case v == nil:
+	case v.lenders == 1 && v.unused == 1:
+		s.values = slices.DeleteFunc(s.values, func(v sighting) bool { return v.value == value })
+	default:
+		v.lenders, v.unused = max(v.lenders-1, 0), max(v.unused-1, 0)
+	}
 }
 
 // forgetHalf drops the older half of the values, sparing unused reads if that frees enough.
