@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -87,14 +88,26 @@ func (f *auditFlags) prepare(logs []string) (err error) {
 			return err
 		}
 		if f.rules = cfg.Rules; len(logs) == 0 {
-			if info, err := os.Stat(cfg.Audit.Path); err == nil && !info.Mode().IsRegular() {
-				return fmt.Errorf("audit.path is %s, which is not a file; name a saved copy of the log, or - for standard input", cfg.Audit.Path)
+			if err := checkConfiguredLog(cfg.Audit.Path); err != nil {
+				return err
 			}
 			logs = []string{cfg.Audit.Path}
 		}
 	}
 	if f.query.Logs = logs; len(logs) == 0 {
 		return errors.New("name an audit log, or a configuration with --config; see stockgate audit --help")
+	}
+	return nil
+}
+
+// checkConfiguredLog explains the ways in which a path that serves a proxy does not serve a reader.
+func checkConfiguredLog(path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && !filepath.IsAbs(path):
+		return fmt.Errorf("audit.path is %s, which is not in this folder; run this in the proxy's working directory, or name the log", path)
+	case err == nil && !info.Mode().IsRegular():
+		return fmt.Errorf("audit.path is %s, which is not a file; name a saved copy of the log, or - for standard input", path)
 	}
 	return nil
 }

@@ -11,8 +11,6 @@ import (
 	"stockgate/internal/plain"
 )
 
-const inspectPasswordEnv = "STOCKGATE_INSPECT_PASSWORD"
-
 func checkCommand() *cobra.Command {
 	var path string
 	var asJSON bool
@@ -27,7 +25,7 @@ Warnings are what the proxy cannot see or undo, and leave it 0.`,
 		Example: `  stockgate check --config config.yaml
 
   # Look for routines, triggers, events and views with an account that sees them all
-  ` + inspectPasswordEnv + `=... stockgate check --config config.yaml --inspect-as dba
+  ` + check.InspectorPasswordEnv + `=... stockgate check --config config.yaml --inspect-as dba
 
   # Fail a pipeline on warnings too
   stockgate check --config config.yaml --json | jq -e '.findings == []'`,
@@ -35,7 +33,7 @@ Warnings are what the proxy cannot see or undo, and leave it 0.`,
 			if options.Timeout < time.Millisecond {
 				return errors.New("--timeout must be at least 1ms")
 			}
-			options.InspectorPassword = os.Getenv(inspectPasswordEnv)
+			options.InspectorPassword = os.Getenv(check.InspectorPasswordEnv)
 			report := check.Run(cmd.Context(), path, options)
 			if asJSON {
 				err = plain.JSON(cmd.OutOrStdout(), report)
@@ -53,6 +51,6 @@ Warnings are what the proxy cannot see or undo, and leave it 0.`,
 	flags.BoolVar(&asJSON, "json", false, "print the report as one JSON object")
 	flags.DurationVar(&options.Timeout, "timeout", 30*time.Second, "the limit for each step, such as the scan of one table")
 	flags.BoolVar(&options.NoScan, "no-scan", false, "do not read the tables for rows that break a rule already")
-	flags.StringVar(&options.Inspector, "inspect-as", "", "look for stored SQL as this `USER`, with the password in $"+inspectPasswordEnv)
+	flags.StringVar(&options.Inspector, "inspect-as", "", "look for stored SQL as this `USER`, with the password in $"+check.InspectorPasswordEnv)
 	return cmd
 }

@@ -55,6 +55,7 @@ func TestMistakesOnTheCommandLineNameTheirFix(t *testing.T) {
 		"check config.yaml":                 "stockgate check --config FILE",
 		"serve":                             "stockgate serve --config FILE",
 		"audit":                             "name an audit log",
+		"audit -c ../../config.yaml":        "run this in the proxy's working directory",
 		"audit summar":                      "did you mean stockgate audit summary?",
 		"audit - --outcome refuse":          `did you mean "refused"?`,
 		"audit - --since 01/02/2026":        `--since: "01/02/2026" is not a time such as`,

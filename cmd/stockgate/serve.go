@@ -65,13 +65,13 @@ func serve(ctx context.Context, path string) error {
 		}
 	}
 	log.Info("draining", zap.Duration("limit", cfg.Limits.Drain))
-	draining, cancel := context.WithTimeout(hurried, cfg.Limits.Drain)
+	draining, cancel := context.WithTimeoutCause(hurried, cfg.Limits.Drain, errors.New("limits.drain has passed"))
 	defer cancel()
 	if err := srv.Shutdown(draining); err != nil {
 		if !errors.Is(err, draining.Err()) {
 			return err
 		}
-		log.Warn("the drain was cut short", zap.Error(err))
+		log.Warn("the drain was cut short", zap.Error(context.Cause(draining)))
 	}
 	log.Info("stopped")
 	return nil
@@ -83,12 +83,12 @@ func stopContexts(ctx context.Context) (first, second context.Context) {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
 	first, endFirst := context.WithCancel(ctx)
-	second, endSecond := context.WithCancel(ctx)
+	second, endSecond := context.WithCancelCause(ctx)
 	go func() {
 		<-signals
 		endFirst()
 		<-signals
-		endSecond()
+		endSecond(errors.New("a second signal came"))
 		signal.Stop(signals)
 	}()
 	return first, second

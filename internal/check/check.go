@@ -23,6 +23,9 @@ import (
 	"stockgate/rules"
 )
 
+// InspectorPasswordEnv is the environment variable with the password of Options.Inspector.
+const InspectorPasswordEnv = "STOCKGATE_INSPECT_PASSWORD"
+
 // Options are the choices of whoever runs a check.
 type Options struct {
 	// Timeout bounds each step: the catalog, the store, the stored objects and each scan of a table.
@@ -82,6 +85,10 @@ func (c *checker) run(ctx context.Context) {
 		return
 	}
 	if err := c.findRisks(ctx); err != nil {
+		// backend.user has logged in by now, so the password at fault is not the file's.
+		if dbpool.Code(err) == mysql.ER_ACCESS_DENIED_ERROR && c.Inspector != c.cfg.Backend.User {
+			err = fmt.Errorf("%w; --inspect-as takes its password from %s", err, InspectorPasswordEnv)
+		}
 		c.failBackend(err)
 		return
 	}

@@ -67,6 +67,7 @@ func TestOneMistakeGivesOneProblem(t *testing.T) {
 		{oneRule + "audit:\n  max_size: 1M", `5: audit.max_size: "1M" is not a size such as`},
 		{oneRule + "audit:\n  keep: 0", "5: audit.keep: write all"},
 		{oneRule + "backend:\n  password: ${NOT_SET_}", "5: backend.password: the environment variable NOT_SET_ is not set"},
+		{oneRule + "backend:\n  password: $PATH", "5: backend.password: an environment variable needs braces"},
 		{oneRule + "backend:\n  user: ${U:-a}", "5: backend.user: ${ must start a variable"},
 		{oneRule + "backend: {address: /a, tls: verify}", "4: backend.tls: backend.address has no host name"},
 		{oneRule + "backend: {tls: {ca: load.go}}", "4: backend.tls.ca: the file has no PEM certificate"},

@@ -173,8 +173,20 @@ func (v value) text() (string, bool) {
 
 var reference = regexp.MustCompile(`\$\$\{|\$\{([A-Za-z_]\w*\})?`)
 
+// lacksBraces reports whether text is a variable that is set, written as in a shell.
+// Taken literally it would only show up later, as a wrong password.
+func lacksBraces(text string) bool {
+	name, marked := strings.CutPrefix(text, "$")
+	_, set := os.LookupEnv(name)
+	return marked && set
+}
+
 // expand replaces ${VAR} with the variable's value, which is not expanded again, and $${ with ${.
 func (v value) expand() (text string, ok bool) {
+	if lacksBraces(v.node.Value) {
+		v.fail("an environment variable needs braces, as in ${NAME}")
+		return "", false
+	}
 	ok = true
 	text = reference.ReplaceAllStringFunc(v.node.Value, func(match string) string {
 		if match == "$${" {
