@@ -105,7 +105,7 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 		return nil, err
 	}
 	if s.listener, err = listen(cfg.Listen); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("listen: %w", err)
 	}
 	s.prepareLocks(cfg)
 	s.running, s.stop = context.WithCancel(context.Background())
