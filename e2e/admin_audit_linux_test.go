@@ -17,17 +17,17 @@ func TestAdminCountsLostAuditRecords(t *testing.T) {
 	s.wantMetric(0, "audit_records_lost_total")
 	// A limit on file size fails writes as a full disk does. The process log must stay below it.
 	const full = 64 << 10
-	opsMust(t, os.WriteFile(s.AuditPath, bytes.Repeat([]byte("\n"), full), 0o600))
+	must(t, os.WriteFile(s.AuditPath, bytes.Repeat([]byte("\n"), full), 0o600))
 	var roomy unix.Rlimit
-	opsMust(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, nil, &roomy))
-	opsMust(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: full, Max: roomy.Max}, nil))
+	must(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, nil, &roomy))
+	must(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: full, Max: roomy.Max}, nil))
 	for range 3 {
 		app.do(opsTake, 1, "a")
 	}
 	s.wantMetric(3, "audit_records_lost_total")
 	s.wantAnswer("/", 200, "Audit records that could not be written: 3.")
 	s.wantLeft("a", 7)
-	opsMust(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, &roomy, nil))
-	opsMust(t, s.Stop())
-	opsWantText(t, opsRun(t, "audit", "summary", s.AuditPath), "warning: 3 records lost in 1 gap")
+	must(t, unix.Prlimit(s.PID(), unix.RLIMIT_FSIZE, &roomy, nil))
+	must(t, s.Stop())
+	wantText(t, runStockgate(t, "audit", "summary", s.AuditPath), "warning: 3 records lost in 1 gap")
 }

@@ -25,7 +25,7 @@ const (
 func opsMatches(t *testing.T, path, pattern string) [][]string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	opsMust(t, err)
+	must(t, err)
 	matches := regexp.MustCompile(pattern).FindAllStringSubmatch(string(text), -1)
 	if matches == nil {
 		t.Fatalf("%s has nothing like %s", path, pattern)
@@ -36,14 +36,14 @@ func opsMatches(t *testing.T, path, pattern string) [][]string {
 func TestAdminMetricsMatchTheManualAndTheAlerts(t *testing.T) {
 	t.Parallel()
 	s := openOpsShop(t, "lock", testbed.ProxyConfig{Database: testbed.Databases(t)[0]})
-	_, scrape := s.get("/metrics")
+	_, scrape := adminGet(s.t, s.Proxy, "/metrics")
 	if problems, err := promlint.New(strings.NewReader(scrape)).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("Prometheus's linter finds %v (%v)", problems, err)
 	}
 
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(strings.NewReader(scrape))
-	opsMust(t, err)
+	must(t, err)
 	var served, documented []string
 	for name, family := range families {
 		var labels []string
@@ -79,7 +79,7 @@ func TestAdminMetricsMatchTheManualAndTheAlerts(t *testing.T) {
 func TestAdminManualQuotesRealLogMessages(t *testing.T) {
 	var code []byte
 	for _, root := range []string{"../cmd", "../proxy", "../lockmgr", "../internal/audit"} {
-		opsMust(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
+		must(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 				return err
 			}

@@ -22,7 +22,7 @@ import (
 func opsBrowse(t *testing.T, address string, seconds int) (dom, console string) {
 	t.Helper()
 	profile, err := os.MkdirTemp("", "stockgate-chromium-")
-	opsMust(t, err)
+	must(t, err)
 	defer func() { _ = os.RemoveAll(profile) }() // its helper processes may still be writing there
 	args := []string{"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--user-data-dir=" + profile, "--enable-logging=stderr",
@@ -30,11 +30,11 @@ func opsBrowse(t *testing.T, address string, seconds int) (dom, console string) 
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // it does not start as root otherwise
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), 2*opsPatience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
 	defer cancel()
 	var log strings.Builder
 	chromium := exec.CommandContext(ctx, "chromium", append(args, address)...)
-	chromium.Stderr, chromium.WaitDelay = &log, opsPatience
+	chromium.Stderr, chromium.WaitDelay = &log, patience
 	output, err := chromium.Output()
 	if err != nil {
 		t.Fatalf("chromium (`make test` installs it): %v\n%s", err, &log)
@@ -57,18 +57,18 @@ func TestAdminPageInABrowser(t *testing.T) {
 	const alias = "`<img src=y>`"
 	s := openOpsShop(t, "lock", testbed.ProxyConfig{Database: testbed.Databases(t)[0]})
 	_, err := s.direct.Exec("INSERT INTO stock VALUES (?, 10)", key)
-	opsMust(t, err)
-	_, before := s.get("/")
+	must(t, err)
+	_, before := adminGet(s.t, s.Proxy, "/")
 
 	holder, late := s.connect(), s.connect()
 	holder.wantRead(key, 10)
 	holder.do("UPDATE stock AS "+alias+" SET qty = ? WHERE sku = ?", 9, key)
-	opsWantRefusal(t, holder.try(opsTake, 10, key), opsBounds)
+	wantRefusal(t, holder.try(opsTake, 10, key), opsBounds)
 	holder.wantRead(key, 9)
 	served := late.queue(key)
 	s.wantMetric(1, `waiting_reads{rule=%q}`, s.stock)
 	var id int
-	opsMust(t, holder.QueryRowContext(t.Context(), "SELECT CONNECTION_ID()").Scan(&id))
+	must(t, holder.QueryRowContext(t.Context(), "SELECT CONNECTION_ID()").Scan(&id))
 
 	dom, console := opsBrowse(t, opsThreeVisits(t, s, before), 3)
 	for part, wants := range map[string][]string{

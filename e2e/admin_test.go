@@ -2,32 +2,20 @@ package e2e
 
 import (
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"stockgate/internal/testbed"
+	"stockgate/internal/testbed/relay"
 )
-
-func (s *opsShop) get(path string) (status int, body string) {
-	s.t.Helper()
-	answer, err := (&http.Client{Timeout: opsPatience}).Get("http://" + s.AdminAddr + path)
-	opsMust(s.t, err)
-	defer answer.Body.Close()
-	text, err := io.ReadAll(answer.Body)
-	opsMust(s.t, err)
-	return answer.StatusCode, string(text)
-}
 
 // wantAnswer waits until a path answers with a status and a body that has text in it.
 func (s *opsShop) wantAnswer(path string, status int, text string) {
 	s.t.Helper()
-	for deadline := time.Now().Add(opsPatience); ; time.Sleep(20 * time.Millisecond) {
-		got, body := s.get(path)
+	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+		got, body := adminGet(s.t, s.Proxy, path)
 		if got == status && strings.Contains(body, text) {
 			return
 		} else if time.Now().After(deadline) {
@@ -54,14 +42,14 @@ func TestAdminCountsASale(t *testing.T) {
 		served(7)
 		second.do(opsSet, 6, "a")
 
-		opsWantRefusal(t, first.try(opsTake, 7, "a"), opsBounds)
+		wantRefusal(t, first.try(opsTake, 7, "a"), opsBounds)
 		first.do(opsTake, -2, "a")
 		first.do("BEGIN")
 		first.do(opsTake, 1, "a")
 		first.do("ROLLBACK")
 		second.do(opsSet, 3, "b")
 		second.do("INSERT INTO orders (customer) VALUES (1)")
-		opsWantRefusal(t, second.try("INSERT INTO orders (customer) VALUES (1)"), opsDuplicate)
+		wantRefusal(t, second.try("INSERT INTO orders (customer) VALUES (1)"), opsDuplicate)
 
 		for series, want := range map[string]float64{
 			`sections_total{outcome="committed",rule=%q}`: 2,
@@ -86,26 +74,24 @@ func TestAdminCountsASale(t *testing.T) {
 
 func TestAdminStaysReadyWithoutTheLockStore(t *testing.T) {
 	t.Parallel()
-	redis, err := testbed.StartRedis(t.Context())
-	opsMust(t, err)
-	t.Cleanup(func() { _ = redis.Stop() })
+	redis := testbed.RedisFor(t)
 	s := openOpsShop(t, "lock", testbed.ProxyConfig{Database: testbed.Databases(t)[0], Store: "redis", RedisURL: redis.URL(),
 		Locks: "hold: 5m\nwait: 5m\nlease: 1s"})
 	holder, late := s.connect(), s.connect()
 	holder.wantRead("a", 10)
 	s.wantMetric(1, "store_up")
 
-	opsMust(t, redis.Crash())
+	must(t, redis.Crash())
 	s.wantMetric(0, "store_up")
 	late.wantRead("b", 10)
 	s.wantMetric(1, `unlocked_reads_total{reason="store_down",rule=%q}`, s.stock)
 	s.wantAnswer("/readyz", 200, "ready")
 	s.wantAnswer("/", 200, "The lock store is down")
-	if _, metrics := s.get("/metrics"); strings.Contains(metrics, "\nstockgate_store_errors_total 0\n") {
+	if _, metrics := adminGet(s.t, s.Proxy, "/metrics"); strings.Contains(metrics, "\nstockgate_store_errors_total 0\n") {
 		t.Error("no store error was counted")
 	}
 
-	opsMust(t, redis.Restart())
+	must(t, redis.Restart())
 	s.wantMetric(1, "store_up")
 	late.wantRead("a", 10) // which proves that the holder's lease is gone
 	holder.do(opsSet, 9, "a")
@@ -115,76 +101,24 @@ func TestAdminStaysReadyWithoutTheLockStore(t *testing.T) {
 func TestAdminIsUnreadyWithoutTheDatabase(t *testing.T) {
 	t.Parallel()
 	db := testbed.Databases(t)[0]
-	link := newOpsLink(t, db.Addr)
-	s := openOpsShop(t, "lock", testbed.ProxyConfig{Database: db, Backend: link.addr, Store: "local"})
+	link := relay.For(t, db.Addr)
+	s := openOpsShop(t, "lock", testbed.ProxyConfig{Database: db, Backend: link.Addr, Store: "local"})
 	s.wantAnswer("/readyz", 200, "ready")
 
-	link.setDown(true)
+	link.SetDown(true)
 	s.wantAnswer("/readyz", 503, "the database is unreachable")
 	s.wantAnswer("/healthz", 200, "ok")
 	s.wantMetric(0, "database_up")
 
-	link.setDown(false)
+	link.SetDown(false)
 	s.wantAnswer("/readyz", 200, "ready")
 	s.connect().do(opsTake, 1, "a")
-}
-
-// opsLink is a way to a server that can be taken down.
-type opsLink struct {
-	addr string
-	mu   sync.Mutex
-	down bool
-	open []net.Conn
-}
-
-func newOpsLink(t *testing.T, target string) *opsLink {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	opsMust(t, err)
-	t.Cleanup(func() { _ = listener.Close() })
-	link := &opsLink{addr: listener.Addr().String()}
-	go func() {
-		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			if !link.join(client, target) {
-				_ = client.Close()
-			}
-		}
-	}()
-	return link
-}
-
-func (l *opsLink) join(client net.Conn, target string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.down {
-		return false
-	}
-	server, err := net.Dial("tcp", target)
-	if err != nil {
-		return false
-	}
-	l.open = append(l.open, client)
-	pour := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		_ = to.Close()
-	}
-	go pour(client, server)
-	go pour(server, client)
-	return true
-}
-
-func (l *opsLink) setDown(down bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, conn := range l.open {
-		_ = conn.Close()
-	}
-	l.down, l.open = down, nil
 }
 
 func TestAdminPortInUseStopsTheStart(t *testing.T) {
 	t.Parallel()
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
-	opsMust(t, err)
+	must(t, err)
 	defer taken.Close()
 	p, err := testbed.StartProxy(t.Context(), testbed.ProxyBinary(t), testbed.ProxyConfig{Database: testbed.Databases(t)[0],
 		Store: "local", Protect: "[]", Extra: fmt.Sprintf("admin: {listen: %q}", taken.Addr())})

@@ -14,7 +14,7 @@ func TestAuditAddsUpASaleOnTwoProxies(t *testing.T) {
 		s := openOpsShop(t, "lock", testbed.ProxyConfig{Database: db})
 		other := testbed.ProxyFor(t, s.config)
 		conn, err := testbed.Open(t, db.DSN(other.Addr, s.schema, "")).Conn(t.Context())
-		opsMust(t, err)
+		must(t, err)
 		defer conn.Close()
 		alice, bob := s.connect(), opsApp{conn, t}
 
@@ -29,28 +29,28 @@ func TestAuditAddsUpASaleOnTwoProxies(t *testing.T) {
 		alice.do("ROLLBACK")
 		bob.do("INSERT INTO orders (id, customer) VALUES (40, 1)")
 		alice.do("INSERT INTO orders (customer) VALUES (2)")
-		opsWantRefusal(t, alice.try(opsTake, 4, "a"), opsBounds)
+		wantRefusal(t, alice.try(opsTake, 4, "a"), opsBounds)
 		bob.do(opsTake, 5, "b")
 		s.wantLeft("a", 3)
-		opsMust(t, s.Stop())
-		opsMust(t, other.Stop())
+		must(t, s.Stop())
+		must(t, other.Stop())
 
 		ask := func(args ...string) string {
-			return opsRun(t, append(append([]string{"audit"}, args...), s.AuditPath, other.AuditPath)...)
+			return runStockgate(t, append(append([]string{"audit"}, args...), s.AuditPath, other.AuditPath)...)
 		}
-		opsWantText(t, ask("summary", "--config", s.ConfigPath), "KEY SOLD RETURNED SET NET SOLD OUT ROLLED BACK UNKNOWN SECTIONS",
+		wantText(t, ask("summary", "--config", s.ConfigPath), "KEY SOLD RETURNED SET NET SOLD OUT ROLLED BACK UNKNOWN SECTIONS",
 			"a 9 2 0 -7 0 1 0 1 ", "ms 1 bounds b 5 0 0 -5 ", "(all rows) 14 2 0 -12 ")
-		summary := opsDecode[auditquery.Summary](t, ask("summary", "--json", "--table", "stock", "--key", "a"))
+		summary := decodeJSON[auditquery.Summary](t, ask("summary", "--json", "--table", "stock", "--key", "a"))
 		if row := summary.Rules[0].Rows[0]; len(summary.Rules) != 1 || row.Net.String() != "-7" || row.Refused["bounds"] != 1 {
 			t.Errorf("got %+v in %+v", row, summary)
 		}
-		opsWantText(t, ask("history", "--table", "stock", "--key", "a"), "committed/checked 10 7 -3 -3 ",
+		wantText(t, ask("history", "--table", "stock", "--key", "a"), "committed/checked 10 7 -3 -3 ",
 			"committed/relative - - -1 -9 ", "committed/relative - - 2 -7 ", "rolled_back/relative - - -1 -7 ", "refused/bounds ")
 		refusals := ask("refusals")
-		if opsWantText(t, refusals, s.stock+" a bounds ", " orders:41"); strings.Count(refusals, "\n") != 2 {
+		if wantText(t, refusals, s.stock+" a bounds ", " orders:41"); strings.Count(refusals, "\n") != 2 {
 			t.Errorf("want a header and one refusal in:\n%s", refusals)
 		}
-		opsWantText(t, opsRun(t, "audit", "--config", s.ConfigPath, "--outcome", "rolled_back"), "a rolled_back/relative change=-1")
+		wantText(t, runStockgate(t, "audit", "--config", s.ConfigPath, "--outcome", "rolled_back"), "a rolled_back/relative change=-1")
 	})
 }
 
@@ -71,16 +71,16 @@ func TestAuditCountsWhatObserveSaw(t *testing.T) {
 		s.wantLeft("b", -1)
 		// Bob's sale raised the stock from 7 to 9, and is a sale all the same.
 		s.wantMetric(3+1+11, "units_taken_total{rule=%q}", s.stock)
-		opsMust(t, s.Stop())
+		must(t, s.Stop())
 
-		opsWantText(t, opsRun(t, "audit", "observed", s.AuditPath),
+		wantText(t, runStockgate(t, "audit", "observed", s.AuditPath),
 			s.orders+": 2 writes, 2 committed duplicates 1 lock would refuse 1 duplicate",
 			s.stock+": 4 writes, 3 committed lost updates 1 drift from them 3 crossed bounds 1 blind writes 0 "+
 				"lock would refuse 2 bounds, 1 conflict optimistic would refuse 2 bounds, 1 conflict rewrite would refuse 2 bounds")
-		opsWantText(t, opsRun(t, "audit", "summary", "--config", s.ConfigPath), " a 4 0 0 -1 ")
+		wantText(t, runStockgate(t, "audit", "summary", "--config", s.ConfigPath), " a 4 0 0 -1 ")
 		var tables int
 		schema, _, _ := strings.Cut(s.config.LockTable, ".")
-		opsMust(t, s.direct.QueryRow("SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = ?", schema).Scan(&tables))
+		must(t, s.direct.QueryRow("SELECT COUNT(*) FROM information_schema.tables WHERE table_schema = ?", schema).Scan(&tables))
 		if tables != 0 {
 			t.Error("observe mode made the lock table")
 		}

@@ -10,10 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-sql-driver/mysql"
-
 	"stockgate/examples/sale"
-	"stockgate/internal/audit"
 	"stockgate/internal/testbed"
 )
 
@@ -51,9 +48,7 @@ func (s *browsingShop) protect(proxies int, settings, locks string) *browsingSho
 
 func (s *browsingShop) number(query string) (n int) {
 	s.t.Helper()
-	if err := s.direct.QueryRow(query).Scan(&n); err != nil {
-		s.t.Fatal(err)
-	}
+	must(s.t, s.direct.QueryRow(query).Scan(&n))
 	return n
 }
 
@@ -67,7 +62,7 @@ func (s *browsingShop) crowd(n int, visit func(i int, v browsingVisitor) error) 
 	s.t.Helper()
 	ctx, cancel := context.WithTimeout(s.t.Context(), browsingDeadline)
 	defer cancel()
-	connected := exampleBarrier(n)
+	connected := barrier(n)
 	errs := make([]error, n)
 	var visits sync.WaitGroup
 	for i := range n {
@@ -93,25 +88,7 @@ func (s *browsingShop) crowd(n int, visit func(i int, v browsingVisitor) error) 
 		})
 	}
 	visits.Wait()
-	if err := errors.Join(errs...); err != nil {
-		s.t.Fatal(err)
-	}
-}
-
-// browsingRecords stops the proxies and returns their audit logs.
-func browsingRecords(t testing.TB, proxies []*testbed.Proxy) (all []audit.Record) {
-	t.Helper()
-	for _, proxy := range proxies {
-		if err := proxy.Stop(); err != nil {
-			t.Fatal(err)
-		}
-		records, err := proxy.Audit()
-		if err != nil {
-			t.Fatal(err)
-		}
-		all = append(all, records...)
-	}
-	return all
+	must(s.t, errors.Join(errs...))
 }
 
 // browsingVisitor is a looker or a buyer, with a connection of its own.
@@ -147,15 +124,8 @@ func (v browsingVisitor) buy() (bool, error) {
 	return true, v.set(1, qty-1)
 }
 
-func browsingCode(err error) uint16 {
-	if failure, ok := errors.AsType[*mysql.MySQLError](err); ok {
-		return failure.Number
-	}
-	return 0
-}
-
 func browsingRefused(err error) bool {
-	return browsingCode(err) == sale.CodeConflict || browsingCode(err) == sale.CodeRejected
+	return errorCode(err) == sale.CodeConflict || errorCode(err) == sale.CodeRejected
 }
 
 // browsingTally is what the visitors of a rush were told.

@@ -54,7 +54,7 @@ func TestBrowsingThenBuyersQueueAgain(t *testing.T) {
 			return err
 		})
 		// If lookers still queued, the first would hold the second up for good.
-		bothLooked := exampleBarrier(2)
+		bothLooked := barrier(2)
 		shop.crowd(2, func(_ int, v browsingVisitor) error {
 			_, err := v.look("stock", 1)
 			return errors.Join(err, bothLooked(v.ctx))
@@ -72,7 +72,7 @@ func TestBrowsingThenBuyersQueueAgain(t *testing.T) {
 		if left, want := shop.left(1), 1000-firstBuys-buyers*buys; left != want {
 			t.Errorf("left %d, want %d", left, want)
 		}
-		queued := slices.DeleteFunc(browsingRecords(t, shop.proxies), func(r audit.Record) bool {
+		queued := slices.DeleteFunc(finalAudit(t, shop.proxies...), func(r audit.Record) bool {
 			return r.Kind != audit.Section || r.Outcome != audit.Committed
 		})
 		if len(queued) < buyers*buys {
@@ -103,7 +103,7 @@ func TestBrowsingOrderBeforeDecrement(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		for _, inTransaction := range []bool{false, true} {
 			t.Run(fmt.Sprintf("transaction=%t/direct", inTransaction), func(t *testing.T) {
-				shop, allChecked := openBrowsingShop(t, db, 1), exampleBarrier(buyers)
+				shop, allChecked := openBrowsingShop(t, db, 1), barrier(buyers)
 				shop.crowd(buyers, func(_ int, v browsingVisitor) error {
 					_, err := v.orderFirst(inTransaction, allChecked)
 					return err
@@ -165,7 +165,7 @@ func (c browsingCart) checkOut(v browsingVisitor, ids []int, between func(contex
 		err = steps[i]()
 	}
 	switch {
-	case browsingCode(err) != sale.CodeConflict:
+	case errorCode(err) != sale.CodeConflict:
 		return taken, err
 	case c.inTransaction:
 		return nil, v.say("ROLLBACK")
@@ -182,7 +182,7 @@ func TestBrowsingCartsInOppositeOrders(t *testing.T) {
 				t.Run(fmt.Sprintf("%d proxies/%s", proxies, cart.name), func(t *testing.T) {
 					t.Parallel()
 					shop := openBrowsingShop(t, db, 1000).protect(proxies, browsingDedicated+", lock_reads: always", "hold: 200ms\nwait: 10m")
-					crossBrowsingCarts(shop, cart, 2, 1, exampleBarrier(2)) // a certain cycle
+					crossBrowsingCarts(shop, cart, 2, 1, barrier(2)) // a certain cycle
 					crossBrowsingCarts(shop, cart, 6, 2, context.Context.Err)
 				})
 			}

@@ -14,11 +14,11 @@ func TestCheckPassesTheShippedConfigurations(t *testing.T) {
 	t.Parallel()
 	read := func(path string) string {
 		text, err := os.ReadFile("../" + path)
-		opsMust(t, err)
+		must(t, err)
 		return string(text)
 	}
 	var configMap struct{ Data map[string]string }
-	opsMust(t, yaml.Unmarshal([]byte(read("examples/deploy/kubernetes.yaml")), &configMap))
+	must(t, yaml.Unmarshal([]byte(read("examples/deploy/kubernetes.yaml")), &configMap))
 	db := testbed.Databases(t)[0]
 	shop, _ := db.Schema(t, "CREATE TABLE stock (id INT PRIMARY KEY, qty INT)")
 	here := strings.NewReplacer("shop.stock", shop+".stock", "127.0.0.1:3306", db.Addr,
@@ -30,8 +30,8 @@ func TestCheckPassesTheShippedConfigurations(t *testing.T) {
 		"kubernetes": configMap.Data["config.yaml"],
 	} {
 		path := t.TempDir() + "/" + name + ".yaml"
-		opsMust(t, os.WriteFile(path, []byte(here.Replace(text)), 0o600))
+		must(t, os.WriteFile(path, []byte(here.Replace(text)), 0o600))
 		env := []string{"STOCKGATE_DB_ADDRESS=" + db.Addr, "STOCKGATE_DB_PASSWORD=" + db.Password}
-		opsWantText(t, opsRunWith(t, env, 0, "check", "--config", path), "1 rule checked, 0 errors")
+		wantText(t, runStockgateWith(t, env, 0, "check", "--config", path), "1 rule checked, 0 errors")
 	}
 }

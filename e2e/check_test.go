@@ -36,7 +36,7 @@ func eachCheckSite(t *testing.T, ddl []string, test func(*testing.T, *checkSite)
 func (s *checkSite) do(statement string) {
 	s.t.Helper()
 	_, err := s.admin.Exec(strings.ReplaceAll(statement, "shop.", s.shop+"."))
-	opsMust(s.t, err)
+	must(s.t, err)
 }
 
 func (s *checkSite) account(name string, grants ...string) {
@@ -57,12 +57,12 @@ func (s *checkSite) write(rules ...string) {
 	}
 	// Other tests' accounts come and go on the same server.
 	text += "accounts: [" + s.user + "_app]\n"
-	opsMust(s.t, os.WriteFile(s.path, []byte(text), 0o600))
+	must(s.t, os.WriteFile(s.path, []byte(text), 0o600))
 }
 
 func (s *checkSite) run(status int, flags ...string) string {
 	s.t.Helper()
-	output := opsRunWith(s.t, []string{"STOCKGATE_INSPECT_PASSWORD=" + s.db.Password}, status,
+	output := runStockgateWith(s.t, []string{"STOCKGATE_INSPECT_PASSWORD=" + s.db.Password}, status,
 		append([]string{"check", "--config", s.path}, flags...)...)
 	if strings.Contains(output, "not-for-the-report") || strings.Contains(output, s.db.Password) {
 		s.t.Errorf("a password is in:\n%s", output)
@@ -77,7 +77,7 @@ func (s *checkSite) want(flags []string, findings ...string) {
 	if slices.ContainsFunc(findings, func(f string) bool { return strings.Fields(f)[1] == "error" }) {
 		status = 1
 	}
-	left := opsDecode[check.Report](s.t, s.run(status, append(flags, "--json")...)).Findings
+	left := decodeJSON[check.Report](s.t, s.run(status, append(flags, "--json")...)).Findings
 	for _, want := range findings {
 		head, cause, _ := strings.Cut(want, ": ")
 		i := slices.IndexFunc(left, func(f check.Finding) bool {
@@ -106,7 +106,7 @@ func TestCheckPassesASoundFileAndChangesNothing(t *testing.T) {
 
 		// The lock table's database is absent at first, and then only empty.
 		count := func(view, column string) (n int) {
-			opsMust(t, s.admin.QueryRow("SELECT COUNT(*) FROM information_schema."+view+" WHERE "+column+" = ?", s.locks).Scan(&n))
+			must(t, s.admin.QueryRow("SELECT COUNT(*) FROM information_schema."+view+" WHERE "+column+" = ?", s.locks).Scan(&n))
 			return n
 		}
 		if count("schemata", "schema_name") != 0 {
@@ -136,7 +136,7 @@ func TestCheckNamesEachMistakeAndTheNearestName(t *testing.T) {
 			"table: shop.shelf, column: qty", "table: shop.heap, column: qty")
 		s.want(nil, `5 error schema: did you mean "stock"?`, `6 error schema: did you mean "qty"?`,
 			`7 error schema: did you mean "backorders"?`, "8 error schema: is a view", "9 error schema: no primary key")
-		opsWantText(t, s.run(1), s.path+`:6: error: column: "shop.stock" has no column "qyt"; did you mean "qty"? [schema]`,
+		wantText(t, s.run(1), s.path+`:6: error: column: "shop.stock" has no column "qyt"; did you mean "qty"? [schema]`,
 			"5 errors, 0 warnings; the check stopped early")
 	})
 }

@@ -3,9 +3,7 @@ package e2e
 import (
 	"context"
 	"database/sql"
-	"fmt"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -64,9 +62,7 @@ func (setup exampleSetup) open(t *testing.T, app sale.App, stock int) *exampleSh
 	t.Helper()
 	shop := &exampleShop{exampleSetup: setup, t: t, app: app, stock: stock}
 	shop.schema, shop.direct = setup.db.Schema(t)
-	if err := app.Install(t.Context(), shop.direct, stock); err != nil {
-		t.Fatal(err)
-	}
+	must(t, app.Install(t.Context(), shop.direct, stock))
 	return shop
 }
 
@@ -79,9 +75,7 @@ func (s *exampleShop) protect(changes ...sale.Settings) *exampleShop {
 func (s *exampleShop) protectWith(config testbed.ProxyConfig, changes ...sale.Settings) *exampleShop {
 	s.t.Helper()
 	rules, err := s.app.Rules(s.schema, changes...)
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	must(s.t, err)
 	config.Database, config.Store, config.Protect = s.db, s.store, rules
 	for range exampleInstances {
 		s.proxies = append(s.proxies, testbed.ProxyFor(s.t, config))
@@ -126,33 +120,14 @@ func (s *exampleShop) sell(flash sale.Sale) sale.Result {
 // app's checks. It needs reads that do not wait for each other.
 func (s *exampleShop) race(flash sale.Sale) sale.Result {
 	s.t.Helper()
-	flash.Attempts, flash.Pay = flash.Buyers, exampleBarrier(flash.Buyers)
+	flash.Attempts, flash.Pay = flash.Buyers, barrier(flash.Buyers)
 	return s.sell(flash)
-}
-
-// exampleBarrier returns a function that blocks until it has been called n times.
-func exampleBarrier(n int) func(context.Context) error {
-	var arrived atomic.Int64
-	open := make(chan struct{})
-	return func(ctx context.Context) error {
-		if arrived.Add(1) == int64(n) {
-			close(open)
-		}
-		select {
-		case <-open:
-			return nil
-		case <-ctx.Done():
-			return fmt.Errorf("%d of %d buyers reached the barrier: %w", arrived.Load(), n, ctx.Err())
-		}
-	}
 }
 
 func (s *exampleShop) books() sale.Books {
 	s.t.Helper()
 	books, err := s.app.Books(s.t.Context(), s.direct)
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	must(s.t, err)
 	return books
 }
 
@@ -160,7 +135,7 @@ func (s *exampleShop) books() sale.Books {
 // on how many units were sold. It stops the proxies and returns their records.
 func (s *exampleShop) wantBalanced(sold int) []audit.Record {
 	s.t.Helper()
-	records := s.closeAudit()
+	records := finalAudit(s.t, s.proxies...)
 	books := s.books()
 	if books.Left < 0 || sold != s.stock-books.Left {
 		s.t.Errorf("buyers got %d units, but the stock went from %d to %d", sold, s.stock, books.Left)
@@ -187,22 +162,6 @@ func (s *exampleShop) wantSoldOut(result sale.Result) []audit.Record {
 		s.t.Errorf("sold %d units, want the whole stock of %d", result.Sold, s.stock)
 	}
 	return s.wantBalanced(result.Sold)
-}
-
-func (s *exampleShop) closeAudit() []audit.Record {
-	s.t.Helper()
-	var all []audit.Record
-	for _, proxy := range s.proxies {
-		if err := proxy.Stop(); err != nil {
-			s.t.Fatal(err)
-		}
-		records, err := proxy.Audit()
-		if err != nil {
-			s.t.Fatal(err)
-		}
-		all = append(all, records...)
-	}
-	return all
 }
 
 // exampleRefusals counts the audited refusals by reason.

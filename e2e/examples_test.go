@@ -30,9 +30,7 @@ func TestExampleConfigsLoad(t *testing.T) {
 	for _, app := range exampleApps {
 		t.Run(app.Name, func(t *testing.T) {
 			shipped, err := config.Load(filepath.Join("..", "examples", app.Name, "stockgate.yaml"))
-			if err != nil {
-				t.Fatal(err)
-			}
+			must(t, err)
 			if stock := shipped.Rules[0]; stock.Table.Schema != sale.Database || stock.Column == "" {
 				t.Errorf("the first rule is %s, want a stock column in %s", stock.Name(), sale.Database)
 			}
@@ -43,18 +41,12 @@ func TestExampleConfigsLoad(t *testing.T) {
 // The tests below prove something only if their settings reach the proxies.
 func TestExampleRulesTakeSettings(t *testing.T) {
 	rules, err := warehouse.App.Rules("other", sale.Settings{"mode": "rewrite", "min": "5", "step": ""})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	file := testbed.ProxyConfig{Database: &testbed.Database{Addr: "127.0.0.1:3306", User: "stockgate"}, Protect: rules}
 	path := filepath.Join(t.TempDir(), "stockgate.yaml")
-	if err := os.WriteFile(path, []byte(file.YAML("audit.jsonl")), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	must(t, os.WriteFile(path, []byte(file.YAML("audit.jsonl")), 0o600))
 	loaded, err := config.Load(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	if rule := loaded.Rules[0]; rule.Name() != "other.db_stock.count" || rule.Mode != "rewrite" || rule.Min.SQL != "5" || !rule.Step.IsNull() {
 		t.Errorf("got %+v from:\n%s", rule, rules)
 	}

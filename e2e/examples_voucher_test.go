@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"sync/atomic"
 	"testing"
@@ -50,7 +49,7 @@ func TestExampleVoucherSellsOneToACustomer(t *testing.T) {
 		t.Run("stock in "+stockMode, func(t *testing.T) {
 			eachExampleSetup(t, func(t *testing.T, setup exampleSetup) {
 				shop := setup.open(t, voucher.App, 100).protect(sale.Settings{"mode": stockMode})
-				start := exampleBarrier(tenClicks.Buyers)
+				start := barrier(tenClicks.Buyers)
 				shop.app.Buy = func(ctx context.Context, db sale.Conn, order sale.Order) error {
 					if err := start(ctx); err != nil {
 						return err
@@ -107,22 +106,15 @@ func emptiableLockStore(t *testing.T, setup exampleSetup) (testbed.ProxyConfig, 
 		db := testbed.Open(t, setup.db.DSN(setup.db.Addr, "", ""))
 		return testbed.ProxyConfig{LockTable: table}, func(ctx context.Context) error {
 			_, err := db.ExecContext(ctx, "DELETE FROM "+table)
-			if (sale.Attempt{Err: err}).Code() == sale.CodeConflict {
+			if errorCode(err) == sale.CodeConflict {
 				return nil // it deadlocked with a proxy's attempt at the lock, and is called again
 			}
 			return err
 		}
 	}
-	server, err := testbed.StartRedis(t.Context())
-	if err != nil {
-		t.Fatal(err)
-	}
+	server := testbed.RedisFor(t)
 	client := redis.NewClient(&redis.Options{Addr: server.Addr})
-	t.Cleanup(func() {
-		if err := errors.Join(client.Close(), server.Stop()); err != nil {
-			t.Error(err)
-		}
-	})
+	t.Cleanup(func() { must(t, client.Close()) })
 	return testbed.ProxyConfig{RedisURL: server.URL()}, func(ctx context.Context) error { return client.FlushAll(ctx).Err() }
 }
 

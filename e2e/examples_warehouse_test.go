@@ -2,14 +2,11 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"maps"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/go-sql-driver/mysql"
 
 	"stockgate/examples/sale"
 	"stockgate/examples/warehouse"
@@ -123,7 +120,5 @@ func TestExampleWarehouseWithoutStepNamesIt(t *testing.T) {
 }
 
 func exampleErrorNamesStep(err error) bool {
-	refusal, ok := errors.AsType[*mysql.MySQLError](err)
-	return ok && refusal.Number == sale.CodeRejected &&
-		strings.HasPrefix(refusal.Message, "stockgate:") && strings.Contains(refusal.Message, "step")
+	return isRefusal(err, sale.CodeRejected) && strings.Contains(serverError(err).Message, "step")
 }

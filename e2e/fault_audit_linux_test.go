@@ -14,7 +14,7 @@ import (
 
 func faultAwaitRecords(t *testing.T, path string, want int) {
 	t.Helper()
-	faultAwait(t, "the records are written", func() bool {
+	eventually(t, patience, "the records are written", func() bool {
 		records, err := testbed.ReadAudit(path)
 		return err == nil && len(records) == want
 	})
@@ -32,14 +32,14 @@ func TestFaultFullDisk(t *testing.T) {
 
 	// A limit on the size of its files fails the proxy's writes as a full disk does.
 	info, err := os.Stat(proxy.AuditPath)
-	faultCheck(t, err)
+	must(t, err)
 	var roomy unix.Rlimit
-	faultCheck(t, unix.Prlimit(proxy.PID(), unix.RLIMIT_FSIZE, nil, &roomy))
-	faultCheck(t, unix.Prlimit(proxy.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: uint64(info.Size()), Max: roomy.Max}, nil))
+	must(t, unix.Prlimit(proxy.PID(), unix.RLIMIT_FSIZE, nil, &roomy))
+	must(t, unix.Prlimit(proxy.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: uint64(info.Size()), Max: roomy.Max}, nil))
 	alice.buy(during)
 	faultAwaitLog(t, proxy, "the audit log is losing records")
-	faultAwait(t, "the loss is exported", func() bool { return faultMetric(t, proxy, "audit_records_lost_total") == during })
-	faultCheck(t, unix.Prlimit(proxy.PID(), unix.RLIMIT_FSIZE, &roomy, nil))
+	eventually(t, patience, "the loss is exported", func() bool { return faultMetric(t, proxy, "audit_records_lost_total") == during })
+	must(t, unix.Prlimit(proxy.PID(), unix.RLIMIT_FSIZE, &roomy, nil))
 	faultAwaitLog(t, proxy, "the audit log is written again")
 	alice.buy(after)
 
@@ -62,16 +62,16 @@ func TestFaultHangupReopensTheAuditLog(t *testing.T) {
 	alice.buy(2)
 	faultAwaitRecords(t, proxy.AuditPath, 2)
 
-	faultCheck(t, os.Rename(proxy.AuditPath, moved))
-	faultCheck(t, proxy.Signal(syscall.SIGHUP))
+	must(t, os.Rename(proxy.AuditPath, moved))
+	must(t, proxy.Signal(syscall.SIGHUP))
 	faultAwaitRecords(t, proxy.AuditPath, 0) // with no record to prompt it, only the signal makes a new file
 	alice.buy(3)
 
 	fresh := faultRecords(t, proxy, faultOutcome(audit.Committed))
 	old, err := testbed.ReadAudit(moved)
-	faultCheck(t, err)
+	must(t, err)
 	info, err := os.Stat(proxy.AuditPath)
-	faultCheck(t, err)
+	must(t, err)
 	if len(old) != 2 || len(fresh) != 3 || info.Mode().Perm() != 0o600 {
 		t.Errorf("%d old and %d new records, mode %v; want 2, 3 and 0600", len(old), len(fresh), info.Mode())
 	}

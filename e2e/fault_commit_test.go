@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"stockgate/e2e/chaos/relay"
 	"stockgate/internal/audit"
 	"stockgate/internal/testbed"
+	"stockgate/internal/testbed/relay"
 )
 
 // faultEachCut runs test for the two cuts that look alike to the proxy. The statement ran only in the second.
@@ -23,7 +23,7 @@ func faultEachCut(t *testing.T, test func(t *testing.T, db *testbed.Database, cu
 
 // relayedProxy starts a proxy with a relay between it and the database.
 func (s *faultShop) relayedProxy() (*testbed.Proxy, *relay.Relay) {
-	backend := faultRelay(s.t, s.config.Database.Addr)
+	backend := relay.For(s.t, s.config.Database.Addr)
 	s.config.Backend = backend.Addr
 	return s.proxy(), backend
 }
@@ -36,7 +36,7 @@ func TestFaultUnknownCommit(t *testing.T) {
 			proxy, backend := shop.relayedProxy()
 
 			inTransaction := shop.buyer(proxy)
-			faultCheck(t, inTransaction.exec("BEGIN"))
+			must(t, inTransaction.exec("BEGIN"))
 			inTransaction.buy(1)
 			backend.Set(relay.Trap{Words: []string{"COMMIT"}, Cut: cut})
 			if inTransaction.exec("COMMIT") == nil {
@@ -65,9 +65,9 @@ func TestFaultClientCutAtCommit(t *testing.T) {
 		}{relay.Before: {audit.RolledBack, 0}, relay.Unanswered: {audit.Committed, 1}} {
 			shop := newFaultShop(t, db, "lock")
 			proxy := shop.proxy()
-			front := faultRelay(t, proxy.Addr)
+			front := relay.For(t, proxy.Addr)
 			alice := shop.buyerAt(front.Addr)
-			faultCheck(t, alice.exec("BEGIN"))
+			must(t, alice.exec("BEGIN"))
 			alice.buy(1)
 			front.Set(relay.Trap{Words: []string{"COMMIT"}, Cut: cut})
 			if alice.exec("COMMIT") == nil {
@@ -105,7 +105,7 @@ func TestFaultUnknownMergedWrite(t *testing.T) {
 		buyers := make([]*faultBuyer, 9)
 		for i := range buyers {
 			buyers[i] = shop.buyer(proxy)
-			faultCheck(t, buyers[i].exec(faultTake)) // from now on its writes need no other statement
+			must(t, buyers[i].exec(faultTake)) // from now on its writes need no other statement
 		}
 
 		// The first write is held in flight, so the others queue behind it as one batch.
@@ -123,7 +123,7 @@ func TestFaultUnknownMergedWrite(t *testing.T) {
 			time.Sleep(500 * time.Millisecond) // nothing outside shows that a write has queued
 			backend.Set(relay.Trap{Words: []string{"UPDATE stock"}, Cut: cut})
 		}})
-		faultCheck(t, buyers[0].exec(faultTake))
+		must(t, buyers[0].exec(faultTake))
 		buying.Wait()
 
 		// A straggler may miss the batch. The books then tell whether each was told the truth.

@@ -15,9 +15,9 @@ func TestFaultFrozenProxyLosesNoUpdate(t *testing.T) {
 		frozen := shop.proxy()
 		alice, bob := shop.buyer(frozen), shop.buyer(shop.proxy())
 		qty := alice.read()
-		faultCheck(t, frozen.Signal(syscall.SIGSTOP))
+		must(t, frozen.Signal(syscall.SIGSTOP))
 		bob.buy(1)
-		faultCheck(t, frozen.Signal(syscall.SIGCONT))
+		must(t, frozen.Signal(syscall.SIGCONT))
 		faultWantConflict(t, alice.write(qty-1))
 		alice.buy(1)
 
@@ -34,17 +34,17 @@ func TestFaultFrozenTransactionBlocksUntilKilled(t *testing.T) {
 	frozen := shop.proxy()
 	alice, bob := shop.buyer(frozen), shop.buyer(shop.proxy())
 	var id int
-	faultCheck(t, alice.conn.QueryRowContext(alice.ctx, "SELECT CONNECTION_ID()").Scan(&id))
-	faultCheck(t, alice.exec("BEGIN"))
+	must(t, alice.conn.QueryRowContext(alice.ctx, "SELECT CONNECTION_ID()").Scan(&id))
+	must(t, alice.exec("BEGIN"))
 	alice.buy(1)
-	faultCheck(t, frozen.Signal(syscall.SIGSTOP))
-	faultCheck(t, bob.exec("SET innodb_lock_wait_timeout = 1"))
+	must(t, frozen.Signal(syscall.SIGSTOP))
+	must(t, bob.exec("SET innodb_lock_wait_timeout = 1"))
 	faultWantError(t, bob.write(bob.read()-1), 1205)
 
 	faultExec(t, shop.direct, "KILL ?", id)
-	faultCheck(t, bob.exec("SET innodb_lock_wait_timeout = DEFAULT"))
+	must(t, bob.exec("SET innodb_lock_wait_timeout = DEFAULT"))
 	bob.buy(1)
-	faultCheck(t, frozen.Signal(syscall.SIGCONT))
+	must(t, frozen.Signal(syscall.SIGCONT))
 	if err := alice.exec("COMMIT"); err == nil || shop.taken() != 1 {
 		t.Errorf("alice's COMMIT got %v, and %d were taken; want a failure and bob's 1", err, shop.taken())
 	}
@@ -55,7 +55,7 @@ func TestFaultKilledProxyLeavesItsPurchaseUndone(t *testing.T) {
 	faultEachStore(t, func(t *testing.T, shop *faultShop, _ func()) {
 		killed := shop.proxy()
 		alice, bob := shop.buyer(killed), shop.buyer(shop.proxy())
-		faultCheck(t, alice.exec("BEGIN"))
+		must(t, alice.exec("BEGIN"))
 		alice.buy(1)
 		killed.Kill()
 		bob.buy(1)

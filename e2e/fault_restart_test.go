@@ -19,9 +19,9 @@ func TestFaultRestartLosesNoUpdate(t *testing.T) {
 			before := shop.buyer(proxy)
 			before.buy(1)
 			qty := before.read()
-			faultCheck(t, proxy.Stop())
+			must(t, proxy.Stop())
 			faultExec(t, shop.direct, "UPDATE stock SET qty = qty - 5") // other instances sell meanwhile
-			faultCheck(t, proxy.Restart(t.Context(), testbed.ProxyBinary(t), shop.config.For(t)))
+			must(t, proxy.Restart(t.Context(), testbed.ProxyBinary(t), shop.config.For(t)))
 
 			after := shop.buyer(proxy)
 			if err := after.write(qty - 1); err == nil || !strings.Contains(err.Error(), "has restarted") {
@@ -31,7 +31,7 @@ func TestFaultRestartLosesNoUpdate(t *testing.T) {
 			if taken := shop.taken(); taken != 7 {
 				t.Errorf("%s: 7 units were sold and %d taken", settings, taken)
 			}
-			faultCheck(t, shop.buyer(proxy).write(faultStock+1)) // a restock is still one
+			must(t, shop.buyer(proxy).write(faultStock+1)) // a restock is still one
 		}
 	})
 }

@@ -3,27 +3,20 @@ package e2e
 import (
 	"context"
 	"database/sql"
-	"errors"
-	"io"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/go-sql-driver/mysql"
-
-	"stockgate/e2e/chaos/relay"
 	"stockgate/internal/audit"
 	"stockgate/internal/testbed"
 )
 
 const (
-	faultStock    = 100_000
-	faultPatience = time.Minute
-	faultRead     = "SELECT qty FROM stock WHERE id = 1"
-	faultTake     = "UPDATE stock SET qty = qty - 1 WHERE id = 1"
+	faultStock = 100_000
+	faultRead  = "SELECT qty FROM stock WHERE id = 1"
+	faultTake  = "UPDATE stock SET qty = qty - 1 WHERE id = 1"
 )
 
 // faultShop is one row of stock. No timer ends a section or a wait in its proxies.
@@ -48,7 +41,7 @@ func (s *faultShop) proxy() *testbed.Proxy { return testbed.ProxyFor(s.t, s.conf
 func (s *faultShop) taken() int {
 	s.t.Helper()
 	var qty int
-	faultCheck(s.t, s.direct.QueryRow(faultRead).Scan(&qty))
+	must(s.t, s.direct.QueryRow(faultRead).Scan(&qty))
 	return faultStock - qty
 }
 
@@ -61,13 +54,13 @@ type faultBuyer struct {
 
 func (s *faultShop) buyer(proxy *testbed.Proxy) *faultBuyer { return s.buyerAt(proxy.Addr) }
 
-// buyerAt has faultPatience for all that it does.
+// buyerAt has patience for all that it does.
 func (s *faultShop) buyerAt(addr string) *faultBuyer {
 	s.t.Helper()
-	ctx, cancel := context.WithTimeout(s.t.Context(), faultPatience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
 	s.t.Cleanup(cancel)
 	conn, err := testbed.Open(s.t, s.config.Database.DSN(addr, s.schema, "interpolateParams=true")).Conn(ctx)
-	faultCheck(s.t, err)
+	must(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	return &faultBuyer{s.t, ctx, conn}
 }
@@ -85,7 +78,7 @@ func (b *faultBuyer) tryRead() (qty int, err error) {
 func (b *faultBuyer) read() int {
 	b.t.Helper()
 	qty, err := b.tryRead()
-	faultCheck(b.t, err)
+	must(b.t, err)
 	return qty
 }
 
@@ -96,7 +89,7 @@ func (b *faultBuyer) write(qty int) error {
 func (b *faultBuyer) buy(times int) {
 	b.t.Helper()
 	for range times {
-		faultCheck(b.t, b.write(b.read()-1))
+		must(b.t, b.write(b.read()-1))
 	}
 }
 
@@ -116,11 +109,11 @@ func faultWantTurns(t *testing.T, first, second *faultBuyer) {
 		t.Fatalf("the second buyer read %d without waiting", got)
 	case <-time.After(200 * time.Millisecond):
 	}
-	faultCheck(t, first.write(qty-1))
+	must(t, first.write(qty-1))
 	if got := <-late; got != qty-1 {
 		t.Fatalf("the second buyer read %d, want %d", got, qty-1)
 	}
-	faultCheck(t, second.write(qty-2))
+	must(t, second.write(qty-2))
 }
 
 func faultWantConflict(t *testing.T, err error) {
@@ -130,83 +123,42 @@ func faultWantConflict(t *testing.T, err error) {
 
 func faultWantError(t *testing.T, err error, code uint16) {
 	t.Helper()
-	if refusal, ok := errors.AsType[*mysql.MySQLError](err); !ok || refusal.Number != code {
+	if errorCode(err) != code {
 		t.Fatalf("got %v, want error %d", err, code)
-	}
-}
-
-func faultCheck(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
 func faultExec(t *testing.T, db *sql.DB, statement string, args ...any) {
 	t.Helper()
 	_, err := db.Exec(statement, args...)
-	faultCheck(t, err)
-}
-
-func faultAwait(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(faultPatience); !done(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
+	must(t, err)
 }
 
 func faultAwaitLog(t *testing.T, proxy *testbed.Proxy, message string) {
 	t.Helper()
-	faultAwait(t, "the log says "+message, func() bool { return strings.Contains(proxy.Log(), message) })
+	eventually(t, patience, "the log says "+message, func() bool { return strings.Contains(proxy.Log(), message) })
 }
 
 // faultMetric returns the first series whose name and labels start with prefix.
 func faultMetric(t *testing.T, proxy *testbed.Proxy, prefix string) int {
 	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+proxy.AdminAddr+"/metrics", nil)
-	faultCheck(t, err)
-	response, err := http.DefaultClient.Do(request)
-	faultCheck(t, err)
-	defer response.Body.Close()
-	page, err := io.ReadAll(response.Body)
-	faultCheck(t, err)
-	_, rest, found := strings.Cut(string(page), "\nstockgate_"+prefix)
+	_, page := adminGet(t, proxy, "/metrics")
+	_, rest, found := strings.Cut(page, "\nstockgate_"+prefix)
 	if !found {
 		t.Fatalf("no metric starts with stockgate_%s", prefix)
 	}
 	line, _, _ := strings.Cut(rest, "\n")
 	value, err := strconv.Atoi(line[strings.LastIndexByte(line, ' ')+1:])
-	faultCheck(t, err)
+	must(t, err)
 	return value
 }
 
 // faultRecords stops the proxy, and returns the records that it wants.
 func faultRecords(t *testing.T, proxy *testbed.Proxy, wants func(audit.Record) bool) []audit.Record {
 	t.Helper()
-	faultCheck(t, proxy.Stop())
-	records, err := proxy.Audit()
-	faultCheck(t, err)
-	return slices.DeleteFunc(records, func(r audit.Record) bool { return !wants(r) })
+	return slices.DeleteFunc(finalAudit(t, proxy), func(r audit.Record) bool { return !wants(r) })
 }
 
 func faultOutcome(outcome audit.Outcome) func(audit.Record) bool {
 	return func(r audit.Record) bool { return r.Outcome == outcome }
-}
-
-func faultRelay(t *testing.T, target string) *relay.Relay {
-	t.Helper()
-	r, err := relay.Start(target)
-	faultCheck(t, err)
-	t.Cleanup(func() { _ = r.Close() })
-	return r
-}
-
-func faultRedis(t *testing.T, args ...string) *testbed.Redis {
-	t.Helper()
-	server, err := testbed.StartRedis(t.Context(), args...)
-	faultCheck(t, err)
-	t.Cleanup(func() { faultCheck(t, server.Stop()) })
-	return server
 }

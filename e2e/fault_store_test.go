@@ -13,6 +13,7 @@ import (
 	"stockgate/e2e/chaos/sentinel"
 	"stockgate/internal/audit"
 	"stockgate/internal/testbed"
+	"stockgate/internal/testbed/relay"
 )
 
 const (
@@ -23,12 +24,12 @@ const (
 // faultOutages each give the shop a store, and return how to break and mend it.
 var faultOutages = map[string]func(s *faultShop) (spoil, mend func()){
 	"redis is down": func(s *faultShop) (spoil, mend func()) {
-		server := faultRedis(s.t)
+		server := testbed.RedisFor(s.t)
 		s.config.Store, s.config.RedisURL = "redis", server.URL()
-		return func() { faultCheck(s.t, server.Crash()) }, func() { faultCheck(s.t, server.Restart()) }
+		return func() { must(s.t, server.Crash()) }, func() { must(s.t, server.Restart()) }
 	},
 	"redis hangs": func(s *faultShop) (spoil, mend func()) {
-		between := faultRelay(s.t, testbed.SharedRedis(s.t).Addr)
+		between := relay.For(s.t, testbed.SharedRedis(s.t).Addr)
 		s.config.Store, s.config.RedisURL = "redis", "redis://"+between.Addr
 		var resume func()
 		return func() { resume = between.Hang(); s.t.Cleanup(resume) }, func() { resume() }
@@ -40,7 +41,7 @@ var faultOutages = map[string]func(s *faultShop) (spoil, mend func()){
 	"the table hangs": func(s *faultShop) (spoil, mend func()) {
 		db, table := s.config.Database, s.lockTable()
 		backup := testbed.Open(s.t, db.DSN(db.Addr, "", ""))
-		return func() { faultExec(s.t, backup, "LOCK TABLES "+table+" WRITE") }, func() { faultCheck(s.t, backup.Close()) }
+		return func() { faultExec(s.t, backup, "LOCK TABLES "+table+" WRITE") }, func() { must(s.t, backup.Close()) }
 	},
 }
 
@@ -48,7 +49,7 @@ var faultOutages = map[string]func(s *faultShop) (spoil, mend func()){
 func (s *faultShop) lockTable() string {
 	maker := s.proxy()
 	s.buyer(maker).buy(1)
-	faultCheck(s.t, maker.Stop())
+	must(s.t, maker.Stop())
 	return s.config.Database.LockTable(s.t)
 }
 
@@ -72,7 +73,7 @@ func TestFaultStoreOutage(t *testing.T) {
 				}
 
 				// With a time-out for each read, these would outlast the buyer's patience.
-				alice.buy(2 * int(faultPatience/time.Second))
+				alice.buy(2 * int(patience/time.Second))
 				faultAwaitLog(t, proxy, faultStoreFailed)
 				qty := alice.read()
 				bob.buy(1)
@@ -102,9 +103,9 @@ func faultEachStore(t *testing.T, test func(t *testing.T, shop *faultShop, delet
 	})
 	t.Run("redis", func(t *testing.T) {
 		t.Parallel()
-		shop, server := newFaultShop(t, testbed.Databases(t)[0], "lock"), faultRedis(t)
+		shop, server := newFaultShop(t, testbed.Databases(t)[0], "lock"), testbed.RedisFor(t)
 		shop.config.Store, shop.config.RedisURL = "redis", server.URL()
-		test(t, shop, func() { faultCheck(t, faultRedisClient(t, server).FlushAll(t.Context()).Err()) })
+		test(t, shop, func() { must(t, faultRedisClient(t, server).FlushAll(t.Context()).Err()) })
 	})
 }
 
@@ -178,18 +179,18 @@ func TestFaultBusyProxiesShareTheSales(t *testing.T) {
 func TestFaultSentinelURL(t *testing.T) {
 	t.Parallel()
 	group, err := sentinel.Start(t.Context())
-	faultCheck(t, err)
-	t.Cleanup(func() { faultCheck(t, group.Stop()) })
+	must(t, err)
+	t.Cleanup(func() { must(t, group.Stop()) })
 	shop := newFaultShop(t, testbed.Databases(t)[0], "lock")
 	shop.config.Store, shop.config.RedisURL = "redis", group.URL()
 	first, second := shop.proxy(), shop.proxy()
 	faultWantTurns(t, shop.buyer(first), shop.buyer(second))
 
 	_, err = group.FailOver(t.Context())
-	faultCheck(t, err)
+	must(t, err)
 	for _, proxy := range []*testbed.Proxy{first, second} {
 		shop.buyer(proxy).buy(1) // an idle proxy may not have met the failure yet
-		faultAwait(t, "the proxy has its store", func() bool {
+		eventually(t, patience, "the proxy has its store", func() bool {
 			log := proxy.Log()
 			return strings.Count(log, faultStoreFailed) == strings.Count(log, faultStoreBack)
 		})
@@ -203,19 +204,19 @@ func TestFaultClusterURL(t *testing.T) {
 	var nodes []*redis.Client
 	for i := range shards {
 		bus, err := testbed.FreeAddr()
-		faultCheck(t, err)
+		must(t, err)
 		_, busPort, _ := net.SplitHostPort(bus)
-		server := faultRedis(t, "--cluster-enabled", "yes", "--cluster-port", busPort)
+		server := testbed.RedisFor(t, "--cluster-enabled", "yes", "--cluster-port", busPort)
 		host, port, _ := net.SplitHostPort(server.Addr)
 		node := faultRedisClient(t, server)
-		faultCheck(t, node.ClusterAddSlotsRange(t.Context(), i*slots/shards, (i+1)*slots/shards-1).Err())
+		must(t, node.ClusterAddSlotsRange(t.Context(), i*slots/shards, (i+1)*slots/shards-1).Err())
 		for _, peer := range nodes {
-			faultCheck(t, peer.Do(t.Context(), "CLUSTER", "MEET", host, port, busPort).Err())
+			must(t, peer.Do(t.Context(), "CLUSTER", "MEET", host, port, busPort).Err())
 		}
 		nodes = append(nodes, node)
 	}
 	for _, node := range nodes {
-		faultAwait(t, "the cluster is whole", func() bool { return strings.Contains(node.ClusterInfo(t.Context()).Val(), "cluster_state:ok") })
+		eventually(t, patience, "the cluster is whole", func() bool { return strings.Contains(node.ClusterInfo(t.Context()).Val(), "cluster_state:ok") })
 	}
 	shop := newFaultShop(t, testbed.Databases(t)[0], "lock")
 	shop.config.Store, shop.config.RedisURL = "redis", "redis+cluster://"+nodes[0].Options().Addr+"?addr="+nodes[1].Options().Addr

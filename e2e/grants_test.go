@@ -11,9 +11,7 @@ import (
 
 func TestTheManualsGrantsAreEnough(t *testing.T) {
 	manual, err := os.ReadFile("../docs/access.md")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	grants := regexp.MustCompile(`(?m)^GRANT [^;]*`).FindAllString(string(manual), -1)
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		user, locks := testbed.Name("own"), testbed.Name("locks")
@@ -34,17 +32,14 @@ func TestTheManualsGrantsAreEnough(t *testing.T) {
 			Protect: "- table: " + shop + ".stock\n  column: qty",
 		})
 		tx, err := testbed.Open(t, db.DSN(proxy.Addr, shop, "")).Begin()
-		if err != nil {
-			t.Fatal(err)
-		}
+		must(t, err)
 		defer func() { _ = tx.Rollback() }()
 		var qty, held int
-		if err := tx.QueryRow("SELECT qty FROM stock WHERE id = 1").Scan(&qty); err != nil {
-			t.Fatal(err)
-		}
-		if err := admin.QueryRow("SELECT COUNT(*) FROM " + locks + ".locks").Scan(&held); held != 1 {
-			t.Fatalf("the lock table has %d rows, %v", held, err)
-		}
+		must(t, tx.QueryRow("SELECT qty FROM stock WHERE id = 1").Scan(&qty))
+		await(t, "the lock table has the section's row, and no longer the start's probe", func() bool {
+			must(t, admin.QueryRow("SELECT COUNT(*) FROM "+locks+".locks").Scan(&held))
+			return held == 1
+		})
 		const take = "UPDATE stock SET qty = qty - 1 WHERE id = 1"
 		if _, err := tx.Exec(take); err != nil {
 			t.Fatal(err)

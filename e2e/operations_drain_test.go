@@ -11,19 +11,19 @@ import (
 
 func (s *opsShop) beginDrain() {
 	s.t.Helper()
-	opsMust(s.t, s.Signal(syscall.SIGTERM))
+	must(s.t, s.Signal(syscall.SIGTERM))
 	s.wantAnswer("/readyz", 503, "draining")
 }
 
 // wantExit waits for a clean exit, and checks the outcomes in the audit log that it left.
 func (s *opsShop) wantExit(cutShort bool, want ...audit.Outcome) {
 	s.t.Helper()
-	opsMust(s.t, s.Wait())
+	must(s.t, s.Wait())
 	if (s.logged("the drain was cut short") != nil) != cutShort || s.logged("stopped") == nil {
 		s.t.Errorf("want a stop with cut short = %t in:\n%s", cutShort, s.Log())
 	}
 	records, err := s.Audit()
-	opsMust(s.t, err)
+	must(s.t, err)
 	var got []audit.Outcome
 	for _, r := range records {
 		got = append(got, r.Outcome)
@@ -35,7 +35,7 @@ func (s *opsShop) wantExit(cutShort bool, want ...audit.Outcome) {
 
 func (s *opsShop) leases() (live int) {
 	s.t.Helper()
-	opsMust(s.t, s.direct.QueryRow("SELECT COUNT(*) FROM "+s.config.LockTable+" WHERE expires_at > UTC_TIMESTAMP(6)").Scan(&live))
+	must(s.t, s.direct.QueryRow("SELECT COUNT(*) FROM "+s.config.LockTable+" WHERE expires_at > UTC_TIMESTAMP(6)").Scan(&live))
 	return live
 }
 
@@ -92,7 +92,7 @@ func TestDrainCutsWhatOutlastsIt(t *testing.T) {
 				if end.secondSignal {
 					s.beginDrain()
 				}
-				opsMust(t, s.Signal(syscall.SIGTERM))
+				must(t, s.Signal(syscall.SIGTERM))
 
 				s.wantExit(true, audit.RolledBack)
 				if buyer.try("COMMIT") == nil {
@@ -102,7 +102,7 @@ func TestDrainCutsWhatOutlastsIt(t *testing.T) {
 					t.Errorf("%d leases outlived the proxy", live)
 				}
 				_, err := s.direct.Exec(opsTake, 3, "a") // which needs the row's lock
-				opsMust(t, err)
+				must(t, err)
 				s.wantLeft("a", 7)
 			})
 		}

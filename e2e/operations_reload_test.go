@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -9,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-
-	"github.com/go-sql-driver/mysql"
 
 	"stockgate/internal/testbed"
 )
@@ -21,30 +18,30 @@ func TestReloadKeepsConnectionsAndTheirPreparedStatements(t *testing.T) {
 		app := s.connect()
 		app.do("SET @mark = 7")
 		take, err := app.PrepareContext(t.Context(), opsTake)
-		opsMust(t, err)
+		must(t, err)
 		app.do("PREPARE take FROM 'UPDATE stock SET qty = qty - 1 WHERE sku = ''a'''")
 		_, err = take.Exec(2, "a")
-		opsMust(t, err)
+		must(t, err)
 
 		s.reload(s.rules("lock", 8))
 		_, err = take.Exec(1, "a")
-		opsWantRefusal(t, err, opsBounds)
-		opsWantRefusal(t, app.try("EXECUTE take"), opsBounds)
+		wantRefusal(t, err, opsBounds)
+		wantRefusal(t, app.try("EXECUTE take"), opsBounds)
 		s.wantLeft("a", 8)
 
 		s.reload(s.rules("rewrite", 6))
 		_, err = take.Exec(1, "a")
-		opsMust(t, err)
+		must(t, err)
 		app.do("EXECUTE take")
 		_, err = take.Exec(1, "a")
-		opsWantRefusal(t, err, opsBounds)
+		wantRefusal(t, err, opsBounds)
 
 		s.reload("[]")
 		_, err = take.Exec(7, "a")
-		opsMust(t, err)
+		must(t, err)
 		s.wantLeft("a", -1)
 		var mark int
-		if opsMust(t, app.QueryRowContext(t.Context(), "SELECT @mark").Scan(&mark)); mark != 7 {
+		if must(t, app.QueryRowContext(t.Context(), "SELECT @mark").Scan(&mark)); mark != 7 {
 			t.Errorf("@mark is %d, want 7", mark)
 		}
 		s.wantMetric(4, `reloads_total{result="ok"}`)
@@ -70,7 +67,7 @@ func TestReloadDuringASaleDropsAndLosesNothing(t *testing.T) {
 						err = app.try(opsSet, qty-1, "a")
 					}
 					// A buyer who holds a lock can be overtaken by one whose mode takes none.
-					if refusal, ok := errors.AsType[*mysql.MySQLError](err); ok && refusal.Number == opsConflict && modesDiffer.Load() {
+					if errorCode(err) == opsConflict && modesDiffer.Load() {
 						continue
 					}
 					if err != nil {
@@ -85,7 +82,7 @@ func TestReloadDuringASaleDropsAndLosesNothing(t *testing.T) {
 			modesDiffer.Store(least >= 2)
 			s.reload(s.rules(mode, least))
 			before := sold.Load()
-			opsAwait(t, "more sales", func() bool { return sold.Load() > before+20 || t.Failed() })
+			eventually(t, patience, "more sales", func() bool { return sold.Load() > before+20 || t.Failed() })
 		}
 		over.Store(true)
 		buyers.Wait()
@@ -107,7 +104,7 @@ func TestReloadOfABadFileKeepsTheOldRules(t *testing.T) {
 			if failure := s.hangUp(bad.file); !strings.Contains(failure, bad.cause) {
 				t.Errorf("the log says %q, want %q in it", failure, bad.cause)
 			}
-			opsWantRefusal(t, app.try(opsTake, 11, "a"), opsBounds)
+			wantRefusal(t, app.try(opsTake, 11, "a"), opsBounds)
 			s.wantMetric(float64(i+1), `reloads_total{result="failed"}`)
 			s.wantMetric(0, "last_reload_successful")
 		}
@@ -134,9 +131,9 @@ func TestReloadLetsASectionFinishUnderItsRules(t *testing.T) {
 		outside.do(opsSet, 9, "b")
 		served(9)
 
-		opsWantRefusal(t, late.try(opsSet, 8, "a"), opsBounds)
-		opsWantRefusal(t, inTransaction.try(opsTake, 1, "a"), opsBounds)
-		opsWantRefusal(t, outside.try(opsTake, 1, "b"), opsBounds)
+		wantRefusal(t, late.try(opsSet, 8, "a"), opsBounds)
+		wantRefusal(t, inTransaction.try(opsTake, 1, "a"), opsBounds)
+		wantRefusal(t, outside.try(opsTake, 1, "b"), opsBounds)
 		s.wantLeft("a", 9)
 		s.wantLeft("b", 9)
 	})
@@ -161,9 +158,9 @@ func TestReloadAppliesTheLockTimes(t *testing.T) {
 func TestReloadToObserveIsTheOffSwitch(t *testing.T) {
 	eachOpsShop(t, "lock", func(t *testing.T, s *opsShop) {
 		holder, first, second := s.connect(), s.connect(), s.connect()
-		opsWantRefusal(t, first.try(opsTake, 11, "b"), opsBounds)
+		wantRefusal(t, first.try(opsTake, 11, "b"), opsBounds)
 		first.do("INSERT INTO orders (customer) VALUES (1)")
-		opsWantRefusal(t, first.try("INSERT INTO orders (customer) VALUES (1)"), opsDuplicate)
+		wantRefusal(t, first.try("INSERT INTO orders (customer) VALUES (1)"), opsDuplicate)
 		holder.wantRead("a", 10)
 
 		s.reload(s.rules("observe", 0))
@@ -185,7 +182,7 @@ func TestReloadToObserveIsTheOffSwitch(t *testing.T) {
 		s.wantMetric(1, `observed_would_refuse_total{mode="rewrite",reason="bounds",rule=%q}`, s.stock)
 
 		s.reload(s.rules("lock", 0))
-		opsWantRefusal(t, first.try(opsTake, 1, "b"), opsBounds)
+		wantRefusal(t, first.try(opsTake, 1, "b"), opsBounds)
 	})
 }
 
@@ -199,7 +196,7 @@ func TestReloadNamesTheKeysThatNeedARestart(t *testing.T) {
 	}
 
 	certs, err := testbed.NewCerts(t.TempDir())
-	opsMust(t, err)
+	must(t, err)
 	if failure := s.hangUp(fmt.Sprintf(`
 listen: 127.0.0.1:1
 accounts: [nobody]
@@ -214,7 +211,7 @@ protect:
 %s`, certs.Cert, certs.Key, s.AuditPath+"-other", s.rules("lock", 10))); failure != "" {
 		t.Fatal(failure)
 	}
-	opsWantRefusal(t, s.connect().try(opsTake, 1, "a"), opsBounds)
+	wantRefusal(t, s.connect().try(opsTake, 1, "a"), opsBounds)
 	warnings := s.logged(warning)
 	if len(warnings) != 1 || strings.Contains(s.Log(), "not-for-the-log") {
 		t.Fatalf("want one warning and no password in:\n%s", s.Log())
@@ -232,7 +229,7 @@ protect:
 // opsDocumentedKeys lists the keys in the configuration page's tables, except those of a rule.
 func opsDocumentedKeys(t *testing.T) (keys []string) {
 	page, err := os.ReadFile("../docs/configuration.md")
-	opsMust(t, err)
+	must(t, err)
 	for table := range strings.SplitSeq(string(page), "\n\n") {
 		if strings.HasPrefix(table, "| Key |") {
 			for _, row := range strings.Split(table, "\n| `")[1:] {
@@ -250,12 +247,12 @@ func opsDocumentedKeys(t *testing.T) (keys []string) {
 func TestReloadReopensTheAuditLog(t *testing.T) {
 	t.Parallel()
 	s := openOpsShop(t, "lock", testbed.ProxyConfig{Database: testbed.Databases(t)[0]})
-	opsMust(t, os.Rename(s.AuditPath, s.AuditPath+".old"))
+	must(t, os.Rename(s.AuditPath, s.AuditPath+".old"))
 	if s.hangUp("protect: [") == "" {
 		t.Fatal("a broken file was taken")
 	}
 	s.connect().do(opsTake, 1, "a")
-	opsMust(t, s.Stop())
+	must(t, s.Stop())
 	if records, err := s.Audit(); err != nil || len(records) != 1 {
 		t.Errorf("the new file has %+v (%v), want one record", records, err)
 	}

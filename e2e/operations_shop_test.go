@@ -4,25 +4,20 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
-
-	"github.com/go-sql-driver/mysql"
 
 	"stockgate/internal/testbed"
 )
 
 const (
-	opsPatience = time.Minute
-	opsRead     = "SELECT qty FROM stock WHERE sku = ?"
-	opsSet      = "UPDATE stock SET qty = ? WHERE sku = ?"
-	opsTake     = "UPDATE stock SET qty = qty - ? WHERE sku = ?"
+	opsRead = "SELECT qty FROM stock WHERE sku = ?"
+	opsSet  = "UPDATE stock SET qty = ? WHERE sku = ?"
+	opsTake = "UPDATE stock SET qty = qty - ? WHERE sku = ?"
 
 	opsBounds, opsConflict, opsDuplicate = 1644, 1213, 1062
 )
@@ -53,7 +48,7 @@ func openOpsShop(t *testing.T, mode string, config testbed.ProxyConfig) *opsShop
 	s.config.Admin, s.config.Protect = true, s.rules(mode, 0)
 	s.config = s.config.For(t)
 	s.Proxy = testbed.ProxyFor(t, s.config)
-	s.apps = testbed.Open(t, config.Database.DSN(s.Addr, s.schema, "readTimeout="+opsPatience.String()))
+	s.apps = testbed.Open(t, config.Database.DSN(s.Addr, s.schema, "readTimeout="+patience.String()))
 	s.apps.SetMaxIdleConns(0)
 	return s
 }
@@ -69,22 +64,6 @@ func eachOpsShop(t *testing.T, mode string, test func(*testing.T, *opsShop)) {
 func (s *opsShop) rules(mode string, least int) string {
 	return fmt.Sprintf("- {table: %[1]s.stock, column: qty, mode: %[2]s, min: %[3]d, connections: dedicated, lock_reads: always}\n"+
 		"- {table: %[1]s.orders, once_per: [customer], mode: %[2]s}\n", s.schema, mode, least)
-}
-
-func opsMust(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func opsAwait(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(opsPatience); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }
 
 type opsLogLine struct {
@@ -107,9 +86,9 @@ func (s *opsShop) hangUp(file string) string {
 	s.t.Helper()
 	reloads := func() []opsLogLine { return s.logged("reloaded", "reload failed; the old rules stay") }
 	before := len(reloads())
-	opsMust(s.t, os.WriteFile(s.ConfigPath, []byte(file), 0o600))
-	opsMust(s.t, s.Signal(syscall.SIGHUP))
-	opsAwait(s.t, "the reload", func() bool { return len(reloads()) > before })
+	must(s.t, os.WriteFile(s.ConfigPath, []byte(file), 0o600))
+	must(s.t, s.Signal(syscall.SIGHUP))
+	eventually(s.t, patience, "the reload", func() bool { return len(reloads()) > before })
 	return reloads()[before].Error
 }
 
@@ -124,7 +103,7 @@ func (s *opsShop) reload(protect string) {
 func (s *opsShop) wantLeft(sku string, want int) {
 	s.t.Helper()
 	var left int
-	if opsMust(s.t, s.direct.QueryRow(opsRead, sku).Scan(&left)); left != want {
+	if must(s.t, s.direct.QueryRow(opsRead, sku).Scan(&left)); left != want {
 		s.t.Errorf("%s has %d left, want %d", sku, left, want)
 	}
 }
@@ -138,7 +117,7 @@ type opsApp struct {
 func (s *opsShop) connect() opsApp {
 	s.t.Helper()
 	conn, err := s.apps.Conn(s.t.Context())
-	opsMust(s.t, err)
+	must(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
 	return opsApp{conn, s.t}
 }
@@ -150,13 +129,13 @@ func (a opsApp) try(statement string, args ...any) error {
 
 func (a opsApp) do(statement string, args ...any) {
 	a.t.Helper()
-	opsMust(a.t, a.try(statement, args...))
+	must(a.t, a.try(statement, args...))
 }
 
 func (a opsApp) wantRead(sku string, want int) {
 	a.t.Helper()
 	var qty int
-	if opsMust(a.t, a.QueryRowContext(a.t.Context(), opsRead, sku).Scan(&qty)); qty != want {
+	if must(a.t, a.QueryRowContext(a.t.Context(), opsRead, sku).Scan(&qty)); qty != want {
 		a.t.Fatalf("read %d for %s, want %d", qty, sku, want)
 	}
 }
@@ -168,15 +147,8 @@ func (a opsApp) queue(sku string) (want func(int)) {
 	go func() { done <- a.QueryRowContext(a.t.Context(), opsRead, sku).Scan(&qty) }()
 	return func(want int) {
 		a.t.Helper()
-		if opsMust(a.t, <-done); qty != want {
+		if must(a.t, <-done); qty != want {
 			a.t.Fatalf("the queued read got %d for %s, want %d", qty, sku, want)
 		}
-	}
-}
-
-func opsWantRefusal(t *testing.T, err error, code uint16) {
-	t.Helper()
-	if refusal, ok := errors.AsType[*mysql.MySQLError](err); !ok || refusal.Number != code || !strings.HasPrefix(refusal.Message, "stockgate:") {
-		t.Fatalf("got %v, want stockgate's error %d", err, code)
 	}
 }

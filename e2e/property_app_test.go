@@ -49,9 +49,7 @@ func openPropertyShop(t *testing.T, db *testbed.Database, mode string) *property
 				c.ReadTimeout = *scriptPatience
 				return nil
 			})
-			if err != nil {
-				t.Fatal(err)
-			}
+			must(t, err)
 			t.Cleanup(func() { _ = conn.Close() })
 			a.conns = append(a.conns, conn)
 		}

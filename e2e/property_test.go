@@ -154,7 +154,7 @@ func (s *propertyShop) checkAudit(mode string) {
 		a.disconnect()
 	}
 	audited, seen := map[string]number.Number{}, map[string]int{}
-	for _, record := range browsingRecords(s.t, s.proxies) {
+	for _, record := range finalAudit(s.t, s.proxies...) {
 		seen[string(record.Outcome)]++
 		if record.Merged > 1 {
 			seen["merged"]++

@@ -66,9 +66,7 @@ func dialRaw(t *testing.T, addr string) *rawClient {
 		network = "unix"
 	}
 	socket, err := net.Dial(network, addr)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	t.Cleanup(func() { _ = socket.Close() })
 	return &rawClient{Conn: wire.NewConn(socket), t: t}
 }

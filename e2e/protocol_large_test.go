@@ -20,17 +20,13 @@ var rawResultSize = flag.Int("protocol.result", 128, "the size in MiB of the res
 func TestProtocolOnOwnServers(t *testing.T) {
 	t.Parallel()
 	certs, err := testbed.NewCerts(t.TempDir())
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	for _, flavor := range []testbed.Flavor{testbed.MySQL, testbed.MariaDB} {
 		t.Run(string(flavor), func(t *testing.T) {
 			t.Parallel()
 			db, err := testbed.StartDatabase(t.Context(), flavor, append(certs.DatabaseArgs(),
 				"--max-allowed-packet=18M", "--local-infile=1", "--skip-log-bin", "--innodb-doublewrite=0")...)
-			if err != nil {
-				t.Fatal(err)
-			}
+			must(t, err)
 			t.Cleanup(func() { _ = db.Stop() })
 			shop := newRawShop(t, db)
 			served := shop.serve(t, testbed.ProxyConfig{})
@@ -108,14 +104,10 @@ func rawBackendDown(t *testing.T, shop *rawShop) {
 	shop.restock(t)
 	holder := shop.client(t)
 	holder.run("BEGIN", rawRead, "UPDATE stock SET qty = 9 WHERE id = 1")
-	if err := shop.db.Crash(); err != nil {
-		t.Fatal(err)
-	}
+	must(t, shop.db.Crash())
 	holder.wantClosed()
 	rawWantError(t, dialRaw(t, shop.addr).next(), 1429, "stockgate: the database server is unavailable")
-	if err := shop.db.Restart(); err != nil {
-		t.Fatal(err)
-	}
+	must(t, shop.db.Restart())
 	c := shop.client(t)
 	c.query("BEGIN; " + rawRead + "; COMMIT").want("ok then 10 then ok")
 	c.query(rawOversell).want(rawRefused)
@@ -148,9 +140,7 @@ func TestProtocolStreamsAResult(t *testing.T) {
 				if buffer, err = c.ReadPacket(buffer[:0], wire.MaxPacket); err == nil {
 					_, err = reply.Step(len(buffer), buffer)
 				}
-				if err != nil {
-					t.Fatal(err)
-				}
+				must(t, err)
 			}
 		})
 		t.Logf("%s: %d MiB in %s, with %d KiB allocated", table, total>>20, time.Since(start), allocated>>10)

@@ -43,7 +43,7 @@ func TestProtocolLimits(t *testing.T) {
 			rawWantError(t, dialRaw(t, s.addr).next(), 1040, "limits.connections is 2")
 			first.query(rawRead).want("10")
 			second.leave()
-			rawEventually(t, "the place is free", func() bool { return s.admits(t) })
+			eventually(t, *scriptPatience, "the place is free", func() bool { return s.admits(t) })
 		})
 		t.Run("handshake", func(t *testing.T) {
 			silent := dialRaw(t, shop.serve(t, testbed.ProxyConfig{Extra: "limits: {handshake: 1s}"}).addr)
@@ -81,9 +81,7 @@ func TestProtocolOffersNoCompression(t *testing.T) {
 		c := shop.connect(t, shop.addr, rawCapabilities|mysql.CLIENT_COMPRESS)
 		size := byte(1 + len(c.expand(rawOversell)))
 		_, _ = c.Write(append([]byte{size + 4, 0, 0, 0, 0, 0, 0, size, 0, 0, 0, mysql.COM_QUERY}, c.expand(rawOversell)...))
-		if err := c.Await(7 + 4 + 3); err != nil {
-			t.Fatal(err)
-		}
+		must(t, c.Await(7+4+3))
 		reply := make([]byte, c.Buffered())
 		_, _ = c.Read(reply)
 		rawWantError(t, reply[7+4:], 1644, "stockgate:")
@@ -178,18 +176,14 @@ func TestProtocolEndsAPacketThatStalls(t *testing.T) {
 
 func rawDescriptors(t *testing.T) int {
 	entries, err := os.ReadDir("/dev/fd")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	return len(entries)
 }
 
 func TestProtocolLeaksNothing(t *testing.T) {
 	// A socket for the client's leg leaves the machine enough ports.
 	dir, err := os.MkdirTemp("", "stockgate-")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	defer os.RemoveAll(dir)
 	shop := newRawShop(t, testbed.Databases(t)[1]).serve(t, testbed.ProxyConfig{Listen: filepath.Join(dir, "sock")})
 	shop.client(t).leave()
@@ -203,7 +197,7 @@ func TestProtocolLeaksNothing(t *testing.T) {
 		})
 	}
 	clients.Wait()
-	rawEventually(t, "goroutines and descriptors are as before", func() bool {
+	eventually(t, *scriptPatience, "goroutines and descriptors are as before", func() bool {
 		return runtime.NumGoroutine() <= goroutines && rawDescriptors(t) <= descriptors
 	})
 	t.Logf("%d goroutines and %d descriptors after %s", goroutines, descriptors, time.Since(start))

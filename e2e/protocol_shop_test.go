@@ -73,9 +73,7 @@ func (s *rawShop) configure(t *testing.T, spec testbed.ProxyConfig, backend []st
 		"- {table: %[1]s.orders, once_per: [buyer]}", s.name, s.mode)
 	path := filepath.Join(t.TempDir(), "config.yaml")
 	text := strings.Replace(spec.YAML(path+".audit"), "backend:", strings.Join(append([]string{"backend:"}, backend...), "\n  "), 1)
-	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	must(t, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
@@ -83,9 +81,7 @@ func (s *rawShop) configure(t *testing.T, spec testbed.ProxyConfig, backend []st
 func (s *rawShop) serve(t *testing.T, spec testbed.ProxyConfig) *rawShop {
 	t.Helper()
 	cfg, err := config.Load(s.configure(t, spec, nil))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	// The proxy survives a panic, so only its log tells of one.
 	log := zaptest.NewLogger(t, zaptest.Level(zap.InfoLevel), zaptest.WrapOptions(zap.Hooks(func(entry zapcore.Entry) error {
 		if entry.Level >= zap.ErrorLevel {
@@ -94,9 +90,7 @@ func (s *rawShop) serve(t *testing.T, spec testbed.ProxyConfig) *rawShop {
 		return nil
 	})))
 	server, err := proxy.Start(t.Context(), cfg, log)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	t.Cleanup(func() { _ = server.Shutdown(t.Context()) }) // which has ended, so connections are cut
 	served := *s
 	served.addr = server.Addr()

@@ -24,13 +24,9 @@ func rawTransports(t *testing.T, shop *rawShop, certs *testbed.Certs) {
 	if len(db.Password) <= 20 {
 		t.Fatal("the password is too short to tell")
 	}
-	if err := driver.RegisterTLSConfig(name, certs.ClientTLS()); err != nil {
-		t.Fatal(err)
-	}
+	must(t, driver.RegisterTLSConfig(name, certs.ClientTLS()))
 	dir, err := os.MkdirTemp("", "stockgate-") // short enough for a socket
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	defer os.RemoveAll(dir)
 	for _, client := range []string{"tcp", "tls", "unix"} {
 		for _, backend := range []string{"tcp", "tls", "unix"} {
@@ -78,9 +74,7 @@ func (s *rawShop) spawn(t *testing.T, spec testbed.ProxyConfig, backend ...strin
 	if err == nil {
 		err = cmd.Start()
 	}
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	lines, log := bufio.NewReader(output), ""
 	t.Cleanup(func() {
 		rest, _ := io.ReadAll(lines) // until the end of the test's context has killed it

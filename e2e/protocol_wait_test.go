@@ -17,15 +17,6 @@ import (
 
 const rawRead = "SELECT qty FROM stock WHERE sku = 'tea'"
 
-func rawEventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(*scriptPatience); !done(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("never happened: " + what)
-		}
-	}
-}
-
 // rawWaiting counts the statements that wait in this process's proxies.
 func rawWaiting() int {
 	var stacks bytes.Buffer
@@ -43,7 +34,7 @@ func (c *rawClient) queue(prepared bool) {
 	}
 	before := rawWaiting()
 	_ = c.Flush()
-	rawEventually(c.t, "the read waits", func() bool { return rawWaiting() > before })
+	eventually(c.t, *scriptPatience, "the read waits", func() bool { return rawWaiting() > before })
 }
 
 // wantClosed reads until the other end closes, and returns what it sent.
@@ -82,7 +73,7 @@ func TestProtocolEndsAWait(t *testing.T) {
 				victim.queue(prepared)
 				k.kill(killer, victim)
 				victim.reply().want(k.result)
-				rawEventually(t, "the wait ends", func() bool { return rawWaiting() == 0 })
+				eventually(t, *scriptPatience, "the wait ends", func() bool { return rawWaiting() == 0 })
 				holder.query("UPDATE stock SET qty = 9 WHERE id = 1").want("ok 1")
 				if k.result == interrupted {
 					victim.query(rawRead + "; COMMIT").want("9 then ok")
@@ -109,7 +100,7 @@ func TestProtocolKeepsAWait(t *testing.T) {
 		stranger.client(t).query(fmt.Sprint("KILL QUERY ", waiter.id)).want("error 1095")
 		// The server takes it for idle, so a KILL QUERY that bypasses the proxy finds nothing to end.
 		direct := shop.connect(t, db.Addr, rawCapabilities)
-		rawEventually(t, "the server lists it as idle", func() bool {
+		eventually(t, *scriptPatience, "the server lists it as idle", func() bool {
 			return direct.query(fmt.Sprint("SELECT command FROM information_schema.processlist WHERE id = ", waiter.id)).text == "Sleep"
 		})
 		waiter.behindItsBack(fmt.Sprint("KILL QUERY ", waiter.id))

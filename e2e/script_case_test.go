@@ -10,9 +10,7 @@ import (
 // The shared servers keep the case of table names, which races/spell_names.race relies on.
 func TestFoldedTableNames(t *testing.T) {
 	db, err := testbed.StartDatabase(t.Context(), testbed.MariaDB, "--lower-case-table-names=1")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	t.Cleanup(func() {
 		if err := db.Stop(); err != nil {
 			t.Error(err)
@@ -34,7 +32,7 @@ func TestFoldedTableNames(t *testing.T) {
 		{"UPDATE STOCK S SET s.qty = S.QTY - 2", sale.CodeRejected},
 		{"UPDATE shop.STOCK SET SHOP.stock.qty = qty - 2", sale.CodeRejected},
 	} {
-		if _, err := app.Exec(step.sql); browsingCode(err) != step.code || step.code == 0 && err != nil {
+		if _, err := app.Exec(step.sql); errorCode(err) != step.code || step.code == 0 && err != nil {
 			t.Errorf("%s: got %v, want the code %d", step.sql, err, step.code)
 		}
 	}

@@ -30,9 +30,7 @@ func TestRunnerFailsWrongTranscripts(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			script, err := parseRaceScript("x.race", runnerPreamble+c.steps)
-			if err != nil {
-				t.Fatal(err)
-			}
+			must(t, err)
 			patience := *scriptPatience
 			if name == "stuck" {
 				patience = 500 * time.Millisecond

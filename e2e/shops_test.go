@@ -42,9 +42,7 @@ func TestShops(t *testing.T) {
 
 func playShopRace(t *testing.T, shop, path string) {
 	script, err := readRaceScript(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	if !script.unprotected {
 		t.Fatal("the script does not show the race without the proxy")
 	}
@@ -65,19 +63,13 @@ func playShopRace(t *testing.T, shop, path string) {
 // shopRules returns the shipped rules for the tables that the script makes.
 func shopRules(t *testing.T, shop string, script *raceScript) string {
 	text, err := os.ReadFile(shopFile(shop + ".yaml"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	var file struct{ Protect []map[string]string }
-	if err := yaml.Unmarshal(text, &file); err != nil {
-		t.Fatal(err)
-	}
+	must(t, yaml.Unmarshal(text, &file))
 	rules, err := yaml.Marshal(slices.DeleteFunc(file.Protect, func(rule map[string]string) bool {
 		create := "CREATE TABLE " + strings.TrimPrefix(rule["table"], scriptSchema+".") + " "
 		return !slices.ContainsFunc(script.setup, func(line scriptLine) bool { return strings.HasPrefix(line.text, create) })
 	}))
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	return string(rules)
 }

@@ -33,9 +33,7 @@ func runSuggest(t *testing.T, stdin []byte, args ...string) (stdout, stderr stri
 func suggestShop(t *testing.T, db *testbed.Database, app sale.App) (schema, dsn string) {
 	t.Helper()
 	schema, conn := db.Schema(t)
-	if err := app.Install(t.Context(), conn, 5000); err != nil {
-		t.Fatal(err)
-	}
+	must(t, app.Install(t.Context(), conn, 5000))
 	return schema, db.DSN(db.Addr, schema, "")
 }
 
@@ -68,9 +66,7 @@ func suggestRequests(t *testing.T, db *testbed.Database) (schema string) {
 	schema, dsn := suggestShop(t, db, warehouse.App)
 	for range 25 {
 		conn := testbed.Open(t, dsn)
-		if err := warehouse.App.Buy(t.Context(), conn, sale.Order{Units: 1, Pay: func(context.Context) error { return nil }}); err != nil {
-			t.Fatal(err)
-		}
+		must(t, warehouse.App.Buy(t.Context(), conn, sale.Order{Units: 1, Pay: func(context.Context) error { return nil }}))
 		conn.Close()
 	}
 	return schema
@@ -81,9 +77,7 @@ func TestSuggestFromServerLogs(t *testing.T) {
 		t.Run(string(flavor), func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "general.log")
 			db, err := testbed.StartDatabase(t.Context(), flavor, append(testbed.FastArgs(flavor), "--general-log=1", "--general-log-file="+path)...)
-			if err != nil {
-				t.Fatal(err)
-			}
+			must(t, err)
 			t.Cleanup(func() { _ = db.Stop() })
 			want := suggestSales(t, db)
 			if _, err := testbed.Open(t, db.DSN(db.Addr, "", "")).ExecContext(t.Context(), "FLUSH GENERAL LOGS"); err != nil {
@@ -91,9 +85,7 @@ func TestSuggestFromServerLogs(t *testing.T) {
 			}
 			want[suggestRequests(t, db)] = []string{"db_stock count [] NULL dedicated"}
 			log, err := os.ReadFile(path)
-			if err != nil {
-				t.Fatal(err)
-			}
+			must(t, err)
 			suggestWantRules(t, log, want)
 
 			yaml, stderr, err := runSuggest(t, nil, "--top", "0", path)
@@ -113,9 +105,7 @@ func suggestWantRules(t *testing.T, log []byte, want map[string][]string) {
 		t.Fatalf("%v: %s", err, stderr)
 	}
 	var report suggest.Report
-	if err := json.Unmarshal([]byte(stdout), &report); err != nil {
-		t.Fatal(err)
-	}
+	must(t, json.Unmarshal([]byte(stdout), &report))
 	got := map[string][]string{}
 	for _, r := range report.Rules {
 		text := fmt.Sprintln(r.Table, r.Column, r.OncePer, r.Step, r.Connections, r.Where, r.Max)

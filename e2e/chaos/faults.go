@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"stockgate/e2e/chaos/relay"
+	"stockgate/internal/testbed/relay"
 	"stockgate/lockmgr"
 )
 

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"stockgate/e2e/chaos/books"
-	"stockgate/e2e/chaos/relay"
 	"stockgate/e2e/chaos/sentinel"
 	"stockgate/internal/testbed"
+	"stockgate/internal/testbed/relay"
 )
 
 const (

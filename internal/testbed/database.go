@@ -15,8 +15,6 @@ import (
 	_ "github.com/go-sql-driver/mysql" // the driver that DSN is written for
 )
 
-var errShared = errors.New("a shared server cannot be stopped or restarted; start one of your own")
-
 // Database is a running MySQL or MariaDB server. It has no anonymous account
 // and none with an empty password.
 type Database struct {
@@ -27,10 +25,7 @@ type Database struct {
 	User     string
 	Password string
 
-	program string
-	dir     string
-	args    []string
-	process *process // nil when another process owns the server
+	server
 }
 
 // StartDatabase starts an empty server with its maker's durability settings.
@@ -46,7 +41,7 @@ func StartDatabase(ctx context.Context, flavor Flavor, extraArgs ...string) (*Da
 	}
 	d := &Database{
 		Flavor: flavor, Socket: filepath.Join(dir, "sock"), User: "testbed", Password: rand.Text(),
-		program: program, dir: dir, args: extraArgs,
+		server: server{program: program, dir: dir, args: extraArgs},
 	}
 	if err = d.initialize(ctx); err == nil {
 		err = onFreeAddr(func(addr string) error {
@@ -70,23 +65,6 @@ func (d *Database) DSN(addr, schema, params string) string {
 	return dsn
 }
 
-// Stop ends the server and removes its data. It may be called more than once.
-func (d *Database) Stop() error {
-	if err := d.Crash(); err != nil {
-		return err
-	}
-	return os.RemoveAll(d.dir)
-}
-
-// Crash kills the server with SIGKILL, and keeps its data for Restart.
-func (d *Database) Crash() error {
-	if d.process == nil {
-		return errShared
-	}
-	d.process.kill()
-	return nil
-}
-
 // Restart crashes the server if it still runs, and returns once it has
 // recovered on the same address.
 func (d *Database) Restart() error {
@@ -94,14 +72,6 @@ func (d *Database) Restart() error {
 		return err
 	}
 	return d.launch(context.Background())
-}
-
-// Log returns what the server has printed since it last started.
-func (d *Database) Log() string {
-	if d.process == nil {
-		return ""
-	}
-	return d.process.log()
 }
 
 // folderArgs keeps the server away from the machine's own settings and files.
@@ -153,16 +123,16 @@ func (d *Database) launch(ctx context.Context) error {
 	if d.Flavor == MySQL {
 		args = append(args, "--mysqlx=OFF", "--mysql-native-password=ON")
 	}
-	server, err := spawn(exec.Command(d.program, slices.Concat(args, d.args)...), filepath.Join(d.dir, "server.log"))
+	running, err := spawn(exec.Command(d.program, slices.Concat(args, d.args)...), filepath.Join(d.dir, "server.log"))
 	if err != nil {
 		return err
 	}
-	d.process = server
+	d.process = running
 
 	conn, err := sql.Open("mysql", fmt.Sprintf("%s:%s@unix(%s)/", d.User, d.Password, d.Socket))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	return server.await(ctx, func(ctx context.Context) bool { return conn.PingContext(ctx) == nil })
+	return running.await(ctx, func(ctx context.Context) bool { return conn.PingContext(ctx) == nil })
 }

@@ -11,5 +11,5 @@
 // and then calls Each, Databases or SharedRedis. Those servers are shared with
 // other tests, so a test keeps to its own Schema and leaves global settings
 // alone. One that must crash or reconfigure a server starts its own with
-// StartDatabase or StartRedis.
+// StartDatabase or RedisFor.
 package testbed

@@ -13,10 +13,7 @@ import (
 type Redis struct {
 	Addr string // 127.0.0.1:port
 
-	program string
-	dir     string
-	args    []string
-	process *process // nil when another process owns the server
+	server
 }
 
 // StartRedis starts an empty server that saves nothing, unless extraArgs, which
@@ -30,7 +27,7 @@ func StartRedis(ctx context.Context, extraArgs ...string) (*Redis, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Redis{program: program, dir: dir, args: extraArgs}
+	r := &Redis{server: server{program: program, dir: dir, args: extraArgs}}
 	err = onFreeAddr(func(addr string) error {
 		r.Addr = addr
 		return r.launch(ctx)
@@ -44,23 +41,6 @@ func StartRedis(ctx context.Context, extraArgs ...string) (*Redis, error) {
 // URL is the server's address as locks.url takes it.
 func (r *Redis) URL() string { return "redis://" + r.Addr + "/0" }
 
-// Stop ends the server and removes its folder. It may be called more than once.
-func (r *Redis) Stop() error {
-	if err := r.Crash(); err != nil {
-		return err
-	}
-	return os.RemoveAll(r.dir)
-}
-
-// Crash kills the server with SIGKILL.
-func (r *Redis) Crash() error {
-	if r.process == nil {
-		return errShared
-	}
-	r.process.kill()
-	return nil
-}
-
 // Restart crashes the server if it still runs, and returns once it is back on
 // the same address.
 func (r *Redis) Restart() error {
@@ -72,13 +52,13 @@ func (r *Redis) Restart() error {
 
 func (r *Redis) launch(ctx context.Context) error {
 	args := append([]string{"--bind", "127.0.0.1", "--port", portOf(r.Addr), "--dir", r.dir, "--save", ""}, r.args...)
-	server, err := spawn(exec.Command(r.program, args...), filepath.Join(r.dir, "server.log"))
+	running, err := spawn(exec.Command(r.program, args...), filepath.Join(r.dir, "server.log"))
 	if err != nil {
 		return err
 	}
-	r.process = server
+	r.process = running
 	// The log, unlike a PING, works whatever password or TLS extraArgs ask for.
-	return server.await(ctx, func(context.Context) bool {
-		return strings.Contains(server.log(), "Ready to accept connections")
+	return running.await(ctx, func(context.Context) bool {
+		return strings.Contains(running.log(), "Ready to accept connections")
 	})
 }

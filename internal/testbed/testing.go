@@ -93,6 +93,21 @@ func SharedRedis(t testing.TB) *Redis {
 	return shared(t, suite.servers).Redis
 }
 
+// RedisFor starts a Redis of the test's own, which is stopped when the test ends.
+func RedisFor(t testing.TB, extraArgs ...string) *Redis {
+	t.Helper()
+	server, err := StartRedis(t.Context(), extraArgs...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := server.Stop(); err != nil {
+			t.Error(err)
+		}
+	})
+	return server
+}
+
 // ProxyBinary returns the path of stockgate, built once for the test binary.
 func ProxyBinary(t testing.TB) string {
 	t.Helper()

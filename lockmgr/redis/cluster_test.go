@@ -22,7 +22,7 @@ func startCluster(t *testing.T) []node {
 	ctx, nodes := t.Context(), make([]node, 4)
 	for i := range nodes {
 		bus := freePort(t)
-		server := startRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", "1000",
+		server := testbed.RedisFor(t, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", "1000",
 			"--cluster-replica-validity-factor", "0", "--repl-diskless-sync-delay", "0",
 			"--requirepass", "secret", "--masterauth", "secret")
 		nodes[i] = node{server, connect(t, server.Addr, "secret"), bus}

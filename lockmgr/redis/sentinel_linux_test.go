@@ -14,6 +14,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"stockgate/internal/testbed"
+	"stockgate/internal/testbed/relay"
 	"stockgate/lockmgr"
 	"stockgate/lockmgr/internal/locktest"
 )
@@ -51,8 +52,8 @@ sentinel failover-timeout shop 3000
 func TestSentinel(t *testing.T) {
 	t.Parallel()
 	common := []string{"--requirepass", "secret", "--masterauth", "secret", "--repl-diskless-sync-delay", "0"}
-	primary := startRedis(t, common...)
-	replica := connect(t, startRedis(t, append(common, "--replicaof", "127.0.0.1", portOf(primary.Addr))...).Addr, "secret")
+	primary := testbed.RedisFor(t, common...)
+	replica := connect(t, testbed.RedisFor(t, append(common, "--replicaof", "127.0.0.1", portOf(primary.Addr))...).Addr, "secret")
 	awaitReplication(t, replica)
 	// The first Sentinel that the URL names is down.
 	url := "redis+sentinel://:watcher@127.0.0.1:" + freePort(t) + "/0?master_name=shop&password=secret&addr=" + startSentinel(t, primary)
@@ -75,11 +76,11 @@ func TestSentinel(t *testing.T) {
 
 func TestHungSentinelAndCluster(t *testing.T) {
 	t.Parallel()
-	relay := locktest.NewRelay(t, startRedis(t).Addr)
-	defer relay.Hang()()
+	link := relay.For(t, testbed.RedisFor(t).Addr)
+	defer link.Hang()()
 	managers := []*lockmgr.Manager{
-		manager(t, "redis+sentinel://"+relay.Addr+"?master_name=shop"),
-		manager(t, "redis+cluster://"+relay.Addr),
+		manager(t, "redis+sentinel://"+link.Addr+"?master_name=shop"),
+		manager(t, "redis+cluster://"+link.Addr),
 	}
 	for _, m := range managers {
 		if _, err := m.Acquire(t.Context(), "row", 0); !errors.Is(err, lockmgr.ErrStoreDown) {

@@ -28,14 +28,6 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func startRedis(t *testing.T, args ...string) *testbed.Redis {
-	t.Helper()
-	server, err := testbed.StartRedis(t.Context(), args...)
-	check(t, err)
-	t.Cleanup(func() { _ = server.Stop() })
-	return server
-}
-
 func connect(t *testing.T, addr, password string) *goredis.Client {
 	client := goredis.NewClient(&goredis.Options{Addr: addr, Password: password})
 	t.Cleanup(func() { _ = client.Close() })
@@ -106,7 +98,7 @@ func expectWakeUps(t *testing.T, url, name string) {
 
 func TestRestart(t *testing.T) {
 	t.Parallel()
-	server := startRedis(t)
+	server := testbed.RedisFor(t)
 	a, b := manager(t, server.URL()), manager(t, server.URL())
 	lock := locktest.Acquire(t, a, "row")
 	check(t, server.Crash())
@@ -122,7 +114,7 @@ func TestRestart(t *testing.T) {
 
 func TestAccounts(t *testing.T) {
 	t.Parallel()
-	server := startRedis(t, "--requirepass", "admin-secret")
+	server := testbed.RedisFor(t, "--requirepass", "admin-secret")
 	admin := connect(t, server.Addr, "admin-secret")
 	user := func(name, rules string) string {
 		check(t, admin.ACLSetUser(t.Context(), name, strings.Fields("on >p@ss/secret "+rules)...).Err())
@@ -156,7 +148,7 @@ func TestAccounts(t *testing.T) {
 func TestUnixSocket(t *testing.T) {
 	t.Parallel()
 	socket := filepath.Join(t.TempDir(), "s")
-	startRedis(t, "--unixsocket", socket)
+	testbed.RedisFor(t, "--unixsocket", socket)
 	expectWakeUps(t, "unix://"+socket, "row")
 }
 
@@ -165,7 +157,7 @@ func TestTLS(t *testing.T) {
 	certs, err := testbed.NewCerts(t.TempDir())
 	check(t, err)
 	port := freePort(t)
-	startRedis(t, "--tls-port", port, "--tls-cert-file", certs.Cert, "--tls-key-file", certs.Key, "--tls-ca-cert-file", certs.CA)
+	testbed.RedisFor(t, "--tls-port", port, "--tls-cert-file", certs.Cert, "--tls-key-file", certs.Key, "--tls-ca-cert-file", certs.CA)
 	base, identity := "rediss://127.0.0.1:"+port+"?", "cert_file="+certs.Cert+"&key_file="+certs.Key
 	expectWakeUps(t, base+identity+"&ca_file="+certs.CA, "row")
 	if err := open(t, base+identity).Check(t.Context()); err == nil || !strings.Contains(err.Error(), "certificate") {

@@ -11,6 +11,7 @@ import (
 
 	"stockgate/internal/config"
 	"stockgate/internal/testbed"
+	"stockgate/internal/testbed/relay"
 	"stockgate/lockmgr"
 	"stockgate/lockmgr/internal/locktest"
 	"stockgate/lockmgr/stores"
@@ -137,10 +138,10 @@ func TestDeadProxyLeavesNothingBehind(t *testing.T) {
 
 func TestHungStore(t *testing.T) {
 	onServers(t, func(t *testing.T, s site) {
-		relay := locktest.NewRelay(t, s.addr)
-		resume := relay.Hang()
+		link := relay.For(t, s.addr)
+		resume := link.Hang()
 		defer resume()
-		m := locktest.Manager(t, s.open(relay.Addr), lockmgr.Options{Lease: time.Hour})
+		m := locktest.Manager(t, s.open(link.Addr), lockmgr.Options{Lease: time.Hour})
 		for _, when := range []string{"at the start", "later"} {
 			if _, err := m.Acquire(t.Context(), "row "+when, time.Hour); !errors.Is(err, lockmgr.ErrStoreDown) || m.Healthy() {
 				t.Fatalf("hung %s: got %v, healthy: %v", when, err, m.Healthy())
@@ -148,7 +149,7 @@ func TestHungStore(t *testing.T) {
 			resume()
 			locktest.Acquire(t, m, "row").Release()
 			locktest.Eventually(t, "what arrived late is released", func() bool { return s.count() == 0 })
-			resume = relay.Hang()
+			resume = link.Hang()
 			defer resume()
 		}
 		m.Close(t.Context())

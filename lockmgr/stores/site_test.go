@@ -71,9 +71,9 @@ func tableSite(t testing.TB, db *testbed.Database) site {
 }
 
 func redisSite(t testing.TB) site {
-	server := must[*testbed.Redis](t)(testbed.StartRedis(t.Context()))
+	server := testbed.RedisFor(t)
 	admin := goredis.NewClient(&goredis.Options{Addr: server.Addr})
-	t.Cleanup(func() { _, _ = admin.Close(), server.Stop() })
+	t.Cleanup(func() { _ = admin.Close() })
 	return site{
 		addr: server.Addr,
 		open: func(addr string) lockmgr.Store {

@@ -10,13 +10,13 @@ import (
 	"stockgate/internal/testbed"
 )
 
-// opsRun runs stockgate to a clean exit, and returns all that it printed.
-func opsRun(t *testing.T, args ...string) string {
+// runStockgate runs stockgate to a clean exit, and returns all that it printed.
+func runStockgate(t *testing.T, args ...string) string {
 	t.Helper()
-	return opsRunWith(t, nil, 0, args...)
+	return runStockgateWith(t, nil, 0, args...)
 }
 
-func opsRunWith(t *testing.T, env []string, status int, args ...string) string {
+func runStockgateWith(t *testing.T, env []string, status int, args ...string) string {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), testbed.ProxyBinary(t), args...)
 	command.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), env...)
@@ -27,7 +27,7 @@ func opsRunWith(t *testing.T, env []string, status int, args ...string) string {
 	return string(output)
 }
 
-func opsDecode[T any](t *testing.T, text string) (value T) {
+func decodeJSON[T any](t *testing.T, text string) (value T) {
 	t.Helper()
 	if err := json.Unmarshal([]byte(text), &value); err != nil {
 		t.Fatalf("%v in:\n%s", err, text)
@@ -35,8 +35,8 @@ func opsDecode[T any](t *testing.T, text string) (value T) {
 	return value
 }
 
-// opsWantText looks for each text, with any run of spaces as one.
-func opsWantText(t *testing.T, output string, texts ...string) {
+// wantText looks for each text, with any run of spaces as one.
+func wantText(t *testing.T, output string, texts ...string) {
 	t.Helper()
 	squeezed := strings.Join(strings.Fields(output), " ")
 	for _, text := range texts {

@@ -1,5 +1,5 @@
 // Package relay stands between two of a test's own processes on loopback, and
-// breaks their connection at a chosen statement.
+// hangs, goes down, or breaks their connection at a chosen statement.
 package relay
 
 import (
@@ -7,6 +7,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"testing"
 )
 
 // Moment is the point in a statement's round trip at which its connection is cut.
@@ -55,6 +56,10 @@ type Relay struct {
 	listener net.Listener
 	trap     atomic.Pointer[Trap]
 	flowing  sync.RWMutex
+
+	mu      sync.Mutex
+	down    bool
+	clients map[net.Conn]struct{}
 }
 
 // Start listens on a free loopback port.
@@ -63,7 +68,7 @@ func Start(target string) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Relay{Addr: listener.Addr().String(), listener: listener}
+	r := &Relay{Addr: listener.Addr().String(), listener: listener, clients: map[net.Conn]struct{}{}}
 	go func() {
 		for {
 			client, err := listener.Accept()
@@ -74,6 +79,17 @@ func Start(target string) (*Relay, error) {
 		}
 	}()
 	return r, nil
+}
+
+// For starts a relay that is closed when the test ends.
+func For(t testing.TB, target string) *Relay {
+	t.Helper()
+	r, err := Start(target)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = r.Close() })
+	return r
 }
 
 // Close stops listening. Open connections last until either end closes them.
@@ -92,6 +108,31 @@ func (r *Relay) Hang() (resume func()) {
 	return sync.OnceFunc(r.flowing.Unlock)
 }
 
+// SetDown(true) cuts the open connections, and turns new ones away until SetDown(false).
+func (r *Relay) SetDown(down bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.down = down; down {
+		for client := range r.clients {
+			_ = client.Close()
+		}
+	}
+}
+
+func (r *Relay) admit(client net.Conn) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.clients[client] = struct{}{}
+	return !r.down
+}
+
+func (r *Relay) dismiss(client net.Conn) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.clients, client)
+	_ = client.Close()
+}
+
 // link is one relayed connection.
 type link struct {
 	relay          *Relay
@@ -101,7 +142,10 @@ type link struct {
 }
 
 func (r *Relay) serve(client net.Conn, target string) {
-	defer client.Close()
+	defer r.dismiss(client)
+	if !r.admit(client) {
+		return
+	}
 	server, err := net.Dial("tcp", target)
 	if err != nil {
 		return
