@@ -36,7 +36,7 @@ func TestTheManualsGrantsAreEnough(t *testing.T) {
 		defer func() { _ = tx.Rollback() }()
 		var qty, held int
 		must(t, tx.QueryRow("SELECT qty FROM stock WHERE id = 1").Scan(&qty))
-		await(t, "the lock table has the section's row, and no longer the start's probe", func() bool {
+		eventually(t, patience, "the lock table has the section's row, and no longer the start's probe", func() bool {
 			must(t, admin.QueryRow("SELECT COUNT(*) FROM "+locks+".locks").Scan(&held))
 			return held == 1
 		})
