@@ -64,11 +64,20 @@ func dial(ctx context.Context, backend config.Backend, setup []string) (*conn, e
 }
 
 func (c *conn) logIn(ctx context.Context, backend config.Backend, setup []string) (err error) {
-	socket := c.socket
+	c.client, err = LogIn(ctx, c.socket, backend)
+	for i := 0; err == nil && i < len(setup); i++ {
+		_, err = c.client.Execute(setup[i])
+	}
+	return err
+}
+
+// LogIn logs in as backend.user on a socket whose greeting is yet to be read.
+// To interrupt it, close the socket.
+func LogIn(ctx context.Context, socket net.Conn, backend config.Backend) (*client.Conn, error) {
 	if backend.TLS == nil {
 		socket = &nonceTrimmer{Conn: socket}
 	}
-	c.client, err = client.ConnectWithDialer(ctx, backend.Address.Network, backend.Address.Address,
+	own, err := client.ConnectWithDialer(ctx, backend.Address.Network, backend.Address.Address,
 		backend.User, backend.Password, "",
 		func(context.Context, string, string) (net.Conn, error) { return socket, nil },
 		func(options *client.Conn) error {
@@ -76,12 +85,9 @@ func (c *conn) logIn(ctx context.Context, backend config.Backend, setup []string
 			return options.SetCollation("utf8mb4_general_ci")
 		})
 	if answer, ok := errors.AsType[*mysql.MyError](err); ok {
-		return answer // without the names of go-mysql's functions
+		return nil, answer // without the names of go-mysql's functions
 	}
-	for i := 0; err == nil && i < len(setup); i++ {
-		_, err = c.client.Execute(setup[i])
-	}
-	return err
+	return own, err
 }
 
 // execute runs sql. The connection has been closed unless usable is true.

@@ -138,6 +138,22 @@ func TestClientsThatNeverLogInAreNotHeldAgainstTheProxy(t *testing.T) {
 	})
 }
 
+// A failed login here would count towards locking the proxy's own account.
+func TestHealthCheckIsFinishedWithALongPassword(t *testing.T) {
+	db := serverOf(t, testbed.MySQL)
+	cfg := db.config(overTCP)
+	cfg.Backend.Password = "a password that is longer than the nonce"
+	cfg.Backend.User = db.account(t, "IDENTIFIED WITH sha256_password BY '"+cfg.Backend.Password+"'")
+	gate := serve(t, overTCP, cfg, nil)
+	before := db.abortedConnects(t)
+	conn, _ := gate.greeted(t)
+	must(t, conn.Close())
+	<-gate.outcomes
+	if after := db.abortedConnects(t); after != before {
+		t.Errorf("the server counted %d aborted connections", after-before)
+	}
+}
+
 func TestGarbledProofIsFollowedByALoginThatClearsTheCount(t *testing.T) {
 	eachServer(t, func(t *testing.T, db server) {
 		cfg, user := db.config(overTCP), db.account(t, db.with(pluginNative))

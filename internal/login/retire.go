@@ -8,10 +8,10 @@ import (
 	"net"
 	"time"
 
-	"github.com/go-mysql-org/go-mysql/client"
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"go.uber.org/zap"
 
+	"stockgate/internal/dbpool"
 	"stockgate/internal/wire"
 )
 
@@ -69,14 +69,7 @@ func (x *exchange) clearCount() error {
 
 // logInAsProxy logs in on conn, which is about to greet, and leaves.
 func (x *exchange) logInAsProxy(conn net.Conn) error {
-	backend := x.gate.cfg.Backend
-	own, err := client.ConnectWithDialer(x.ctx, backend.Address.Network, backend.Address.Address,
-		backend.User, backend.Password, "",
-		func(context.Context, string, string) (net.Conn, error) { return conn, nil },
-		func(options *client.Conn) error {
-			options.SetTLSConfig(backend.TLS)
-			return nil
-		})
+	own, err := dbpool.LogIn(x.ctx, conn, x.gate.cfg.Backend)
 	if err != nil {
 		return err
 	}
