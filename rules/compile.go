@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"stockgate/internal/number"
@@ -173,7 +174,7 @@ func (c *counter) whichRule(s *source) expr {
 	}
 	e := text("CASE")
 	for i, rule := range c.rules {
-		e = append(e, sqlf(" WHEN % THEN %", rule.covers(s, asItIs), text(fmt.Sprint(i)))...)
+		e = append(e, sqlf(" WHEN % THEN %", rule.covers(s, asItIs), text(strconv.Itoa(i)))...)
 	}
 	return append(e, part{text: " END"})
 }
@@ -181,7 +182,7 @@ func (c *counter) whichRule(s *source) expr {
 // ruleAt reads what whichRule selected.
 func (c *counter) ruleAt(cell []byte) *compiled {
 	for i, rule := range c.rules {
-		if string(cell) == fmt.Sprint(i) {
+		if string(cell) == strconv.Itoa(i) {
 			return rule
 		}
 	}

@@ -94,7 +94,7 @@ func (s *source) isKey(key Key, call *Call) expr {
 
 // literal spells a value that the server sent in charset, or in the column's own if that is empty.
 func literal(column *Column, value, charset string) expr {
-	if column.Kind == Integer || column.Kind == Decimal || column.Kind == Float {
+	if column.holdsNumbers() {
 		n, _ := number.Parse(value)
 		return text(n.String())
 	}

@@ -286,6 +286,18 @@ func (r *Read) Query(call *Call, form Form) (query Query, changed bool) {
 	return call.splice(edits), true
 }
 
+// forUpdate locks the rows of sources. MariaDB cannot spare the other tables of a join.
+func forUpdate(call *Call, sources []*source) expr {
+	if call.Dialect.MariaDB || call.Dialect.Version < 80001 {
+		return text(" FOR UPDATE")
+	}
+	names := make([]expr, len(sources))
+	for i, s := range sources {
+		names[i] = tokens(s.qualifier)
+	}
+	return sqlf(" FOR UPDATE OF %", join(", ", names))
+}
+
 func (r *Read) sources() (sources []*source) {
 	for _, t := range r.targets {
 		if !slices.Contains(sources, t.src) {

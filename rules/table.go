@@ -44,6 +44,12 @@ type Column struct {
 	Invisible     bool
 }
 
+func (c *Column) holdsText() bool { return c.Kind == Text || c.Kind == Binary }
+
+func (c *Column) holdsNumbers() bool {
+	return c.Kind == Integer || c.Kind == Decimal || c.Kind == Float
+}
+
 // Index is an index on plain columns.
 type Index struct {
 	Columns []string

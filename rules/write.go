@@ -126,7 +126,7 @@ func assigned(st *sqltext.Statement, span sqltext.Span, column *Column, value ex
 	case st.Is(span.From, "default"):
 		return column.defaultValue()
 	case st.Kind(span.From) != sqltext.Bits:
-	case column.Kind == Integer || column.Kind == Decimal || column.Kind == Float:
+	case column.holdsNumbers():
 		return sqlf("(% + 0)", value) // 0x04 is a string unless it is used as a number
 	}
 	return value
