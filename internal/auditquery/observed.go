@@ -72,7 +72,7 @@ func (o *Observation) add(r *audit.Record) {
 		return
 	}
 	o.Committed++
-	if r.Reason == "blind" {
+	if r.Reason == string(rules.Blind) {
 		o.Blind++
 	}
 	if seen.LostUpdate {

@@ -162,7 +162,7 @@ func (t *Tally) commit(r *audit.Record) {
 		t.Unmeasured++
 	}
 	switch meant := Meant(r); {
-	case r.Reason == "blind" || r.Reason == "insert":
+	case r.Reason == string(rules.Blind) || r.Reason == "insert":
 		t.Set++
 	case meant.Sign() < 0:
 		t.Down = t.Down.Sub(meant)
@@ -173,7 +173,7 @@ func (t *Tally) commit(r *audit.Record) {
 
 // unmeasured reports whether r moved a column by an amount that it does not give.
 func unmeasured(r *audit.Record) bool {
-	return r.Outcome == audit.Committed && r.Change.IsNull() && r.Reason != "unchanged" && !isOncePer(r.Rule)
+	return r.Outcome == audit.Committed && r.Change.IsNull() && r.Reason != string(rules.Unchanged) && !isOncePer(r.Rule)
 }
 
 func isOncePer(rule string) bool { return strings.HasSuffix(rule, ")") }

@@ -186,12 +186,15 @@ func (s *Statement) Find(span Span, words ...string) int {
 }
 
 // List splits span at its outer commas.
-func (s *Statement) List(span Span) []Span {
+func (s *Statement) List(span Span) []Span { return s.Split(span, ",") }
+
+// Split cuts span at the outer tokens that are one of words, and drops those.
+func (s *Statement) Split(span Span, words ...string) []Span {
 	var items []Span
 	for span.From < span.To {
-		comma := s.Find(span, ",")
-		items = append(items, Span{span.From, comma})
-		span.From = comma + 1
+		at := s.Find(span, words...)
+		items = append(items, Span{span.From, at})
+		span.From = at + 1
 	}
 	return items
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"stockgate/internal/plain"
 )
 
 const (
@@ -104,7 +106,7 @@ func (n *counter) rule(id counterID, f *facts) Rule {
 	flag := n.flags == r.Writes
 	counts := !flag && (n.relative > 0 || n.down.count+n.up.count > 1 && n.steady())
 
-	r.weigh(true, 0, fmt.Sprintf("%s: %d absolute, %d relative.", plural(r.Writes, "write"), n.absolute, n.relative))
+	r.weigh(true, 0, fmt.Sprintf("%s: %d absolute, %d relative.", plain.Count(r.Writes, "write"), n.absolute, n.relative))
 	r.weigh(often(n.ownRead), 2, fmt.Sprintf("%d followed a read on the same connection.", n.ownRead))
 	r.weigh(n.otherRead > 0, oneIf(!often(n.ownRead)), fmt.Sprintf("%d followed a read on another connection only.", n.otherRead))
 	r.weigh(falls, 1+4*oneIf(counts), fmt.Sprintf("It falls: %d down, %d up.", n.down.count, n.up.count))
@@ -188,24 +190,17 @@ func (n *counter) offerStep(r *Rule) {
 
 func (k *check) rule(t table) Rule {
 	r := Rule{Database: t.database, Table: t.name, OncePer: k.columns, Writes: k.inserts, Example: k.example}
-	r.weigh(true, 2, plural(k.inserts, "insert")+" followed a look for the same key.")
+	r.weigh(true, 2, plain.Count(k.inserts, "insert")+" followed a look for the same key.")
 	r.weigh(k.counted > 0, 2, "The look only counts rows, or asks whether one exists.")
 	r.weigh(len(k.columns) > 1, 1, "The key has several columns.")
 	r.weigh(k.inserts >= enough, 1, "The pattern is frequent.")
 	r.weigh(k.reused*4 >= k.inserts, -3, "Against: one look leads to several inserts.")
 	r.weigh(k.repeated*2 > k.inserts, -1, "Against: most keys are inserted more than once.")
 	if k.repeated > 0 {
-		r.Advice = append(r.Advice, plural(k.repeated, "insert")+" repeated a key: a race, a retry, or a limit above one, which once_per cannot express.")
+		r.Advice = append(r.Advice, plain.Count(k.repeated, "insert")+" repeated a key: a race, a retry, or a limit above one, which once_per cannot express.")
 	}
 	if k.filtered {
 		r.Advice = append(r.Advice, "The look has further conditions. Add them as where if some rows do not count.")
 	}
 	return r
-}
-
-func plural(count int, noun string) string {
-	if count == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", count, noun)
 }

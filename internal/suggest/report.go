@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"stockgate/internal/number"
+	"stockgate/internal/plain"
 )
 
 // unknownDatabase stands in for a name that the log does not give.
@@ -61,7 +62,7 @@ type Example struct {
 // WriteYAML prints the report as a configuration file that has only protect.
 func (r *Report) WriteYAML(to io.Writer) error {
 	out := bufio.NewWriter(to)
-	fmt.Fprintf(out, "# Read %s of %s.\n", plural(r.Statements, "statement"), plural(r.Connections, "connection"))
+	fmt.Fprintf(out, "# Read %s of %s.\n", plain.Count(r.Statements, "statement"), plain.Count(r.Connections, "connection"))
 	if r.Skipped > 0 {
 		fmt.Fprintf(out, "# Skipped %d: over 1 MiB, nested too deeply, or with quotes that do not pair up.\n", r.Skipped)
 	}

@@ -77,7 +77,7 @@ func (s statement) scope(tables, where span) scope {
 
 // addSources returns the conditions of the joins.
 func (s statement) addSources(sc *scope, tables span) (conditions []span) {
-	for _, part := range s.split(tables, ",", "join", "straight_join") {
+	for _, part := range s.Split(tables, ",", "join", "straight_join") {
 		if on := s.Find(part, "on"); on < part.To {
 			end := s.Find(between(on, part.To), "left", "right", "inner", "cross", "natural")
 			conditions = append(conditions, between(on+1, end))
@@ -109,7 +109,7 @@ func (s statement) addCondition(sc scope, condition span, binding bool) {
 		return
 	}
 	for _, words := range [][]string{{"or", "||"}, {"and", "&&"}} {
-		if parts := s.split(condition, words...); len(parts) > 1 {
+		if parts := s.Split(condition, words...); len(parts) > 1 {
 			for _, part := range parts {
 				s.addCondition(sc, part, binding && words[0] == "and")
 			}
@@ -161,7 +161,7 @@ func (s statement) addEquality(sc scope, left, right span) bool {
 // addComparison notes low < high. Both "used + 1 <= total" and "0 < total - used" give used a limit.
 func (s statement) addComparison(sc scope, low, high span) {
 	if _, constant := s.literal(low); constant {
-		if terms := s.split(s.Bare(high), "-"); len(terms) == 2 && len(s.columns(terms[1])) == 1 {
+		if terms := s.Split(s.Bare(high), "-"); len(terms) == 2 && len(s.columns(terms[1])) == 1 {
 			low, high = terms[1], terms[0]
 		}
 	}

@@ -48,17 +48,6 @@ func (s statement) introducer(i int) bool {
 	return s.Kind(i) == sqltext.Word && (s.Text(i)[0] == '_' || s.Is(i, "binary"))
 }
 
-// split cuts a span at the given outer words, and drops them.
-func (s statement) split(whole span, words ...string) []span {
-	var parts []span
-	for whole.From < whole.To {
-		at := s.Find(whole, words...)
-		parts = append(parts, between(whole.From, at))
-		whole.From = at + 1
-	}
-	return parts
-}
-
 // column is a mention of a column.
 type column struct {
 	qualifier string

@@ -1,6 +1,7 @@
 package suggest
 
 import (
+	"slices"
 	"strings"
 
 	"stockgate/internal/number"
@@ -105,12 +106,7 @@ func (s statement) insert(verb, start int) []*write {
 }
 
 func (w *write) assigns(name string) bool {
-	for _, a := range w.assignments {
-		if a.column.name == name {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(w.assignments, func(a assignment) bool { return a.column.name == name })
 }
 
 // firstRow reads "(a, b) VALUES (1, 2)" or "SET a = 1, b = 2".
@@ -202,7 +198,7 @@ func (s statement) change(expr span, name string, inserted []pinned) (sign int, 
 		if !s.Is(i, "(", "case") || s.IsSubquery(i) {
 			continue
 		}
-		for _, branch := range s.split(s.Inside(i), ",", "when", "then", "else") {
+		for _, branch := range s.Split(s.Inside(i), ",", "when", "then", "else") {
 			if sign, by = s.change(branch, name, inserted); sign != 0 {
 				return sign, by
 			}

@@ -21,11 +21,11 @@ const (
 // Flavors lists the servers that every test runs on.
 var Flavors = []Flavor{MySQL, MariaDB}
 
-// MySQLEnv names a variable with the path of a MySQL 8.4 mysqld to use.
-const MySQLEnv = "STOCKGATE_MYSQLD"
+// mysqlEnv names a variable with the path of a MySQL 8.4 mysqld to use.
+const mysqlEnv = "STOCKGATE_MYSQLD"
 
-// ErrNotInstalled reports a server that is not on this machine.
-var ErrNotInstalled = errors.New("is not installed")
+// errNotInstalled reports a server that is not on this machine.
+var errNotInstalled = errors.New("is not installed")
 
 // Find returns the path of a flavor's server program.
 func Find(flavor Flavor) (string, error) {
@@ -53,9 +53,9 @@ func Installed() []Flavor {
 }
 
 func findMySQL() (string, error) {
-	if path := os.Getenv(MySQLEnv); path != "" {
+	if path := os.Getenv(mysqlEnv); path != "" {
 		if !isMySQL84(path) {
-			return "", fmt.Errorf("%s=%s is not a MySQL 8.4 server", MySQLEnv, path)
+			return "", fmt.Errorf("%s=%s is not a MySQL 8.4 server", mysqlEnv, path)
 		}
 		return exec.LookPath(path)
 	}
@@ -64,7 +64,7 @@ func findMySQL() (string, error) {
 			return path, nil
 		}
 	}
-	return "", fmt.Errorf("MySQL 8.4 %w: run `make servers`, or set %s to its mysqld", ErrNotInstalled, MySQLEnv)
+	return "", fmt.Errorf("MySQL 8.4 %w: run `make servers`, or set %s to its mysqld", errNotInstalled, mysqlEnv)
 }
 
 // isMySQL84 asks the program itself, because MariaDB installs a mysqld too.
@@ -77,7 +77,7 @@ func findProgram(name string) (string, error) {
 	if paths := candidates(name); len(paths) > 0 {
 		return paths[0], nil
 	}
-	return "", fmt.Errorf("%s %w: run `make servers`", name, ErrNotInstalled)
+	return "", fmt.Errorf("%s %w: run `make servers`", name, errNotInstalled)
 }
 
 // candidates looks beyond PATH, which lacks /usr/sbin for most users.

@@ -16,14 +16,14 @@ import (
 	"stockgate/internal/audit"
 )
 
-// BinaryEnv names a variable with the path of a stockgate to use instead of
+// binaryEnv names a variable with the path of a stockgate to use instead of
 // building one.
-const BinaryEnv = "STOCKGATE_BINARY"
+const binaryEnv = "STOCKGATE_BINARY"
 
 // BuildProxy builds stockgate into dir and returns its path. It has the race
 // detector if the caller has. The working directory must be inside the module.
 func BuildProxy(ctx context.Context, dir string) (string, error) {
-	if path := os.Getenv(BinaryEnv); path != "" {
+	if path := os.Getenv(binaryEnv); path != "" {
 		return exec.LookPath(path)
 	}
 	path, err := filepath.Abs(filepath.Join(dir, "stockgate"))

@@ -7,9 +7,9 @@ import (
 	"sync"
 )
 
-// ServersEnv names the variable through which withservers hands its servers to
+// serversEnv names the variable through which withservers hands its servers to
 // the test binaries that it runs.
-const ServersEnv = "STOCKGATE_TEST_SERVERS"
+const serversEnv = "STOCKGATE_TEST_SERVERS"
 
 // Servers is one server of each kind, set up for many tests at once.
 type Servers struct {
@@ -64,5 +64,5 @@ func (s *Servers) Stop() error {
 // Env returns the NAME=value entry that makes a test binary use these servers.
 func (s *Servers) Env() (string, error) {
 	value, err := json.Marshal(s)
-	return ServersEnv + "=" + string(value), err
+	return serversEnv + "=" + string(value), err
 }

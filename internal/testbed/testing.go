@@ -46,10 +46,10 @@ func afterSuite(cleanup func() error) {
 }
 
 func sharedServers() (*Servers, error) {
-	if value := os.Getenv(ServersEnv); value != "" {
+	if value := os.Getenv(serversEnv); value != "" {
 		var s Servers
 		if err := json.Unmarshal([]byte(value), &s); err != nil {
-			return nil, fmt.Errorf("%s: %w", ServersEnv, err)
+			return nil, fmt.Errorf("%s: %w", serversEnv, err)
 		}
 		return &s, nil
 	}
