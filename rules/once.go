@@ -161,7 +161,12 @@ func (o *onceTarget) digest(v view) expr {
 	weights := make([]expr, len(o.key))
 	for i, column := range o.key {
 		value := stored(column, o.src.column(column).with(v))
-		if weights[i] = sqlf("HEX(CONCAT(%))", value); column.Charset != "" {
+		switch {
+		case column.Charset == "":
+			weights[i] = sqlf("HEX(CONCAT(%))", value)
+		case column.countsTrailingSpaces():
+			weights[i] = sqlf("HEX(WEIGHT_STRING(% COLLATE "+column.Collation+"))", value)
+		default:
 			weights[i] = sqlf("HEX(WEIGHT_STRING(RTRIM(%) COLLATE "+column.Collation+"))", value)
 		}
 	}

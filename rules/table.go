@@ -50,6 +50,11 @@ func (c *Column) holdsNumbers() bool {
 	return c.Kind == Integer || c.Kind == Decimal || c.Kind == Float
 }
 
+// countsTrailingSpaces is true of text in a NO PAD collation, such as MySQL 8's default.
+func (c *Column) countsTrailingSpaces() bool {
+	return c.Kind == Text && (strings.Contains(c.Collation, "_0900_") || strings.Contains(c.Collation, "_nopad_"))
+}
+
 // Index is an index on plain columns.
 type Index struct {
 	Columns []string
