@@ -75,16 +75,11 @@ func wantRefusal(t testing.TB, err error, code uint16) {
 	}
 }
 
-// finalAudit stops the proxies, which completes their audit logs, and returns all the records.
-func finalAudit(t testing.TB, proxies ...*testbed.Proxy) (all []audit.Record) {
+func finalAudit(t testing.TB, proxies ...*testbed.Proxy) []audit.Record {
 	t.Helper()
-	for _, proxy := range proxies {
-		must(t, proxy.Stop())
-		records, err := proxy.Audit()
-		must(t, err)
-		all = append(all, records...)
-	}
-	return all
+	records, err := testbed.FinalAudit(proxies...)
+	must(t, err)
+	return records
 }
 
 func adminGet(t testing.TB, proxy *testbed.Proxy, path string) (status int, body string) {

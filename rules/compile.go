@@ -37,11 +37,10 @@ type compiled struct {
 	// limits has the bounds that are plain numbers, and fixed says that all are.
 	limits limits
 	fixed  bool
-	// words has the text that where requires of columns; onlyWords says that it requires no more.
-	words     map[*Column]string
-	onlyWords bool
-	key       []*Column // once_per
-	version   *Column
+	// words has the text that where requires of columns.
+	words   map[*Column]string
+	key     []*Column // once_per
+	version *Column
 }
 
 // CheckExpression reports why sql cannot be a rule's min, max or where.
@@ -105,13 +104,10 @@ func (t *protected) compile(rule *Rule) *compiled {
 
 	p := t.fragmentPlanner(rule.Where)
 	call := &Call{Statement: p.Statement}
-	where := p.conditions(p.All())
-	c.words, c.onlyWords = map[*Column]string{}, where.complete
-	for _, cond := range where.list {
+	c.words = map[*Column]string{}
+	for _, cond := range p.conditions(p.All()).list {
 		if word, ok := cond.word(call); ok {
 			c.words[cond.column] = word
-		} else {
-			c.onlyWords = false
 		}
 	}
 	return c

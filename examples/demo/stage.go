@@ -136,24 +136,9 @@ func (s *stage) sellThroughProxies(ctx context.Context, rules string) (books, []
 	if err != nil {
 		return books{}, nil, err
 	}
-	records, err := stopAndReadAudit(proxies)
+	records, err := testbed.FinalAudit(proxies...)
+	slices.SortStableFunc(records, func(a, b audit.Record) int { return a.Time.Compare(b.Time) })
 	return result, records, err
-}
-
-func stopAndReadAudit(proxies []*testbed.Proxy) ([]audit.Record, error) {
-	var all []audit.Record
-	for _, proxy := range proxies {
-		if err := proxy.Stop(); err != nil {
-			return nil, err
-		}
-		records, err := proxy.Audit()
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, records...)
-	}
-	slices.SortStableFunc(all, func(a, b audit.Record) int { return a.Time.Compare(b.Time) })
-	return all, nil
 }
 
 // clear stops the processes and removes their folders, newest first.

@@ -142,6 +142,21 @@ func (p *Proxy) Log() string { return p.process.log() }
 // Audit returns the records written so far. After Stop that is all of them.
 func (p *Proxy) Audit() ([]audit.Record, error) { return ReadAudit(p.AuditPath) }
 
+// FinalAudit stops the proxies, which completes their logs, and returns one's records after another's.
+func FinalAudit(proxies ...*Proxy) (all []audit.Record, err error) {
+	for _, p := range proxies {
+		if err := p.Stop(); err != nil {
+			return nil, err
+		}
+		records, err := p.Audit()
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, records...)
+	}
+	return all, nil
+}
+
 // ReadAudit reads one audit file. It leaves out a last line that is cut short,
 // as a running or killed proxy's may be, and fails on any other damage.
 func ReadAudit(path string) ([]audit.Record, error) {
