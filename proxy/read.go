@@ -41,10 +41,11 @@ func (c *conn) read(st *statement) (ending, error) {
 	var e entry
 	queues := c.mayQueue(r)
 	if queues && r.Locks() && c.txn.snapshot {
-		var err error
-		if queues, err = c.mayWrite(st); err != nil {
-			return ending{}, err
+		writes, failed, err := c.mayWrite(st)
+		if err != nil || failed.err != nil {
+			return failed, err
 		}
+		queues = writes
 	}
 	if queues {
 		keys := r.OnceKeys(st.call)

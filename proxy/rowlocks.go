@@ -34,20 +34,21 @@ type scanVerdict struct {
 
 // mayWrite is false for an account that may only SELECT. Its transactions keep
 // their snapshot, and MariaDB would let them take row locks that lead to nothing.
-func (c *conn) mayWrite(st *statement) (bool, error) {
+func (c *conn) mayWrite(st *statement) (yes bool, failed ending, err error) {
 	key := scanKey{plan: st.plan, settings: c.settings.fingerprint}
 	if verdict, found := c.book.scans.Get(key); found && time.Since(verdict.at) < verdictLife {
-		return verdict.yes, nil
+		return verdict.yes, ending{}, nil
 	}
 	if err := c.saveTraces(st); err != nil {
-		return false, err
+		return false, ending{}, err
 	}
 	end, err := c.discard(textCommand(st.plan.Read.WriteTest(st.call)))
-	yes := !end.failedWith(mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR)
-	if err == nil {
-		c.book.scans.Add(key, scanVerdict{yes, time.Now()})
+	if err != nil || end.transient() { // a deadlock with waiting DDL has rolled the transaction back
+		return false, end, err
 	}
-	return yes, err
+	yes = !end.failedWith(mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR)
+	c.book.scans.Add(key, scanVerdict{yes, time.Now()})
+	return yes, ending{}, nil
 }
 
 // chooseForm decides whether a read needs FOR UPDATE to see its rows as they are
