@@ -44,11 +44,12 @@ func (n *inserts) note(text []byte, id uint64) {
 func (n *inserts) recent(dialect sqltext.Dialect) (ids []audit.Inserted) {
 	for i := n.next - len(n.list); i < n.next; i++ {
 		slot := n.list[i%keptInserts]
-		head, at := sqltext.Parse(slot.head, dialect), 1
+		head := sqltext.Parse(slot.head, dialect)
+		at := head.Find(head.All(), "insert", "replace") + 1 // MariaDB's drivers may put SET STATEMENT … FOR first
 		for head.Is(at, "low_priority", "delayed", "high_priority", "ignore", "into") {
 			at++
 		}
-		if time.Since(slot.at) > insertLife || !head.Is(0, "insert", "replace") || !head.IsName(at) {
+		if time.Since(slot.at) > insertLife || !head.IsName(at) {
 			continue
 		}
 		table := head.Name(at)

@@ -36,6 +36,8 @@ type Read struct {
 	conditions conditions
 	joined     bool
 	hidden     expr
+	// start is the query's first token, which follows any SET STATEMENT … FOR.
+	start int
 }
 
 type readTarget struct {
@@ -71,7 +73,7 @@ func (p *planner) planSelect(span sqltext.Span) {
 	}
 	p.hiddenReads(clauses.list)
 	p.hiddenReads(clauses.from)
-	r := &Read{clauses: clauses, conditions: p.conditions(clauses.where), joined: len(p.sources) > 1,
+	r := &Read{clauses: clauses, conditions: p.conditions(clauses.where), joined: len(p.sources) > 1, start: span.From - p.with.Len(),
 		OwnLock: clauses.locking, Impatient: clauses.impatient, Into: clauses.into.Len() > 0,
 		Repeatable: sideEffect(p.Statement, p.All()) == "" && !p.feedsItself(clauses)}
 	for _, s := range p.sources {
@@ -264,7 +266,7 @@ type Form struct {
 func (r *Read) Query(call *Call, form Form) (query Query, changed bool) {
 	var edits []edit
 	if form.Explain {
-		edits = append(edits, insertAt(0, text("EXPLAIN")))
+		edits = append(edits, insertAt(r.start, text("EXPLAIN")))
 	}
 	if r.Hidden > 0 {
 		edits = append(edits, insertAt(r.clauses.list.To, r.hidden))
