@@ -26,8 +26,11 @@ const claimsPerQuery = 100
 // UNCOMMITTED check sees the row. The app's own connection cannot do that
 // check: a plain read misses newer rows, and a locking one deadlocks on gaps.
 func (w *writing) claimKeys() (failed ending, refusal *rules.Refusal, err error) {
-	for _, claims := range w.survey.Claims() {
+	for _, claims := range w.survey.Claims(w.inTransaction() && w.snapshots()) {
 		if failed, err = w.runProbes(claims.Probes); err != nil || failed.err != nil {
+			return failed, nil, err
+		}
+		if failed, err = w.runHolds(w.survey.ClaimHolds(claims)); err != nil || failed.err != nil {
 			return failed, nil, err
 		}
 		observed := claims.Rule.Mode == rules.Observe

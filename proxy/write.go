@@ -113,8 +113,13 @@ func (w *writing) findRows() (failed ending, err error) {
 	if failed, err = w.runProbes(w.survey.Probes(w.inTransaction() || observed)); err != nil || failed.err != nil {
 		return failed, err
 	}
-	holds := w.survey.Holds()
-	if len(holds) > 0 && !w.inTransaction() && !w.lockedTables {
+	return w.runHolds(w.survey.Holds())
+}
+
+// runHolds runs probes whose row locks must last until the write.
+func (w *writing) runHolds(holds []rules.Probe) (failed ending, err error) {
+	observed := w.st.plan.Write.Rule().Mode == rules.Observe
+	if len(holds) > 0 && !observed && !w.wrapped && !w.inTransaction() && !w.lockedTables {
 		if failed, err = w.discard(textCommand("START TRANSACTION")); err != nil || failed.err != nil {
 			return failed, err
 		}

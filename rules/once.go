@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"stockgate/internal/sqltext"
@@ -30,10 +31,12 @@ type Claims struct {
 	List []Claim
 	// Refusal is set if the keys cannot be known, or one is claimed twice.
 	Refusal *Refusal
-	// Probes fill in List.
+	// Probes, and then the Survey's ClaimHolds, fill in List.
 	Probes []Probe
 
 	target *onceTarget
+	// met has the tuples of an upsert or REPLACE that collide with a row, as far as a plain read can tell.
+	met []int
 }
 
 // Claim is one key.
@@ -46,28 +49,23 @@ type Claim struct {
 	literals []expr
 }
 
-// Claims returns an entry for each once_per rule that the statement falls under.
-func (s *Survey) Claims() []*Claims {
+// Claims returns an entry for each once_per rule that the statement falls under. With lock, the
+// probe of an UPDATE takes its row locks, and so neither reads a snapshot nor starts one early.
+func (s *Survey) Claims(lock bool) []*Claims {
 	for _, o := range s.w.once {
 		if !s.w.excludes(s.call, o.src, []*compiled{o.compiled}) {
 			c := &Claims{Rule: o.Rule, target: o}
-			s.planClaims(c)
+			s.planClaims(c, lock)
 			s.claims = append(s.claims, c)
 		}
 	}
 	return s.claims
 }
 
-func (s *Survey) planClaims(c *Claims) {
+func (s *Survey) planClaims(c *Claims, lock bool) {
 	o, u, n := c.target, s.w.update, s.w.insert
-	refuse := func(cause string) {
-		if cause != "" && c.Refusal == nil {
-			c.Refusal = &Refusal{Rule: o.Rule, Reason: Unsupported, Cause: cause}
-		}
-	}
-	ask := func(query expr) {
-		c.Probes = append(c.Probes, Probe{s.call.render(query), c.learn, func() { refuse("the keys that it writes could not be worked out") }})
-	}
+	refuse := c.refuse
+	ask := func(query expr) { c.Probes = append(c.Probes, s.claimProbe(c, query)) }
 	refuse(o.unsupported)
 	switch {
 	case c.Refusal != nil:
@@ -78,11 +76,14 @@ func (s *Survey) planClaims(c *Claims) {
 		if u.joined { // a row that joins with several is written once
 			list = sqlf("DISTINCT %", join(", ", append([]expr{list}, o.src.keyColumns()...)))
 		}
+		rows := u.rows(o.entering(after))
 		if u.limited {
-			ask(sqlf("% SELECT % %", tokens(u.with), list, u.rows(nil)))
-		} else {
-			ask(sqlf("% SELECT % %", tokens(u.with), list, u.rows(o.entering(after))))
+			rows = u.rows(nil)
 		}
+		if lock {
+			rows = append(rows, forUpdate(s.call, []*source{o.src})...)
+		}
+		ask(sqlf("% SELECT % %", tokens(u.with), list, rows))
 	case n.load != nil, !n.listed() && (n.upsert || n.replace):
 		refuse("the keys of its rows cannot be known beforehand; use INSERT")
 	case !s.w.probesFit(o.keyed):
@@ -94,7 +95,7 @@ func (s *Survey) planClaims(c *Claims) {
 		var selects []expr
 		for tuple := range n.tuples {
 			refuse(n.effect(s.call, tuple, o.keyed))
-			selects = append(selects, s.tupleClaims(o, tuple)...)
+			selects = append(selects, s.tupleClaim(o, tuple))
 		}
 		size := tuplesPerProbe
 		if n.upsert || n.replace {
@@ -109,21 +110,45 @@ func (s *Survey) planClaims(c *Claims) {
 	}
 }
 
-// tupleClaims selects the key of the row that a tuple adds, or of the one that it overwrites.
-func (s *Survey) tupleClaims(o *onceTarget, tuple int) []expr {
+func (c *Claims) refuse(cause string) {
+	if cause != "" && c.Refusal == nil {
+		c.Refusal = &Refusal{Rule: c.Rule, Reason: Unsupported, Cause: cause}
+	}
+}
+
+func (s *Survey) claimProbe(c *Claims, query expr) Probe {
+	return Probe{s.call.render(query), c.learn, func() { c.refuse("the keys that it writes could not be worked out") }}
+}
+
+// tupleClaim selects the key of the row that a tuple adds. If the tuple meets a
+// row instead, it selects the tuple's number, counted down from -1.
+func (s *Survey) tupleClaim(o *onceTarget, tuple int) expr {
 	n := s.w.insert
 	row := n.row(s.call, tuple)
-	added := sqlf("SELECT %, %", o.covers(o.src, row), o.keyList(row))
-	collides := n.collides(s.call, tuple)
-	if !n.upsert && !n.replace || collides == nil {
-		return []expr{added}
+	claimed := o.covers(o.src, row)
+	if collides := n.collides(s.call, tuple); (n.upsert || n.replace) && collides != nil {
+		claimed = sqlf("IF(EXISTS (SELECT 1 FROM % WHERE %), %, %)", tokens(o.src.reference), collides, text(strconv.Itoa(-1-tuple)), claimed)
 	}
-	existing := sqlf(" FROM % WHERE %", tokens(o.src.reference), collides)
-	after := s.w.after(s.w.setsFor(s.call, tuple))
-	return []expr{
-		sqlf("% FROM DUAL WHERE NOT EXISTS (SELECT 1%)", added, existing),
-		sqlf("SELECT %, % %", o.entering(after), o.keyList(after), existing),
+	return sqlf("SELECT %, %", claimed, o.keyList(row))
+}
+
+// ClaimHolds returns the queries, to run after the Probes and inside a transaction,
+// for the tuples that met a row. They lock it, since it may be gone or have another
+// key by now. Other tuples are left out, since locking their gaps makes inserts deadlock.
+func (s *Survey) ClaimHolds(c *Claims) (probes []Probe) {
+	o, n := c.target, s.w.insert
+	var selects []expr
+	for _, tuple := range c.met {
+		row, after := n.row(s.call, tuple), s.w.after(s.w.setsFor(s.call, tuple))
+		existing := sqlf(" FROM % WHERE % FOR UPDATE", tokens(o.src.reference), n.collides(s.call, tuple))
+		selects = append(selects,
+			sqlf("(SELECT %, % FROM DUAL WHERE NOT EXISTS (SELECT 1%))", o.covers(o.src, row), o.keyList(row), existing),
+			sqlf("(SELECT %, % %)", o.entering(after), o.keyList(after), existing))
 	}
+	for chunk := range slices.Chunk(selects, s.call.perProbe()) {
+		probes = append(probes, s.claimProbe(c, sqlf("% %", join(" UNION ALL ", chunk), unionLimit(chunk))))
+	}
+	return probes
 }
 
 // entering is the condition that an existing row gets a key which it did not have.
@@ -138,10 +163,10 @@ func stored(column *Column, value expr) expr {
 		return sqlf(fmt.Sprintf("CAST(%% AS DECIMAL(65,%d))", column.Scale), value)
 	case column.Kind == Float:
 		return sqlf("(% + 0e0)", value)
-	case column.Type == "date":
-		return sqlf("CAST(% AS DATE)", value)
-	case column.Type == "datetime":
-		return sqlf(fmt.Sprintf("CAST(%% AS DATETIME(%d))", column.Scale), value)
+	case slices.Contains([]string{"date", "uuid", "inet4", "inet6"}, column.Type):
+		return sqlf("CAST(% AS "+column.Type+")", value)
+	case column.Type == "datetime" || column.Type == "time":
+		return sqlf(fmt.Sprintf("CAST(%% AS %s(%d))", column.Type, column.Scale), value)
 	case column.Type == "timestamp": // the proxy's own connection may be in another time zone
 		return sqlf(fmt.Sprintf("UNIX_TIMESTAMP(CAST(%% AS DATETIME(%d)))", column.Scale), value)
 	case column.Type == "binary":
@@ -194,6 +219,9 @@ func (c *Claims) learn(rows []Cells) {
 		return
 	}
 	for _, row := range rows {
+		if n, _ := strconv.Atoi(string(row[0])); n < 0 {
+			c.met = append(c.met, -1-n)
+		}
 		if string(row[0]) != "1" || row[1] == nil {
 			continue
 		}

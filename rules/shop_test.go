@@ -79,8 +79,9 @@ func play(set *Set, sql string, dialect sqltext.Dialect, rows []Cells, base Base
 	}
 	ask(s.Probes(false), rows)
 	ask(s.Holds(), rows)
-	for _, claims := range s.Claims() {
-		if ask(claims.Probes, nil); claims.Refusal != nil {
+	for _, claims := range s.Claims(false) {
+		ask(claims.Probes, nil)
+		if ask(s.ClaimHolds(claims), nil); claims.Refusal != nil {
 			o.refusal = claims.Refusal
 			return o
 		}
