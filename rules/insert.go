@@ -294,23 +294,38 @@ func (n *insertion) effect(call *Call, tuple int, needed func(*Column) bool) str
 func (n *insertion) collides(call *Call, tuple int) expr {
 	row := n.row(call, tuple)
 	var keys []expr
-	for _, index := range n.into.table.Indexes {
+	add := func(key LooseKey) {
 		var terms []expr
-		for _, name := range index.Columns {
+		for i, name := range slices.Concat(key.Columns, key.Inputs) {
 			column := n.into.table.Column(name)
-			span, given := n.span(tuple, column)
-			if !index.Unique || given && n.volatile.effect(call.Statement, span) != "" || !given && column.Default == "" {
-				break
+			if column == nil { // the schema changed while it was read
+				return
 			}
-			value := row(cell{n.into, column})
+			span, given := n.span(tuple, column)
+			if given && n.volatile.effect(call.Statement, span) != "" || !given && column.Default == "" {
+				return
+			}
+			value, format := row(cell{n.into, column}), "% = (%)"
 			if column.Kind == Text { // against a number, '7a' equals 7
 				value = sqlf("CONCAT(%)", value)
 			}
-			terms = append(terms, sqlf("% = (%)", n.into.column(column), value))
+			if i >= len(key.Columns) {
+				format = "% <=> (%)"
+			}
+			terms = append(terms, sqlf(format, n.into.column(column), value))
 		}
-		if len(terms) == len(index.Columns) && len(terms) > 0 {
-			keys = append(keys, sqlf("(%)", join(" AND ", terms)))
+		for _, computed := range key.Computed {
+			terms = append(terms, sqlf("% IS NOT NULL", text(computed)))
 		}
+		keys = append(keys, sqlf("(%)", join(" AND ", terms)))
+	}
+	for _, index := range n.into.table.Indexes {
+		if index.Unique {
+			add(LooseKey{Columns: index.Columns})
+		}
+	}
+	for _, key := range n.into.table.LooseKeys {
+		add(key)
 	}
 	return join(" OR ", keys)
 }

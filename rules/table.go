@@ -61,6 +61,14 @@ type Index struct {
 	Unique  bool
 }
 
+// LooseKey is a unique index with a prefix, a generated column or an expression.
+// Two rows collide on it if they agree on Columns and Inputs, and none of Computed is NULL.
+type LooseKey struct {
+	Columns []string
+	// Computed has SQL for each computed part, and Inputs the columns that those use.
+	Computed, Inputs []string
+}
+
 // Table is the definition of a protected table.
 type Table struct {
 	Name    TableName
@@ -68,7 +76,8 @@ type Table struct {
 	// Key lists the columns of the primary key.
 	Key []string
 	// Indexes includes the primary key.
-	Indexes []Index
+	Indexes   []Index
+	LooseKeys []LooseKey
 	// Transactional is false for engines that cannot roll back, such as MyISAM.
 	Transactional bool
 	// NoTriggers is set when the table is known to have no trigger. An account

@@ -99,6 +99,7 @@ func TestDefinition(t *testing.T) {
 				{Columns: []string{"id", "Code"}, Unique: true}, {Columns: []string{"tag", "qty"}, Unique: true},
 				{Columns: []string{"qty"}}, {Columns: []string{"seen"}},
 			},
+			LooseKeys:     []rules.LooseKey{{Columns: []string{"qty", "Code", "weight"}}},
 			Transactional: true, NoTriggers: true,
 		})
 		wantEqual(t, loadOne(t, pool, schema, "old").Transactional, false)

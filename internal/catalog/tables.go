@@ -23,7 +23,7 @@ const (
 		character_maximum_length, COALESCE(numeric_scale, datetime_precision), character_set_name, collation_name,
 		column_default, is_nullable, extra, generation_expression
 		FROM information_schema.columns WHERE table_schema = %s AND table_name IN (%s)`
-	indexesSQL = `SELECT table_schema, table_name, index_name, seq_in_index, column_name, sub_part, non_unique, %s
+	indexesSQL = `SELECT table_schema, table_name, index_name, seq_in_index, column_name, sub_part, non_unique, %s, %s
 		FROM information_schema.statistics
 		WHERE table_schema = %%s AND table_name IN (%%s) AND index_type NOT IN ('FULLTEXT', 'SPATIAL', 'VECTOR')`
 	triggersSQL = `SELECT event_object_schema, event_object_table
@@ -37,7 +37,7 @@ func (s *source) tables(ctx context.Context, schema string, wanted []rules.Table
 		literals[i] = dbpool.Text(s.fold(name.Name))
 	}
 	var results [4]map[string][][]cell
-	for i, format := range []string{tablesSQL, columnsSQL, fmt.Sprintf(indexesSQL, s.hiddenIndex()), triggersSQL} {
+	for i, format := range []string{tablesSQL, columnsSQL, fmt.Sprintf(indexesSQL, s.hiddenIndex(), s.indexExpression()), triggersSQL} {
 		rows, err := s.query(ctx, fmt.Sprintf(format, dbpool.Text(schema), strings.Join(literals, ",")))
 		if err != nil {
 			return nil, err
@@ -53,7 +53,7 @@ func (s *source) tables(ctx context.Context, schema string, wanted []rules.Table
 		}
 		t.NoTriggers = len(triggers[key]) == 0 && grants.cover(t.Name)
 		rowEnd := s.addColumns(t, columns[key])
-		addIndexes(t, indexes[key], rowEnd)
+		addIndexes(t, indexes[key], columns[key], rowEnd)
 		tables[key] = t
 	}
 	return tables, nil
@@ -79,6 +79,14 @@ func (s *source) hiddenIndex() string {
 		return "is_visible = 'NO'"
 	}
 	return "FALSE"
+}
+
+// indexExpression selects the SQL of a functional key part.
+func (s *source) indexExpression() string {
+	if s.server.MariaDB || s.server.Version < 80013 {
+		return "NULL"
+	}
+	return "expression"
 }
 
 var kinds = map[string]rules.Kind{
@@ -118,7 +126,7 @@ func (s *source) addColumns(t *rules.Table, rows [][]cell) (rowEnd string) {
 }
 
 // addIndexes leaves out rowEnd, which MariaDB adds to unique keys and which is the same in all current rows.
-func addIndexes(t *rules.Table, rows [][]cell, rowEnd string) {
+func addIndexes(t *rules.Table, rows, columns [][]cell, rowEnd string) {
 	slices.SortFunc(rows, func(a, b []cell) int { return cmp.Compare(a[3].int(), b[3].int()) })
 	byName := map[string][][]cell{}
 	for _, row := range rows {
@@ -134,7 +142,33 @@ func addIndexes(t *rules.Table, rows [][]cell, rowEnd string) {
 		if index := plainIndex(byName[name]); len(index.Columns) > 0 {
 			t.Indexes = append(t.Indexes, index)
 		}
+		if key, ok := looseKey(byName[name], columns); ok {
+			t.LooseKeys = append(t.LooseKeys, key)
+		}
 	}
+}
+
+// looseKey describes a unique index that is not on whole, stored columns alone.
+func looseKey(parts, columns [][]cell) (key rules.LooseKey, ok bool) {
+	for _, part := range parts {
+		name, formula := part[4].text, part[8].text
+		generated := slices.IndexFunc(columns, func(row []cell) bool { return row[3].text == name && row[12].text != "" })
+		switch {
+		case generated >= 0:
+			formula, key.Computed = columns[generated][12].text, append(key.Computed, dbpool.Ident(name))
+		case part[4].null:
+			key.Computed = append(key.Computed, expression(unescape.Replace(undoLatin1(formula))))
+		default:
+			key.Columns = append(key.Columns, name)
+		}
+		for _, row := range columns {
+			if strings.Contains(strings.ToLower(formula), strings.ToLower(dbpool.Ident(row[3].text))) {
+				key.Inputs = append(key.Inputs, row[3].text)
+			}
+		}
+		ok = ok || formula != "" || !part[5].null
+	}
+	return key, ok && parts[0][6].int() == 0
 }
 
 // plainIndex keeps the parts before the first prefix or expression. Columns
