@@ -113,14 +113,18 @@ func (c *conn) runUnseen(command []byte) error {
 		return c.runSingle(command)
 	}
 	st := &statement{command: command, verb: sqltext.Call}
-	defines := false
+	defines, ends := false, false
 	for ; first != nil; first, rest, _ = sqltext.Cut(rest, c.settings.dialect) {
 		verb := sqltext.Classify(first, c.settings.dialect)
 		c.noteTableLocks(verb)
 		c.noteTemporaryTables(verb, first)
 		defines = defines || verb == sqltext.Define
+		ends = ends || verb == sqltext.Commit || verb == sqltext.Rollback || verb == sqltext.Begin
 	}
 	end, err := c.perform(st)
+	if ends && err == nil && end.err == nil { // the flags show no end if another transaction has begun
+		c.bases.EndTransaction()
+	}
 	if defines {
 		c.refreshBook()
 	}
