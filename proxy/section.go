@@ -166,10 +166,11 @@ func (s *section) absorb(w *audit.Record) {
 	if r.Outcome == audit.Committed && w.Outcome != audit.Committed {
 		return
 	}
-	if r.Outcome == w.Outcome && !w.Change.IsNull() {
-		r.Change = r.Change.Add(w.Change)
-	} else if r.Outcome != w.Outcome {
+	switch {
+	case r.Outcome != w.Outcome, w.Change.IsNull(): // one change of unknown size leaves the sum unknown
 		r.Change = w.Change
+	case !r.Change.IsNull():
+		r.Change = r.Change.Add(w.Change)
 	}
 	r.Outcome, r.Reason, r.Wrote, r.Statement = w.Outcome, w.Reason, w.Wrote, w.Statement
 	r.Client, r.Connection = w.Client, w.Connection
