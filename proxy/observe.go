@@ -6,11 +6,9 @@ import (
 	"stockgate/rules"
 )
 
-var enforcingModes = []rules.Mode{rules.Lock, rules.Optimistic, rules.Rewrite}
-
 func inEveryMode(reason rules.Reason) map[string]string {
 	reasons := map[string]string{}
-	for _, mode := range enforcingModes {
+	for _, mode := range rules.EnforcingModes {
 		reasons[string(mode)] = string(reason)
 	}
 	return reasons
@@ -19,7 +17,7 @@ func inEveryMode(reason rules.Reason) map[string]string {
 // observe makes a record say what an unchecked write does, and what each mode would have done.
 func (w *writing) observe(change *rules.Change, base rules.Base, record *audit.Record) {
 	observed := &audit.Observed{CrossedBound: change.Crosses}
-	for _, mode := range enforcingModes {
+	for _, mode := range rules.EnforcingModes {
 		if reason := w.survey.Foresee(change, base, mode); reason != "" {
 			if observed.WouldRefuse == nil {
 				observed.WouldRefuse = map[string]string{}

@@ -167,12 +167,7 @@ func (c *conn) gather(command byte) (r result, err error) {
 // transient reports whether a query of the proxy's failed for a reason that the
 // app's own statement would have met in its place, so that the error is the app's.
 func (e ending) transient() bool {
-	const (
-		mariaDBTimeout = 1969
-		mariaDBKilled  = 1927
-		mysqlTimeout   = 3024
-		idleTimeout    = 4031
-	)
 	return e.failedWith(mysql.ER_LOCK_DEADLOCK, mysql.ER_LOCK_WAIT_TIMEOUT, mysql.ER_QUERY_INTERRUPTED, mysql.ER_CHECKREAD,
-		mysql.ER_SERVER_SHUTDOWN, mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED, mariaDBTimeout, mariaDBKilled, mysqlTimeout, idleTimeout)
+		mysql.ER_SERVER_SHUTDOWN, mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED,
+		wire.MariaDBTimeout, wire.MariaDBKilled, wire.MySQLTimeout, wire.MySQLIdledOut)
 }

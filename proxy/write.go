@@ -10,6 +10,7 @@ import (
 	"stockgate/internal/audit"
 	"stockgate/internal/bases"
 	"stockgate/internal/number"
+	"stockgate/internal/wire"
 	"stockgate/lockmgr"
 	"stockgate/rules"
 )
@@ -306,9 +307,8 @@ func (w *writing) refuse(refusal *rules.Refusal) (ending, error) {
 
 // undone reports whether an error leaves no doubt that a statement under autocommit did not commit.
 func (e ending) undone() bool {
-	const mariaDBKilled, hookFailed = 1927, 3100
 	return e.err.State != "08S01" && !e.failedWith(mysql.ER_ERROR_DURING_COMMIT, mysql.ER_GET_ERRNO, mysql.ER_UNKNOWN_ERROR,
-		mysql.ER_ERROR_ON_WRITE, mysql.ER_BINLOG_LOGGING_IMPOSSIBLE, mysql.ER_UNKNOWN_COM_ERROR, mariaDBKilled, hookFailed)
+		mysql.ER_ERROR_ON_WRITE, mysql.ER_BINLOG_LOGGING_IMPOSSIBLE, mysql.ER_UNKNOWN_COM_ERROR, wire.MariaDBKilled, wire.MySQLHookFailed)
 }
 
 // takeTurn orders observed writes to the same rows, as the server's row lock is

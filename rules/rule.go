@@ -21,6 +21,9 @@ const (
 	Observe    Mode = "observe"
 )
 
+// EnforcingModes are those that refuse writes.
+var EnforcingModes = []Mode{Lock, Optimistic, Rewrite}
+
 // Connections says whether an app's write comes on the connection of its read.
 type Connections string
 

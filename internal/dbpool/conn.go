@@ -11,12 +11,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/config"
-)
-
-// Errors that a server sends as it ends a connection, beside those that go-mysql names.
-const (
-	mariaDBConnectionKilled = 1927
-	mysqlIdleTooLong        = 4031
+	"stockgate/internal/wire"
 )
 
 // Code returns the server's number for err, or 0 if err is not the server's answer.
@@ -32,7 +27,7 @@ func connectionFailed(err error) bool {
 	switch Code(err) {
 	case 0:
 		return err != nil
-	case mysql.ER_SERVER_SHUTDOWN, mariaDBConnectionKilled, mysqlIdleTooLong:
+	case mysql.ER_SERVER_SHUTDOWN, wire.MariaDBKilled, wire.MySQLIdledOut:
 		return true
 	}
 	return false

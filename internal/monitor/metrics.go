@@ -15,7 +15,6 @@ var (
 	writeOutcomes   = []audit.Outcome{audit.Committed, audit.RolledBack, audit.Unknown, audit.NoMatch, audit.Failed}
 	refusalReasons  = []rules.Reason{rules.Conflict, rules.Bounds, rules.Ambiguous, rules.Unsupported, rules.Duplicate}
 	unlockedReasons = []string{"browsing", "wait", "cycle", "queue_full", "store_down"}
-	enforcingModes  = []rules.Mode{rules.Lock, rules.Optimistic, rules.Rewrite}
 )
 
 // secondsBuckets run from an uncontended lock to well past the default wait.
@@ -92,7 +91,7 @@ func (m *metrics) declare(rule string) ruleSeries {
 	}
 	for _, reason := range refusalReasons {
 		m.refusals.WithLabelValues(rule, string(reason))
-		for _, mode := range enforcingModes {
+		for _, mode := range rules.EnforcingModes {
 			m.wouldRefuse.WithLabelValues(rule, string(mode), string(reason))
 		}
 	}

@@ -7,6 +7,15 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 )
 
+// Error codes that go-mysql does not name.
+const (
+	MariaDBKilled   = 1927
+	MariaDBTimeout  = 1969
+	MySQLTimeout    = 3024
+	MySQLHookFailed = 3100
+	MySQLIdledOut   = 4031
+)
+
 // Error is an ERR packet.
 type Error struct {
 	Code uint16
