@@ -1,6 +1,9 @@
 package lockmgr
 
-import "time"
+import (
+	"runtime"
+	"time"
+)
 
 // Lock is one grant. Its methods may be called from any goroutine, and never
 // wait for the store.
@@ -11,16 +14,24 @@ type Lock struct {
 
 // Release passes the lock on. It does nothing the second time, or once the lock is lost.
 func (l *Lock) Release() {
+	if l.pass() {
+		runtime.Gosched() // the whole queue waits for the next holder, and nobody for the caller
+	}
+}
+
+// pass reports whether the lock has a new holder.
+func (l *Lock) pass() bool {
 	r := l.row
 	r.m.mu.Lock()
 	defer r.m.mu.Unlock()
 	if r.holder != l {
-		return
+		return false
 	}
 	now := time.Now()
 	r.checkExpiry(now)
 	r.holder, r.idleSince = nil, now
 	r.advance(now)
+	return r.holder != nil
 }
 
 // Lost reports that the lease vanished, or could not be renewed in time, before

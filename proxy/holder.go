@@ -76,6 +76,15 @@ func (c *conn) restSections() {
 			s.expireIdle(c.book.cfg.Locks.Wait)
 		}
 	})
+	if len(c.sections) == 0 {
+		c.setEager(false)
+	}
+}
+
+// setEager is on while others queue behind the connection, since each of its wake-ups delays them all.
+func (c *conn) setEager(eager bool) {
+	c.Client.SetEager(eager)
+	c.Backend.SetEager(eager)
 }
 
 // endSections settles the transaction's writes and ends the sections that go with them.

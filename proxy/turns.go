@@ -151,6 +151,9 @@ func (c *conn) open(st *statement, e *entry, seen rules.Sighting, wait time.Dura
 	s.record.WaitedMS = milliseconds(s.start.Sub(asked))
 	c.sections, e.opened = append(c.sections, s), append(e.opened, s)
 	c.server.sections.add(s)
+	if lock.Wanted() {
+		c.setEager(true)
+	}
 	return nil
 }
 

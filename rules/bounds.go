@@ -48,6 +48,9 @@ func (f *finding) movedOutOfBounds(rule *compiled) (bad expr, simple bool) {
 	if action := c.Verdict.Action; action != Relative && action != Rebased && action != Unchanged && !checked {
 		return nil, false
 	}
+	if checked && !rule.limits.crossed(c.Verdict.Base, c.Value) {
+		return nil, true
+	}
 	return f.crossesBy(rule, c.Verdict.Delta), true
 }
 

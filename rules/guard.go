@@ -218,6 +218,8 @@ func (s *Survey) stale(f *finding, sets []assignment) expr {
 	}
 	bad := s.perRow(f, func(c *Change) expr {
 		switch enforced := c.Rule.Mode != Observe; {
+		case enforced && c.Verdict.Action == Checked && f.column.Kind == Integer: // which compares exactly as it is
+			return sqlf("NOT (% <=> %)", f.src.column(f.column), amount(c.Verdict.Base))
 		case enforced && c.Verdict.Action == Checked:
 			return sqlf("NOT (% <=> %)", current, amount(c.Verdict.Base))
 		case enforced && c.Verdict.Action == Rebased && (f.column.Nullable || f.column.Kind == Text):

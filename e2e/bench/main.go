@@ -25,8 +25,8 @@ type options struct {
 func main() {
 	var opts options
 	only := flag.String("only", "", "run only the measurements whose id matches this regular expression")
-	flag.IntVar(&opts.rounds, "rounds", 3, "how often each pair runs")
-	flag.DurationVar(&opts.length, "length", 3*time.Second, "how long each run is measured")
+	flag.IntVar(&opts.rounds, "rounds", 5, "how often each pair runs")
+	flag.DurationVar(&opts.length, "length", 2*time.Second, "how long each run is measured")
 	flag.StringVar(&opts.chart, "chart", "", "write a chart of the targets to this SVG file")
 	flag.IntVar(&opts.purchases, "purchases", 1_000_000, "how many distinct rows the memory measurement buys")
 	flag.Parse()
