@@ -52,7 +52,7 @@ func verdict(met bool) string {
 }
 
 func (s sample) String() string {
-	text := fmt.Sprintf("%.0f/s, %.3g ms, %.4g ms", s.rate, s.p50.Seconds()*1000, s.p99.Round(100*time.Microsecond).Seconds()*1000)
+	text := fmt.Sprintf("%.0f/s, %.1f ms, %.1f ms", s.rate, s.p50.Seconds()*1000, s.p99.Seconds()*1000)
 	if s.refused > 0 {
 		text += fmt.Sprintf(", %d retries", s.refused)
 	}
