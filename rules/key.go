@@ -99,7 +99,9 @@ func literal(column *Column, value, charset string) expr {
 		return text(n.String())
 	}
 	switch {
-	case column.Kind == Binary || column.Type == "bit":
+	case column.Type == "bit": // compares as a number, which only this spelling is on both servers
+		return text("0x" + hex.EncodeToString([]byte(value)))
+	case column.Kind == Binary:
 		charset = "binary"
 	case column.Charset == "":
 		charset = "ascii"
