@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"flag"
 	"maps"
 	"strings"
 	"testing"
@@ -24,7 +23,7 @@ func TestExampleWarehouseSellsOutOnItsPools(t *testing.T) {
 	}
 }
 
-var warehouseStock = flag.Int("warehouse.stock", 1500, "how many units TestExampleWarehouseWithAHundredBuyers sells")
+const warehouseStock = 10_000
 
 // The two servers share the stores and protocols between them, to keep this test short.
 func TestExampleWarehouseWithAHundredBuyers(t *testing.T) {
@@ -33,7 +32,7 @@ func TestExampleWarehouseWithAHundredBuyers(t *testing.T) {
 		if db.Flavor == testbed.MariaDB {
 			setup.store, setup.prepared = "redis", true
 		}
-		sellOutWarehouse(t, setup.open(t, warehouse.App, *warehouseStock).protect(), sale.Sale{Buyers: 100, Pool: 10})
+		sellOutWarehouse(t, setup.open(t, warehouse.App, warehouseStock).protect(), sale.Sale{Buyers: 100, Pool: 10})
 	})
 }
 
