@@ -34,7 +34,7 @@ spec:
         # With restartPolicy, an init container is a sidecar: it is ready before the app starts, and stops after it.
         - name: stockgate
           restartPolicy: Always
-          image: registry.example.com/stockgate:latest # build it from the Dockerfile
+          image: stockgate:latest # build it from the Dockerfile
           env:
             - name: STOCKGATE_DB_ADDRESS
               valueFrom:
@@ -63,7 +63,7 @@ spec:
             - {name: stockgate, mountPath: /etc/stockgate, readOnly: true}
       containers:
         - name: shop
-          image: registry.example.com/shop:latest
+          image: shop:latest
           env: # or however the app is told where its database is
             - {name: DB_HOST, value: 127.0.0.1}
             - {name: DB_PORT, value: "3307"}
