@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"stockgate/internal/number"
+	"stockgate/internal/plain"
 )
 
 // count groups the digits in threes.
@@ -19,17 +20,7 @@ func count(n uint64) string {
 }
 
 // visible spells out the characters that would not show, or would reorder their neighbours.
-func visible(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
-}
+func visible(text string) string { return plain.Escape(text, unicode.IsGraphic) }
 
 // words puts a statement on one line.
 func words(statement string) string { return visible(strings.Join(strings.Fields(statement), " ")) }

@@ -12,10 +12,13 @@ import (
 )
 
 // Text returns s on one line, with Go's escapes for the characters that do not print.
-func Text(s string) string {
+func Text(s string) string { return Escape(s, strconv.IsPrint) }
+
+// Escape returns s with Go's escapes for the characters that shows rejects.
+func Escape(s string, shows func(rune) bool) string {
 	var out strings.Builder
 	for _, r := range s {
-		if strconv.IsPrint(r) {
+		if shows(r) {
 			out.WriteRune(r)
 		} else {
 			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
