@@ -27,16 +27,13 @@ type exampleSetup struct {
 	prepared bool
 }
 
-// eachExampleSetup runs test in four setups, which between them pair each server,
-// shared lock store and protocol with each of the others.
+// eachExampleSetup runs test on each server, in each protocol, on each shared lock store.
 func eachExampleSetup(t *testing.T, test func(*testing.T, exampleSetup)) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		eachExampleProtocol(t, func(t *testing.T, prepared bool) {
-			store := "mysql"
-			if prepared != (db.Flavor == testbed.MariaDB) {
-				store = "redis"
+			for _, store := range []string{"mysql", "redis"} {
+				t.Run(store+" store", func(t *testing.T) { test(t, exampleSetup{db, store, prepared}) })
 			}
-			t.Run(store+" store", func(t *testing.T) { test(t, exampleSetup{db, store, prepared}) })
 		})
 	})
 }
