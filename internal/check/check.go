@@ -86,13 +86,19 @@ func (c *checker) run(ctx context.Context) {
 	}
 	if err := c.findRisks(ctx); err != nil {
 		// backend.user has logged in by now, so the password at fault is not the file's.
-		if dbpool.Code(err) == mysql.ER_ACCESS_DENIED_ERROR && c.Inspector != c.cfg.Backend.User {
+		if loginDenied(err) && c.Inspector != c.cfg.Backend.User {
 			err = fmt.Errorf("%w; --inspect-as takes its password from %s", err, InspectorPasswordEnv)
 		}
 		c.failBackend(err)
 		return
 	}
 	c.Complete = true
+}
+
+// loginDenied covers both of MariaDB's answers to an unknown account, which it picks by a hash of the name.
+func loginDenied(err error) bool {
+	code := dbpool.Code(err)
+	return code == mysql.ER_ACCESS_DENIED_ERROR || code == mysql.ER_ACCESS_DENIED_NO_PASSWORD_ERROR
 }
 
 // readOnly returns a pool on which the server itself refuses any write.
@@ -146,7 +152,7 @@ func (c *checker) addProblems(code string, err error) bool {
 
 func (c *checker) failBackend(err error) {
 	key := "backend.address"
-	if dbpool.Code(err) == mysql.ER_ACCESS_DENIED_ERROR {
+	if loginDenied(err) {
 		key = "backend.user"
 	}
 	c.add(Error, "backend", c.cfg.Source.Problem(key, "backend: "+err.Error()))

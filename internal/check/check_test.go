@@ -23,9 +23,11 @@ func TestAWrongPasswordSaysWhereItCameFrom(t *testing.T) {
 			if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 				t.Fatal(err)
 			}
-			report := Run(t.Context(), path, Options{Timeout: time.Minute, Inspector: testbed.Name("dba"), InspectorPassword: "wrong"})
-			if report.Errors != 1 || strings.Contains(report.Findings[0].Cause, InspectorPasswordEnv) != inspectorAtFault {
-				t.Errorf("with the inspector at fault = %t, got %v", inspectorAtFault, report.Findings)
+			for range 12 { // MariaDB's error for an unknown account depends on the name
+				report := Run(t.Context(), path, Options{Timeout: time.Minute, Inspector: testbed.Name("dba"), InspectorPassword: "wrong"})
+				if report.Errors != 1 || strings.Contains(report.Findings[0].Cause, InspectorPasswordEnv) != inspectorAtFault {
+					t.Errorf("with the inspector at fault = %t, got %v", inspectorAtFault, report.Findings)
+				}
 			}
 		}
 	})
