@@ -63,6 +63,7 @@ func (m *Manager) beginOutage(key Key) (began bool) {
 		return false
 	}
 	m.outage = &outage{since: time.Now(), key: key}
+	m.hasPeers.Store(false)
 	for _, r := range m.rows {
 		r.dismissWaiters()
 		signal(r.alarm)

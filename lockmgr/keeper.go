@@ -93,16 +93,16 @@ func (r *row) watchAt(now time.Time) time.Time {
 	return r.answeredAt.Add(max(least, r.answeredAt.Sub(r.grantedAt)))
 }
 
-// pollAt is when to see whether the lease has come down the line.
+// pollAt is when to see whether the lease has come down the line, or has expired with its holder.
 func (r *row) pollAt(now time.Time) time.Time {
-	switch {
-	case r.stale:
+	if r.stale {
 		return now
-	case r.state.Wakes:
-		return r.answeredAt.Add(fallbackPoll)
 	}
-	waited := r.answeredAt.Sub(r.waitingSince)
-	return r.answeredAt.Add(min(max(waited/25, minPoll), maxPoll))
+	interval := fallbackPoll
+	if !r.state.Wakes {
+		interval = min(r.answeredAt.Sub(r.waitingSince)/25, maxPoll)
+	}
+	return r.answeredAt.Add(max(min(interval, r.state.TTL), minPoll))
 }
 
 // keep is the row's keeper: the one goroutine that speaks to the store about it.

@@ -23,6 +23,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -65,6 +66,9 @@ type Manager struct {
 	nudged     chan struct{}  // tells the nudger that it has work
 	workers    sync.WaitGroup // the goroutines that end by themselves once closing
 	background sync.WaitGroup // those that end with calls
+
+	joined   sync.Once
+	hasPeers atomic.Bool
 
 	mu      sync.Mutex // guards what follows, and every row, waiter and Lock
 	rows    map[string]*row

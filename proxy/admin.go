@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"crypto/tls"
 	"slices"
-	"strings"
 
 	"go.uber.org/zap"
 
 	"stockgate/internal/admin"
 	"stockgate/internal/config"
 	"stockgate/internal/monitor"
-	"stockgate/rules"
 )
 
 // startAdmin opens the admin listener, if there is to be one. It needs the rest of the server in place.
@@ -37,34 +35,14 @@ type inspector struct{ server *Server }
 
 func (i inspector) Status() monitor.Status {
 	s := i.server
-	status := monitor.Status{Rules: s.library.current.Load().cfg.Rules, Draining: s.draining.Err() != nil,
-		DatabaseUp: s.library.reachable.Load(), Connections: s.count(0), ConnectionLimit: s.cfg.Limits.Connections,
+	status := monitor.Status{Rules: s.ruleSets.current.Load().cfg.Rules, Draining: s.draining.Err() != nil,
+		DatabaseUp: s.ruleSets.reachable.Load(), Connections: s.count(0), ConnectionLimit: s.cfg.Limits.Connections,
 		AuditLost: s.audit.Lost()}
-	if s.locking.Load() {
-		status.Store, status.StoreUp = s.cfg.Locks.Store, s.locks().Healthy()
-	}
+	s.engine.Describe(&status)
 	return status
 }
 
-func (i inspector) Turns() []monitor.Turn {
-	if !i.server.locking.Load() {
-		return nil
-	}
-	var turns []monitor.Turn
-	for _, s := range i.server.sections.all() {
-		s.mu.Lock()
-		if r := &s.record; s.owner != nil {
-			turns = append(turns, monitor.Turn{Rule: r.Rule, Key: r.Key,
-				Holder: &monitor.Holder{Account: r.Account, Client: r.Client, Connection: r.Connection, Since: s.start}})
-		}
-		s.mu.Unlock()
-	}
-	for _, queue := range i.server.locks().Queues() {
-		rule, key, _ := strings.Cut(queue.Name, "\x00") // as lockName joins them
-		turns = append(turns, monitor.Turn{Rule: rule, Key: rules.Key(key).Texts(), Waiters: queue.Waiters})
-	}
-	return turns
-}
+func (i inspector) Turns() []monitor.Turn { return i.server.engine.Turns() }
 
 // RejectReload counts a reload that failed, as when its file could not be read. Reload counts its own failures.
 func (s *Server) RejectReload() { s.monitor.Reloaded(false) }

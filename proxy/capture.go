@@ -5,7 +5,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/bases"
+	"stockgate/internal/engine"
 	"stockgate/internal/wire"
 	"stockgate/rules"
 )
@@ -19,8 +19,7 @@ const (
 // capture takes one result of a protected read off the backend: it learns the
 // rows, drops the hidden columns, and either holds the packets or relays them.
 type capture struct {
-	c       *conn
-	st      *statement
+	*reading
 	form    rules.Form
 	changed bool
 
@@ -40,33 +39,34 @@ type capture struct {
 	overflow bool
 
 	// seen has the protected rows, until they are too many and it is a listing.
-	seen    []rules.Sighting
+	seen    []rules.RowRead
 	listing bool
 	// remembered counts those of seen that the app has been given, and learned all that it has.
 	remembered, learned int
-	end                 ending
+	end                 reply
 }
 
-func (c *conn) capture(st *statement, form rules.Form, hold bool) (*capture, error) {
-	r := st.plan.Read
-	st.ownCursor = st.prepared != nil && st.execute.Flags&wire.CursorFlag != 0 && !r.Into
-	k := &capture{c: c, st: st, form: form, held: hold || st.ownCursor}
+func (r *reading) capture(form rules.Form, hold bool) (*capture, error) {
+	plan := r.plan.Read
+	r.ownCursor = r.prepared != nil && r.execute.Flags&wire.CursorFlag != 0 && !plan.Into
+	k := &capture{reading: r, form: form, held: hold || r.ownCursor}
 	var query rules.Query
-	query, k.changed = r.Query(st.call, form)
-	command, failed, err := c.start(st, query, k.changed)
-	if k.end = failed; err != nil || failed.err != nil {
+	query, k.changed = plan.Query(r.call, form)
+	r.turns.Sending()
+	command, failed, err := r.start(query, k.changed)
+	if k.end = failed; err != nil || failed.Err != nil {
 		return k, err
 	}
-	c.traces.overwritten(st.verb)
-	c.txn.snapshot = c.inTransaction()
+	r.backend.Ran(r.verb)
+	r.txn.NoteRead(form.ForUpdate)
 	k.rows.Binary = command == mysql.COM_STMT_EXECUTE
-	if k.end, err = c.consume(command, k.take); err != nil {
+	if k.end, err = r.backend.Consume(command, k.take); err != nil {
 		return nil, err
 	}
 	if k.held {
-		k.end = k.end.clone() // the proxy may ask the server something before it is released
+		k.end = k.end.Clone() // the proxy may ask the server something before it is released
 	}
-	if r.Into && k.end.err == nil && k.end.Affected > 0 {
+	if plan.Into && k.end.Err == nil && k.end.Affected > 0 {
 		err = k.takeVariables()
 	}
 	k.held = k.held && hold && !k.listing && !k.overflow
@@ -75,9 +75,9 @@ func (c *conn) capture(st *statement, form rules.Form, hold bool) (*capture, err
 
 // takeVariables learns the row of a SELECT … INTO.
 func (k *capture) takeVariables() error {
-	result, err := k.c.afterwards(&k.end, k.st.plan.Read.Variables())
-	if k.decoder = k.st.plan.Read.Decoder(nil); len(result.rows) == 1 {
-		k.seen = k.decoder.Decode(nil, result.rows[0])
+	result, err := k.backend.Afterwards(&k.end, k.plan.Read.Variables())
+	if k.decoder = k.plan.Read.Decoder(nil); len(result.Rows) == 1 {
+		k.seen = k.decoder.Decode(nil, result.Rows[0])
 	}
 	return err
 }
@@ -86,7 +86,7 @@ func (k *capture) take(part wire.Part, packet []byte) error {
 	switch part {
 	case wire.PartCount:
 		count := wire.NewReader(packet)
-		k.rows.Keep = int(count.VarUint()) - k.st.plan.Read.Hidden
+		k.rows.Keep = int(count.VarUint()) - k.plan.Read.Hidden
 		packet = wire.AppendVarUint(k.scratch[:0], uint64(k.rows.Keep))
 	case wire.PartColumn:
 		column, err := wire.ParseColumn(packet)
@@ -94,7 +94,7 @@ func (k *capture) take(part wire.Part, packet []byte) error {
 			return err
 		}
 	case wire.PartColumnsEnd:
-		if k.st.ownCursor {
+		if k.ownCursor {
 			return nil
 		}
 	case wire.PartRow:
@@ -104,15 +104,15 @@ func (k *capture) take(part wire.Part, packet []byte) error {
 }
 
 func (k *capture) takeRow(packet []byte) (err error) {
-	r := k.st.plan.Read
+	r := k.plan.Read
 	if k.decoder == nil {
-		origins := make([]string, len(k.rows.Columns))
+		origins, dialect := make([]rules.ResultColumn, len(k.rows.Columns)), &k.backend.Settings.Dialect
 		for i, column := range k.rows.Columns {
-			origins[i] = k.c.settings.dialect.Decode(column.Origin)
+			origins[i] = rules.ResultColumn{Table: dialect.Decode(column.Table), Name: dialect.Decode(column.Origin)}
 		}
 		k.decoder = r.Decoder(origins)
 	}
-	learning := k.learned <= bases.RowsPerConnection && !k.overflow
+	learning := k.learned <= engine.RowsPerConnection && !k.overflow
 	if learning || r.Hidden > 0 {
 		var kept []byte
 		if k.cells, kept, err = k.rows.Decode(packet, k.cells[:0], k.scratch); err != nil {
@@ -132,37 +132,35 @@ func (k *capture) takeRow(packet []byte) (err error) {
 func (k *capture) emit(list *[][]byte, packet []byte) error {
 	k.size += len(packet)
 	switch {
-	case k.st.ownCursor && k.size > cursorBytes:
+	case k.ownCursor && k.size > cursorBytes:
 		k.overflow, k.body, k.seen = true, nil, nil
 		return nil
-	case k.st.ownCursor || k.held && !k.listing && k.size <= heldBytes:
+	case k.ownCursor || k.held && !k.listing && k.size <= heldBytes:
 		*list = append(*list, bytes.Clone(packet))
 		return nil
 	}
 	k.flush()
-	k.c.Client.WritePacket(packet)
+	k.Client.WritePacket(packet)
 	k.sent = true
-	return k.c.Client.WriteErr()
+	return k.Client.WriteErr()
 }
 
 // flush gives up on holding. Rows are remembered before the client can see them.
 func (k *capture) flush() {
 	k.remember()
 	for _, packet := range append(k.head, k.body...) {
-		k.c.Client.WritePacket(packet)
+		k.Client.WritePacket(packet)
 	}
 	k.held, k.head, k.body = false, nil, nil
 }
 
 func (k *capture) remember() {
-	c, r := k.c, k.st.plan.Read
 	for _, seen := range k.seen[k.remembered:] {
-		if k.learned++; !seen.Total {
-			c.bases.Read(seen, c.inTransaction(), r.OwnLock)
-		}
+		k.learned++
+		k.turns.Remember(seen)
 	}
-	if k.learned > bases.RowsPerConnection && len(k.seen) > 0 {
-		c.doubt(r.Counters())
+	if k.learned > engine.RowsPerConnection && len(k.seen) > 0 {
+		k.engine.Doubt(k.plan.Read.Counters())
 	}
 	if k.listing {
 		k.seen = k.seen[:0]
@@ -170,22 +168,22 @@ func (k *capture) remember() {
 	k.remembered = len(k.seen)
 }
 
-// release gives the client whatever it has not had, but for the ending.
-func (k *capture) release() (ending, error) {
+// release gives the client whatever it has not had, but for the final packet.
+func (k *capture) release() (reply, error) {
 	if k.overflow {
-		return k.c.readBlindly(k.st)
+		return k.readBlindly()
 	}
 	if k.decoder != nil {
-		k.c.doubt(k.decoder.Doubted)
+		k.engine.Doubt(k.decoder.Doubted)
 	}
-	if !k.st.ownCursor {
+	if !k.ownCursor {
 		k.flush()
 		return k.end, nil
 	}
-	if k.end.err == nil {
-		k.st.prepared.cursor, k.body = &cursor{rows: k.body}, nil
+	if k.end.Err == nil {
+		k.prepared.cursor, k.body = &cursor{rows: k.body}, nil
 		k.flush()
-		k.end.SetStatus(k.end.packet, k.end.Status|mysql.SERVER_STATUS_CURSOR_EXISTS)
+		k.end.SetStatus(k.end.Packet, k.end.Status|mysql.SERVER_STATUS_CURSOR_EXISTS)
 	}
 	return k.end, nil
 }
@@ -194,15 +192,16 @@ func (k *capture) release() (ending, error) {
 // The proxy must see them all at once, to lock and learn them.
 type cursor struct{ rows [][]byte }
 
-func (c *conn) fetch(p *prepared, count uint64) {
+func (s *statements) fetch(p *prepared, count uint64) {
+	c := s.conn
 	rows := p.cursor.rows
 	batch := rows[:min(count, uint64(len(rows)))]
 	for _, row := range batch {
 		c.Client.WritePacket(row)
 	}
-	status := c.status | mysql.SERVER_STATUS_CURSOR_EXISTS
+	status := c.txn.Status() | mysql.SERVER_STATUS_CURSOR_EXISTS
 	if p.cursor.rows = rows[len(batch):]; uint64(len(batch)) < count {
-		p.cursor, status = nil, c.status|mysql.SERVER_STATUS_LAST_ROW_SEND
+		p.cursor, status = nil, c.txn.Status()|mysql.SERVER_STATUS_LAST_ROW_SEND
 	}
 	c.Client.WritePacket(wire.EndOfRows(c.Capabilities, status))
 }

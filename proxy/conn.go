@@ -1,82 +1,74 @@
 package proxy
 
 import (
+	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"io"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/audit"
-	"stockgate/internal/bases"
+	"stockgate/internal/engine"
 	"stockgate/internal/login"
+	"stockgate/internal/sqltext"
 	"stockgate/internal/wire"
+	"stockgate/proxy/internal/backend"
+	"stockgate/proxy/internal/txn"
 )
 
-// keptBuffer is the largest buffer that a connection keeps between commands.
-const keptBuffer = 64 << 10
+// defaultReadTimeout is both servers' default for net_read_timeout. It holds until the settings have been asked for.
+const defaultReadTimeout = 30 * time.Second
+
+// reply is the final packet of a reply.
+type reply = backend.Reply
 
 // conn is a client's connection with its backend connection. Methods that
 // return an error mean that the connection is over; an error for the app
-// travels in an ending.
+// travels in a reply.
 type conn struct {
 	*login.Session
 	server *Server
-	book   *book
-	// waiting cancels the statement that waits in the proxy. It is the one field that other goroutines use.
-	waiting atomic.Pointer[context.CancelCauseFunc]
+	rules  *ruleSet
+	waits  waits
 
-	// status has the server's latest flags.
-	status uint16
-	multi  bool
+	multi bool
 	// quit is set once the app has taken leave.
 	quit bool
-	state
-	// command, packet and last are reused: the client's command, a packet on its way, and a reply's last packet.
-	command, packet, last []byte
-}
+	// command is the client's latest.
+	command []byte
 
-// state is all that COM_RESET_CONNECTION and COM_CHANGE_USER clear.
-type state struct {
-	settings   settings
-	txn        transaction
+	// COM_RESET_CONNECTION and COM_CHANGE_USER clear these.
+	backend    *backend.Conn
+	txn        txn.State
 	statements statements
-	sections   []*section
-	trail      trail
-	bases      *bases.Connection
-	traces     traces
-	inserts    inserts
-	// lockedTables is set between LOCK TABLES and what ends it.
-	lockedTables bool
-	// temporaryTables is set once the app has made one, which may hide a protected table.
-	temporaryTables bool
+	engine     *engine.Session
 }
 
 func newConn(server *Server, session *login.Session) *conn {
-	c := &conn{Session: session, server: server, status: session.Status, book: server.library.current.Load(),
+	c := &conn{Session: session, server: server, rules: server.ruleSets.current.Load(),
 		multi: session.Capabilities&mysql.CLIENT_MULTI_STATEMENTS != 0}
-	c.begin()
+	c.waits.conn = c
+	c.begin(session.Status)
 	return c
 }
 
-func (c *conn) begin() {
-	c.state = state{bases: c.server.memory.Connection(bases.Client{Account: c.Account, Host: c.Host, Driver: c.Driver}, time.Now)}
-	c.settings.dialect.MariaDB, c.settings.dialect.Version = c.book.Server.MariaDB, c.book.Server.Version
+func (c *conn) begin(status uint16) {
+	c.backend, c.txn, c.statements = backend.New(c.Backend, c.Client, c.Capabilities, c.rules.Server), txn.State{}, statements{conn: c}
+	c.txn.SetStatus(status)
+	c.engine = c.server.engine.Session(engineConn{c},
+		engine.Identity{Account: c.Account, Driver: c.Driver, Host: c.Host, Address: c.Address, Connection: c.ID})
 }
 
 // end accounts for a connection whose server side is gone or reset.
 func (c *conn) end() {
-	outcome := audit.RolledBack
-	if c.txn.committing {
-		outcome = audit.Unknown
+	if c.txn.Committing() {
+		c.engine.Close(audit.Unknown)
+	} else {
+		c.engine.Close(audit.RolledBack)
 	}
-	c.finish(outcome, endedByDisconnect)
-	c.leaveSections()
-	c.bases.Close()
 }
 
 // cut closes both legs. Any goroutine may call it.
@@ -87,7 +79,7 @@ func (c *conn) cut() {
 
 func (c *conn) close() {
 	if !c.quit {
-		c.bases.Lose() // before the app can learn of the loss
+		c.engine.Lose()
 	}
 	c.cut()
 	c.end()
@@ -95,19 +87,23 @@ func (c *conn) close() {
 
 func (c *conn) serve() error {
 	for {
-		if err := c.awaitCommand(); err != nil {
-			return c.hangUp(err)
+		if err := c.waits.forCommand(); errors.Is(err, errDrained) { // a drain should not count as an aborted client
+			return errors.Join(err, c.backend.Send([]byte{mysql.COM_QUIT}))
+		} else if err != nil {
+			return err
 		}
 		if err := c.readCommand(); err != nil {
 			return err
 		}
-		c.wakeSections()
-		c.updateBook()
+		c.engine.BeginCommand()
+		c.updateRules()
 		if err := c.dispatch(c.command); err != nil {
 			return err
 		}
-		c.restSections()
-		c.command, c.packet, c.last = reuse(c.command), reuse(c.packet), reuse(c.last)
+		c.engine.EndCommand()
+		c.backend.EndCommand()
+		c.waits.setEager()
+		c.command = backend.Reuse(c.command)
 		if err := c.Client.Flush(); err != nil {
 			return err
 		}
@@ -116,50 +112,42 @@ func (c *conn) serve() error {
 
 // readCommand stands in for the server's limits on a packet, since the server sees none of it until it is whole.
 func (c *conn) readCommand() (err error) {
-	c.command, err = c.ReadCommand(reuse(c.command), cmp.Or(c.settings.readTimeout, defaultReadTimeout))
+	var failed reply
+	c.command, err = c.ReadCommand(c.command[:0], cmp.Or(c.backend.Settings.ReadTimeout, defaultReadTimeout))
 	switch {
 	case errors.Is(err, wire.ErrTooLarge):
-		c.deliver(failure(mysql.ER_NET_PACKET_TOO_LARGE, "08S01", "stockgate: the packet is larger than 1 GiB"))
+		failed = backend.Failure(mysql.ER_NET_PACKET_TOO_LARGE, "08S01", "stockgate: the packet is larger than 1 GiB")
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		c.deliver(failure(mysql.ER_NET_READ_INTERRUPTED, "08S01", "stockgate: the rest of the packet did not come within net_read_timeout"))
+		failed = backend.Failure(mysql.ER_NET_READ_INTERRUPTED, "08S01", "stockgate: the rest of the packet did not come within net_read_timeout")
 	case err == nil && len(c.command) == 0:
 		return wire.ErrMalformed
 	default:
 		return err
 	}
-	return errors.Join(err, c.Client.Flush())
+	return errors.Join(err, c.Client.Send(failed.Packet))
 }
 
-// hangUp takes leave of the server, so that a drain does not count as an aborted client.
-func (c *conn) hangUp(cause error) error {
-	if errors.Is(cause, errDrained) {
-		_ = c.send([]byte{mysql.COM_QUIT}) // the connection ends either way
-	}
-	return cause
-}
-
-func reuse(buffer []byte) []byte {
-	if cap(buffer) > keptBuffer {
-		return nil
-	}
-	return buffer[:0]
-}
-
-// updateBook moves on to the current rules, unless work that began under others is in flight.
-func (c *conn) updateBook() {
-	if current := c.server.library.current.Load(); current.cfg == c.book.cfg || !c.involved() {
-		c.book = current
+// updateRules moves on to the current rules, unless work that began under others is in flight.
+func (c *conn) updateRules() {
+	if current := c.server.ruleSets.current.Load(); current.cfg == c.rules.cfg || !c.involved() {
+		c.rules = current
 	}
 }
 
-func (c *conn) refreshBook() {
-	c.server.library.refresh(c.server.running)
-	c.updateBook()
+func (c *conn) refreshRules() {
+	c.server.ruleSets.refresh(c.server.running)
+	c.updateRules()
 }
 
 // involved reports whether a rule has a stake in what the connection does next.
-func (c *conn) involved() bool {
-	return len(c.sections) > 0 || len(c.txn.writes) > 0 || c.txn.doom != nil
+func (c *conn) involved() bool { return c.engine.Busy() || c.txn.RollbackOnly() != nil }
+
+// answer gives the client a reply's final packet.
+func (c *conn) answer(end reply, err error) error {
+	if err == nil {
+		c.Client.WritePacket(end.Packet)
+	}
+	return err
 }
 
 // bulkExecute is MariaDB's COM_STMT_BULK_EXECUTE, which the greeting does not offer.
@@ -170,43 +158,37 @@ func (c *conn) dispatch(command []byte) error {
 	case mysql.COM_QUERY:
 		return c.query(command)
 	case mysql.COM_STMT_PREPARE:
-		return c.prepare(command)
+		return c.statements.prepare(command)
 	case mysql.COM_STMT_EXECUTE, mysql.COM_STMT_FETCH, mysql.COM_STMT_SEND_LONG_DATA, mysql.COM_STMT_RESET, mysql.COM_STMT_CLOSE:
-		return c.onStatement(command)
+		return c.statements.dispatch(command)
 	case mysql.COM_QUIT:
 		c.quit = true
-		return errors.Join(io.EOF, c.send(command))
+		return errors.Join(io.EOF, c.backend.Send(command))
 	case mysql.COM_CHANGE_USER:
 		return c.changeUser(command)
 	case bulkExecute:
-		c.deliver(failure(mysql.ER_UNKNOWN_COM_ERROR, "08S01", "stockgate: bulk execution was not offered"))
-		return nil
-	case mysql.COM_REFRESH, mysql.COM_SHUTDOWN:
-		return c.run(implicitCommit(command))
+		return c.answer(backend.Failure(mysql.ER_UNKNOWN_COM_ERROR, "08S01", "stockgate: bulk execution was not offered"), nil)
+	case mysql.COM_REFRESH, mysql.COM_SHUTDOWN: // which commit, as DDL does
+		return c.answer((&statement{conn: c, verb: sqltext.Define, packet: command}).perform())
 	}
-	end, err := c.exchange(command)
-	if err != nil {
-		return err
-	}
-	if c.traces.rowCount = ""; end.err == nil {
+	end, err := c.backend.Exchange(command)
+	if c.backend.RanCommand(); err == nil && end.Err == nil {
 		c.noteCommand(command, end)
 	}
-	c.deliver(end)
-	return nil
+	return c.answer(end, err)
 }
 
 // noteCommand follows what a command other than a statement has done.
-func (c *conn) noteCommand(command []byte, end ending) {
+func (c *conn) noteCommand(command []byte, end reply) {
 	argument := wire.NewReader(command[1:])
 	switch command[0] {
 	case mysql.COM_INIT_DB:
-		c.settings.known = false
+		c.backend.Settings.Known = false
 	case mysql.COM_SET_OPTION:
 		c.multi = argument.Uint(2) == mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON
 	case mysql.COM_RESET_CONNECTION:
 		c.end()
-		c.begin()
-		c.status = end.Status
+		c.begin(end.Status)
 	}
 }
 
@@ -217,11 +199,69 @@ func (c *conn) changeUser(command []byte) error {
 		return err
 	}
 	c.end()
-	c.begin()
-	if c.status = c.Status; changed {
+	if c.begin(c.Status); changed {
 		return nil
 	}
-	pong, err := c.discard([]byte{mysql.COM_PING})
-	c.status = pong.Status & lastingFlags
+	pong, err := c.backend.Command(mysql.COM_PING)
+	c.txn.SetStatus(pong.Status)
 	return err
+}
+
+// indirect has the words with which a statement acts on another.
+var indirect = sqltext.NewWatchlist("prepare", "execute", "kill")
+
+// query handles COM_QUERY. Several statements in one are run one at a time if
+// the proxy has a stake in any, and the client still gets one reply.
+func (c *conn) query(command []byte) error {
+	text := command[1:]
+	if !c.multi || !bytes.Contains(bytes.TrimRight(text, "; \t\r\n"), []byte(";")) {
+		return c.runSingle(command)
+	}
+	if !c.involved() && !c.backend.HasCounts() && !c.rules.MayName(text) && !indirect.Matches(text) && !c.engine.WatchesInserts() {
+		return c.runUnseen(command)
+	}
+	for text != nil {
+		st := &statement{conn: c, text: text, verb: sqltext.Neutral} // until the settings say how to read it
+		if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
+			return c.answer(failed, err)
+		}
+		var compound bool
+		st.text, text, compound = sqltext.Cut(text, c.backend.Settings.Dialect)
+		st.verb, st.more = sqltext.Classify(st.text, c.backend.Settings.Dialect), text != nil
+		end, err := st.performAlone(compound)
+		if err := c.answer(end, err); err != nil || end.Err != nil {
+			return err
+		}
+		c.updateRules()
+	}
+	return nil
+}
+
+func (c *conn) runSingle(command []byte) error {
+	st := statement{conn: c, text: command[1:], packet: command, verb: sqltext.Classify(command[1:], c.backend.Settings.Dialect)}
+	return c.answer(st.perform())
+}
+
+// runUnseen relays several statements that concern no rule as they are, and assumes the most of what they did.
+func (c *conn) runUnseen(command []byte) error {
+	dialect := c.backend.Settings.Dialect
+	first, rest, _ := sqltext.Cut(command[1:], dialect)
+	if rest == nil { // the semicolon is in a string or a comment
+		return c.runSingle(command)
+	}
+	defines, ends := false, false
+	for ; first != nil; first, rest, _ = sqltext.Cut(rest, dialect) {
+		verb := sqltext.Classify(first, dialect)
+		c.txn.NoteTables(verb, first)
+		defines = defines || verb == sqltext.Define
+		ends = ends || verb == sqltext.Commit || verb == sqltext.Rollback || verb == sqltext.Begin
+	}
+	end, err := (&statement{conn: c, packet: command, verb: sqltext.Call}).perform()
+	if ends && err == nil && end.Err == nil { // the flags show no end if another transaction has begun
+		c.engine.ChainTxn()
+	}
+	if defines {
+		c.refreshRules()
+	}
+	return c.answer(end, err)
 }

@@ -11,6 +11,7 @@ import (
 
 	"stockgate/internal/sqltext"
 	"stockgate/internal/wire"
+	"stockgate/proxy/internal/backend"
 )
 
 // named is a statement made by PREPARE.
@@ -20,24 +21,24 @@ type named struct {
 }
 
 // prepareByName relays PREPARE and remembers the statement's text.
-func (c *conn) prepareByName(st *statement) (ending, error) {
-	if failed, err := c.learnSettings(st); err != nil || failed.err != nil {
+func (st *statement) prepareByName() (reply, error) {
+	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
 		return failed, err
 	}
-	parsed := sqltext.Parse(st.text, c.settings.dialect)
+	parsed := sqltext.Parse(st.text, st.backend.Settings.Dialect)
 	from := parsed.Find(parsed.All(), "from")
 	name := statementName(parsed, from-1)
-	delete(c.statements.byName, name)
-	text, failed, err := c.evaluateText(st, parsed, sqltext.Span{From: from + 1, To: parsed.All().To})
-	if err != nil || failed.err != nil {
+	delete(st.statements.byName, name)
+	text, failed, err := st.evaluateText(parsed, sqltext.Span{From: from + 1, To: parsed.All().To})
+	if err != nil || failed.Err != nil {
 		return failed, err
 	}
-	end, err := c.forward(st)
-	if err == nil && end.err == nil {
-		if c.statements.byName == nil {
-			c.statements.byName = map[string]*named{}
+	end, err := st.forward()
+	if err == nil && end.Err == nil {
+		if st.statements.byName == nil {
+			st.statements.byName = map[string]*named{}
 		}
-		c.statements.byName[name] = &named{text, origin{c.settings.schema, c.settings.dialect}}
+		st.statements.byName[name] = &named{text, origin{st.backend.Settings.Schema, st.backend.Settings.Dialect}}
 	}
 	return end, err
 }
@@ -56,81 +57,79 @@ func statementName(parsed *sqltext.Statement, i int) string {
 }
 
 // evaluateText asks the server for the SQL that a literal, a variable or an expression holds.
-func (c *conn) evaluateText(st *statement, parsed *sqltext.Statement, span sqltext.Span) ([]byte, ending, error) {
+func (st *statement) evaluateText(parsed *sqltext.Statement, span sqltext.Span) ([]byte, reply, error) {
 	if span.Len() <= 0 {
-		return nil, ending{}, nil // the server will name the mistake
+		return nil, reply{}, nil // the server will name the mistake
 	}
 	source := string(parsed.Source(span))
-	result, err := c.ask(st, "SELECT CAST(CONVERT(("+source+") USING "+c.settings.dialect.Charset+") AS BINARY) LIMIT 1")
-	if err != nil || result.end.err != nil {
-		return nil, result.end, err
+	result, err := st.ask("SELECT CAST(CONVERT((" + source + ") USING " + st.backend.Settings.Dialect.Charset + ") AS BINARY) LIMIT 1")
+	if err != nil || result.Reply.Err != nil {
+		return nil, result.Reply, err
 	}
-	return result.rows[0][0], ending{}, nil
+	return result.Rows[0][0], reply{}, nil
 }
 
 // resolveExecute turns EXECUTE into the statement that it runs, if the proxy has a stake in that.
-func (c *conn) resolveExecute(st *statement) (failed ending, err error) {
-	if failed, err := c.learnSettings(st); err != nil || failed.err != nil {
+func (st *statement) resolveExecute() (failed reply, err error) {
+	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
 		return failed, err
 	}
-	parsed := sqltext.Parse(st.text, c.settings.dialect)
+	parsed := sqltext.Parse(st.text, st.backend.Settings.Dialect)
 	all := parsed.All()
 	first, using := parsed.Find(all, "execute")+1, parsed.Find(all, "using")
-	target := c.statements.byName[statementName(parsed, first)]
+	target := st.statements.byName[statementName(parsed, first)]
 	if parsed.Is(first, "immediate") && using > first+1 {
-		target = &named{origin: origin{c.settings.schema, c.settings.dialect}}
-		if target.text, failed, err = c.evaluateText(st, parsed, sqltext.Span{From: first + 1, To: using}); err != nil || failed.err != nil {
+		target = &named{origin: origin{st.backend.Settings.Schema, st.backend.Settings.Dialect}}
+		if target.text, failed, err = st.evaluateText(parsed, sqltext.Span{From: first + 1, To: using}); err != nil || failed.Err != nil {
 			return failed, err
 		}
 	}
 	if target == nil { // a stored routine prepared it, or nothing did
 		st.verb = sqltext.Call
-		return ending{}, nil
+		return reply{}, nil
 	}
 	inner := sqltext.Parse(target.text, target.origin.dialect)
 	if st.verb = sqltext.Classify(target.text, target.origin.dialect); st.verb == sqltext.Execute || st.verb == sqltext.Prepare {
-		return failure(mysql.ER_UNSUPPORTED_PS, "HY000", "This command is not supported in the prepared statement protocol yet"), nil
+		return backend.Failure(mysql.ER_UNSUPPORTED_PS, "HY000", "This command is not supported in the prepared statement protocol yet"), nil
 	}
-	plan, _ := c.book.Plan(target.text, target.origin.schema, target.origin.dialect, c.book.limits())
+	plan, _ := st.rules.Plan(target.text, target.origin.schema, target.origin.dialect, st.rules.limits())
 	if plan.Read == nil && plan.Write == nil && plan.Refusal == nil && !plan.NeedsSchema {
-		for _, counter := range plan.Unlearnable {
-			c.bases.Doubt(counter, c.inTransaction())
-		}
+		st.engine.Doubt(plan.Unlearnable)
 		st.inner = target.text
-		return ending{}, nil
+		return reply{}, nil
 	}
 	if st.prepared != nil {
-		return failure(mysql.ER_UNSUPPORTED_PS, "HY000", "stockgate: send EXECUTE of a statement on a protected table as text"), nil
+		return backend.Failure(mysql.ER_UNSUPPORTED_PS, "HY000", "stockgate: send EXECUTE of a statement on a protected table as text"), nil
 	}
 	var values []string
 	if arguments := (sqltext.Span{From: using + 1, To: all.To}); arguments.Len() > 0 {
-		if values, failed, err = c.evaluateValues(st, string(parsed.Source(arguments))); err != nil || failed.err != nil {
+		if values, failed, err = st.evaluateValues(string(parsed.Source(arguments))); err != nil || failed.Err != nil {
 			return failed, err
 		}
 	}
 	text, fits := inline(inner, values)
 	if !fits {
-		return failure(mysql.ER_WRONG_ARGUMENTS, "HY000", "Incorrect arguments to EXECUTE"), nil
+		return backend.Failure(mysql.ER_WRONG_ARGUMENTS, "HY000", "Incorrect arguments to EXECUTE"), nil
 	}
-	st.text, st.command, st.origin = text, nil, &target.origin
-	return ending{}, nil
+	st.text, st.packet, st.origin = text, nil, &target.origin
+	return reply{}, nil
 }
 
 // evaluateValues returns literals for the values of a list of expressions.
-func (c *conn) evaluateValues(st *statement, list string) ([]string, ending, error) {
-	result, err := c.ask(st, "SELECT "+list+" LIMIT 1")
-	if err != nil || result.end.err != nil {
-		return nil, result.end, err
+func (st *statement) evaluateValues(list string) ([]string, reply, error) {
+	result, err := st.ask("SELECT " + list + " LIMIT 1")
+	if err != nil || result.Reply.Err != nil {
+		return nil, result.Reply, err
 	}
-	charset := c.settings.resultCharset
+	charset := st.backend.Settings.ResultCharset
 	if charset == "" || charset == "binary" {
-		charset = c.settings.dialect.Charset
+		charset = st.backend.Settings.Dialect.Charset
 	}
-	values := make([]string, len(result.columns))
-	for i, column := range result.columns {
-		values[i] = spell(column, result.rows[0][i], charset)
+	values := make([]string, len(result.Columns))
+	for i, column := range result.Columns {
+		values[i] = spell(column, result.Rows[0][i], charset)
 	}
-	return values, ending{}, nil
+	return values, reply{}, nil
 }
 
 func spell(column wire.Column, value []byte, charset string) string {

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/sqltext"
+	"stockgate/proxy/internal/backend"
 	"stockgate/rules"
 )
 
@@ -60,8 +60,8 @@ type order struct {
 	lead []*member
 	turn uint64
 	// done is the batch's reply, and warnings what SHOW WARNINGS would say of it.
-	done     *ending
-	warnings *recording
+	done     *reply
+	warnings *backend.Warnings
 	size     int
 	lost     bool
 }
@@ -130,8 +130,8 @@ func (m *merger) start(queue *mergeQueue) {
 }
 
 // await returns a queued write's order, or reports that the write has left since ctx ended.
-func (m *merger) await(ctx context.Context, group mergeGroup, queued *member, patience time.Duration) (told order, left bool) {
-	overdue := time.NewTimer(patience)
+func (m *merger) await(ctx context.Context, group mergeGroup, queued *member, timeout time.Duration) (told order, left bool) {
+	overdue := time.NewTimer(timeout)
 	defer overdue.Stop()
 	select {
 	case told = <-queued.told:
@@ -147,55 +147,54 @@ func (m *merger) await(ctx context.Context, group mergeGroup, queued *member, pa
 }
 
 func (w *writing) mergeable() (rules.Mergeable, bool) {
-	if w.inTransaction() || w.lockedTables || w.temporaryTables || w.txn.isolation != "" || w.settings.readOnly {
+	if !w.txn.Plain() || w.backend.Settings.ReadOnly {
 		return rules.Mergeable{}, false
 	}
-	return w.survey.Mergeable()
+	return w.execution.Mergeable()
 }
 
-func (w *writing) merge(write rules.Mergeable, alone rules.Query, changed bool) (ending, error) {
+func (w *writing) merge(write rules.Mergeable, alone rules.Query, changed bool) (reply, error) {
 	m := &w.server.merger
-	group := mergeGroup{w.st.plan, write.Group, w.settings.fingerprint, w.Capabilities & mergedCapabilities, w.st.prepared != nil}
+	group := mergeGroup{w.plan, write.Group, w.backend.Settings.Fingerprint, w.Capabilities & mergedCapabilities, w.prepared != nil}
 	queued, turn := m.join(group, write)
 	told := order{turn: turn}
 	if queued != nil {
 		left := false
-		cause := w.wait(func(ctx context.Context) { told, left = m.await(ctx, group, queued, w.st.plan.Write.Rule().Hold) })
+		cause := w.waits.during(func(ctx context.Context) { told, left = m.await(ctx, group, queued, w.plan.Write.Rule().Hold) })
 		if left {
-			w.txn.committing = false
+			w.txn.SetCommitting(false)
 			return interrupted(cause)
 		}
 	}
 	switch {
 	case queued == nil || len(told.lead) == 1:
 		defer m.next(group, told.turn)
-		return w.runAs(w.st, alone, changed)
+		return w.runAs(alone, changed)
 	case told.lead != nil:
-		var end ending
+		var end reply
 		var err error
-		if told, end, err = w.lead(group, told.lead, told.turn); err != nil || end.failedWith(mysql.ER_QUERY_INTERRUPTED) {
+		if told, end, err = w.lead(group, told.lead, told.turn); err != nil || end.FailedWith(mysql.ER_QUERY_INTERRUPTED) {
 			return end, err
 		}
 	}
 	switch {
 	case told.lost:
-		return ending{}, errMergeLost
+		return reply{}, errMergeLost
 	case told.done == nil:
-		return w.runAs(w.st, alone, changed)
+		return w.runAs(alone, changed)
 	}
-	w.traces.overwritten(sqltext.Change)
-	w.traces.rowCount, w.traces.warnings = told.done.rowCount(), told.warnings
-	if told.done.err == nil {
-		w.txn.writes[w.first].record.Merged = told.size
+	w.backend.Adopt(*told.done, told.warnings)
+	if told.done.Err == nil {
+		w.merged = told.size
 	}
-	return told.done.clone(), nil
+	return told.done.Clone(), nil
 }
 
 // mergedCapabilities shape the reply that a batch shares.
 const mergedCapabilities = mysql.CLIENT_FOUND_ROWS | mysql.CLIENT_SESSION_TRACK | mysql.CLIENT_DEPRECATE_EOF
 
 // lead runs a batch and tells the others its fate. Unless the server answers, that is unknown.
-func (w *writing) lead(group mergeGroup, batch []*member, turn uint64) (told order, end ending, err error) {
+func (w *writing) lead(group mergeGroup, batch []*member, turn uint64) (told order, end reply, err error) {
 	m := &w.server.merger
 	told = order{lost: true, size: len(batch)}
 	defer func() {
@@ -205,33 +204,29 @@ func (w *writing) lead(group mergeGroup, batch []*member, turn uint64) (told ord
 		}
 	}()
 	// The table may have got a trigger while the batch queued, or be about to.
-	if m.definitions.Load() > 0 || w.server.library.current.Load() != w.book {
-		return order{}, ending{}, nil
+	if m.definitions.Load() > 0 || w.server.ruleSets.current.Load() != w.rules {
+		return order{}, reply{}, nil
 	}
 	writes := make([]rules.Mergeable, len(batch))
 	for i, m := range batch {
 		writes[i] = m.write
 	}
-	if end, err = w.runAs(w.st, writes[0].Merged(writes), true); err != nil {
+	if end, err = w.runAs(writes[0].Merged(writes), true); err != nil {
 		return told, end, err
 	}
-	told.lost = end.err != nil && !end.undone()
+	told.lost = end.Err != nil && !end.Undone()
 	// Each has sat out the timeout once, as it would have alone.
-	if _, changed := end.Matched(end.packet); end.err == nil && changed > 0 || end.failedWith(mysql.ER_LOCK_WAIT_TIMEOUT) {
-		done := end.clone()
+	if _, changed := end.Matched(end.Packet); end.Err == nil && changed > 0 || end.FailedWith(mysql.ER_LOCK_WAIT_TIMEOUT) {
+		done := end.Clone()
 		told.done = &done
-		err = w.saveWarnings(done)
-		told.warnings = cmp.Or(w.traces.warnings, noWarnings)
+		told.warnings, err = w.backend.SaveWarnings(done)
 	}
 	return told, end, err
 }
 
-// noWarnings hides those that a connection's server side still has, since it never saw the merged write.
-var noWarnings = &recording{}
-
 var triggerWords = sqltext.NewWatchlist("trigger", "rename")
 
-// mayAddTrigger reports whether st may leave a protected table with a trigger.
-func (c *conn) mayAddTrigger(st *statement) bool {
-	return st.verb == sqltext.Define && triggerWords.Matches(st.sql()) && c.book.MayName(st.sql())
+// mayAddTrigger reports whether the statement may leave a protected table with a trigger.
+func (st *statement) mayAddTrigger() bool {
+	return st.verb == sqltext.Define && triggerWords.Matches(st.sql()) && st.rules.MayName(st.sql())
 }

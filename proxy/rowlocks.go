@@ -34,36 +34,37 @@ type scanVerdict struct {
 
 // mayWrite is false for an account that may only SELECT. Its transactions keep
 // their snapshot, and MariaDB would let them take row locks that lead to nothing.
-func (c *conn) mayWrite(st *statement) (yes bool, failed ending, err error) {
-	key := scanKey{plan: st.plan, settings: c.settings.fingerprint}
-	if verdict, found := c.book.scans.Get(key); found && time.Since(verdict.at) < verdictLife {
-		return verdict.yes, ending{}, nil
+func (st *statement) mayWrite() (yes bool, failed reply, err error) {
+	key := scanKey{plan: st.plan, settings: st.backend.Settings.Fingerprint}
+	if verdict, found := st.rules.scans.Get(key); found && time.Since(verdict.at) < verdictLife {
+		return verdict.yes, reply{}, nil
 	}
-	if err := c.saveTraces(st); err != nil {
-		return false, ending{}, err
+	if err := st.backend.SaveCounts(st.forBackend()); err != nil {
+		return false, reply{}, err
 	}
-	end, err := c.discard(textCommand(st.plan.Read.WriteTest(st.call)))
-	if err != nil || end.transient() { // a deadlock with waiting DDL has rolled the transaction back
+	end, err := st.backend.Exec(st.plan.Read.WriteTest(st.call))
+	if err != nil || end.Transient() { // a deadlock with waiting DDL has rolled the transaction back
 		return false, end, err
 	}
-	yes = !end.failedWith(mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR)
-	c.book.scans.Add(key, scanVerdict{yes, time.Now()})
-	return yes, ending{}, nil
+	yes = !end.FailedWith(mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR)
+	st.rules.scans.Add(key, scanVerdict{yes, time.Now()})
+	return yes, reply{}, nil
 }
 
 // chooseForm decides whether a read needs FOR UPDATE to see its rows as they are
 // now, and in which form that locks no more than it must. ScoutFirst asks for a
 // plain run, whose rows the locking one can be limited to.
-func (c *conn) chooseForm(st *statement, rows []rules.Sighting, e *entry, scout *capture) (form rules.Form, scoutFirst bool, failed ending, err error) {
-	r := st.plan.Read
-	if !c.needsRowLocks(r, rows, e) {
+func (r *reading) chooseForm(rows []rules.RowRead, scout *capture) (form rules.Form, scoutFirst bool, failed reply, err error) {
+	plan, settings := r.plan.Read, &r.backend.Settings
+	keepsSnapshot := settings.StrictSnapshots && r.txn.Repeatable(settings.Repeatable)
+	if !r.txn.Open() || !plan.Has(rules.AllRows) || plan.OwnLock || plan.Derived || keepsSnapshot || !r.turns.NeedsRowLocks(rows) {
 		return form, false, failed, nil
 	}
 	form.ForUpdate = true
-	if r.LocksOneRow(st.call) {
+	if plan.LocksOneRow(r.call) {
 		return form, false, failed, nil
 	}
-	scans, failed, err := c.scans(st, form)
+	scans, failed, err := r.scans(form)
 	switch {
 	case !scans:
 		return form, false, failed, err
@@ -71,68 +72,39 @@ func (c *conn) chooseForm(st *statement, rows []rules.Sighting, e *entry, scout 
 		return rules.Form{}, true, failed, err
 	case scout.decoder != nil && scout.decoder.CanRestrict():
 		form.Only = scout.decoder
-		if scans, failed, err = c.scans(st, form); !scans {
+		if scans, failed, err = r.scans(form); !scans {
 			return form, false, failed, err
 		}
 	}
 	return rules.Form{}, false, failed, err // the read stays stale, and the write's own check still holds
 }
 
-func (c *conn) needsRowLocks(r *rules.Read, rows []rules.Sighting, e *entry) bool {
-	if !c.inTransaction() || r.OwnLock || r.Derived || c.settings.strictSnapshots && c.snapshots() {
-		return false
-	}
-	stale := false
-	if c.snapshots() {
-		c.eachSection(func(s *section) {
-			stale = stale || !s.fresh && slices.ContainsFunc(rows, func(seen rules.Sighting) bool { return seen.Row == s.row })
-		})
-	}
-	return stale || e.gaveWay != nil
-}
-
-func (c *conn) snapshots() bool {
-	return c.txn.isolation == "repeatable" || c.txn.isolation == "" && c.settings.snapshots
-}
-
 // scans asks the server whether a locking form would lock a whole table.
-func (c *conn) scans(st *statement, form rules.Form) (scans bool, failed ending, err error) {
+func (st *statement) scans(form rules.Form) (scans bool, failed reply, err error) {
 	key := scanKey{plan: st.plan, restricted: form.Only != nil}
-	if verdict, found := c.book.scans.Get(key); found && time.Since(verdict.at) < verdictLife {
-		return verdict.yes, ending{}, nil
+	if verdict, found := st.rules.scans.Get(key); found && time.Since(verdict.at) < verdictLife {
+		return verdict.yes, reply{}, nil
 	}
 	form.Explain = true
 	query, _ := st.plan.Read.Query(st.call, form)
-	plan, err := c.probe(st, query)
-	if err != nil || plan.end.transient() {
-		return true, plan.end, err
-	} else if plan.end.err != nil {
-		return true, ending{}, nil
+	plan, err := st.probe(query)
+	if err != nil || plan.Reply.Transient() {
+		return true, plan.Reply, err
+	} else if plan.Reply.Err != nil {
+		return true, reply{}, nil
 	}
 	cell := func(row rules.Cells, name string) string {
-		if i := slices.IndexFunc(plan.columns, func(c wire.Column) bool { return strings.EqualFold(c.Name, name) }); i >= 0 {
+		if i := slices.IndexFunc(plan.Columns, func(c wire.Column) bool { return strings.EqualFold(c.Name, name) }); i >= 0 {
 			return string(row[i])
 		}
 		return ""
 	}
-	scans = len(plan.columns) == 1 || slices.ContainsFunc(plan.rows, func(row rules.Cells) bool {
+	scans = len(plan.Columns) == 1 || slices.ContainsFunc(plan.Rows, func(row rules.Cells) bool {
 		access := cell(row, "type")
 		estimate, _ := strconv.Atoi(cell(row, "rows"))
 		return (access == "ALL" || access == "index") && st.plan.Read.Locked(st.call, cell(row, "table")) &&
 			(cell(row, "possible_keys") == "" || estimate > smallTable)
 	})
-	c.book.scans.Add(key, scanVerdict{scans, time.Now()})
-	return scans, ending{}, nil
-}
-
-// pinRowLocks ties the read's sections to the transaction, which now holds their rows.
-func (c *conn) pinRowLocks(e *entry) {
-	c.eachSection(func(s *section) {
-		if slices.Contains(e.tried, s.row) {
-			s.pinned, c.txn.addedLocks = true, s.rule
-		}
-	})
-	if e.gaveWay != nil {
-		c.txn.addedLocks, c.txn.strayLocks = e.gaveWay, true
-	}
+	st.rules.scans.Add(key, scanVerdict{scans, time.Now()})
+	return scans, reply{}, nil
 }

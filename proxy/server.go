@@ -1,8 +1,8 @@
 // Package proxy relays MySQL connections and applies the rules to them.
 //
 // Each client connection has one backend connection and one goroutine, which
-// owns all of its state. Connections share only the rule book, the memory of
-// reads, the locks with their sections, and the queues of writes to merge.
+// owns all of its state. Connections share only the rule set, the engine and
+// the queues of writes to merge. This package speaks MySQL, and the engine decides.
 package proxy
 
 import (
@@ -12,9 +12,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -22,16 +20,12 @@ import (
 
 	"stockgate/internal/admin"
 	"stockgate/internal/audit"
-	"stockgate/internal/bases"
 	"stockgate/internal/config"
 	"stockgate/internal/dbpool"
-	"stockgate/internal/habits"
+	"stockgate/internal/engine"
 	"stockgate/internal/login"
 	"stockgate/internal/monitor"
-	"stockgate/lockmgr"
-	"stockgate/lockmgr/local"
 	"stockgate/lockmgr/stores"
-	"stockgate/rules"
 )
 
 const (
@@ -49,22 +43,14 @@ type Server struct {
 	log      *zap.Logger
 	listener net.Listener
 	gate     *login.Gate
-	library  *library
+	ruleSets *ruleSets
 	audit    *audit.Log
 	monitor  *monitor.Monitor
 	admin    *admin.Listener // nil unless one is configured
 
-	// store stays untouched, and locks unused, until a rule is in lock mode.
-	store   lockmgr.Store
-	locks   func() *lockmgr.Manager
-	locking atomic.Bool
-	// turns orders observed writes, as the row's lock in the server would.
-	turns    *lockmgr.Manager
-	sections sectionIndex
-	memory   *bases.Memory
-	habits   *habits.Habits
-	merger   merger
-	// uncommitted and committed look for the rows of once_per keys.
+	engine *engine.Engine
+	merger merger
+	// uncommitted and committed look for the rows of once_per keys, and at the room of claimed rows.
 	uncommitted, committed *dbpool.Pool
 
 	// draining ends when shutdown begins, and running when connections are cut.
@@ -80,9 +66,8 @@ type Server struct {
 // Start checks the configuration against the database and starts to listen.
 // The context bounds the start only.
 func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server, err error) {
-	s := &Server{cfg: cfg, log: log, gate: login.NewGate(cfg, log), monitor: monitor.New(),
-		memory: bases.New(), habits: habits.New(), conns: map[uint32]*conn{}}
-	if s.library, err = openLibrary(ctx, cfg, log); err != nil {
+	s := &Server{cfg: cfg, log: log, gate: login.NewGate(cfg, log), monitor: monitor.New(), conns: map[uint32]*conn{}}
+	if s.ruleSets, err = openRuleSets(ctx, cfg, log); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -90,24 +75,22 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 			err = errors.Join(err, s.release())
 		}
 	}()
-	if s.store, err = stores.Open(cfg.Locks, cfg.Backend); err != nil {
-		return nil, err
-	}
-	s.locks = sync.OnceValue(func() *lockmgr.Manager {
-		s.locking.Store(true)
-		return lockmgr.New(s.store, lockmgr.Options{Lease: cfg.Locks.Lease, Log: log, OnStoreError: s.monitor.StoreError})
-	})
-	s.turns = lockmgr.New(local.New(), lockmgr.Options{Lease: cfg.Locks.Lease})
-	s.uncommitted = dbpool.New(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
-	s.committed = dbpool.New(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-	s.inheritReads()
+	inherited := audit.Tail(cfg.Audit.Path, inheritedBytes)
 	if s.audit, err = audit.Open(cfg.Audit, log); err != nil {
 		return nil, err
 	}
+	store, err := stores.Open(cfg.Locks, cfg.Backend)
+	if err != nil {
+		return nil, err
+	}
+	s.engine = engine.New(engine.Options{Store: store, StoreName: cfg.Locks.Store, Lease: cfg.Locks.Lease, Audit: s.audit, Monitor: s.monitor, Log: log})
+	s.engine.Inherit(inherited, cfg.Rules)
+	s.uncommitted = dbpool.New(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+	s.committed = dbpool.New(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
 	if s.listener, err = listen(cfg.Listen); err != nil {
 		return nil, fmt.Errorf("listen: %w", err)
 	}
-	s.prepareLocks(cfg)
+	s.engine.Prepare(cfg.Rules)
 	s.running, s.stop = context.WithCancel(context.Background())
 	s.draining, s.drain = context.WithCancel(s.running)
 	if err = s.startAdmin(); err != nil {
@@ -115,21 +98,8 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 		return nil, errors.Join(err, s.listener.Close())
 	}
 	s.workers.Go(s.accept)
-	s.workers.Go(func() { s.library.follow(s.draining) })
+	s.workers.Go(func() { s.ruleSets.follow(s.draining) })
 	return s, nil
-}
-
-// inheritReads learns from the audit log which rows were selling before a
-// restart, since an app may reconnect between its read and its write.
-func (s *Server) inheritReads() {
-	now := time.Now()
-	for _, r := range audit.Tail(s.cfg.Audit.Path, inheritedBytes) {
-		for _, rule := range s.cfg.Rules {
-			if keep := rule.Remember - now.Sub(r.Time); keep > 0 && rule.Name() == r.Rule && !r.Read.IsNull() {
-				s.memory.Inherit(r.Account, rules.Row{Counter: r.Rule, Key: rules.KeyOfTexts(r.Key)}, r.Read, now, keep)
-			}
-		}
-	}
 }
 
 func listen(address config.Address) (net.Listener, error) {
@@ -161,19 +131,12 @@ func (s *Server) Addr() string { return s.listener.Addr().String() }
 // Reload checks a configuration and puts its rules in force. A connection with
 // a section or a protected write in flight keeps the old rules until that ends.
 func (s *Server) Reload(ctx context.Context, cfg *config.Config) error {
-	err := s.library.replace(ctx, cfg)
+	err := s.ruleSets.replace(ctx, cfg)
 	if err == nil {
-		s.prepareLocks(cfg)
+		s.engine.Prepare(cfg.Rules)
 	}
 	s.noteReload(cfg, err)
 	return err
-}
-
-// prepareLocks reaches the store before the first buyer has to.
-func (s *Server) prepareLocks(cfg *config.Config) {
-	if slices.ContainsFunc(cfg.Rules, func(rule rules.Rule) bool { return rule.Mode == rules.Lock }) {
-		s.locks()
-	}
 }
 
 // ReopenAudit opens the audit log anew, after it has been moved away.
@@ -198,17 +161,11 @@ func (s *Server) Shutdown(ctx context.Context) error {
 // release closes whatever Start has opened.
 func (s *Server) release() error {
 	defer s.stopAdmin()
-	s.library.close()
-	if s.store != nil {
-		s.sections.endAll()
+	s.ruleSets.close()
+	if s.engine != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()
-		if s.locking.Load() {
-			s.locks().Close(ctx)
-		} else {
-			s.store.Close()
-		}
-		s.turns.Close(ctx)
+		s.engine.Close(ctx)
 		s.uncommitted.Close()
 		s.committed.Close()
 	}
@@ -278,14 +235,8 @@ func (s *Server) interrupt(id uint32) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c := s.conns[id]; c != nil {
-		if cancel := c.waiting.Load(); cancel != nil {
+		if cancel := c.waits.cancel.Load(); cancel != nil {
 			(*cancel)(errInterrupted)
 		}
 	}
-}
-
-func (s *Server) record(r *audit.Record) {
-	r.Time = time.Now()
-	s.monitor.Record(r)
-	s.audit.Write(*r)
 }

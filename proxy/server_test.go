@@ -68,15 +68,15 @@ func TestPanicEndsOneConnectionAndFreesItsLocks(t *testing.T) {
 	_, err = victim.ExecContext(ctx, take)
 	must(t, err)
 
-	// No known statement makes the planner panic, but a book without rules does.
-	sound := server.library.current.Load()
+	// No known statement makes the planner panic, but a rule set without rules does.
+	sound := server.ruleSets.current.Load()
 	broken := *sound
 	broken.Set = nil
-	server.library.current.Store(&broken)
+	server.ruleSets.current.Store(&broken)
 	if _, err := victim.ExecContext(ctx, take); err == nil {
 		t.Fatal("the statement ran")
 	}
-	server.library.current.Store(sound)
+	server.ruleSets.current.Store(sound)
 
 	must(t, bystander.QueryRowContext(ctx, read).Scan(&qty))
 	_, err = bystander.ExecContext(ctx, take)

@@ -2,21 +2,26 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"strconv"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/sqltext"
 	"stockgate/internal/wire"
+	"stockgate/proxy/internal/backend"
+	"stockgate/proxy/internal/txn"
 	"stockgate/rules"
 )
 
-// statement is one statement on its way, in either protocol.
+// statement is one statement on its way, in either protocol. It goes down through perform, route and
+// protect to a read, a write or the server as it is, and its reply comes back up through track.
 type statement struct {
+	*conn
 	text []byte
 	verb sqltext.Verb
-	// command is the client's own packet, if that can be relayed to run the statement.
-	command []byte
+	// packet is the client's own command, if that can be relayed to run the statement.
+	packet []byte
 	// prepared is set in the binary protocol.
 	prepared *prepared
 	// origin is where the text was prepared, if it was. Its names keep their meaning from then.
@@ -41,273 +46,250 @@ func (st *statement) sql() []byte {
 	return st.text
 }
 
-func implicitCommit(command []byte) *statement {
-	return &statement{verb: sqltext.Define, command: command}
+func (st *statement) forBackend() backend.Statement {
+	return backend.Statement{Text: st.text, SQL: st.sql(), Verb: st.verb}
 }
 
-// indirect has the words with which a statement acts on another.
-var indirect = sqltext.NewWatchlist("prepare", "execute", "kill")
-
-// query handles COM_QUERY. Several statements in one are run one at a time if
-// the proxy has a stake in any, and the client still gets one reply.
-func (c *conn) query(command []byte) error {
-	text := command[1:]
-	if !c.multi || !bytes.Contains(bytes.TrimRight(text, "; \t\r\n"), []byte(";")) {
-		return c.runSingle(command)
+// where is the default database and the dialect that give the statement's names their meaning.
+func (st *statement) where() origin {
+	if st.origin != nil {
+		return *st.origin
 	}
-	if !c.involved() && !c.traces.any() && !c.book.MayName(text) && !indirect.Matches(text) {
-		return c.runUnseen(command)
-	}
-	for text != nil {
-		st := &statement{text: text, verb: sqltext.Neutral} // until the settings say how to read it
-		if failed, err := c.learnSettings(st); err != nil || failed.err != nil {
-			return c.answer(failed, err)
-		}
-		var compound bool
-		st.text, text, compound = sqltext.Cut(text, c.settings.dialect)
-		st.verb, st.more = sqltext.Classify(st.text, c.settings.dialect), text != nil
-		end, err := c.runAlone(st, compound)
-		if err := c.answer(end, err); err != nil || end.err != nil {
-			return err
-		}
-		c.updateBook()
-	}
-	return nil
+	return origin{st.backend.Settings.Schema, st.backend.Settings.Dialect}
 }
 
-func (c *conn) runSingle(command []byte) error {
-	st := statement{text: command[1:], command: command, verb: sqltext.Classify(command[1:], c.settings.dialect)}
-	return c.run(&st)
-}
-
-func (c *conn) answer(end ending, err error) error {
-	if err == nil {
-		c.deliver(end)
+// learnSettings makes the settings known before the statement runs. Failed is then the statement's error.
+func (st *statement) learnSettings() (failed reply, err error) {
+	if st.backend.Settings.Known {
+		return reply{}, nil
 	}
-	return err
+	if failed, err = st.backend.LearnSettings(st.forBackend()); err != nil || failed.Err != nil {
+		return failed, err
+	}
+	st.txn.SetStatus(failed.Status) // the flags of the login are stale if init_connect has turned autocommit off
+	return reply{}, nil
 }
 
-// runAlone makes sure that the server takes a compound statement for one, so
+// performAlone makes sure that the server takes a compound statement for one, so
 // that a mistake in finding its end cannot carry others past the rules.
-func (c *conn) runAlone(st *statement, compound bool) (ending, error) {
+func (st *statement) performAlone(compound bool) (reply, error) {
 	if !compound {
-		return c.perform(st)
+		return st.perform()
 	}
-	if _, err := c.discard([]byte{mysql.COM_SET_OPTION, mysql.MYSQL_OPTION_MULTI_STATEMENTS_OFF, 0}); err != nil {
-		return ending{}, err
+	if _, err := st.backend.Command(mysql.COM_SET_OPTION, mysql.MYSQL_OPTION_MULTI_STATEMENTS_OFF, 0); err != nil {
+		return reply{}, err
 	}
-	end, err := c.perform(st)
+	end, err := st.perform()
 	if err == nil {
-		err = c.keepTraces(&end)
+		err = st.backend.SaveDiagnostics(&end)
 	}
 	if err == nil {
-		_, err = c.discard([]byte{mysql.COM_SET_OPTION, mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON, 0})
+		_, err = st.backend.Command(mysql.COM_SET_OPTION, mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON, 0)
 	}
 	return end, err
 }
 
-// runUnseen relays several statements that concern no rule as they are, and assumes the most of what they did.
-func (c *conn) runUnseen(command []byte) error {
-	first, rest, _ := sqltext.Cut(command[1:], c.settings.dialect)
-	if rest == nil { // the semicolon is in a string or a comment
-		return c.runSingle(command)
-	}
-	st := &statement{command: command, verb: sqltext.Call}
-	defines, ends := false, false
-	for ; first != nil; first, rest, _ = sqltext.Cut(rest, c.settings.dialect) {
-		verb := sqltext.Classify(first, c.settings.dialect)
-		c.noteTableLocks(verb)
-		c.noteTemporaryTables(verb, first)
-		defines = defines || verb == sqltext.Define
-		ends = ends || verb == sqltext.Commit || verb == sqltext.Rollback || verb == sqltext.Begin
-	}
-	end, err := c.perform(st)
-	if ends && err == nil && end.err == nil { // the flags show no end if another transaction has begun
-		c.bases.EndTransaction()
-	}
-	if defines {
-		c.refreshBook()
-	}
-	return c.answer(end, err)
-}
-
-func (c *conn) run(st *statement) error { return c.answer(c.perform(st)) }
-
-// perform runs a statement and follows its effects. All of the reply but its ending has been relayed.
-func (c *conn) perform(st *statement) (ending, error) {
+// perform runs the statement and follows its effects. All of the reply but its final packet has been relayed.
+func (st *statement) perform() (reply, error) {
 	if st.verb == sqltext.Execute {
-		if failed, err := c.resolveExecute(st); err != nil || failed.err != nil {
+		if failed, err := st.resolveExecute(); err != nil || failed.Err != nil {
 			return failed, err
 		}
 	}
-	if c.mayAddTrigger(st) { // until track has brought the book up to date
-		c.server.merger.definitions.Add(1)
-		defer c.server.merger.definitions.Add(-1)
+	if st.mayAddTrigger() { // until track has brought the rules up to date
+		st.server.merger.definitions.Add(1)
+		defer st.server.merger.definitions.Add(-1)
 	}
-	end, err := c.checkDoom(st)
-	if err == nil && end.err == nil {
-		c.txn.committing = st.mayCommit()
-		end, err = c.route(st)
+	end, err := st.admit()
+	if err == nil && end.Err == nil && st.verb == sqltext.Change {
+		end, err = st.claim()
+	}
+	if err == nil && end.Err == nil {
+		st.txn.SetCommitting(txn.MayCommit(st.verb))
+		end, err = st.route()
 	}
 	if err == nil {
-		end, err = c.track(st, end)
+		end, err = st.track(end)
 	}
-	if c.traces.foundRows != "" && end.err == nil && c.setsFoundRows(st) {
-		c.traces.foundRows = ""
+	if end.Err == nil {
+		st.backend.Succeeded(st.forBackend())
 	}
 	if err == nil && st.more {
-		end.SetStatus(end.packet, end.Status|mysql.SERVER_MORE_RESULTS_EXISTS)
+		end.SetStatus(end.Packet, end.Status|mysql.SERVER_MORE_RESULTS_EXISTS)
 	}
 	return end, err
 }
 
-func (c *conn) route(st *statement) (ending, error) {
+// insertTable returns the table of an INSERT, and its name as the app spelled it. That is "" for other statements.
+func (st *statement) insertTable() (table rules.TableName, spelled string) {
+	where := st.where()
+	schema, name := sqltext.InsertTable(st.sql(), where.dialect)
+	if spelled = name; schema != "" {
+		spelled = schema + "." + name
+	}
+	return rules.TableName{Schema: cmp.Or(schema, where.schema), Name: name}, spelled
+}
+
+// claim lets the engine hold an INSERT that may be an order until the stock that it is for is certain.
+func (st *statement) claim() (failed reply, err error) {
+	if _, spelled := st.insertTable(); spelled == "" || !st.engine.WatchesInserts() {
+		return reply{}, nil
+	}
+	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
+		return failed, err
+	}
+	table, _ := st.insertTable()
+	text, dialect := st.sql(), st.where().dialect
+	refusal, cause := st.engine.BeforeInsert(table, func() string {
+		return dialect.Decode(sqltext.Parse(text[:min(len(text), rules.LongestShape)], dialect).Shape(rules.LongestShape))
+	})
+	switch {
+	case cause != nil:
+		return interrupted(cause)
+	case refusal != nil:
+		return st.fail(refusal)
+	}
+	return reply{}, nil
+}
+
+func (st *statement) route() (reply, error) {
 	switch st.verb {
 	case sqltext.Prepare:
-		return c.prepareByName(st)
+		return st.prepareByName()
 	case sqltext.Kill:
-		return c.kill(st)
+		return st.kill()
 	}
-	if c.traces.warnings != nil && st.prepared == nil {
-		if rows, asked := c.traces.warnings.answer(st.text, c.settings.dialect); asked {
-			return c.replay(st, rows)
+	if st.prepared == nil {
+		if end, asked, err := st.backend.ReplayWarnings(st.forBackend()); asked {
+			return end, err
 		}
 	}
-	named := st.mayName(c.book)
+	named := st.mayName()
 	if named {
-		if failed, err := c.learnSettings(st); err != nil || failed.err != nil {
+		if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
 			return failed, err
 		}
 	}
-	if err := c.pinTraces(st, named); err != nil {
-		return ending{}, err
+	if st.inner == nil {
+		if pinned, err := st.backend.PinCounts(st.forBackend(), named); err != nil {
+			return reply{}, err
+		} else if pinned != nil {
+			st.text, st.packet = pinned, nil
+		}
 	}
 	if !named {
-		return c.forward(st)
+		return st.forward()
 	}
 	// The copy keeps statements that concern no rule off the heap.
 	protected := *st
-	end, err := c.protectWhereMade(&protected)
-	if used := c.book; err == nil && end.failedWith(mysql.ER_BAD_FIELD_ERROR) && !end.own && !end.rows {
-		end = end.clone()
-		if c.refreshBook(); c.book != used { // our own SQL may have named a column that is gone
+	end, err := protected.protectWhereMade()
+	if used := st.rules; err == nil && end.FailedWith(mysql.ER_BAD_FIELD_ERROR) && !end.Own && !end.Rows {
+		end = end.Clone()
+		if st.refreshRules(); st.rules != used { // our own SQL may have named a column that is gone
 			protected = *st
-			return c.protectWhereMade(&protected)
+			return protected.protectWhereMade()
 		}
 	}
 	return end, err
 }
 
-func (st *statement) mayName(b *book) bool {
+func (st *statement) mayName() bool {
 	if p := st.prepared; p != nil {
-		if p.checked != b {
-			p.checked, p.named, p.plan = b, b.MayName(p.text), nil
+		if p.checked != st.rules {
+			p.checked, p.named, p.plan = st.rules, st.rules.MayName(p.text), nil
 		}
 		return p.named
 	}
-	return st.text != nil && st.inner == nil && b.MayName(st.text)
+	return st.text != nil && st.inner == nil && st.rules.MayName(st.text)
 }
 
 // protectWhereMade gives the text of an EXECUTE the default database of its PREPARE.
-func (c *conn) protectWhereMade(st *statement) (ending, error) {
-	if st.origin == nil || st.prepared != nil || st.origin.schema == c.settings.schema {
-		return c.protect(st)
+func (st *statement) protectWhereMade() (reply, error) {
+	if st.origin == nil || st.prepared != nil || st.origin.schema == st.backend.Settings.Schema {
+		return st.protect()
 	}
-	return c.inSchema(st.origin.schema, func() (ending, error) {
-		end, err := c.protect(st)
+	return st.backend.InSchema(st.origin.schema, func() (reply, error) {
+		end, err := st.protect()
 		if err == nil {
-			err = c.keepTraces(&end)
+			err = st.backend.SaveDiagnostics(&end)
 		}
 		return end, err
 	})
 }
 
 // protect runs a statement that may name a protected table.
-func (c *conn) protect(st *statement) (ending, error) {
-	if err := c.makePlan(st); err != nil {
-		return failure(mysql.ER_MALFORMED_PACKET, "HY000", "stockgate: the statement's parameters cannot be read"), nil //nolint:nilerr // the app gets the error
+func (st *statement) protect() (reply, error) {
+	if err := st.makePlan(); err != nil {
+		return backend.Failure(mysql.ER_MALFORMED_PACKET, "HY000", "stockgate: the statement's parameters cannot be read"), nil //nolint:nilerr // the app gets the error
 	}
 	plan := st.plan
-	for _, counter := range plan.Unlearnable {
-		c.bases.Doubt(counter, c.inTransaction())
-	}
-	if o := st.origin; o != nil && (plan.Read != nil || plan.Write != nil) && !o.readsAlike(st.text, c.settings.dialect) {
-		return c.protectStale(st)
-	}
+	st.engine.Doubt(plan.Unlearnable)
+	// A prepared statement whose text no longer means what it did cannot be rewritten.
+	outdated := st.origin != nil && !st.origin.readsAlike(st.text, st.backend.Settings.Dialect)
 	switch {
 	case plan.Refusal != nil:
-		return c.refuseOrObserve(st, plan.Refusal)
+		return st.refuseOrObserve(plan.Refusal)
+	case plan.Write != nil && outdated:
+		return st.refuseOrObserve(&rules.Refusal{Rule: plan.Write.Rule(), Reason: rules.Unsupported,
+			Cause: "sql_mode or the character set has changed since the statement was prepared; prepare it again"})
 	case plan.Write != nil:
-		return c.write(st)
+		return st.write()
+	case plan.Read != nil && outdated:
+		return st.readBlindly()
 	case plan.Read != nil && plan.Read.Applies(st.call):
-		return c.read(st)
+		return st.read()
 	}
-	return c.forward(st)
+	return st.forward()
 }
 
-// protectStale handles a prepared statement that cannot be rewritten, since its text no longer means what it did.
-func (c *conn) protectStale(st *statement) (ending, error) {
-	if st.plan.Read != nil {
-		return c.readBlindly(st)
-	}
-	return c.refuseOrObserve(st, &rules.Refusal{Rule: st.plan.Write.Rule(), Reason: rules.Unsupported,
-		Cause: "sql_mode or the character set has changed since the statement was prepared; prepare it again"})
-}
-
-func (c *conn) makePlan(st *statement) error {
-	schema, dialect := c.settings.schema, c.settings.dialect
-	if st.origin != nil {
-		schema, dialect = st.origin.schema, st.origin.dialect
-	}
-	p := st.prepared
-	cached := p != nil && st.command != nil
+func (st *statement) makePlan() error {
+	where, p := st.where(), st.prepared
+	cached := p != nil && st.packet != nil
 	var parsed *sqltext.Statement
-	if cached && p.checked == c.book && p.plan != nil {
+	if cached && p.checked == st.rules && p.plan != nil {
 		st.plan, parsed = p.plan, p.parsed
 	} else {
-		st.plan, parsed = c.book.Plan(st.text, schema, dialect, c.book.limits())
+		st.plan, parsed = st.rules.Plan(st.text, where.schema, where.dialect, st.rules.limits())
 	}
-	if used := c.book; st.plan.NeedsSchema {
-		if c.refreshBook(); c.book != used {
-			st.plan, parsed = c.book.Plan(st.text, schema, dialect, c.book.limits())
+	if used := st.rules; st.plan.NeedsSchema {
+		if st.refreshRules(); st.rules != used {
+			st.plan, parsed = st.rules.Plan(st.text, where.schema, where.dialect, st.rules.limits())
 		}
 	}
-	if cached && st.mayName(c.book) {
+	if cached && st.mayName() {
 		p.plan, p.parsed = st.plan, parsed
 	}
-	st.call = &rules.Call{Statement: parsed, Prepared: p != nil, ResultCharset: c.settings.resultCharset}
+	st.call = &rules.Call{Statement: parsed, Prepared: p != nil, ResultCharset: st.backend.Settings.ResultCharset}
 	if p == nil || st.plan.Read == nil && st.plan.Write == nil {
 		return nil
 	}
-	return c.bind(st)
+	return st.bind()
 }
 
 // forward runs the statement as the app sent it.
-func (c *conn) forward(st *statement) (ending, error) {
-	return c.runAs(st, rules.Query{}, false)
-}
+func (st *statement) forward() (reply, error) { return st.runAs(rules.Query{}, false) }
 
 // runAs runs the statement, as query if it has changed, and relays its reply.
-func (c *conn) runAs(st *statement, query rules.Query, changed bool) (ending, error) {
-	command, failed, err := c.start(st, query, changed)
-	if err != nil || failed.err != nil {
+func (st *statement) runAs(query rules.Query, changed bool) (reply, error) {
+	command, failed, err := st.start(query, changed)
+	if err != nil || failed.Err != nil {
 		return failed, err
 	}
-	c.traces.overwritten(st.verb)
-	return c.relay(command)
+	st.backend.Ran(st.verb)
+	return st.backend.Relay(command)
 }
 
 // start sends the statement, as query if it has changed. It returns the command
 // whose reply is to be read, or else the error with which the server failed to prepare it.
-func (c *conn) start(st *statement, query rules.Query, changed bool) (command byte, failed ending, err error) {
+func (st *statement) start(query rules.Query, changed bool) (command byte, failed reply, err error) {
 	switch {
-	case !changed && st.command != nil && st.prepared != nil:
-		return mysql.COM_STMT_EXECUTE, ending{}, c.executeOwn(st)
-	case !changed && st.command != nil:
-		return st.command[0], ending{}, c.send(st.command)
+	case !changed && st.packet != nil && st.prepared != nil:
+		return mysql.COM_STMT_EXECUTE, reply{}, st.executeOwn()
+	case !changed && st.packet != nil:
+		return st.packet[0], reply{}, st.backend.Send(st.packet)
 	case !changed && st.prepared != nil:
-		if err := c.bind(st); err != nil {
-			return 0, ending{}, err
+		if err := st.bind(); err != nil {
+			return 0, reply{}, err
 		}
 		query = rules.Query{Text: st.text}
 		for i := range st.execute.Params {
@@ -316,21 +298,38 @@ func (c *conn) start(st *statement, query rules.Query, changed bool) (command by
 	case !changed:
 		query = rules.Query{Text: st.text}
 	}
-	if st.prepared != nil {
-		failed, err = c.executeSubstitute(st, query)
-		return mysql.COM_STMT_EXECUTE, failed, err
+	if st.prepared == nil {
+		return mysql.COM_QUERY, reply{}, st.backend.SendQuery(query.Text)
 	}
-	c.packet = append(append(c.packet[:0], mysql.COM_QUERY), query.Text...)
-	return mysql.COM_QUERY, ending{}, c.send(c.packet)
+	failed, err = st.backend.SendSubstitute(query, st.execute.Params, st.where().schema)
+	return mysql.COM_STMT_EXECUTE, failed, err
+}
+
+// ask runs a SELECT of one row ahead of the statement.
+func (st *statement) ask(sql string) (backend.Result, error) {
+	return st.backend.Ask(st.forBackend(), sql)
+}
+
+// probe runs a query made from the statement ahead of it.
+func (st *statement) probe(query rules.Query) (backend.Result, error) {
+	if err := st.backend.SaveCounts(st.forBackend()); err != nil {
+		return backend.Result{}, err
+	}
+	st.txn.NoteRead(false)
+	command, failed, err := st.start(query, true)
+	if err != nil || failed.Err != nil {
+		return backend.Result{Reply: failed}, err
+	}
+	return st.backend.Gather(command)
 }
 
 // kill relays KILL. If the server allows it, a victim that waits in this proxy stops waiting.
-func (c *conn) kill(st *statement) (ending, error) {
-	end, err := c.forward(st)
-	if err != nil || end.err != nil {
+func (st *statement) kill() (reply, error) {
+	end, err := st.forward()
+	if err != nil || end.Err != nil {
 		return end, err
 	}
-	parsed := sqltext.Parse(st.sql(), c.settings.dialect)
+	parsed := sqltext.Parse(st.sql(), st.backend.Settings.Dialect)
 	last := parsed.All().To - 1
 	// The end of a killed connection shows on its backend leg.
 	if !parsed.Is(last-1, "query") {
@@ -338,18 +337,19 @@ func (c *conn) kill(st *statement) (ending, error) {
 	}
 	victim := parsed.Text(last)
 	switch kind := parsed.Kind(last); {
-	case kind == sqltext.Param && st.prepared != nil && st.inner == nil && c.bind(st) == nil:
+	case kind == sqltext.Param && st.prepared != nil && st.inner == nil && st.bind() == nil:
 		victim = st.execute.Params[len(st.execute.Params)-1].Text()
 	case kind == sqltext.Variable:
-		end = end.clone()
-		result, err := c.ask(st, "SELECT "+string(victim)+" LIMIT 1")
-		if err != nil || result.end.err != nil {
+		end = end.Clone()
+		result, err := st.ask("SELECT " + string(victim) + " LIMIT 1")
+		if err != nil || result.Reply.Err != nil {
 			return end, err
 		}
-		victim, c.traces.rowCount = result.rows[0][0], end.rowCount()
+		victim = result.Rows[0][0]
+		st.backend.KeepRowCount(end)
 	}
 	if id, err := strconv.ParseUint(string(bytes.Trim(victim, `'"`)), 10, 32); err == nil {
-		c.server.interrupt(uint32(id))
+		st.server.interrupt(uint32(id))
 	}
 	return end, nil
 }

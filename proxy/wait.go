@@ -6,12 +6,13 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/wire"
-	"stockgate/rules"
+	"stockgate/proxy/internal/backend"
 )
 
 // A connection has one goroutine, which blocks on one thing at a time. Only a
@@ -47,9 +48,24 @@ func watch(leg *wire.Conn, endOnly bool, event func()) (stop func()) {
 	}
 }
 
-// awaitCommand returns once the client has sent something.
-func (c *conn) awaitCommand() error {
-	if c.server.draining.Err() != nil && !c.midway() {
+// waits is how a connection blocks: for its next command, or in one of the proxy's queues.
+type waits struct {
+	conn *conn
+	// cancel ends the wait in a queue. It is the one field of a connection that other goroutines use.
+	cancel atomic.Pointer[context.CancelCauseFunc]
+}
+
+// setEager is on while others queue behind the connection, since each of its wake-ups delays them all.
+func (w *waits) setEager() {
+	eager := w.conn.engine.Contended()
+	w.conn.Client.SetEager(eager)
+	w.conn.Backend.SetEager(eager)
+}
+
+// forCommand returns once the client has sent something.
+func (w *waits) forCommand() error {
+	c := w.conn
+	if c.server.draining.Err() != nil && !w.midway() {
 		return errDrained
 	}
 	if c.Client.Buffered() > 0 {
@@ -60,19 +76,17 @@ func (c *conn) awaitCommand() error {
 	err := c.Client.Await(1)
 	_ = c.Client.SetReadDeadline(time.Time{})
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return c.idle(since)
+		return w.idle(since)
 	}
 	return err
 }
 
 // midway reports whether a drain must wait for the connection.
-func (c *conn) midway() bool {
-	c.pruneSections()
-	return c.status&mysql.SERVER_STATUS_IN_TRANS != 0 || c.involved()
-}
+func (w *waits) midway() bool { return w.conn.txn.Active() || w.conn.involved() }
 
 // idle waits for a command while it minds the server, a drain and the row locks that the proxy added.
-func (c *conn) idle(since time.Time) error {
+func (w *waits) idle(since time.Time) error {
+	c := w.conn
 	client := make(chan struct{})
 	defer watch(c.Client, false, func() { close(client) })()
 	for {
@@ -81,7 +95,7 @@ func (c *conn) idle(since time.Time) error {
 		if c.server.draining.Err() != nil {
 			draining = nil
 		}
-		if c.txn.addedLocks != nil || draining == nil {
+		if c.engine.HasAddedRowLocks() || draining == nil {
 			tick = time.After(watchAfter)
 		}
 		server := make(chan struct{})
@@ -92,32 +106,29 @@ func (c *conn) idle(since time.Time) error {
 			return nil
 		case <-server:
 			stop()
-			return c.relayFarewell()
+			return w.relayFarewell()
 		case <-draining:
 		case <-tick:
 		}
 		stop()
-		if c.server.draining.Err() != nil && !c.midway() {
+		if c.server.draining.Err() != nil && !w.midway() {
 			return errDrained
 		}
-		if rule := c.txn.addedLocks; rule != nil && time.Since(since) > c.book.cfg.Locks.Wait && c.inOthersWay() {
-			if err := c.evict(rule); err != nil {
-				return err
+		if c.engine.HasAddedRowLocks() && time.Since(since) > c.rules.cfg.Locks.Wait {
+			if refusal := c.engine.Evict(); refusal != nil {
+				if err := c.enforce(refusal); err != nil {
+					return err
+				}
 			}
 		}
 	}
 }
 
-// evict rolls back a transaction that sits on row locks which the proxy added.
-func (c *conn) evict(rule *rules.Rule) error {
-	refusal := &rules.Refusal{Rule: rule, Reason: rules.Conflict, Cause: "the transaction idled on the row's lock for longer than locks.wait and was rolled back; retry it"}
-	c.recordRefusal(refusal, "")
-	return c.abort(refusal, endedByWait)
-}
-
 // relayFarewell passes on what a server says unasked before it closes, such as error 4031.
-func (c *conn) relayFarewell() error {
-	packet, err := c.Backend.ReadPacket(nil, keptBuffer)
+func (w *waits) relayFarewell() error {
+	const longest = 64 << 10
+	c := w.conn
+	packet, err := c.Backend.ReadPacket(nil, longest)
 	if err == nil {
 		c.Client.Seq = c.Backend.Seq - 1
 		err = c.Client.Send(packet)
@@ -125,13 +136,14 @@ func (c *conn) relayFarewell() error {
 	return errors.Join(errServerLeft, err)
 }
 
-// wait runs a call that blocks in the proxy. Its context ends with
+// during runs a call that blocks in the proxy. Its context ends with
 // errInterrupted on KILL QUERY, and with another cause if either leg is lost.
-func (c *conn) wait(call func(context.Context)) (cause error) {
+func (w *waits) during(call func(context.Context)) (cause error) {
+	c := w.conn
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	c.waiting.Store(&cancel)
-	defer c.waiting.Store(nil)
+	w.cancel.Store(&cancel)
+	defer w.cancel.Store(nil)
 
 	var watching sync.WaitGroup
 	var stopClient, stopServer func()
@@ -151,9 +163,9 @@ func (c *conn) wait(call func(context.Context)) (cause error) {
 }
 
 // interrupted is the reply to a statement that was killed, or the end of the connection.
-func interrupted(cause error) (ending, error) {
+func interrupted(cause error) (reply, error) {
 	if errors.Is(cause, errInterrupted) {
-		return failure(mysql.ER_QUERY_INTERRUPTED, "70100", "Query execution was interrupted"), nil
+		return backend.Failure(mysql.ER_QUERY_INTERRUPTED, "70100", "Query execution was interrupted"), nil
 	}
-	return ending{}, cause
+	return reply{}, cause
 }

@@ -43,6 +43,9 @@ func (f *finding) movedOutOfBounds(rule *compiled) (bad expr, simple bool) {
 		return nil, false
 	}
 	c := f.changes[0]
+	if c.Verdict.Action == Rebased && c.Verdict.Base.IsNull() {
+		return nil, false
+	}
 	// The check of the base comes first, and past it a constant is a known move too.
 	checked := c.Verdict.Action == Checked && !c.Computed && !c.Verdict.Delta.IsNull() && f.value.inside == nil && len(f.rules) == 1
 	if action := c.Verdict.Action; action != Relative && action != Rebased && action != Unchanged && !checked {

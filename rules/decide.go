@@ -25,6 +25,11 @@ type Change struct {
 	// Crosses is set, in observe mode, when the write goes out of bounds.
 	Crosses bool
 
+	// Bare is set when the statement assigns no other column.
+	Bare bool
+	// Written has what the statement sets the row's other columns to. Guarded fills it in.
+	Written Others
+
 	// Verdict is for the caller to fill in, with Decide, before it asks for the guarded statement.
 	Verdict Verdict
 
@@ -54,6 +59,11 @@ const (
 type Base struct {
 	Certainty Certainty
 	Value     number.Number
+	// Others came with the read of Value.
+	Others Others
+	// Inferred is set when nothing but the want of another read ties the write to Value.
+	// That is enough to rebase a take, and not enough to add stock.
+	Inferred bool
 	// Guessed is set when the base is InDoubt and Value is the likeliest. It serves observe mode only.
 	Guessed bool
 	// Why explains Disagreeing and InDoubt, and names the setting that would settle it.
@@ -78,6 +88,7 @@ const (
 type Verdict struct {
 	Action Action
 	Base   number.Number
+	Others Others
 	// Delta is what the column moves by if the write succeeds; NULL if not known.
 	Delta   number.Number
 	Refusal *Refusal
@@ -88,9 +99,9 @@ func (v Verdict) usesBase() bool {
 	return v.Action == Checked || v.Action == Rebased || v.Action == Unchanged
 }
 
-// Decide says what a change becomes under a mode, given its base.
+// Decide says what a change becomes under a mode, given its base. A base of NULL counts as 0.
 func Decide(c *Change, base Base, mode Mode) Verdict {
-	from := Verdict{Base: base.Value, Delta: c.Value.Sub(base.Value)}
+	from := Verdict{Base: base.Value, Others: base.Others, Delta: c.Value.Sub(base.Value)}
 	switch {
 	case !c.Absolute:
 		return Verdict{Action: Relative, Delta: c.Delta}
@@ -106,9 +117,9 @@ func Decide(c *Change, base Base, mode Mode) Verdict {
 		from.Action = Checked
 	case c.Value == base.Value:
 		from.Action = Unchanged
-	case c.Value.IsNull() || base.Value.IsNull():
+	case c.Value.IsNull() || base.Inferred && c.Rule.Takes(from.Delta) < 0:
 		from.Action = Checked
-	case mode == Rewrite || from.Delta == c.Rule.Step:
+	case mode.Policy().Rebases || from.Delta == c.Rule.Step:
 		from.Action = Rebased
 	default:
 		from.Action = Checked
@@ -117,7 +128,7 @@ func Decide(c *Change, base Base, mode Mode) Verdict {
 }
 
 // Foresee returns the reason for which a mode would refuse a probed change, or "".
-func (s *Survey) Foresee(c *Change, base Base, mode Mode) Reason {
+func (s *Execution) Foresee(c *Change, base Base, mode Mode) Reason {
 	switch verdict := Decide(c, base, mode); {
 	case verdict.Refusal != nil:
 		return verdict.Refusal.Reason

@@ -16,56 +16,61 @@ type Decoder struct {
 	read *Read
 	// positions has, for each target that needs no hidden columns, where its value and then its key are.
 	positions [][]int
+	others    [][]otherPosition
 	// keys has the rows seen of each table, covered by a rule or not; nil once they cannot all be named.
 	keys map[*source][]Key
 	// Doubted lists the counters of which some value could not be learned.
 	Doubted []string
 }
 
-// Decoder starts on a result whose columns come from the table columns named in origins.
-func (r *Read) Decoder(origins []string) *Decoder {
-	d := &Decoder{read: r, positions: make([][]int, len(r.targets))}
-	if r.Locks() && !r.clauses.positional {
+// Decoder starts on a result with these columns.
+func (r *Read) Decoder(columns []ResultColumn) *Decoder {
+	d := &Decoder{read: r, positions: make([][]int, len(r.targets)), others: make([][]otherPosition, len(r.targets))}
+	if r.Has(AllRows) && !r.clauses.positional {
 		d.keys = map[*source][]Key{}
 	}
 	for i, t := range r.targets {
-		if t.first >= 0 {
+		if d.others[i] = r.otherPositions(t.src, columns); t.first >= 0 {
 			continue
 		}
 		for _, column := range append([]*Column{t.column}, t.src.table.primary...) {
-			d.positions[i] = append(d.positions[i], slices.IndexFunc(origins, func(name string) bool { return strings.EqualFold(name, column.Name) }))
+			d.positions[i] = append(d.positions[i], slices.IndexFunc(columns, func(c ResultColumn) bool { return strings.EqualFold(c.Name, column.Name) }))
 		}
 	}
 	return d
 }
 
 // Decode appends the protected rows in one row of the result.
-func (d *Decoder) Decode(seen []Sighting, row Cells) []Sighting {
+func (d *Decoder) Decode(seen []RowRead, row Cells) []RowRead {
 	for i, t := range d.read.targets {
+		others := make(Others, len(d.others[i]))
+		for j, position := range d.others[i] {
+			others[j] = newOtherValue(position.column, row[position.at])
+		}
 		if t.first >= 0 {
-			seen = d.decode(seen, t, row[len(row)-d.read.Hidden+t.first:])
+			seen = d.decode(seen, t, row[len(row)-d.read.Hidden+t.first:], others)
 			continue
 		}
 		if slices.Contains(d.positions[i], -1) {
 			d.doubt(t)
 			continue
 		}
-		cells := Cells{hiddenRule: []byte("0"), hiddenValue: row[d.positions[i][0]], hiddenSpent: nil}
+		cells := Cells{hiddenRule: []byte("0"), hiddenValue: row[d.positions[i][0]], hiddenMax: nil}
 		for _, position := range d.positions[i][1:] {
 			cells = append(cells, row[position])
 		}
-		seen = d.decode(seen, t, cells)
+		seen = d.decode(seen, t, cells, others)
 	}
 	return seen
 }
 
-func (d *Decoder) decode(seen []Sighting, t *readTarget, cells Cells) []Sighting {
+func (d *Decoder) decode(seen []RowRead, t *readTarget, cells Cells, others Others) []RowRead {
 	key, found := t.src.table.key(cells[hiddenKey:])
 	if !found {
 		return seen
 	}
-	last, rows := key, 1
-	if width := len(t.src.table.primary); d.read.clauses.grouped {
+	last, rows, width := key, 1, len(t.src.table.primary)
+	if d.read.clauses.grouped {
 		last, _ = t.src.table.key(cells[hiddenKey+width:])
 		rows, _ = strconv.Atoi(string(cells[hiddenKey+2*width]))
 	}
@@ -78,24 +83,21 @@ func (d *Decoder) decode(seen []Sighting, t *readTarget, cells Cells) []Sighting
 	if rule == nil || last != key && rows > FewRows {
 		return seen
 	}
-	value, isNumber := number.Parse(string(cells[hiddenValue]))
-	if last != key {
-		return append(seen, Sighting{Rule: rule.Rule, Row: Row{t.name, key}, Total: true}, Sighting{Rule: rule.Rule, Row: Row{t.name, last}, Total: true})
+	read := RowRead{Rule: rule.Rule, Row: Row{t.name, key}, Total: last != key}
+	if read.Total {
+		sum, _ := number.Parse(string(cells[hiddenKey+2*width+1]))
+		read.Room = rule.limitsIn(cells).room(sum, rows, rule.Direction())
+		seen, read.Row.Key = append(seen, read), last
+		return append(seen, read)
 	}
-	if !isNumber {
+	var isNumber bool
+	if read.Value, isNumber = number.Parse(string(cells[hiddenValue])); !isNumber {
 		d.doubt(t)
 		return seen
 	}
-	spent := string(cells[hiddenSpent]) == "1" || rule.spent(value)
-	return append(seen, Sighting{Rule: rule.Rule, Row: Row{t.name, key}, Value: value, Spent: spent})
-}
-
-func (c *compiled) spent(value number.Number) bool {
-	direction, bound := c.Direction(), c.limits.min
-	if direction > 0 {
-		bound = c.limits.max
-	}
-	return direction != 0 && !bound.IsNull() && !value.IsNull() && value.Cmp(bound)*direction >= 0
+	read.Room, read.Others = rule.limitsIn(cells).room(read.Value, 1, rule.Direction()), others
+	read.Spent = read.Room <= 0 && rule.Direction() != 0 && !read.Value.IsNull()
+	return append(seen, read)
 }
 
 func (d *Decoder) doubt(t *readTarget) {

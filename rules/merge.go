@@ -59,29 +59,34 @@ type Mergeable struct {
 	Group string
 
 	delta, threshold number.Number
-	survey           *Survey
+	// kept has the assignments that write back what was read.
+	kept      []int
+	execution *Execution
 }
 
 // Mergeable reports whether the write, with its verdict filled in, can be merged.
-func (s *Survey) Mergeable() (Mergeable, bool) {
+func (s *Execution) Mergeable() (Mergeable, bool) {
 	u := s.w.update
 	if u == nil || u.merge == nil || len(s.findings) != 1 {
 		return Mergeable{}, false
 	}
 	f := s.findings[0]
 	c := f.only()
-	if c == nil || c.Row.Key == "" || f.unsupported != "" || c.Rule.Mode != Rewrite || !f.certain && !u.conditions.unique(f.src, s.call) {
+	if c == nil || c.Row.Key == "" || f.unsupported != "" || !c.Rule.Policy().Merges || !f.certain && !u.conditions.unique(f.src, s.call) {
 		return Mergeable{}, false
 	}
-	m := Mergeable{delta: c.Verdict.Delta, survey: s}
+	m := Mergeable{delta: c.Verdict.Delta, execution: s}
 	// Each write alone would round on its own.
 	exact := f.column.Kind == Text && m.delta.Scale() == 0 || (f.column.Kind == Integer || f.column.Kind == Decimal) && m.delta.Scale() <= f.column.Scale
 	if c.Verdict.Action != Relative && c.Verdict.Action != Rebased || m.delta.Sign() == 0 || !exact || !s.keepsMatching() {
 		return Mergeable{}, false
 	}
+	var ok bool
+	if m.kept, ok = s.mergeOthers(f, c); !ok {
+		return Mergeable{}, false
+	}
 	skip := -1
 	if threshold := u.merge.threshold; threshold != nil {
-		var ok bool
 		if m.threshold, ok = s.call.number(threshold.constant); !ok || f.column.Kind == Text {
 			return Mergeable{}, false
 		}
@@ -98,6 +103,9 @@ func (s *Survey) Mergeable() (Mergeable, bool) {
 			group = append(group, flag(isString), flag(content == nil))
 		}
 	}
+	for _, i := range m.kept {
+		group = binary.AppendUvarint(group, uint64(i))
+	}
 	m.Group = string(group)
 	return m, true
 }
@@ -111,7 +119,7 @@ func flag(set bool) byte {
 
 // keepsMatching reports whether the row still meets the WHERE after the
 // statement's other assignments, as it does after a whole-row save of its own key.
-func (s *Survey) keepsMatching() bool {
+func (s *Execution) keepsMatching() bool {
 	for _, a := range s.w.sets {
 		for _, c := range s.w.update.conditions.list {
 			if c.cell != a.cell || c.cell == s.findings[0].at() {
@@ -134,7 +142,7 @@ func (s *Survey) keepsMatching() bool {
 // write's own connection. It changes the row only if every write of the batch,
 // run in order, would have; else it fails or matches nothing.
 func (m Mergeable) Merged(batch []Mergeable) Query {
-	s := m.survey
+	s := m.execution
 	f, u := s.findings[0], s.w.update
 	threshold := u.merge.threshold
 	total, need := number.Zero, batch[0].threshold
@@ -146,7 +154,7 @@ func (m Mergeable) Merged(batch []Mergeable) Query {
 		}
 		total = total.Add(write.delta)
 	}
-	value, current := f.moved(total), f.src.column(f.column)
+	value, current := f.moved(total, false), f.src.column(f.column)
 	for _, rule := range f.rules {
 		bad := f.crossesBy(rule, total)
 		if !rule.fixed || rule.where != nil {
@@ -159,6 +167,9 @@ func (m Mergeable) Merged(batch []Mergeable) Query {
 		same = sqlf("% AND % AND %", same, f.src.isKey(f.changes[0].Row.Key, s.call), f.enforced())
 	}
 	edits := []edit{{s.w.sets[f.own].span, value}, insertAt(u.where.To, sqlf("AND %", same))}
+	for _, i := range m.kept {
+		edits = append(edits, edit{s.w.sets[i].span, f.src.column(s.w.sets[i].column)})
+	}
 	if threshold != nil {
 		edits = append(edits, edit{threshold.value, sqlf("(%)", amount(need))})
 	}

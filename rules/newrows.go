@@ -22,7 +22,7 @@ func (r *newRow) view(at cell) expr {
 	return r.own(at)
 }
 
-func (r *newRow) guard(s *Survey, at cell, bad expr, refusal Refusal) {
+func (r *newRow) guard(s *Execution, at cell, bad expr, refusal Refusal) {
 	if bad == nil {
 		return
 	}
@@ -34,13 +34,13 @@ func (r *newRow) guard(s *Survey, at cell, bad expr, refusal Refusal) {
 }
 
 // guardNewRows holds the rows of an INSERT, REPLACE or LOAD DATA to the bounds.
-func (s *Survey) guardNewRows() (edits []edit, refusal *Refusal) {
+func (s *Execution) guardNewRows() (edits []edit, refusal *Refusal) {
 	n := s.w.insert
 	replaced := map[*finding]map[int]*Change{}
 	for _, f := range s.findings {
 		replaced[f] = map[int]*Change{}
 		for _, c := range f.changes {
-			if n.replace && c.Probed && c.Rule.Mode != Observe {
+			if n.replace && c.Probed && c.Rule.Enforced() {
 				replaced[f][c.tuple] = c
 			}
 		}
@@ -59,7 +59,7 @@ func (s *Survey) guardNewRows() (edits []edit, refusal *Refusal) {
 		for _, f := range s.findings {
 			s.guardNewRow(f, &row, replaced[f][row.tuple])
 		}
-		s.guardClaimed(&row)
+		s.guardNewKeys(&row)
 		if len(row.checked) > 0 && n.wrapped && n.borrows {
 			return nil, &Refusal{Rule: s.w.Rule(), Reason: Unsupported, Cause: "an upsert that uses the columns of its query must list them, with no * or UNION"}
 		}
@@ -70,7 +70,7 @@ func (s *Survey) guardNewRows() (edits []edit, refusal *Refusal) {
 
 // replaceValue carries out the verdict on a row that REPLACE overwrites. The
 // statement cannot see that row, so its value comes from the probe that locked it.
-func (s *Survey) replaceValue(f *finding, row *newRow, c *Change) *Refusal {
+func (s *Execution) replaceValue(f *finding, row *newRow, c *Change) *Refusal {
 	if c == nil {
 		return nil
 	}
@@ -88,9 +88,9 @@ func (s *Survey) replaceValue(f *finding, row *newRow, c *Change) *Refusal {
 	return nil
 }
 
-func (s *Survey) guardNewRow(f *finding, row *newRow, replaced *Change) {
+func (s *Execution) guardNewRow(f *finding, row *newRow, replaced *Change) {
 	n := s.w.insert
-	if f.strictest().Mode == Observe || n.upsert && f.existing[row.tuple] || len(row.values) == 0 && s.plainlyWithinBounds(f, row.tuple) {
+	if !f.strictest().Enforced() || n.upsert && f.existing[row.tuple] || len(row.values) == 0 && s.plainlyWithinBounds(f, row.tuple) {
 		return
 	}
 	// A value may name the columns before it, so the check stands at the last that matters.
@@ -115,7 +115,7 @@ func (s *Survey) guardNewRow(f *finding, row *newRow, replaced *Change) {
 	effect := n.effect(s.call, row.tuple, f.needs)
 	for _, rule := range f.rules {
 		switch {
-		case rule.Mode == Observe || rule.excludes(n.word(s.call, row.tuple)):
+		case !rule.Enforced() || rule.excludes(n.word(s.call, row.tuple)):
 		case effect != "":
 			row.guard(s, carrier, rule.covers(f.src, row.view), Refusal{Rule: rule.Rule, Reason: Unsupported, Cause: effect})
 		default:
@@ -127,7 +127,7 @@ func (s *Survey) guardNewRow(f *finding, row *newRow, replaced *Change) {
 
 // plainlyWithinBounds spares a dump's rows their checks: it reports whether a
 // tuple's own literals show that no rule can refuse it.
-func (s *Survey) plainlyWithinBounds(f *finding, tuple int) bool {
+func (s *Execution) plainlyWithinBounds(f *finding, tuple int) bool {
 	value, spelled := s.tupleNumber(tuple, f.column)
 	return !slices.ContainsFunc(f.rules, func(rule *compiled) bool {
 		within := spelled && rule.fixed && !rule.limits.crossed(number.Number{}, value)

@@ -25,13 +25,13 @@ func (c *compiled) keyed(column *Column) bool {
 	return slices.Contains(c.key, column) || c.where.uses(column)
 }
 
-// Claims are the once_per keys that a statement is about to give to rows.
-type Claims struct {
+// KeyCheck has the once_per keys that a statement is about to give to rows.
+type KeyCheck struct {
 	Rule *Rule
-	List []Claim
-	// Refusal is set if the keys cannot be known, or one is claimed twice.
+	List []OnceKey
+	// Refusal is set if the keys cannot be known, or one is added twice.
 	Refusal *Refusal
-	// Probes, and then the Survey's ClaimHolds, fill in List.
+	// Probes, and then the Execution's KeyHolds, fill in List.
 	Probes []Probe
 
 	target *onceTarget
@@ -39,8 +39,8 @@ type Claims struct {
 	met []int
 }
 
-// Claim is one key.
-type Claim struct {
+// OnceKey is one key.
+type OnceKey struct {
 	Row Row
 	// Lock names the key for GET_LOCK. Spellings that the columns' collations hold equal have one name.
 	Lock string
@@ -49,23 +49,23 @@ type Claim struct {
 	literals []expr
 }
 
-// Claims returns an entry for each once_per rule that the statement falls under. With lock, the
+// KeyChecks returns an entry for each once_per rule that the statement falls under. With lock, the
 // probe of an UPDATE takes its row locks, and so neither reads a snapshot nor starts one early.
-func (s *Survey) Claims(lock bool) []*Claims {
+func (s *Execution) KeyChecks(lock bool) []*KeyCheck {
 	for _, o := range s.w.once {
 		if !s.w.excludes(s.call, o.src, []*compiled{o.compiled}) {
-			c := &Claims{Rule: o.Rule, target: o}
-			s.planClaims(c, lock)
-			s.claims = append(s.claims, c)
+			c := &KeyCheck{Rule: o.Rule, target: o}
+			s.planKeyCheck(c, lock)
+			s.keyChecks = append(s.keyChecks, c)
 		}
 	}
-	return s.claims
+	return s.keyChecks
 }
 
-func (s *Survey) planClaims(c *Claims, lock bool) {
+func (s *Execution) planKeyCheck(c *KeyCheck, lock bool) {
 	o, u, n := c.target, s.w.update, s.w.insert
 	refuse := c.refuse
-	ask := func(query expr) { c.Probes = append(c.Probes, s.claimProbe(c, query)) }
+	ask := func(query expr) { c.Probes = append(c.Probes, s.keyProbe(c, query)) }
 	refuse(o.unsupported)
 	switch {
 	case c.Refusal != nil:
@@ -95,7 +95,7 @@ func (s *Survey) planClaims(c *Claims, lock bool) {
 		var selects []expr
 		for tuple := range n.tuples {
 			refuse(n.effect(s.call, tuple, o.keyed))
-			selects = append(selects, s.tupleClaim(o, tuple))
+			selects = append(selects, s.tupleOnceKey(o, tuple))
 		}
 		size := tuplesPerProbe
 		if n.upsert || n.replace {
@@ -110,32 +110,32 @@ func (s *Survey) planClaims(c *Claims, lock bool) {
 	}
 }
 
-func (c *Claims) refuse(cause string) {
+func (c *KeyCheck) refuse(cause string) {
 	if cause != "" && c.Refusal == nil {
 		c.Refusal = &Refusal{Rule: c.Rule, Reason: Unsupported, Cause: cause}
 	}
 }
 
-func (s *Survey) claimProbe(c *Claims, query expr) Probe {
+func (s *Execution) keyProbe(c *KeyCheck, query expr) Probe {
 	return Probe{s.call.render(query), c.learn, func() { c.refuse("the keys that it writes could not be worked out") }}
 }
 
-// tupleClaim selects the key of the row that a tuple adds. If the tuple meets a
+// tupleOnceKey selects the key of the row that a tuple adds. If the tuple meets a
 // row instead, it selects the tuple's number, counted down from -1.
-func (s *Survey) tupleClaim(o *onceTarget, tuple int) expr {
+func (s *Execution) tupleOnceKey(o *onceTarget, tuple int) expr {
 	n := s.w.insert
 	row := n.row(s.call, tuple)
-	claimed := o.covers(o.src, row)
+	added := o.covers(o.src, row)
 	if collides := n.collides(s.call, tuple); (n.upsert || n.replace) && collides != nil {
-		claimed = sqlf("IF(EXISTS (SELECT 1 FROM % WHERE %), %, %)", tokens(o.src.reference), collides, text(strconv.Itoa(-1-tuple)), claimed)
+		added = sqlf("IF(EXISTS (SELECT 1 FROM % WHERE %), %, %)", tokens(o.src.reference), collides, text(strconv.Itoa(-1-tuple)), added)
 	}
-	return sqlf("SELECT %, %", claimed, o.keyList(row))
+	return sqlf("SELECT %, %", added, o.keyList(row))
 }
 
-// ClaimHolds returns the queries, to run after the Probes and inside a transaction,
+// KeyHolds returns the queries, to run after the Probes and inside a transaction,
 // for the tuples that met a row. They lock it, since it may be gone or have another
 // key by now. Other tuples are left out, since locking their gaps makes inserts deadlock.
-func (s *Survey) ClaimHolds(c *Claims) (probes []Probe) {
+func (s *Execution) KeyHolds(c *KeyCheck) (probes []Probe) {
 	o, n := c.target, s.w.insert
 	var selects []expr
 	for _, tuple := range c.met {
@@ -146,7 +146,7 @@ func (s *Survey) ClaimHolds(c *Claims) (probes []Probe) {
 			sqlf("(SELECT %, % %)", o.entering(after), o.keyList(after), existing))
 	}
 	for chunk := range slices.Chunk(selects, s.call.perProbe()) {
-		probes = append(probes, s.claimProbe(c, sqlf("% %", join(" UNION ALL ", chunk), unionLimit(chunk))))
+		probes = append(probes, s.keyProbe(c, sqlf("% %", join(" UNION ALL ", chunk), unionLimit(chunk))))
 	}
 	return probes
 }
@@ -210,9 +210,9 @@ func (o *onceTarget) keyList(v view) expr {
 	return join(", ", list)
 }
 
-// learn takes rows of: whether the key is claimed, its digest, its values.
+// learn takes rows of: whether the key is added, its digest, its values.
 // A key with a NULL in it equals no other, as in a unique index.
-func (c *Claims) learn(rows []Cells) {
+func (c *KeyCheck) learn(rows []Cells) {
 	o := c.target
 	if len(rows) > probedRows {
 		c.Refusal = &Refusal{Rule: o.Rule, Reason: Unsupported, Cause: fmt.Sprintf("it writes more than %d keys; split it", probedRows)}
@@ -226,7 +226,7 @@ func (c *Claims) learn(rows []Cells) {
 			continue
 		}
 		sum := sha256.Sum256([]byte(strings.ToLower(o.name) + string(row[1])))
-		claim := Claim{Lock: "stockgate:" + hex.EncodeToString(sum[:24]), digest: string(row[1])}
+		key := OnceKey{Lock: "stockgate:" + hex.EncodeToString(sum[:24]), digest: string(row[1])}
 		values := make([]string, len(o.key))
 		for i, column := range o.key {
 			values[i] = string(row[2+i])
@@ -234,10 +234,10 @@ func (c *Claims) learn(rows []Cells) {
 			if column.Type == "timestamp" {
 				value = sqlf("FROM_UNIXTIME(%)", value)
 			}
-			claim.literals = append(claim.literals, value)
+			key.literals = append(key.literals, value)
 		}
-		claim.Row = Row{o.name, onceKey(o.key, values)}
-		c.List = append(c.List, claim)
+		key.Row = Row{o.name, onceKey(o.key, values)}
+		c.List = append(c.List, key)
 	}
 }
 
@@ -252,9 +252,9 @@ func onceKey(columns []*Column, values []string) Key {
 	return NewKey(values...)
 }
 
-// Sort puts the claims in the order in which to lock them, and returns one that is there twice, if any.
-func (c *Claims) Sort() *Claim {
-	slices.SortFunc(c.List, func(a, b Claim) int { return strings.Compare(a.Lock, b.Lock) })
+// Sort puts the keys in the order in which to lock them, and returns one that is there twice, if any.
+func (c *KeyCheck) Sort() *OnceKey {
+	slices.SortFunc(c.List, func(a, b OnceKey) int { return strings.Compare(a.Lock, b.Lock) })
 	for i := 1; i < len(c.List); i++ {
 		if c.List[i].Lock == c.List[i-1].Lock {
 			return &c.List[i]
@@ -263,62 +263,62 @@ func (c *Claims) Sort() *Claim {
 	return nil
 }
 
-// Duplicate is the refusal of a claim whose key has a row.
-func (c *Claims) Duplicate(claim *Claim) *Refusal {
-	return &Refusal{c.Rule, Duplicate, "a row with this key exists already", &Change{Rule: c.Rule, Row: claim.Row}}
+// Duplicate is the refusal of a key that has a row.
+func (c *KeyCheck) Duplicate(key *OnceKey) *Refusal {
+	return &Refusal{c.Rule, Duplicate, "a row with this key exists already", &Change{Rule: c.Rule, Row: key.Row}}
 }
 
-// Taken returns a SELECT, for a connection in dialect, of the index in claims
-// of one whose key has a row.
-func (c *Claims) Taken(claims []Claim, dialect sqltext.Dialect) string {
+// Taken returns a SELECT, for a connection in dialect, of the index in keys
+// of one that has a row.
+func (c *KeyCheck) Taken(keys []OnceKey, dialect sqltext.Dialect) string {
 	o := c.target
 	unqualified := func(at cell) expr { return expr{{kind: namePart, text: at.column.Name}} }
 	var cases expr
-	keys := make([]expr, len(claims))
-	for i, claim := range claims {
+	matches := make([]expr, len(keys))
+	for i, key := range keys {
 		terms := make([]expr, len(o.key))
 		for j, column := range o.key {
-			terms[j] = sqlf("% = %", unqualified(cell{column: column}), claim.literals[j])
+			terms[j] = sqlf("% = %", unqualified(cell{column: column}), key.literals[j])
 		}
-		keys[i] = join(" AND ", terms)
-		cases = append(cases, sqlf(fmt.Sprintf(" WHEN %% THEN %d", i), keys[i])...)
+		matches[i] = join(" AND ", terms)
+		cases = append(cases, sqlf(fmt.Sprintf(" WHEN %% THEN %d", i), matches[i])...)
 	}
 	table := expr{{kind: namePart, text: o.Table.Schema}, {text: "."}, {kind: namePart, text: o.Table.Name}}
-	query := sqlf("SELECT CASE% END FROM % WHERE (%) AND % LIMIT 1", cases, table, join(" OR ", keys), o.covers(o.src, unqualified))
+	query := sqlf("SELECT CASE% END FROM % WHERE (%) AND % LIMIT 1", cases, table, join(" OR ", matches), o.covers(o.src, unqualified))
 	return string((&Call{Statement: &sqltext.Statement{Dialect: dialect}}).render(query).Text)
 }
 
-// guardClaimed stops an INSERT … SELECT whose query gives other keys than it
+// guardNewKeys stops an INSERT … SELECT whose query gives other keys than it
 // gave the probe, which may have read an older snapshot.
-func (s *Survey) guardClaimed(row *newRow) {
+func (s *Execution) guardNewKeys(row *newRow) {
 	n := s.w.insert
-	for _, c := range s.claims {
+	for _, c := range s.keyChecks {
 		o := c.target
 		i := slices.IndexFunc(n.columns, func(column *Column) bool { return column != nil && o.keyed(column) })
-		if n.listed() || o.Mode == Observe || i < 0 {
+		if n.listed() || !o.Enforced() || i < 0 {
 			continue
 		}
 		// RAND() keeps the server from evaluating constants for a query that gives no row.
-		bad := sqlf("RAND() < 2 AND % AND %", o.covers(o.src, row.view), c.unclaimed(row.view))
+		bad := sqlf("RAND() < 2 AND % AND %", o.covers(o.src, row.view), c.unchecked(row.view))
 		row.guard(s, cell{o.src, n.columns[i]}, bad, c.outdated())
 	}
 }
 
 // guardMoved does the same for existing rows, around the first of sets, whose value it is given.
-func (s *Survey) guardMoved(c *Claims, sets []assignment, value expr) expr {
+func (s *Execution) guardMoved(c *KeyCheck, sets []assignment, value expr) expr {
 	after := s.w.after(sets)
-	return s.guard(value, sqlf("% AND %", c.target.entering(after), c.unclaimed(after)), c.outdated())
+	return s.guard(value, sqlf("% AND %", c.target.entering(after), c.unchecked(after)), c.outdated())
 }
 
-// unclaimed is the condition that a row, as v sees it, has a key that is not in List.
-func (c *Claims) unclaimed(v view) expr {
+// unchecked is the condition that a row, as v sees it, has a key that is not in List.
+func (c *KeyCheck) unchecked(v view) expr {
 	digests := []expr{text("'-'")}
-	for _, claim := range c.List {
-		digests = append(digests, text(hexLiteral("ascii", claim.digest)))
+	for _, key := range c.List {
+		digests = append(digests, text(hexLiteral("ascii", key.digest)))
 	}
 	return sqlf("% NOT IN (%)", c.target.digest(v), join(", ", digests))
 }
 
-func (c *Claims) outdated() Refusal {
+func (c *KeyCheck) outdated() Refusal {
 	return Refusal{Rule: c.Rule, Reason: Conflict, Cause: "the rows that give its keys changed while they were checked; retry"}
 }

@@ -7,9 +7,12 @@ import (
 )
 
 // Changes returns what the statement does to existing rows.
-func (s *Survey) Changes() (changes []*Change) {
+func (s *Execution) Changes() (changes []*Change) {
 	for _, f := range s.findings {
 		f.noteRepeats()
+		for _, c := range f.changes {
+			c.Bare = len(s.w.sets) == 1
+		}
 		changes = append(changes, f.changes...)
 	}
 	return changes
@@ -17,13 +20,13 @@ func (s *Survey) Changes() (changes []*Change) {
 
 // Foresaw reports whether the probes found as many rows as an UPDATE went on to
 // match. If not, the Changes are not what it did.
-func (s *Survey) Foresaw(matched uint64) bool {
+func (s *Execution) Foresaw(matched uint64) bool {
 	u := s.w.update
 	return u == nil || u.joined || !slices.ContainsFunc(s.findings, func(f *finding) bool { return f.asks && uint64(f.matched) != matched })
 }
 
 // Rows identifies the rows of an UPDATE by the text that chooses them; "" for other statements.
-func (s *Survey) Rows() string {
+func (s *Execution) Rows() string {
 	if s.w.update == nil {
 		return ""
 	}
@@ -36,7 +39,7 @@ func (s *Survey) Rows() string {
 
 // Unchecked returns a refusal for each column that the statement may write in
 // a way that cannot be checked. Guarded takes care of those that are enforced.
-func (s *Survey) Unchecked() (refusals []*Refusal) {
+func (s *Execution) Unchecked() (refusals []*Refusal) {
 	for _, f := range s.findings {
 		if f.unsupported != "" {
 			refusals = append(refusals, &Refusal{Rule: f.strictest(), Reason: Unsupported, Cause: f.unsupported})
@@ -56,7 +59,7 @@ type NewRows struct {
 }
 
 // NewRows returns an entry for each protected column that the statement may give new rows.
-func (s *Survey) NewRows() (added []NewRows) {
+func (s *Execution) NewRows() (added []NewRows) {
 	n := s.w.insert
 	for _, f := range s.findings {
 		if n == nil || n.listed() && len(f.existing) == len(n.tuples) {
@@ -77,7 +80,7 @@ func (s *Survey) NewRows() (added []NewRows) {
 	return added
 }
 
-func (s *Survey) tupleNumber(tuple int, column *Column) (number.Number, bool) {
+func (s *Execution) tupleNumber(tuple int, column *Column) (number.Number, bool) {
 	span, given := s.w.insert.span(tuple, column)
 	if k, ok := constantAt(s.call.Statement, span); given && ok {
 		return s.call.number(k)
@@ -85,7 +88,7 @@ func (s *Survey) tupleNumber(tuple int, column *Column) (number.Number, bool) {
 	return number.Number{}, false
 }
 
-func (s *Survey) tupleKey(tuple int) Key {
+func (s *Execution) tupleKey(tuple int) Key {
 	var values []string
 	for _, column := range s.w.insert.into.table.primary {
 		n, ok := s.tupleNumber(tuple, column)
@@ -98,10 +101,10 @@ func (s *Survey) tupleKey(tuple int) Key {
 }
 
 // NoMatch returns the refusal, if a rule asks for one, for a guarded take that matched no row.
-func (s *Survey) NoMatch() *Refusal {
+func (s *Execution) NoMatch() *Refusal {
 	u := s.w.update
 	for _, f := range s.findings {
-		i := slices.IndexFunc(f.rules, func(r *compiled) bool { return r.RefuseZeroRows && r.Mode != Observe })
+		i := slices.IndexFunc(f.rules, func(r *compiled) bool { return r.RefuseZeroRows && r.Enforced() })
 		if u == nil || i < 0 || f.own < 0 || !s.mayTake(f, f.rules[i]) {
 			continue
 		}
@@ -116,7 +119,7 @@ func (s *Survey) NoMatch() *Refusal {
 }
 
 // mayTake is false for a write that plainly gives stock back.
-func (s *Survey) mayTake(f *finding, rule *compiled) bool {
+func (s *Execution) mayTake(f *finding, rule *compiled) bool {
 	if !f.value.plain || !f.value.relative {
 		return true
 	}

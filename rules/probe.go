@@ -27,7 +27,7 @@ func (c *Call) perProbe() int {
 
 var probeLimit = text(" LIMIT " + strconv.Itoa(probedRows+1))
 
-// Probe is a SELECT whose rows a survey needs. It runs on the app's connection.
+// Probe is a SELECT whose rows an execution needs. It runs on the app's connection.
 type Probe struct {
 	Query Query
 	// Learn takes the rows. Fail is called instead if the server rejects the query.
@@ -37,7 +37,7 @@ type Probe struct {
 
 // Probes returns the queries that find the statement's rows. With lock, those
 // of an UPDATE take the row locks that it is about to take, and so see past a snapshot.
-func (s *Survey) Probes(lock bool) (probes []Probe) {
+func (s *Execution) Probes(lock bool) (probes []Probe) {
 	for _, f := range s.findings {
 		switch {
 		case !f.asks:
@@ -70,11 +70,11 @@ func (f *finding) noteRepeats() {
 // Holds returns the queries, to run after the Probes and inside a transaction,
 // that lock the existing rows which the statement itself cannot check. Keys
 // that are new are left out, since locking their gaps makes inserts deadlock.
-func (s *Survey) Holds() (probes []Probe) {
+func (s *Execution) Holds() (probes []Probe) {
 	for _, f := range s.findings {
 		var tuples []int
 		for tuple := range f.existing {
-			if f.strictest().Mode != Observe && (s.w.insert.replace || !s.plainlyWithinBounds(f, tuple)) {
+			if f.strictest().Enforced() && (s.w.insert.replace || !s.plainlyWithinBounds(f, tuple)) {
 				tuples = append(tuples, tuple)
 			}
 		}
@@ -94,7 +94,7 @@ func (s *Survey) Holds() (probes []Probe) {
 	return probes
 }
 
-func (s *Survey) tupleProbes(f *finding, tuples []int, lock string) (probes []Probe) {
+func (s *Execution) tupleProbes(f *finding, tuples []int, lock string) (probes []Probe) {
 	for chunk := range slices.Chunk(tuples, s.call.perProbe()) {
 		var selects []expr
 		for _, tuple := range chunk {
@@ -131,7 +131,7 @@ const (
 	probeKey
 )
 
-func (s *Survey) probeList(f *finding, tuple int) expr {
+func (s *Execution) probeList(f *finding, tuple int) expr {
 	sets := s.w.setsFor(s.call, tuple)
 	after, current := s.w.after(sets), f.src.column(f.column)
 	list := make([]expr, probeKey)
@@ -153,7 +153,7 @@ func (s *Survey) probeList(f *finding, tuple int) expr {
 		list[probeRekeyed] = sqlf("NOT ((%) <=> (%))", key, key.with(after))
 	}
 	// An observed write is not guarded, so what the guard would find is asked here.
-	if i := slices.IndexFunc(f.rules, func(r *compiled) bool { return r.Mode == Observe }); i >= 0 {
+	if i := slices.IndexFunc(f.rules, func(r *compiled) bool { return !r.Enforced() }); i >= 0 {
 		rule := f.rules[i]
 		if bad := f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), nil)); bad != nil {
 			list[probeCrosses] = sqlf("(%) IS TRUE", bad)
@@ -168,7 +168,7 @@ func (s *Survey) probeList(f *finding, tuple int) expr {
 	return join(", ", append(list, f.src.keyColumns()...))
 }
 
-func (s *Survey) probe(f *finding, query expr) Probe {
+func (s *Execution) probe(f *finding, query expr) Probe {
 	return Probe{
 		Query: s.call.render(query),
 		Learn: func(rows []Cells) { s.learn(f, rows) },
@@ -182,7 +182,7 @@ func (s *Survey) probe(f *finding, query expr) Probe {
 	}
 }
 
-func (s *Survey) learn(f *finding, rows []Cells) {
+func (s *Execution) learn(f *finding, rows []Cells) {
 	if !f.asks {
 		return
 	}
@@ -218,7 +218,7 @@ func (s *Survey) learn(f *finding, rows []Cells) {
 	}
 }
 
-func (s *Survey) change(f *finding, rule *compiled, row Row, tuple int, cells Cells) *Change {
+func (s *Execution) change(f *finding, rule *compiled, row Row, tuple int, cells Cells) *Change {
 	c := &Change{Rule: rule.Rule, Row: row, tuple: tuple, Probed: true, Computed: f.value.computed,
 		Absolute: string(cells[probeAbsolute]) == "1", Crosses: string(cells[probeCrosses]) == "1",
 		rekeyed: string(cells[probeRekeyed]) == "1"}
@@ -233,7 +233,7 @@ func (s *Survey) change(f *finding, rule *compiled, row Row, tuple int, cells Ce
 	default:
 		c.Delta = value.Sub(c.Current)
 	}
-	if rule.Mode == Observe {
+	if !rule.Enforced() {
 		if s.ranges == nil {
 			s.ranges = map[*Change]limits{}
 		}

@@ -48,11 +48,12 @@ type readTarget struct {
 }
 
 // The hidden columns of a target: these, then the primary key. For a group
-// they are minimums, followed by the key's maximum and the count of rows.
+// they are minimums, followed by the key's maximum, the count of rows and their sum.
 const (
 	hiddenRule = iota
 	hiddenValue
-	hiddenSpent
+	hiddenMin
+	hiddenMax
 	hiddenKey
 )
 
@@ -90,7 +91,7 @@ func (p *planner) planSelect(span sqltext.Span) {
 				pin, _ := r.conditions.pin(cell{s, column})
 				return !pin.isConstant
 			})
-			if !loose && rule.Mode == Lock {
+			if !loose && rule.TakesTurns() {
 				r.once = append(r.once, &onceTarget{compiled: rule, src: s})
 			}
 		}
@@ -146,7 +147,7 @@ func (p *planner) addReadTarget(r *Read, t *readTarget) {
 		for _, column := range t.src.keyColumns() {
 			columns = append(columns, sqlf("MAX(%)", column))
 		}
-		columns = append(columns, sqlf("COUNT(%)", t.src.column(primary[0])))
+		columns = append(columns, sqlf("COUNT(%)", t.src.column(primary[0])), sqlf("SUM(%)", t.src.column(t.column)))
 	}
 	t.first = r.Hidden
 	for _, column := range columns {
@@ -161,27 +162,26 @@ func (r *Read) hide(column expr) {
 
 func (t *readTarget) hiddenColumns() []expr {
 	column := t.src.column(t.column)
-	value, spent := sqlf("CONCAT(%)", column), text("CASE WHEN FALSE THEN 0")
+	value := sqlf("CONCAT(%)", column)
 	if t.filtered() {
 		value = sqlf("IF((%) IS NULL, NULL, %)", t.whichRule(t.src), value)
 	}
-	for _, rule := range t.rules {
-		if bound, operator := rule.purchaseBound(); bound != nil && !rule.fixed {
-			spent = append(spent, sqlf(" WHEN % THEN (% "+operator+" %) IS TRUE", rule.covers(t.src, asItIs), decimal(column), decimal(bound.on(t.src)))...)
-		}
-	}
-	return []expr{hiddenRule: t.whichRule(t.src), hiddenValue: value, hiddenSpent: sqlf("% ELSE 0 END", spent)}
+	return []expr{hiddenRule: t.whichRule(t.src), hiddenValue: value,
+		hiddenMin: t.bound(func(rule *compiled) expr { return rule.min }), hiddenMax: t.bound(func(rule *compiled) expr { return rule.max })}
 }
 
-// purchaseBound is the bound that purchases run into, and how a row at or past it compares.
-func (c *compiled) purchaseBound() (bound expr, operator string) {
-	switch c.Direction() {
-	case -1:
-		return c.min, "<="
-	case 1:
-		return c.max, ">="
+// bound selects one bound of the rule that covers the row, unless the rule's bounds are plain numbers.
+func (t *readTarget) bound(side func(*compiled) expr) expr {
+	var cases expr
+	for _, rule := range t.rules {
+		if bound := side(rule); bound != nil && !rule.fixed {
+			cases = append(cases, sqlf(" WHEN % THEN %", rule.covers(t.src, asItIs), decimal(signed(bound.on(t.src))))...)
+		}
 	}
-	return nil, ""
+	if cases == nil {
+		return text("NULL")
+	}
+	return sqlf("CASE% END", cases)
 }
 
 // Applies is false if the call's values put it outside every rule.
@@ -189,16 +189,11 @@ func (r *Read) Applies(call *Call) bool {
 	return len(r.once) > 0 || slices.ContainsFunc(r.targets, func(t *readTarget) bool { return !r.conditions.exclude(t.src, t.rules, call) })
 }
 
-// Locks reports whether one of the read's columns has a rule in lock mode.
-func (r *Read) Locks() bool {
+// Has reports whether one of the read's columns has a rule under which these rows take turns.
+func (r *Read) Has(turns Turns) bool {
 	return slices.ContainsFunc(r.targets, func(t *readTarget) bool {
-		return slices.ContainsFunc(t.rules, func(rule *compiled) bool { return rule.Mode == Lock })
+		return slices.ContainsFunc(t.rules, func(rule *compiled) bool { return rule.Policy().Turns == turns })
 	})
-}
-
-// Observed reports whether all the read's rules are in observe mode.
-func (r *Read) Observed() bool {
-	return !slices.ContainsFunc(r.targets, func(t *readTarget) bool { return t.strictest().Mode != Observe })
 }
 
 // Counters names the protected columns that the read returns.
@@ -210,32 +205,35 @@ func (r *Read) Counters() []string {
 	return names
 }
 
-// Sighting is a protected row that a read returns, or is about to.
-type Sighting struct {
+// RowRead is a protected row that a read returns, or is about to.
+type RowRead struct {
 	Rule  *Rule
 	Row   Row
 	Value number.Number
+	// Room is how far purchases may move Value. It is infinite if no bound is in their way.
+	Room float64
 	// Spent is set when nothing is left to take.
-	Spent bool
+	Spent  bool
+	Others Others
 	// Total marks the first or last row of a total over several. It is no base,
-	// but readers of the same total take turns on it.
+	// but readers of the same total take turns on it. Its Room is the total's.
 	Total bool
 }
 
 // Pinned returns the rows that the read will return at most, if the statement itself tells.
-func (r *Read) Pinned(call *Call) (rows []Sighting, ok bool) {
+func (r *Read) Pinned(call *Call) (rows []RowRead, ok bool) {
 	for _, t := range r.targets {
 		key, pinned := r.conditions.key(t.src, call)
 		if !pinned || t.filtered() {
 			return nil, false
 		}
-		rows = append(rows, Sighting{Rule: t.rules[0].Rule, Row: Row{t.name, key}})
+		rows = append(rows, RowRead{Rule: t.rules[0].Rule, Row: Row{t.name, key}})
 	}
 	return rows, true
 }
 
-// OnceKeys returns the once_per keys, in lock mode, whose rows the read looks for.
-func (r *Read) OnceKeys(call *Call) (keys []Sighting) {
+// OnceKeys returns the once_per keys, of rules with turns, whose rows the read looks for.
+func (r *Read) OnceKeys(call *Call) (keys []RowRead) {
 	for _, o := range r.once {
 		values := make([]string, len(o.key))
 		for i, column := range o.key {
@@ -246,7 +244,7 @@ func (r *Read) OnceKeys(call *Call) (keys []Sighting) {
 				values[i] = n.String()
 			}
 		}
-		keys = append(keys, Sighting{Rule: o.Rule, Row: Row{o.name, onceKey(o.key, values)}})
+		keys = append(keys, RowRead{Rule: o.Rule, Row: Row{o.name, onceKey(o.key, values)}, Room: 1})
 	}
 	return keys
 }

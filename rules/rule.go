@@ -10,26 +10,12 @@ import (
 	"stockgate/internal/number"
 )
 
-// Mode says how a rule treats reads and stale writes.
-type Mode string
-
-// The modes of a rule.
-const (
-	Lock       Mode = "lock"
-	Optimistic Mode = "optimistic"
-	Rewrite    Mode = "rewrite"
-	Observe    Mode = "observe"
-)
-
-// EnforcingModes are those that refuse writes.
-var EnforcingModes = []Mode{Lock, Optimistic, Rewrite}
-
 // Connections says whether an app's write comes on the connection of its read.
 type Connections string
 
 // The values of a rule's connections key.
 const (
-	Auto      Connections = "auto"
+	ByDriver  Connections = "auto"
 	Dedicated Connections = "dedicated"
 	Pooled    Connections = "pooled"
 )
@@ -47,6 +33,12 @@ type Bound struct {
 	Implied bool
 }
 
+// Orders says where an app saves the order that comes before its take. The zero value leaves that to be learnt.
+type Orders struct {
+	None  bool
+	Table TableName
+}
+
 // Rule is one entry under protect, with its defaults filled in.
 // It protects either Column or OncePer.
 type Rule struct {
@@ -61,6 +53,7 @@ type Rule struct {
 	Step           number.Number
 	Version        string
 	Connections    Connections
+	Orders         Orders
 	Remember       time.Duration
 	Hold           time.Duration
 	AlwaysLock     bool // lock_reads: always

@@ -79,7 +79,7 @@ func NewSet(rules []Rule, catalog *Catalog) *Set {
 
 // stricter picks the rule that a refusal should name: one that is enforced, if there is one.
 func stricter(a, b *Rule) *Rule {
-	if a == nil || a.Mode == Observe && b != nil && b.Mode != Observe {
+	if a == nil || !a.Enforced() && b != nil && b.Enforced() {
 		return b
 	}
 	return a

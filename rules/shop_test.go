@@ -67,7 +67,7 @@ func play(set *Set, sql string, dialect sqltext.Dialect, rows []Cells, base Base
 	if o.refusal = o.plan.Refusal; o.plan.Write == nil {
 		return o
 	}
-	s := o.plan.Write.Survey(&Call{Statement: st})
+	s := o.plan.Write.Execute(&Call{Statement: st})
 	if s == nil {
 		return o
 	}
@@ -79,10 +79,10 @@ func play(set *Set, sql string, dialect sqltext.Dialect, rows []Cells, base Base
 	}
 	ask(s.Probes(false), rows)
 	ask(s.Holds(), rows)
-	for _, claims := range s.Claims(false) {
-		ask(claims.Probes, nil)
-		if ask(s.ClaimHolds(claims), nil); claims.Refusal != nil {
-			o.refusal = claims.Refusal
+	for _, keys := range s.KeyChecks(false) {
+		ask(keys.Probes, nil)
+		if ask(s.KeyHolds(keys), nil); keys.Refusal != nil {
+			o.refusal = keys.Refusal
 			return o
 		}
 	}

@@ -36,6 +36,8 @@ type target struct {
 	// own is the one that assigns the column. Each is -1 if there is none.
 	carrier, own int
 	value        value
+	// others has the assignments that could undo a change to another column.
+	others []int
 	// unsupported says why the assignments cannot be checked.
 	unsupported string
 	// refilters is set when the statement assigns a column of a rule's where,
@@ -175,6 +177,7 @@ func (p *planner) target(w *Write, s *source, c *counter) *target {
 	} else {
 		t.value = p.analyse(span, t.at())
 	}
+	t.others = p.otherSets(w, s)
 	inKey := func(column *Column) bool { return slices.Contains(s.table.primary, column) }
 	first := w.firstSet(s, inKey)
 	t.rekeys = first >= 0 && first < t.own && p.uncheckable(w, s, inKey) == ""

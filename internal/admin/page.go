@@ -73,7 +73,7 @@ func (c card) Enforces() bool {
 
 func (c card) OncePer() bool { return len(c.Rules[0].OncePer) > 0 }
 
-func observes(rule rules.Rule) bool { return rule.Mode == rules.Observe }
+func observes(rule rules.Rule) bool { return !rule.Enforced() }
 
 func (p livePage) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	v := view{Status: p.source.Status()}

@@ -31,6 +31,8 @@ func appendRecord(b []byte, r *Record) []byte {
 	b = appendNumber(b, `,"read":`, r.Read)
 	b = appendNumber(b, `,"wrote":`, r.Wrote)
 	b = appendNumber(b, `,"change":`, r.Change)
+	b = appendText(b, `,"room":`, string(r.Room))
+	b = appendText(b, `,"orders":`, r.Orders)
 	b = appendCount(b, `,"rows":`, r.Rows)
 	b = appendMillis(b, `,"waited_ms":`, r.WaitedMS)
 	b = appendMillis(b, `,"held_ms":`, r.HeldMS)

@@ -18,6 +18,7 @@ const (
 	Section Kind = "section" // a locked section, with the writes inside it
 	Write   Kind = "write"   // a protected write outside a section
 	Refusal Kind = "refusal" // a statement that was refused
+	Learnt  Kind = "learnt"  // something that the proxy has found out about the app
 	Gap     Kind = "gap"     // records that could not be written
 )
 
@@ -33,6 +34,23 @@ const (
 	Failed     Outcome = "failed"   // the server answered with an error of its own
 	NoWrite    Outcome = "no_write" // a section ended without a write
 	Refused    Outcome = "refused"
+)
+
+// Room says whether the buyers in flight could use up a row.
+type Room string
+
+// The values of Room.
+const (
+	Ample  Room = "ample"
+	Scarce Room = "scarce"
+)
+
+// The reasons in a Learnt record.
+const (
+	// LearntOrders says that the rule's orders go to the table in Orders, or with none there that this no longer holds.
+	LearntOrders = "orders"
+	// LearntPool says that the record's account, on its client's host, has a pool.
+	LearntPool = "pool"
 )
 
 // Record is one line of the log.
@@ -62,6 +80,10 @@ type Record struct {
 	Read   number.Number `json:"read,omitzero"`
 	Wrote  number.Number `json:"wrote,omitzero"`
 	Change number.Number `json:"change,omitzero"`
+	// Room is set in auto mode, if the proxy has seen the row's value.
+	Room Room `json:"room,omitempty"`
+	// Orders is the table of a claim: the INSERT that kept a section's turn, or that was refused.
+	Orders string `json:"orders,omitempty"`
 	// Rows counts the rows of a statement that is recorded whole, without a key.
 	Rows     uint64  `json:"rows,omitempty"`
 	WaitedMS float64 `json:"waited_ms"`
@@ -90,6 +112,6 @@ type Observed struct {
 	LostUpdate   bool `json:"lost_update,omitempty"`
 	CrossedBound bool `json:"crossed_bound,omitempty"`
 	Duplicate    bool `json:"duplicate,omitempty"`
-	// WouldRefuse maps lock, optimistic and rewrite to the reason that each would have given.
+	// WouldRefuse maps auto, lock, optimistic and rewrite to the reason that each would have given.
 	WouldRefuse map[string]string `json:"would_refuse,omitempty"`
 }

@@ -37,9 +37,10 @@ func (q Query) Observe() (*Observations, error) {
 			return nil
 		}
 		if byRule[e.Rule] == nil {
-			byRule[e.Rule] = &Observation{Rule: e.Rule, Drift: number.Zero, WouldRefuse: map[string]map[string]int{
-				string(rules.Lock): {}, string(rules.Optimistic): {}, string(rules.Rewrite): {},
-			}}
+			byRule[e.Rule] = &Observation{Rule: e.Rule, Drift: number.Zero, WouldRefuse: map[string]map[string]int{}}
+			for _, mode := range rules.EnforcingModes {
+				byRule[e.Rule].WouldRefuse[string(mode)] = map[string]int{}
+			}
 		}
 		byRule[e.Rule].add(&e.Record)
 		return nil

@@ -44,7 +44,7 @@ type ruleCheck struct {
 
 func (c ruleCheck) run(ctx context.Context, account string) error {
 	if c.table == nil {
-		return c.explainMissing(ctx, account)
+		return c.checkExists(ctx, "table", c.rule.Table, account)
 	}
 	// With grants on only some columns, the catalog would lack the others.
 	_, err := c.query(ctx, "SELECT * FROM "+c.from()+" LIMIT 0")
@@ -59,6 +59,7 @@ func (c ruleCheck) run(ctx context.Context, account string) error {
 	}
 	c.checkColumns()
 	return errors.Join(
+		c.checkExists(ctx, "orders", c.rule.Orders.Table, account),
 		c.checkExpression(ctx, "min", c.rule.Min.SQL),
 		c.checkExpression(ctx, "max", c.rule.Max.SQL),
 		c.checkExpression(ctx, "where", c.rule.Where))
@@ -66,8 +67,11 @@ func (c ruleCheck) run(ctx context.Context, account string) error {
 
 func (c ruleCheck) from() string { return dbpool.Ident(c.table.Name.Schema, c.table.Name.Name) }
 
-func (c ruleCheck) explainMissing(ctx context.Context, account string) error {
-	name := c.rule.Table
+// checkExists says why the table that a key names cannot be found.
+func (c ruleCheck) checkExists(ctx context.Context, key string, name rules.TableName, account string) error {
+	if name.Name == "" {
+		return nil
+	}
 	schemas, err := c.query(ctx, "SELECT schema_name FROM information_schema.schemata")
 	if err != nil {
 		return err
@@ -77,7 +81,7 @@ func (c ruleCheck) explainMissing(ctx context.Context, account string) error {
 	})
 	const missing = "the %s %q does not exist, or the account %q has no grant on it%s"
 	if c.find(schemas, name.Schema) == nil {
-		c.report("table", fmt.Sprintf(missing, "database", name.Schema, account, hint(name.Schema, schemas)))
+		c.report(key, fmt.Sprintf(missing, "database", name.Schema, account, hint(name.Schema, schemas)))
 		return nil
 	}
 	tables, err := c.query(ctx, "SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = "+
@@ -85,10 +89,12 @@ func (c ruleCheck) explainMissing(ctx context.Context, account string) error {
 	if err != nil {
 		return err
 	}
-	if row := c.find(tables, name.Name); row != nil && row[1].text == "VIEW" {
-		c.report("table", fmt.Sprintf("%q is a view; name the table that it reads", name))
-	} else {
-		c.report("table", fmt.Sprintf(missing, "table", name, account, hint(name.Name, tables)))
+	switch row := c.find(tables, name.Name); {
+	case row != nil && key == "orders":
+	case row != nil && row[1].text == "VIEW":
+		c.report(key, fmt.Sprintf("%q is a view; name the table that it reads", name))
+	default:
+		c.report(key, fmt.Sprintf(missing, "table", name, account, hint(name.Name, tables)))
 	}
 	return nil
 }

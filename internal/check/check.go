@@ -170,10 +170,10 @@ func (c *checker) checkStore(ctx context.Context) {
 	if code := dbpool.Code(err); code == mysql.ER_TABLEACCESS_DENIED_ERROR || code == mysql.ER_DBACCESS_DENIED_ERROR {
 		cause += fmt.Sprintf("; grant the account SELECT, INSERT, UPDATE, DELETE, CREATE ON %s.*", dbpool.Ident(c.cfg.Locks.Table.Schema))
 	}
-	if slices.ContainsFunc(c.cfg.Rules, func(rule rules.Rule) bool { return rule.Mode == rules.Lock }) {
+	if slices.ContainsFunc(c.cfg.Rules, func(rule rules.Rule) bool { return rule.TakesTurns() }) {
 		c.add(Error, "store", c.cfg.Source.Problem(key, cause))
 	} else {
-		c.add(Warning, "store", c.cfg.Source.Problem(key, cause+"; the store is not needed until a rule is in lock mode"))
+		c.add(Warning, "store", c.cfg.Source.Problem(key, cause+"; the store is not needed until a rule is in auto or lock mode"))
 	}
 }
 

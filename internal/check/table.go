@@ -57,7 +57,7 @@ func (s subject) checkTable(ctx context.Context) error {
 		s.checkIndex()
 		return s.checkInserters(ctx)
 	}
-	if s.rule.Mode == rules.Rewrite && !s.table.NoTriggers {
+	if s.rule.Policy().Merges && !s.table.NoTriggers {
 		return s.explainNoMerge(ctx)
 	}
 	return nil

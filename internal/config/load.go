@@ -69,7 +69,7 @@ func newLoader(path string) *loader {
 				Store: "mysql",
 				Table: rules.TableName{Schema: "stockgate", Name: "locks"},
 				URL:   "redis://127.0.0.1:6379/0",
-				Hold:  time.Second, Wait: 10 * time.Second, Lease: 10 * time.Second,
+				Hold:  time.Second, Wait: 10 * time.Second, Lease: 800 * time.Millisecond,
 			},
 			Limits: Limits{
 				Connections: 4000, Handshake: 10 * time.Second,

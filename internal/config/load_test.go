@@ -93,7 +93,7 @@ protect:
   - {table: shop.orders, once_per: [user_id, voucher_id], mode: observe}
 `)
 	stock := rules.TableName{Schema: "shop", Name: "stock"}
-	plain := rules.Rule{Table: stock, Mode: rules.Lock, Connections: rules.Auto, Remember: time.Minute, Hold: 2 * time.Second}
+	plain := rules.Rule{Table: stock, Mode: rules.Auto, Connections: rules.ByDriver, Remember: time.Minute, Hold: 2 * time.Second}
 	used, held, once := plain, plain, plain
 	used.Column = "used"
 	held.Column, held.Min = "held", rules.Bound{SQL: "0", Implied: true}

@@ -22,13 +22,14 @@ func ruleFields(r *rules.Rule) []field {
 		{name: "table", read: tableName(&r.Table)},
 		{name: "column", read: columnName(&r.Column)},
 		{name: "once_per", read: list(&r.OncePer, columnName)},
-		{name: "mode", read: oneOf(&r.Mode, rules.Lock, rules.Optimistic, rules.Rewrite, rules.Observe)},
+		{name: "mode", read: oneOf(&r.Mode, rules.Auto, rules.Lock, rules.Optimistic, rules.Rewrite, rules.Observe)},
 		{name: "min", read: bound(&r.Min), readsNull: true},
 		{name: "max", read: bound(&r.Max), readsNull: true},
 		{name: "where", read: nonBlank(&r.Where)},
 		{name: "step", read: step(&r.Step)},
 		{name: "version", read: columnName(&r.Version)},
-		{name: "connections", read: oneOf(&r.Connections, rules.Auto, rules.Dedicated, rules.Pooled)},
+		{name: "connections", read: oneOf(&r.Connections, rules.ByDriver, rules.Dedicated, rules.Pooled)},
+		{name: "orders", read: orders(&r.Orders)},
 		{name: "remember", read: duration(&r.Remember, time.Millisecond)},
 		{name: "lock_reads", read: toggle(&r.AlwaysLock, "auto", "always")},
 		{name: "hold", read: duration(&r.Hold, time.Millisecond)},
@@ -69,13 +70,26 @@ func step(to *number.Number) func(value) {
 	})
 }
 
+func orders(to *rules.Orders) func(value) {
+	return scalar(func(v value, text string) {
+		switch word := strings.ToLower(text); {
+		case word == "auto" || word == "none":
+			*to = rules.Orders{None: word == "none"}
+		case tableText.MatchString(text):
+			tableName(&to.Table)(v)
+		default:
+			v.reject("auto, none or a table with its database, such as shop.orders")
+		}
+	})
+}
+
 func (l *loader) readRules(v value) {
 	if v.node.Kind != yaml.SequenceNode {
 		v.fail(`expected a list of rules, each starting with "- table:"`)
 		return
 	}
 	for _, node := range v.node.Content {
-		rule := rules.Rule{Mode: rules.Lock, Connections: rules.Auto, Remember: time.Minute}
+		rule := rules.Rule{Mode: rules.Auto, Connections: rules.ByDriver, Remember: time.Minute}
 		at := lines{"": node.Line}
 		before := len(l.problems)
 		value{node: resolve(node), line: node.Line, lines: at, report: &l.report}.mapping(ruleFields(&rule))
@@ -117,6 +131,9 @@ func (l *loader) checkColumnRule(r *rules.Rule, at lines) {
 		l.add(at.of("max"), fmt.Sprintf("max: %s is below the default min of 0; set min too", most))
 	default:
 		l.add(at.of("min"), fmt.Sprintf("min: %s is above the max of %s", least, most))
+	}
+	if r.Orders.Table == r.Table && r.Table.Name != "" {
+		l.add(at.of("orders"), "orders: this is the protected table itself; name the table that the app saves its orders in")
 	}
 	if r.Version != "" && strings.EqualFold(r.Version, r.Column) {
 		l.add(at.of("version"), "version: this is the protected column itself; name the app's version column, or leave it out")

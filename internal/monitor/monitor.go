@@ -5,7 +5,6 @@
 package monitor
 
 import (
-	"strconv"
 	"sync"
 	"time"
 
@@ -93,7 +92,7 @@ func (s *ruleStats) taken(r *audit.Record) float64 {
 	case meant.Sign() == 0:
 		return 0
 	}
-	change, _ := strconv.ParseFloat(meant.String(), 64) // a Number has at most 35 whole digits
+	change := meant.Float()
 	if s.rises {
 		return change
 	}

@@ -19,8 +19,10 @@ type Status struct {
 	Rules                []rules.Rule
 	Draining, DatabaseUp bool
 	// Store names the lock store. It is empty until a rule has needed one.
-	Store                        string
-	StoreUp                      bool
+	Store   string
+	StoreUp bool
+	// Peers is set while other proxies are known to use the store.
+	Peers                        bool
 	Connections, ConnectionLimit int
 	AuditLost                    uint64
 }

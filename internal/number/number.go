@@ -59,6 +59,12 @@ func (n Number) String() string {
 	return n.text
 }
 
+// Float is the nearest float64, for estimates. NULL is 0.
+func (n Number) Float() float64 {
+	f, _ := strconv.ParseFloat(n.text, 64) // a Number has at most 35 whole digits
+	return f
+}
+
 // Scale is the count of digits after the point.
 func (n Number) Scale() int {
 	_, fraction, _ := strings.Cut(n.text, ".")

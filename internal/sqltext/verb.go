@@ -16,6 +16,7 @@ const (
 	Rollback                   // ROLLBACK, XA ROLLBACK
 	Savepoint                  // SAVEPOINT
 	RollbackTo                 // ROLLBACK TO SAVEPOINT
+	Release                    // RELEASE SAVEPOINT
 	Set                        // changes settings: SET, USE
 	SetTransaction             // SET TRANSACTION, for the next transaction only
 	AutocommitOn               // SET autocommit = anything that may be on
@@ -77,6 +78,29 @@ func Classify(text []byte, dialect Dialect) Verb {
 	return c.verb()
 }
 
+// InsertTable returns the table that an INSERT names, and its database if it names that too.
+// Name is empty for any other statement.
+func InsertTable(text []byte, dialect Dialect) (schema, name string) {
+	c := newCursor(text, dialect)
+	if c.take("set") { // MariaDB's drivers may put SET STATEMENT … FOR first
+		c.seek("for")
+		c.take("for")
+	}
+	if !c.take("insert", "replace") {
+		return "", ""
+	}
+	for c.take("low_priority", "delayed", "high_priority", "ignore", "into") {
+		continue
+	}
+	for c.token.Kind == Word || c.token.Kind == Name {
+		schema, name = name, identifier(text[c.token.Start:c.token.End], &dialect)
+		if c.advance(); !c.take(".") {
+			break
+		}
+	}
+	return schema, name
+}
+
 func (c *cursor) verb() Verb {
 	for c.take("set") {
 		if !c.take("statement") {
@@ -105,7 +129,7 @@ func (c *cursor) verb() Verb {
 		return Execute
 	case c.is("kill"):
 		return Kill
-	case c.done(), c.is("show", "do", "explain", "describe", "desc", "help", "handler", "release", "get", "signal", "resignal", "checksum"):
+	case c.done(), c.is("show", "do", "explain", "describe", "desc", "help", "handler", "get", "signal", "resignal", "checksum"):
 		return Neutral
 	case c.take("deallocate", "create", "drop"):
 		c.take("or")
@@ -128,6 +152,8 @@ func (c *cursor) transactionVerb() Verb {
 		return pick(c.is("to"), RollbackTo, Rollback)
 	case c.is("savepoint"):
 		return Savepoint
+	case c.is("release"):
+		return Release
 	case c.take("xa"):
 		return pick(c.is("commit"), Commit, pick(c.is("prepare"), PrepareCommit, pick(c.is("rollback"), Rollback, Neutral)))
 	case c.take("lock"):

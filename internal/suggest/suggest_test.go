@@ -64,7 +64,7 @@ func wantRules(t *testing.T, options Options, lines []string, want ...string) {
 		if !r.Step.IsNull() {
 			parts = append(parts, r.Step.String())
 		}
-		if r.Connections != rules.Auto {
+		if r.Connections != rules.ByDriver {
 			parts = append(parts, fmt.Sprint(r.Connections))
 		}
 		if r.Mode != rules.Observe {

@@ -19,7 +19,9 @@ type Type struct {
 type Column struct {
 	// Name is the column's name in the result, and Origin its name in its table, if it has one.
 	Name, Origin string
-	Type         Type
+	// Table is the alias of that table in the statement.
+	Table string
+	Type  Type
 	// Binary is set for values that have no character set.
 	Binary bool
 }
@@ -28,10 +30,11 @@ type Column struct {
 func ParseColumn(packet []byte) (Column, error) {
 	const binaryCollation, fixedFields = 63, 13
 	r := NewReader(packet)
-	for range 4 { // catalog, schema, alias, table
-		r.VarBytes()
-	}
-	c := Column{Name: string(r.VarBytes()), Origin: string(r.VarBytes())}
+	r.VarBytes() // catalog
+	r.VarBytes() // schema
+	c := Column{Table: string(r.VarBytes())}
+	r.VarBytes() // the table's own name
+	c.Name, c.Origin = string(r.VarBytes()), string(r.VarBytes())
 	if len(r.Rest()) > fixedFields {
 		r.VarBytes() // MariaDB's extended metadata
 	}

@@ -1,4 +1,4 @@
-package proxy
+package engine
 
 import (
 	"stockgate/internal/audit"
@@ -15,10 +15,10 @@ func inEveryMode(reason rules.Reason) map[string]string {
 }
 
 // observe makes a record say what an unchecked write does, and what each mode would have done.
-func (w *writing) observe(change *rules.Change, base rules.Base, record *audit.Record) {
+func (w *Write) observe(change *rules.Change, base rules.Base, record *audit.Record) {
 	observed := &audit.Observed{CrossedBound: change.Crosses}
 	for _, mode := range rules.EnforcingModes {
-		if reason := w.survey.Foresee(change, base, mode); reason != "" {
+		if reason := w.execution.Foresee(change, base, mode); reason != "" {
 			if observed.WouldRefuse == nil {
 				observed.WouldRefuse = map[string]string{}
 			}
@@ -41,22 +41,10 @@ func (w *writing) observe(change *rules.Change, base rules.Base, record *audit.R
 	}
 }
 
-// observeRefusal enters a write that only its rule's mode keeps from being refused.
-func (c *conn) observeRefusal(st *statement, refusal *rules.Refusal) {
-	if rule := refusal.Rule; rule.Mode == rules.Observe {
-		entry := c.enterRecord(st, rule, rules.Row{Counter: rule.Name()}, string(refusal.Reason))
+// Observe enters a write that only its rule's mode keeps from being refused.
+func (s *Session) Observe(refusal *rules.Refusal, shape string) {
+	if rule := refusal.Rule; !rule.Enforced() {
+		entry := s.BeforeWrite(nil, shape).enter(rule, rules.Row{Counter: rule.Name()}, string(refusal.Reason))
 		entry.record.Observed = &audit.Observed{WouldRefuse: inEveryMode(refusal.Reason)}
 	}
-}
-
-// refuseOrObserve handles a statement that cannot be checked at all.
-func (c *conn) refuseOrObserve(st *statement, refusal *rules.Refusal) (ending, error) {
-	if refusal.Rule.Mode != rules.Observe {
-		return c.refuse(st, refusal)
-	}
-	end, err := c.forward(st)
-	if err == nil && end.err == nil {
-		c.observeRefusal(st, refusal)
-	}
-	return end, err
 }

@@ -8,27 +8,33 @@ import (
 	"stockgate/rules"
 )
 
-// shelf is what all of one client's connections have lately seen of one row.
-type shelf struct {
+// sharedReads is what all of one client's connections have lately seen of one row.
+type sharedReads struct {
 	// values is ordered by time.
-	values []sighting
+	values []sharedValue
 	// The values forgotten early lie between low and high, and count until then.
 	low, high number.Number
 	until     time.Time
 	// lostUnused is set if a read that no write had used up is among them.
 	lostUnused bool
+	// refused counts the writes that were refused without using up a read, since it is not known which.
+	refused int
 }
 
-type sighting struct {
+type sharedValue struct {
 	value number.Number
 	// unused counts the reads of the value that no write has used up.
 	unused int
-	until  time.Time
+	// at is the time of the latest read.
+	at, until time.Time
+	others    rules.Others
+	// overlaps is set if a connection read the value while its read of another was unused.
+	overlaps bool
 	// lenders counts the open transactions that read the value, while nothing else has seen it.
 	lenders int
 }
 
-func (s *shelf) find(value number.Number) *sighting {
+func (s *sharedReads) find(value number.Number) *sharedValue {
 	for i := len(s.values) - 1; i >= 0; i-- {
 		if s.values[i].value == value {
 			return &s.values[i]
@@ -37,9 +43,9 @@ func (s *shelf) find(value number.Number) *sighting {
 	return nil
 }
 
-func (s *shelf) expire(now time.Time) {
+func (s *sharedReads) expire(now time.Time) {
 	for len(s.values) > 0 && s.values[0].until.Before(now) {
-		s.values = s.values[1:]
+		s.refused, s.values = max(s.refused-s.values[0].unused, 0), s.values[1:]
 	}
 	if s.until.Before(now) {
 		s.until, s.lostUnused = time.Time{}, false
@@ -47,10 +53,11 @@ func (s *shelf) expire(now time.Time) {
 }
 
 // add notes a value, with a number of reads that a write may use.
-func (s *shelf) add(value number.Number, unused int, until time.Time) {
+func (s *sharedReads) add(value number.Number, unused int, until time.Time) *sharedValue {
+	v := sharedValue{value: value}
 	for i := len(s.values) - 1; i >= 0; i-- {
 		if s.values[i].value == value {
-			unused += s.values[i].unused
+			v = s.values[i]
 			s.values = slices.Delete(s.values, i, i+1)
 			break
 		}
@@ -58,38 +65,60 @@ func (s *shelf) add(value number.Number, unused int, until time.Time) {
 	if len(s.values) == valuesPerRow {
 		s.forgetHalf()
 	}
-	s.values = append(s.values, sighting{value: value, unused: unused, until: until})
+	v.unused, v.until, v.lenders = v.unused+unused, until, 0
+	s.values = append(s.values, v)
+	return &s.values[len(s.values)-1]
+}
+
+func (s *sharedReads) unused() (reads int) {
+	for _, v := range s.values {
+		reads += v.unused
+	}
+	return reads
+}
+
+// refuseOne notes a write whose read is one of the unused ones. Once there is a refusal for each, all are used up.
+func (s *sharedReads) refuseOne(c *rules.Change) {
+	if !slices.ContainsFunc(s.values, func(v sharedValue) bool { return v.unused > 0 && takes(c, v.value) }) {
+		return
+	}
+	if s.refused++; s.refused >= s.unused() {
+		s.refused = 0
+		for i := range s.values {
+			s.values[i].unused = 0
+		}
+	}
 }
 
 // lend notes the read of an open transaction.
-func (s *shelf) lend(value number.Number, until time.Time) {
+func (s *sharedReads) lend(value number.Number, others rules.Others, until time.Time) {
 	lenders := 1
 	if v := s.find(value); v != nil {
 		lenders = v.lenders + min(v.lenders, 1)
 	}
-	s.add(value, 1, until)
-	s.values[len(s.values)-1].lenders = lenders
+	v := s.add(value, 1, until)
+	v.lenders, v.others = lenders, others
 }
 
 // recall takes a lent read back. A value that only such reads have seen leaves no trace.
-func (s *shelf) recall(value number.Number) {
+func (s *sharedReads) recall(value number.Number) {
 	switch v := s.find(value); {
 	case v == nil:
 	case v.lenders == 1 && v.unused == 1:
-		s.values = slices.DeleteFunc(s.values, func(v sighting) bool { return v.value == value })
+		s.values = slices.DeleteFunc(s.values, func(v sharedValue) bool { return v.value == value })
 	default:
 		v.lenders, v.unused = max(v.lenders-1, 0), max(v.unused-1, 0)
 	}
 }
 
 // forgetHalf drops the older half of the values, sparing unused reads if that frees enough.
-func (s *shelf) forgetHalf() {
+func (s *sharedReads) forgetHalf() {
 	older := s.values[:len(s.values)/2]
 	unused := 0
 	for _, v := range older {
 		unused += min(v.unused, 1)
 	}
-	var kept []sighting
+	var kept []sharedValue
 	for _, v := range older {
 		if v.unused > 0 && unused <= len(older)/2 {
 			kept = append(kept, v)
@@ -106,12 +135,12 @@ func (s *shelf) forgetHalf() {
 	s.values = append(kept, s.values[len(older):]...)
 }
 
-func (s *shelf) mayHaveHeld(value number.Number) bool {
+func (s *sharedReads) mayHaveHeld(value number.Number) bool {
 	return !s.until.IsZero() && value.Cmp(s.low) >= 0 && value.Cmp(s.high) <= 0
 }
 
 // stepBase finds the base of a write under a rule with step. Used is the read that it uses up.
-func (s *shelf) stepBase(c *rules.Change, gaps gaps) (base rules.Base, used *sighting) {
+func (s *sharedReads) stepBase(c *rules.Change, gaps gaps) (base rules.Base, used *sharedValue) {
 	from := s.find(c.Value.Sub(c.Rule.Step))
 	if from == nil && c.Value == c.Rule.Step {
 		from = s.find(number.Number{}) // a counter that starts as NULL
@@ -132,7 +161,7 @@ func (s *shelf) stepBase(c *rules.Change, gaps gaps) (base rules.Base, used *sig
 }
 
 // agreedBase finds the base of a write under a rule with no step.
-func (s *shelf) agreedBase(c *rules.Change, gaps gaps) (base rules.Base, used *sighting) {
+func (s *sharedReads) agreedBase(c *rules.Change, gaps gaps) (base rules.Base, used *sharedValue) {
 	distinct := 0
 	for i := range s.values {
 		if s.values[i].unused > 0 {
@@ -147,11 +176,13 @@ func (s *shelf) agreedBase(c *rules.Change, gaps gaps) (base rules.Base, used *s
 	case distinct == 1 && used.value == c.Value:
 		return rules.Base{Certainty: rules.Known, Value: c.Value}, nil
 	case distinct == 1:
-		return rules.Base{Certainty: rules.Known, Value: used.value}, used
+		return rules.Base{Certainty: rules.Known, Value: used.value, Inferred: true}, used
 	}
 	base = rules.Base{Certainty: rules.InDoubt, Why: "it cannot be told which of the pool's reads this write comes from; " +
 		"set step if every purchase takes the same amount, or connections: dedicated if the app has no pool"}
-	if used = nil; c.Rule.Mode == rules.Observe {
+	if used = nil; c.Rule.Enforced() {
+		s.refuseOne(c)
+	} else {
 		used = s.nearest(c)
 	}
 	if used != nil {
@@ -161,7 +192,7 @@ func (s *shelf) agreedBase(c *rules.Change, gaps gaps) (base rules.Base, used *s
 }
 
 // nearest finds the unused read from which the write would be the smallest purchase.
-func (s *shelf) nearest(c *rules.Change) (nearest *sighting) {
+func (s *sharedReads) nearest(c *rules.Change) (nearest *sharedValue) {
 	for i := range s.values {
 		v := &s.values[i]
 		if v.unused > 0 && takes(c, v.value) && (nearest == nil || v.value.Cmp(nearest.value) == c.Value.Cmp(v.value)) {

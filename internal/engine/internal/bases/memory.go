@@ -50,7 +50,7 @@ func predecessor(account string) Client { return Client{Account: account}.lost()
 // Inherit notes a value that an account read through the proxy that ran before
 // this one. For keep more, a write that takes from it is no restock.
 func (m *Memory) Inherit(account string, row rules.Row, value number.Number, now time.Time, keep time.Duration) {
-	m.note(shelfKey{predecessor(account), row}, value, 0, now, keep)
+	m.note(sharedKey{predecessor(account), row}, value, 0, now, keep)
 }
 
 // Memory is shared by all connections.
@@ -58,12 +58,13 @@ type Memory struct {
 	rows atomic.Int64 // remembered by connections
 
 	mu      sync.Mutex
-	shelves *simplelru.LRU[shelfKey, *shelf]
+	shared  *simplelru.LRU[sharedKey, *sharedReads]
 	values  int
 	marks   *simplelru.LRU[markKey, mark]
+	clients *simplelru.LRU[Client, *clientState]
 }
 
-type shelfKey struct {
+type sharedKey struct {
 	client Client
 	row    rules.Row
 }
@@ -85,30 +86,42 @@ type gaps struct{ any, unused bool }
 
 // New returns an empty Memory.
 func New() *Memory {
-	shelves, _ := simplelru.NewLRU[shelfKey, *shelf](math.MaxInt, nil) // fails only for a size below 1
+	shared, _ := simplelru.NewLRU[sharedKey, *sharedReads](math.MaxInt, nil) // fails only for a size below 1
 	marks, _ := simplelru.NewLRU[markKey, mark](clientMarks, nil)
-	return &Memory{shelves: shelves, marks: marks}
+	clients, _ := simplelru.NewLRU[Client, *clientState](clientMarks, nil)
+	return &Memory{shared: shared, marks: marks, clients: clients}
 }
 
-// edit runs f on a client's shelf for a row, and then keeps the memory within its bound.
-func (m *Memory) edit(key shelfKey, now time.Time, f func(*shelf)) {
+func (m *Memory) stateOf(client Client) *clientState {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s, found := m.shelves.Get(key)
+	state, found := m.clients.Get(client)
 	if !found {
-		s = &shelf{}
+		state = &clientState{purchases: map[string]purchase{}}
+		m.clients.Add(client, state)
+	}
+	return state
+}
+
+// edit runs f on a client's sharedReads for a row, and then keeps the memory within its bound.
+func (m *Memory) edit(key sharedKey, now time.Time, f func(*sharedReads)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	s, found := m.shared.Get(key)
+	if !found {
+		s = &sharedReads{}
 	}
 	m.values -= len(s.values)
 	s.expire(now)
 	f(s)
 	m.values += len(s.values)
 	if len(s.values) == 0 {
-		m.shelves.Remove(key)
+		m.shared.Remove(key)
 	} else if !found {
-		m.shelves.Add(key, s)
+		m.shared.Add(key, s)
 	}
 	for {
-		key, oldest, found := m.shelves.GetOldest()
+		key, oldest, found := m.shared.GetOldest()
 		if !found || m.values <= sharedValues && oldest.values[len(oldest.values)-1].until.After(now) {
 			return
 		}
@@ -116,8 +129,8 @@ func (m *Memory) edit(key shelfKey, now time.Time, f func(*shelf)) {
 	}
 }
 
-func (m *Memory) evict(key shelfKey, s *shelf, now time.Time) {
-	m.shelves.Remove(key)
+func (m *Memory) evict(key sharedKey, s *sharedReads, now time.Time) {
+	m.shared.Remove(key)
 	m.values -= len(s.values)
 	if s.expire(now); len(s.values) == 0 {
 		return
@@ -139,8 +152,8 @@ func later(a, b time.Time) time.Time {
 	return a
 }
 
-func (m *Memory) note(key shelfKey, value number.Number, unused int, now time.Time, keep time.Duration) {
-	m.edit(key, now, func(s *shelf) { s.add(value, unused, now.Add(keep)) })
+func (m *Memory) note(key sharedKey, value number.Number, unused int, now time.Time, keep time.Duration) {
+	m.edit(key, now, func(s *sharedReads) { s.add(value, unused, now.Add(keep)) })
 }
 
 func (m *Memory) doubt(at markKey, now time.Time) {
@@ -158,39 +171,34 @@ func (m *Memory) gaps(client Client, c *rules.Change, now time.Time) gaps {
 	return gaps{any: unused || mark.forgotten.After(now), unused: unused}
 }
 
-// pooledBase finds a base among a client's reads, and uses up the read that it comes from.
-func (m *Memory) pooledBase(client Client, c *rules.Change, now time.Time) (base rules.Base, usedUp bool) {
-	m.edit(shelfKey{client, c.Row}, now, func(s *shelf) {
-		var used *sighting
-		if c.Rule.Step.IsNull() {
-			base, used = s.agreedBase(c, m.gaps(client, c, now))
-		} else {
-			base, used = s.stepBase(c, m.gaps(client, c, now))
-		}
-		if usedUp = used != nil; usedUp {
-			used.unused--
-		}
-	})
-	return base, usedUp
-}
-
-// takesFromOthers reports whether a write looks like a purchase from a value that the client has just read.
-func (m *Memory) takesFromOthers(client Client, c *rules.Change, now time.Time) (found bool) {
-	m.edit(shelfKey{client, c.Row}, now, func(s *shelf) {
+// takesFrom reports whether a write looks like a purchase from a value that the client has read since a time.
+func (m *Memory) takesFrom(client Client, c *rules.Change, since, now time.Time) (found bool) {
+	m.edit(sharedKey{client, c.Row}, now, func(s *sharedReads) {
 		for _, v := range s.values {
-			found = found || takes(c, v.value)
+			found = found || takes(c, v.value) && !v.at.Before(since)
 		}
 	})
 	return found
+}
+
+// isRestock reports whether a write adds to every value that the client has seen, and has no read to come from.
+func (m *Memory) isRestock(client Client, c *rules.Change, now time.Time) (restock bool) {
+	m.edit(sharedKey{client, c.Row}, now, func(s *sharedReads) {
+		restock = s.unused() == 0 && !m.gaps(client, c, now).any
+		for _, v := range s.values {
+			restock = restock && c.Value != v.value && !takes(c, v.value)
+		}
+	})
+	return restock
 }
 
 // hasRead reports whether a client may have read any row of a column that a write could still come from.
 func (m *Memory) hasRead(client Client, c *rules.Change, now time.Time) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, key := range m.shelves.Keys() {
+	for _, key := range m.shared.Keys() {
 		if key.client == client && key.row.Counter == c.Row.Counter {
-			s, _ := m.shelves.Peek(key)
+			s, _ := m.shared.Peek(key)
 			if s.values[len(s.values)-1].until.After(now) {
 				return true
 			}

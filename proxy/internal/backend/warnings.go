@@ -1,4 +1,4 @@
-package proxy
+package backend
 
 import (
 	"slices"
@@ -12,22 +12,25 @@ import (
 	"stockgate/rules"
 )
 
-// recording has the rows of SHOW WARNINGS for a statement whose warnings the server no longer has.
-type recording struct{ rows []rules.Cells }
+// Warnings has the rows of SHOW WARNINGS for a statement whose warnings the server no longer has.
+type Warnings struct{ rows []rules.Cells }
 
-func (c *conn) saveWarnings(end ending) error {
-	if c.traces.warnings != nil || end.Warnings == 0 && end.err == nil {
-		return nil
+// SaveWarnings keeps the warnings of a reply, and returns them.
+func (c *Conn) SaveWarnings(reply Reply) (*Warnings, error) {
+	if c.warnings != nil {
+		return c.warnings, nil
+	} else if reply.Warnings == 0 && reply.Err == nil {
+		return &Warnings{}, nil
 	}
-	result, err := c.collect(textCommand("SHOW WARNINGS"))
-	c.traces.warnings = &recording{result.rows}
-	return err
+	result, err := c.query("SHOW WARNINGS")
+	c.warnings = &Warnings{result.Rows}
+	return c.warnings, err
 }
 
 var warningWords = sqltext.NewWatchlist("warnings", "errors", "warning_count", "error_count")
 
 // answer returns the rows for a statement that asks about warnings and nothing else.
-func (r *recording) answer(text []byte, dialect sqltext.Dialect) (rows []rules.Cells, asked bool) {
+func (r *Warnings) answer(text []byte, dialect sqltext.Dialect) (rows []rules.Cells, asked bool) {
 	if !warningWords.Matches(text) {
 		return nil, false
 	}
@@ -60,38 +63,46 @@ func (r *recording) answer(text []byte, dialect sqltext.Dialect) (rows []rules.C
 	return rows, true
 }
 
-func (r *recording) list(errorsOnly bool) []rules.Cells {
+func (r *Warnings) list(errorsOnly bool) []rules.Cells {
 	return slices.DeleteFunc(slices.Clone(r.rows), func(row rules.Cells) bool { return errorsOnly && string(row[0]) != "Error" })
 }
 
-func (r *recording) count(errorsOnly bool) []rules.Cells {
+func (r *Warnings) count(errorsOnly bool) []rules.Cells {
 	return []rules.Cells{{[]byte(strconv.Itoa(len(r.list(errorsOnly))))}}
 }
 
-// replay runs a statement, and puts rows in the place of those that it returns.
-func (c *conn) replay(st *statement, rows []rules.Cells) (ending, error) {
-	if err := c.send(textCommand(string(st.text))); err != nil {
-		return ending{}, err
+// ReplayWarnings runs a statement that asks about saved warnings, and puts those
+// in the place of the rows that it returns. It reports false for any other statement.
+func (c *Conn) ReplayWarnings(st Statement) (_ Reply, asked bool, _ error) {
+	if c.warnings == nil {
+		return Reply{}, false, nil
 	}
-	end, err := c.consume(mysql.COM_QUERY, func(part wire.Part, packet []byte) error {
+	rows, asked := c.warnings.answer(st.Text, c.Settings.Dialect)
+	if !asked {
+		return Reply{}, false, nil
+	}
+	if err := c.SendQuery(st.Text); err != nil {
+		return Reply{}, true, err
+	}
+	reply, err := c.Consume(mysql.COM_QUERY, func(part wire.Part, packet []byte) error {
 		if part != wire.PartRow {
-			c.Client.WritePacket(packet)
+			c.client.WritePacket(packet)
 		}
 		return nil
 	})
-	if err != nil || end.err != nil {
-		c.traces.overwritten(sqltext.Neutral)
-		return end, err
+	if err != nil || reply.Err != nil {
+		c.Ran(sqltext.Neutral)
+		return reply, true, err
 	}
 	for _, row := range rows {
 		var packet []byte
 		for _, cell := range row {
 			packet = append(wire.AppendVarUint(packet, uint64(len(cell))), cell...)
 		}
-		c.Client.WritePacket(packet)
+		c.client.WritePacket(packet)
 	}
-	if c.traces.rowCount = "-1"; st.verb == sqltext.Select {
-		c.traces.overwritten(st.verb)
+	if c.KeepRowCount(reply); st.Verb == sqltext.Select {
+		c.Ran(st.Verb)
 	}
-	return end, nil
+	return reply, true, nil
 }

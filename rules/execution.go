@@ -6,16 +6,16 @@ import (
 	"stockgate/internal/number"
 )
 
-// Survey is one execution of a Write. The caller runs its Probes, fills in a
+// Execution is one execution of a Write. The caller runs its Probes, fills in a
 // Verdict for each of its Changes, and then sends the Guarded statement.
-type Survey struct {
-	w        *Write
-	call     *Call
-	findings []*finding
-	claims   []*Claims
-	ranges   map[*Change]limits
-	// alarms maps the number in a guard's error to the refusal that it stands for.
-	alarms []*Refusal
+type Execution struct {
+	w         *Write
+	call      *Call
+	findings  []*finding
+	keyChecks []*KeyCheck
+	ranges    map[*Change]limits
+	// guards maps the number in a guard's error to the refusal that it stands for.
+	guards []*Refusal
 }
 
 // finding is what is known of the rows that one target changes.
@@ -35,9 +35,9 @@ type finding struct {
 	unsupported string
 }
 
-// Survey starts an execution. It returns nil if the call's values put it outside every rule.
-func (w *Write) Survey(call *Call) *Survey {
-	s := &Survey{w: w, call: call}
+// Execute starts an execution. It returns nil if the call's values put it outside every rule.
+func (w *Write) Execute(call *Call) *Execution {
+	s := &Execution{w: w, call: call}
 	for _, t := range w.targets {
 		if !w.excludes(call, t.src, t.rules) {
 			s.findings = append(s.findings, s.begin(t))
@@ -66,7 +66,7 @@ func (w *Write) excludes(call *Call, src *source, rules []*compiled) bool {
 	return len(w.insert.tuples) > 0 && !w.insert.upsert && !w.insert.replace
 }
 
-func (s *Survey) begin(t *target) *finding {
+func (s *Execution) begin(t *target) *finding {
 	f := &finding{target: t, unsupported: t.unsupported}
 	u, n := s.w.update, s.w.insert
 	switch {
@@ -100,7 +100,7 @@ func (w *Write) probesFit(needed func(*Column) bool) bool {
 }
 
 // incomingEffect says why a probe must not evaluate what the tuples write over existing rows, or is "".
-func (s *Survey) incomingEffect(t *target) string {
+func (s *Execution) incomingEffect(t *target) string {
 	n := s.w.insert
 	used := map[*Column]bool{}
 	for _, a := range s.w.sets {
@@ -118,10 +118,10 @@ func (s *Survey) incomingEffect(t *target) string {
 }
 
 // known fills in the one change of an UPDATE that needs no probe.
-func (s *Survey) known(f *finding) bool {
+func (s *Execution) known(f *finding) bool {
 	u, rule := s.w.update, f.rules[0]
 	key, pinned := u.conditions.key(f.src, s.call)
-	if !pinned || f.filtered() || rule.Mode == Observe {
+	if !pinned || f.filtered() || !rule.Enforced() {
 		return false
 	}
 	c := &Change{Rule: rule.Rule, Row: Row{f.name, key}, Delta: number.Zero}
@@ -150,7 +150,7 @@ func (s *Survey) known(f *finding) bool {
 }
 
 // unknownRows stands one change, with no key, for rows that cannot be listed.
-func (s *Survey) unknownRows(f *finding) {
+func (s *Execution) unknownRows(f *finding) {
 	f.changes, f.existing = nil, nil
 	n := s.w.insert
 	if f.carrier < 0 && !n.replace {

@@ -10,13 +10,11 @@ import (
 	"stockgate/rules"
 )
 
-// dedicatedDrivers serve one request at a time on a connection, unless an app builds a pool on them.
-var dedicatedDrivers = map[string]bool{"mysqlnd": true, "libmysql": true, "libmariadb": true, "pymysql": true}
-
 // Connection is one connection's part of the memory. It belongs to one goroutine.
 type Connection struct {
 	memory *Memory
 	client Client
+	state  *clientState
 	now    func() time.Time
 	// recent has the reads of a dedicated connection, and current those of the open transaction.
 	recent, current scope
@@ -35,41 +33,40 @@ type entry struct {
 	// tried is set once the transaction has tried to write the row, and taken while such a write stands.
 	tried bool
 	taken int
-	// The client's shelf has the transaction's read of loan until lentUntil.
+	// The client's sharedReads has the transaction's read of loan until lentUntil.
 	loan      number.Number
 	lentUntil time.Time
 }
 
 // Connection starts the memory of a connection. The caller must Close it.
 func (m *Memory) Connection(client Client, now func() time.Time) *Connection {
-	return &Connection{memory: m, client: client, now: now}
+	return &Connection{memory: m, client: client, state: m.stateOf(client), now: now}
 }
 
 // Client returns the client that the connection belongs to.
 func (c *Connection) Client() Client { return c.client }
 
-// Pooled reports whether, under a rule, the connection's reads may lead to writes on others.
-func (c *Connection) Pooled(rule *rules.Rule) bool {
-	return rule.Connections == rules.Pooled || rule.Connections != rules.Dedicated && !dedicatedDrivers[c.client.Driver]
-}
-
 // Read remembers a value that the app is about to see.
-func (c *Connection) Read(seen rules.Sighting, inTransaction, locking bool) {
+func (c *Connection) Read(seen rules.RowRead, inTransaction, locking bool) {
 	rule, now := seen.Rule, c.now()
+	pooled, overlaps := c.Pooled(rule), false
 	if inTransaction {
 		e := c.entry(&c.current, seen, now)
-		if e.read(seen.Value, locking, now, math.MaxInt64); c.Pooled(rule) && !e.tried {
+		if e.read(seen, locking, now, math.MaxInt64); pooled && !e.tried {
 			c.lend(seen.Row, e, now)
 		}
 	}
-	switch {
-	case !c.Pooled(rule):
-		c.entry(&c.recent, seen, now).read(seen.Value, locking, now, rule.Remember)
-		if rule.Connections != rules.Dedicated {
-			c.memory.note(shelfKey{c.client, seen.Row}, seen.Value, 0, now, rule.Hold)
-		}
-	case !inTransaction:
-		c.memory.note(shelfKey{c.client, seen.Row}, seen.Value, 1, now, rule.Remember)
+	if !pooled || c.onTrial(rule) {
+		e := c.entry(&c.recent, seen, now)
+		overlaps = e.unused > 0 && e.last != seen.Value
+		e.read(seen, locking, now, rule.Remember)
+	}
+	// A client on trial may turn out to have a pool, so its reads are counted as a pool's are.
+	if pooled && !inTransaction || !pooled && c.onTrial(rule) {
+		c.memory.edit(sharedKey{c.client, seen.Row}, now, func(s *sharedReads) {
+			v := s.add(seen.Value, 1, now.Add(rule.Remember))
+			v.at, v.overlaps, v.others = now, v.overlaps || overlaps, seen.Others.Over(v.others)
+		})
 	}
 }
 
@@ -81,17 +78,17 @@ func (c *Connection) lend(row rules.Row, e *entry, now time.Time) {
 	}
 	c.recall(row, e, now)
 	e.loan, e.lentUntil = e.last, now.Add(e.rule.Remember)
-	c.memory.edit(shelfKey{c.client, row}, now, func(s *shelf) { s.lend(e.loan, e.lentUntil) })
+	c.memory.edit(sharedKey{c.client, row}, now, func(s *sharedReads) { s.lend(e.loan, e.others, e.lentUntil) })
 }
 
 func (c *Connection) recall(row rules.Row, e *entry, now time.Time) {
 	if e.lentUntil.After(now) {
 		e.lentUntil = time.Time{}
-		c.memory.edit(shelfKey{c.client, row}, now, func(s *shelf) { s.recall(e.loan) })
+		c.memory.edit(sharedKey{c.client, row}, now, func(s *sharedReads) { s.recall(e.loan) })
 	}
 }
 
-func (c *Connection) entry(s *scope, seen rules.Sighting, now time.Time) *entry {
+func (c *Connection) entry(s *scope, seen rules.RowRead, now time.Time) *entry {
 	if s.rows == nil {
 		s.rows, _ = simplelru.NewLRU[rules.Row, *entry](math.MaxInt, nil) // fails only for a size below 1
 	}
@@ -143,8 +140,11 @@ func (c *Connection) Doubt(counter string, inTransaction bool) {
 // with Done or Refused, and calls Undo if it failed or was rolled back.
 type Ticket struct {
 	Base rules.Base
+	// FoundPool is set if the write is the first sign that its client has a pool.
+	FoundPool bool
 
 	c      *Connection
+	shape  string
 	change *rules.Change
 	usedUp bool
 	moved  []move
@@ -155,9 +155,9 @@ type move struct {
 	from  history
 }
 
-// Base finds the base of a change.
-func (c *Connection) Base(change *rules.Change) *Ticket {
-	t := &Ticket{c: c, change: change}
+// Base finds the base of a change, which a statement of the given shape makes.
+func (c *Connection) Base(change *rules.Change, shape string) *Ticket {
+	t := &Ticket{c: c, shape: shape, change: change}
 	own := c.current.find(change.Row)
 	if own != nil {
 		own.tried = true
@@ -178,15 +178,37 @@ func (c *Connection) Base(change *rules.Change) *Ticket {
 		t.Base = c.current.base(own, change, own.locking)
 	case doubted:
 		t.Base = unlearned
+	case c.onTrial(rule):
+		t.Base = t.trialBase(now)
 	case c.Pooled(rule):
-		t.Base, t.usedUp = c.memory.pooledBase(c.client, change, now)
+		t.Base = t.pooledBase(now)
 	default:
 		t.Base = c.dedicatedBase(change, now)
 	}
-	if t.Base.Certainty == rules.Unread && c.memory.takesFromOthers(predecessor(c.client.Account), change, now) {
+	if t.Base.Certainty == rules.Unread && c.memory.takesFrom(predecessor(c.client.Account), change, time.Time{}, now) {
 		t.Base = rules.Base{Certainty: rules.InDoubt, Why: "the proxy has restarted since this account read the row; read it again and retry"}
 	}
 	return t
+}
+
+// pooledBase finds a base among the client's reads, and uses up the read that it comes from.
+func (t *Ticket) pooledBase(now time.Time) (base rules.Base) {
+	m, client, change := t.c.memory, t.c.client, t.change
+	m.edit(sharedKey{client, change.Row}, now, func(s *sharedReads) {
+		var used *sharedValue
+		if change.Rule.Step.IsNull() {
+			base, used = s.agreedBase(change, m.gaps(client, change, now))
+		} else {
+			base, used = s.stepBase(change, m.gaps(client, change, now))
+		}
+		if t.usedUp = used != nil; t.usedUp {
+			used.unused--
+		}
+		if from := s.find(base.Value); from != nil && base.Certainty == rules.Known {
+			base.Others = from.others
+		}
+	})
+	return base
 }
 
 func (s *scope) base(e *entry, change *rules.Change, trustLast bool) rules.Base {
@@ -207,12 +229,9 @@ func (c *Connection) dedicatedBase(change *rules.Change, now time.Time) rules.Ba
 		return c.recent.base(own, change, true)
 	case now.Sub(c.recent.doubts[change.Row.Counter]) <= rule.Remember:
 		return unlearned
-	case c.memory.takesFromOthers(c.client.lost(), change, now):
+	case c.memory.takesFrom(c.client.lost(), change, time.Time{}, now):
 		return rules.Base{Certainty: rules.InDoubt, Why: "a connection of this app was lost after it read the row, and this one has not read it; " +
 			"read it again and retry"}
-	case rule.Connections != rules.Dedicated && c.memory.takesFromOthers(c.client, change, now):
-		return rules.Base{Certainty: rules.InDoubt, Why: "another connection of this app has just read the row, and this one has not; " +
-			"set connections: pooled if the app has a pool, or connections: dedicated if it has none"}
 	}
 	return rules.Base{}
 }
@@ -237,6 +256,9 @@ func (c *Connection) hasRead(change *rules.Change, now time.Time) bool {
 // Done moves the base to the value that the app has written. A blind write makes none.
 func (t *Ticket) Done() {
 	c, change := t.c, t.change
+	if c.onTrial(change.Rule) {
+		t.useUpOwnRead()
+	}
 	for _, s := range []*scope{&c.current, &c.recent} {
 		if e := s.find(change.Row); e != nil {
 			t.moved = append(t.moved, move{e, e.history})
@@ -246,9 +268,30 @@ func (t *Ticket) Done() {
 			e.written = e.written && (s == &c.recent || !change.Absolute)
 		}
 	}
-	if t.usedUp {
-		c.memory.note(shelfKey{c.client, change.Row}, change.Value, 0, c.now(), change.Rule.Remember)
+	if t.usedUp && change.Absolute {
+		now := c.now()
+		c.memory.edit(sharedKey{c.client, change.Row}, now, func(s *sharedReads) {
+			s.add(change.Value, 0, now.Add(change.Rule.Remember)).others = change.Written.Over(t.Base.Others)
+		})
 	}
+}
+
+// useUpOwnRead takes the read that a dedicated connection has written from out of its client's.
+func (t *Ticket) useUpOwnRead() {
+	c, change := t.c, t.change
+	own := c.recent.find(change.Row)
+	if change.NeedsBase() && t.Base.Certainty == rules.Known {
+		c.notePurchase(change, t.shape)
+	}
+	if own == nil || own.unused == 0 || own.written || c.Pooled(change.Rule) {
+		return
+	}
+	c.memory.edit(sharedKey{c.client, change.Row}, c.now(), func(s *sharedReads) {
+		if v := s.find(own.last); v != nil && v.unused > 0 {
+			v.unused--
+			t.usedUp, t.Base.Value = true, own.last
+		}
+	})
 }
 
 // Undo moves the base back, and returns the read that the write used up.
@@ -258,7 +301,7 @@ func (t *Ticket) Undo() {
 		m.entry.taken--
 	}
 	if t.usedUp {
-		t.c.memory.note(shelfKey{t.c.client, t.change.Row}, t.Base.Value, 1, t.c.now(), t.change.Rule.Remember)
+		t.c.memory.note(sharedKey{t.c.client, t.change.Row}, t.Base.Value, 1, t.c.now(), t.change.Rule.Remember)
 	}
 	t.moved, t.usedUp = nil, false
 }
@@ -267,6 +310,9 @@ func (t *Ticket) Undo() {
 func (t *Ticket) Refused(reason rules.Reason) {
 	if own := t.c.recent.find(t.change.Row); own != nil && reason == rules.Conflict {
 		own.spent = true
+	}
+	if t.c.onTrial(t.change.Rule) && !t.c.Pooled(t.change.Rule) {
+		t.c.memory.edit(sharedKey{t.c.client, t.change.Row}, t.c.now(), func(s *sharedReads) { s.refuseOne(t.change) })
 	}
 	// With step, the same write sent again must count as a purchase again.
 	// Without, a read left over would put all the pool's writes in doubt.
@@ -289,9 +335,9 @@ func (c *Connection) EndTransaction() {
 		switch {
 		case !c.Pooled(e.rule) || e.taken > 0:
 		case e.lentUntil.After(now), e.tried && e.rule.Step.IsNull():
-			c.memory.note(shelfKey{c.client, row}, e.last, 0, now, e.rule.Remember)
+			c.memory.note(sharedKey{c.client, row}, e.last, 0, now, e.rule.Remember)
 		default:
-			c.memory.note(shelfKey{c.client, row}, e.last, 1, now, e.rule.Remember)
+			c.memory.note(sharedKey{c.client, row}, e.last, 1, now, e.rule.Remember)
 		}
 	}
 }
@@ -305,7 +351,7 @@ func (c *Connection) Lose() {
 	now := c.now()
 	for _, row := range c.recent.rows.Keys() {
 		if e := c.recent.find(row); now.Sub(e.at) <= e.rule.Remember {
-			c.memory.note(shelfKey{c.client.lost(), row}, e.last, 0, now, e.rule.Remember)
+			c.memory.note(sharedKey{c.client.lost(), row}, e.last, 0, now, e.rule.Remember)
 		}
 	}
 }

@@ -18,7 +18,7 @@ type shop struct {
 }
 
 func newShop(t *testing.T, step int64) *shop {
-	rule := &rules.Rule{Column: "qty", Mode: rules.Lock, Min: rules.Bound{SQL: "0"}, Connections: rules.Auto, Remember: time.Minute, Hold: time.Second}
+	rule := &rules.Rule{Column: "qty", Mode: rules.Lock, Min: rules.Bound{SQL: "0"}, Connections: rules.ByDriver, Remember: time.Minute, Hold: time.Second}
 	if step != 0 {
 		rule.Step = number.Int(step)
 	}
@@ -35,14 +35,14 @@ func (s *shop) connect(driver string) *Connection {
 func row(id int) rules.Row { return rules.Row{Counter: "qty", Key: rules.NewKey(strconv.Itoa(id))} }
 
 func (s *shop) read(c *Connection, id int, value int64) {
-	c.Read(rules.Sighting{Rule: s.rule, Row: row(id), Value: number.Int(value)}, false, false)
+	c.Read(rules.RowRead{Rule: s.rule, Row: row(id), Value: number.Int(value)}, false, false)
 }
 
 // write checks what a write of value becomes: an action, or the reason of its refusal.
 func (s *shop) write(c *Connection, id int, value int64, want string) *Ticket {
 	s.Helper()
 	change := &rules.Change{Rule: s.rule, Row: row(id), Absolute: true, Value: number.Int(value)}
-	ticket := c.Base(change)
+	ticket := c.Base(change, "")
 	change.Verdict = rules.Decide(change, ticket.Base, s.rule.Mode)
 	got := string(change.Verdict.Action)
 	if refusal := change.Verdict.Refusal; refusal != nil {
@@ -90,7 +90,7 @@ func TestOpenTransactionLendsItsRead(t *testing.T) {
 	s := newShop(t, 0)
 	a, b, other := s.connect("jdbc"), s.connect("jdbc"), s.connect("jdbc")
 	begin := func(c *Connection, id int, value int64) {
-		c.Read(rules.Sighting{Rule: s.rule, Row: row(id), Value: number.Int(value)}, true, false)
+		c.Read(rules.RowRead{Rule: s.rule, Row: row(id), Value: number.Int(value)}, true, false)
 	}
 	for left := int64(10); left > 7; left-- {
 		begin(a, 1, left)

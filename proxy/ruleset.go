@@ -26,31 +26,31 @@ const (
 	knownPlans    = 1024
 )
 
-// book is the rules under one configuration and one state of the schema,
+// ruleSet is the rules under one configuration and one state of the schema,
 // with what has been learned under them.
-type book struct {
+type ruleSet struct {
 	*rules.Set
 	cfg     *config.Config
 	catalog *rules.Catalog
-	// rowsOf has the rows that a read, by its text and values, returned last time.
-	rowsOf *lru.Cache[uint64, []rules.Sighting]
+	// readCache has the rows that a read, by its text and values, returned last time.
+	readCache *lru.Cache[uint64, []rules.RowRead]
 	// scans has the server's verdicts on locking forms of reads.
 	scans *lru.Cache[scanKey, scanVerdict]
 }
 
-func newBook(cfg *config.Config, cat *rules.Catalog) *book {
-	rowsOf, _ := lru.New[uint64, []rules.Sighting](knownReads) // fails only for a size below 1
+func newRuleSet(cfg *config.Config, cat *rules.Catalog) *ruleSet {
+	readCache, _ := lru.New[uint64, []rules.RowRead](knownReads) // fails only for a size below 1
 	scans, _ := lru.New[scanKey, scanVerdict](knownPlans)
-	return &book{Set: rules.NewSet(cfg.Rules, cat), cfg: cfg, catalog: cat, rowsOf: rowsOf, scans: scans}
+	return &ruleSet{Set: rules.NewSet(cfg.Rules, cat), cfg: cfg, catalog: cat, readCache: readCache, scans: scans}
 }
 
-func (b *book) limits() rules.Limits {
+func (b *ruleSet) limits() rules.Limits {
 	return rules.Limits{Size: b.cfg.Limits.StatementSize, Nesting: b.cfg.Limits.Nesting}
 }
 
-// library keeps the current book in step with the configuration and the schema.
-type library struct {
-	current atomic.Pointer[book]
+// ruleSets keeps the current rule set in step with the configuration and the schema.
+type ruleSets struct {
+	current atomic.Pointer[ruleSet]
 	// reachable says whether the latest look at the schema worked.
 	reachable atomic.Bool
 	backend   config.Backend
@@ -61,8 +61,8 @@ type library struct {
 	lookedAt time.Time
 }
 
-func openLibrary(ctx context.Context, cfg *config.Config, log *zap.Logger) (*library, error) {
-	l := &library{backend: cfg.Backend, log: log, pool: dbpool.New(cfg.Backend, 1)}
+func openRuleSets(ctx context.Context, cfg *config.Config, log *zap.Logger) (*ruleSets, error) {
+	l := &ruleSets{backend: cfg.Backend, log: log, pool: dbpool.New(cfg.Backend, 1)}
 	if err := l.replace(ctx, cfg); err != nil {
 		l.close()
 		return nil, err
@@ -71,16 +71,16 @@ func openLibrary(ctx context.Context, cfg *config.Config, log *zap.Logger) (*lib
 	return l, nil
 }
 
-func (l *library) close() { l.pool.Close() }
+func (l *ruleSets) close() { l.pool.Close() }
 
 // reconnect is for a load that will be used. A connection that is older than a
 // global grant sees the grant, but not the triggers that it reveals.
-func (l *library) reconnect() {
+func (l *ruleSets) reconnect() {
 	l.pool.Close()
 	l.pool = dbpool.New(l.backend, 1)
 }
 
-func (l *library) load(ctx context.Context, cfg *config.Config) (*rules.Catalog, error) {
+func (l *ruleSets) load(ctx context.Context, cfg *config.Config) (*rules.Catalog, error) {
 	var names []rules.TableName
 	for _, rule := range cfg.Rules {
 		if !slices.Contains(names, rule.Table) {
@@ -94,7 +94,7 @@ func (l *library) load(ctx context.Context, cfg *config.Config) (*rules.Catalog,
 	return cat, nil
 }
 
-func (l *library) replace(ctx context.Context, cfg *config.Config) error {
+func (l *ruleSets) replace(ctx context.Context, cfg *config.Config) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.reconnect()
@@ -103,14 +103,14 @@ func (l *library) replace(ctx context.Context, cfg *config.Config) error {
 		err = catalog.Verify(ctx, l.pool, cfg, cat)
 	}
 	if err == nil {
-		l.current.Store(newBook(cfg, cat))
+		l.current.Store(newRuleSet(cfg, cat))
 	}
 	return err
 }
 
-// refresh brings the book up to the schema as it is now. Callers that arrive
-// together share one look. If the look fails, the book stays as it is.
-func (l *library) refresh(ctx context.Context) {
+// refresh brings the rule set up to the schema as it is now. Callers that arrive
+// together share one look. If the look fails, the rule set stays as it is.
+func (l *ruleSets) refresh(ctx context.Context) {
 	asked := time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -125,7 +125,7 @@ func (l *library) refresh(ctx context.Context) {
 	if err == nil && !reflect.DeepEqual(cat, old.catalog) {
 		l.reconnect()
 		if cat, err = l.load(bounded, old.cfg); err == nil {
-			l.current.Store(newBook(old.cfg, cat))
+			l.current.Store(newRuleSet(old.cfg, cat))
 			l.log.Info("a protected table has changed")
 			if err := catalog.Verify(bounded, l.pool, old.cfg, cat); err != nil {
 				l.log.Warn("the rules no longer fit the schema", zap.String("problems", err.Error()))
@@ -138,7 +138,7 @@ func (l *library) refresh(ctx context.Context) {
 }
 
 // follow polls the schema until ctx ends, less often if a look is slow.
-func (l *library) follow(ctx context.Context) {
+func (l *ruleSets) follow(ctx context.Context) {
 	for pause := schemaPoll; ; {
 		select {
 		case <-ctx.Done():

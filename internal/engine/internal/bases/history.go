@@ -10,7 +10,10 @@ import (
 // history is what one connection, or one transaction, has read of one row.
 type history struct {
 	// last is the latest value read, or the one that the app has written since.
-	last number.Number
+	last   number.Number
+	others rules.Others
+	// unused counts the reads since the connection last wrote the row.
+	unused int
 	// low and high span the values that a write could have come from.
 	low, high number.Number
 	// at is the time of the latest read, and otherAt of the latest that gave another value.
@@ -28,7 +31,12 @@ type history struct {
 }
 
 // read adds a read. Reads that disagree with it count until they are older than remember.
-func (h *history) read(value number.Number, locking bool, now time.Time, remember time.Duration) {
+func (h *history) read(seen rules.RowRead, locking bool, now time.Time, remember time.Duration) {
+	value := seen.Value
+	if now.Sub(h.at) > remember {
+		h.others, h.unused = nil, 0
+	}
+	h.others, h.unused = seen.Others.Over(h.others), h.unused+1
 	if value != h.last {
 		h.otherAt = h.at
 	}
@@ -46,6 +54,7 @@ func (h *history) read(value number.Number, locking bool, now time.Time, remembe
 
 // wrote moves the base to what the app believes that the row now holds.
 func (h *history) wrote(c *rules.Change) {
+	h.others = c.Written.Over(h.others)
 	switch {
 	case c.Verdict.Action == rules.Unchanged:
 		return
@@ -60,6 +69,7 @@ func (h *history) wrote(c *rules.Change) {
 		h.last = h.last.Add(c.Delta)
 	}
 	h.low, h.high, h.otherAt, h.written = h.last, h.last, time.Time{}, true
+	h.unused = 0
 }
 
 // base finds the base of a write of value. Where reads disagree, the last one
@@ -72,7 +82,7 @@ func (h *history) base(value number.Number, trustLast bool) rules.Base {
 	case !h.otherAt.IsZero() && (!trustLast || !beyond):
 		return rules.Base{Certainty: rules.Disagreeing, Why: "the app has read different values of the row; read it again and retry"}
 	case h.hasBefore && h.written && value == h.before:
-		return rules.Base{Certainty: rules.Known, Value: value}
+		return rules.Base{Certainty: rules.Known, Value: value, Others: h.others}
 	}
-	return rules.Base{Certainty: rules.Known, Value: h.last}
+	return rules.Base{Certainty: rules.Known, Value: h.last, Others: h.others}
 }

@@ -1,0 +1,301 @@
+package engine
+
+import (
+	"context"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"stockgate/internal/audit"
+	"stockgate/internal/engine/internal/bases"
+	"stockgate/internal/number"
+	"stockgate/rules"
+)
+
+// inserted is the reason in the record of a new row.
+const inserted = "insert"
+
+// pendingWrite is a protected write whose fate is not settled yet.
+type pendingWrite struct {
+	rule   *rules.Rule
+	row    rules.Row
+	record audit.Record
+	// moves is false for a write that leaves the column as it is, after which its section goes on.
+	moves   bool
+	section *section
+	ticket  *bases.Ticket
+	// among is the number of the read that showed the row among others, and totals has the totals that it was read in.
+	among  uint64
+	totals []rowID
+}
+
+// Write is one execution of a statement that may change protected values.
+type Write struct {
+	session   *Session
+	execution *rules.Execution
+	shape     string
+	// first is the index of its first write among the transaction's.
+	first int
+}
+
+// BeforeWrite starts a write. The caller ends it with AfterWrite or Refused, unless the connection is lost.
+func (s *Session) BeforeWrite(execution *rules.Execution, shape string) *Write {
+	return &Write{session: s, execution: execution, shape: shape, first: len(s.writes)}
+}
+
+func (w *Write) entries() []*pendingWrite { return w.session.writes[w.first:] }
+
+func (w *Write) enter(rule *rules.Rule, row rules.Row, reason string) *pendingWrite {
+	entry := &pendingWrite{rule: rule, row: row, record: w.session.newRecord(audit.Write, rule, row, w.shape)}
+	entry.record.Reason = reason
+	w.session.writes = append(w.session.writes, entry)
+	return entry
+}
+
+// Decide gives each of the execution's changes its verdict, once its probes have run.
+func (w *Write) Decide() {
+	s, changes := w.session, w.execution.Changes()
+	for i, change := range changes {
+		ticket := s.bases.Base(change, w.shape)
+		if ticket.FoundPool {
+			s.reportPool(change.Rule)
+		}
+		if ticket.Base.Inferred {
+			ticket.Base.Inferred = !s.vouchesFor(ticket.Base, changes, i)
+		}
+		change.Verdict = rules.Decide(change, ticket.Base, change.Rule.Mode)
+		entry := w.enter(change.Rule, change.Row, string(change.Verdict.Action))
+		entry.ticket = ticket
+		entry.record.Read, entry.record.Wrote, entry.record.Change = change.Verdict.Base, change.Value, change.Verdict.Delta
+		entry.moves = change.Verdict.Action != rules.Unchanged && (change.Absolute || change.Delta.Sign() != 0 || change.Delta.IsNull())
+		if !change.Rule.Enforced() {
+			w.observe(change, ticket.Base, &entry.record)
+		}
+		if entry.moves {
+			s.attach(entry, change.NeedsBase() && change.Verdict.Action != rules.Blind)
+		}
+	}
+	for _, rows := range w.execution.NewRows() {
+		record := &w.enter(rows.Rule, rows.Row, inserted).record
+		if record.Wrote = rows.Value; !rows.Rule.Enforced() && rows.Crosses {
+			record.Observed = &audit.Observed{CrossedBound: true, WouldRefuse: inEveryMode(rules.Bounds)}
+		}
+	}
+	for _, refusal := range w.execution.Unchecked() {
+		s.Observe(refusal, w.shape)
+	}
+}
+
+// vouchesFor reports whether more than the want of another read speaks for the base of a pool's write:
+// this connection made the read, or the statement is a purchase, which moves another column of the row too.
+func (s *Session) vouchesFor(base rules.Base, changes []*rules.Change, i int) bool {
+	change := changes[i]
+	if v := s.request.visits[rowID{Row: change.Row}]; v != nil && v.read.Value == base.Value {
+		return true
+	}
+	return len(changes) <= rules.FewRows && slices.ContainsFunc(changes, func(other *rules.Change) bool {
+		return other != change && other.Row.Key == change.Row.Key && other.Rule.Table == change.Rule.Table
+	})
+}
+
+func (s *Session) reportPool(rule *rules.Rule) {
+	r := s.newRecord(audit.Learnt, rule, rules.Row{Counter: rule.Name()}, "")
+	r.Reason = audit.LearntPool
+	s.engine.record(&r)
+	s.engine.opts.Log.Warn("a client writes from reads on its other connections, so it counts as pooled; set connections in the rule to settle that",
+		zap.String("rule", r.Rule), zap.String("account", s.id.Account), zap.String("host", s.id.Host), zap.String("driver", s.id.Driver))
+}
+
+// AddKeys enters the once_per keys that the statement gives to rows. Taken is one that has a row already, or nil.
+func (w *Write) AddKeys(check *rules.KeyCheck, taken *rules.OnceKey) {
+	for i, key := range check.List {
+		entry := w.enter(check.Rule, key.Row, inserted)
+		w.session.attach(entry, false)
+		if !check.Rule.Enforced() && taken == &check.List[i] {
+			entry.record.Observed = &audit.Observed{Duplicate: true, WouldRefuse: inEveryMode(rules.Duplicate)}
+		}
+	}
+}
+
+// attach finds the section that a write belongs to, and pins it. FromRead is set for a value that the app has computed.
+func (s *Session) attach(w *pendingWrite, fromRead bool) {
+	if !w.rule.TakesTurns() {
+		return
+	}
+	e, id, txn := s.engine, rowID{Row: w.row}, s.conn.Txn()
+	e.mu.Lock()
+	defer e.unlock()
+	held := s.sectionOn(id)
+	if held == nil || held.shared && !held.claimed { // in a pool, the oldest claim is the likeliest to be this buyer's
+		if claim := s.adopt(id, func(held *section) bool { return held.claimed }); claim != nil {
+			held = claim
+		} else if held == nil {
+			held = s.adopt(id, func(*section) bool { return true })
+		}
+	}
+	for total := range s.request.visits {
+		if total.isTotal && total.Counter == w.row.Counter {
+			w.totals = append(w.totals, total)
+		}
+	}
+	w.among, w.record.Room = s.bought(w.rule, w.row, held), e.roomOf(w.rule, w.row)
+	if fromRead && !txn.Open && !s.client.writesValues[w.row.Counter] {
+		s.client.writesValues[w.row.Counter] = true
+	}
+	if held == nil && w.record.Room == audit.Scarce { // a buyer who had no turn uses up room all the same
+		held = e.rows.find(id).add(&section{rule: w.rule, owner: s, client: s.client, excuse: endedByMoving})
+		s.sections = append(s.sections, held)
+	}
+	if w.section = held; held != nil {
+		held.shared, held.inTransaction, held.pinned = false, true, true
+		held.stopTimer()
+	}
+}
+
+// adopt takes over the oldest fitting section on a row that any connection of the session's pool may write from. It needs mu held.
+func (s *Session) adopt(id rowID, fits func(*section) bool) *section {
+	row := s.engine.rows.find(id)
+	if row == nil {
+		return nil
+	}
+	usable := func(held *section) bool { return held.shared && held.client == s.client && held.hasValue && fits(held) }
+	i := slices.IndexFunc(row.sections, func(held *section) bool { return held.owner == s && usable(held) })
+	if i < 0 {
+		// A connection that has read the row without a turn, and has never been seen to lend, writes from that read.
+		unread := s.client.lends || s.request.visits[id] == nil
+		i = slices.IndexFunc(row.sections, func(held *section) bool { return usable(held) && (unread || held.lock != nil) })
+	}
+	if i < 0 {
+		return nil
+	}
+	if held := row.sections[i]; held.owner != s {
+		s.sections = append(s.own(), held)
+		held.owner, s.client.lends = s, true
+	}
+	return row.sections[i]
+}
+
+// OrderObserved makes observed writes to the same rows take turns, as the server's row lock is about
+// to, so that each one's probe sees the value that it overwrites. With no turn the write goes on all the same.
+func (w *Write) OrderObserved(rule *rules.Rule) (release func()) {
+	if rows := w.execution.Rows(); rows != "" {
+		if turn, err := w.session.engine.observed.Acquire(context.Background(), rows, rule.Hold); err == nil {
+			return turn.Release
+		}
+	}
+	return func() {}
+}
+
+// Result is what the server says of a write.
+type Result struct {
+	// Outcome is Failed or Unknown after an error, and else empty, since the transaction will tell.
+	Outcome audit.Outcome
+	// Matched and Changed count rows. IsUpdate says that Matched is known, and HasRows that the reply was a result set.
+	Matched, Changed  uint64
+	IsUpdate, HasRows bool
+	// Merged counts the writes that shared the statement.
+	Merged int
+	// Rule is one that the statement falls under.
+	Rule *rules.Rule
+}
+
+// AfterWrite records what the statement did.
+func (s *Session) AfterWrite(w *Write, result Result) {
+	entries := w.entries()
+	// A write that should have moved its one row, and changed nothing, was skipped by IGNORE or met a NULL.
+	skipped := result.Changed == 0 && !result.HasRows &&
+		!slices.ContainsFunc(entries, func(e *pendingWrite) bool { return e.record.Change.Sign() == 0 && e.record.Reason != inserted })
+	if result.Outcome == "" && (result.Matched == 0 && result.IsUpdate || skipped) {
+		result.Outcome = audit.NoMatch
+	}
+	if result.Outcome != "" {
+		if s.settle(w.first, result.Outcome); !s.conn.Txn().Open {
+			s.abortedBy = endedByRefusal
+			s.EndTxn(result.Outcome)
+		}
+		return
+	}
+	foreseen := w.execution.Foresaw(result.Matched)
+	if len(entries) == 0 && !foreseen {
+		w.enter(result.Rule, rules.Row{Counter: result.Rule.Name()}, string(rules.Relative))
+	}
+	for _, entry := range w.entries() {
+		if entry.ticket != nil {
+			entry.ticket.Done()
+		}
+		if entry.record.Merged = result.Merged; entry.row.Key == "" {
+			entry.record.Rows = result.Changed
+		}
+		if !foreseen { // the rows changed between the probe and the write
+			entry.record.Change = number.Number{}
+		}
+	}
+}
+
+// Refused drops the statement's writes, which leave no record but the refusal's. Between that and
+// the moving back of their bases it calls rollBack, which leaves the transaction as the refusal promises.
+func (w *Write) Refused(refusal *rules.Refusal, rollBack func()) {
+	s, entries := w.session, slices.Clone(w.entries())
+	s.writes = s.writes[:w.first]
+	s.eachSection(func(held *section) {
+		if slices.ContainsFunc(entries, func(entry *pendingWrite) bool { return entry.section == held }) {
+			held.excuse = endedByRefusal
+		}
+	})
+	s.Refuse(refusal, w.shape)
+	rollBack()
+	for _, entry := range entries {
+		if entry.ticket != nil {
+			entry.ticket.Refused(refusal.Reason)
+		}
+	}
+}
+
+// settle records the fate of the transaction's writes from first on.
+func (s *Session) settle(first int, outcome audit.Outcome) {
+	entries, e := s.writes[first:], s.engine
+	if len(entries) == 0 {
+		return
+	}
+	stands := outcome == audit.Committed || outcome == audit.Unknown
+	for _, entry := range slices.Backward(entries) {
+		if entry.ticket != nil && !stands {
+			entry.ticket.Undo()
+		}
+	}
+	for _, entry := range entries {
+		if entry.record.Outcome = outcome; outcome == audit.NoMatch || outcome == audit.Failed {
+			entry.record.Change = number.Number{}
+		}
+		absorbed := false
+		if entry.rule.TakesTurns() {
+			e.mu.Lock()
+			if stands && (entry.moves || entry.record.Reason == inserted) {
+				e.noteChange(entry)
+			}
+			if held := entry.section; held != nil && held.owner == s {
+				held.absorb(entry.record)
+				absorbed = held.isTurn
+			}
+			e.unlock()
+		}
+		if !absorbed {
+			e.record(&entry.record)
+		}
+	}
+	clear(entries)
+	s.writes = s.writes[:first]
+}
+
+// noteChange moves the room of the rows that a committed write has changed. It needs mu held.
+func (e *Engine) noteChange(w *pendingWrite) {
+	for _, id := range append(w.totals, rowID{Row: w.row}) {
+		switch row := e.rows.find(id); {
+		case row == nil:
+		case w.record.Change.IsNull():
+			row.forgetRoom()
+		default:
+			row.took(w.rule.Takes(w.record.Change))
+		}
+	}
+}

@@ -1,0 +1,50 @@
+package proxy
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+
+	"stockgate/internal/engine"
+	"stockgate/rules"
+)
+
+// engineConn is a connection as the engine sees it.
+type engineConn struct{ c *conn }
+
+func (e engineConn) Txn() engine.Txn {
+	t := &e.c.txn
+	return engine.Txn{Open: t.Open(), Repeatable: t.Repeatable(e.c.backend.Settings.Repeatable),
+		HasSnapshot: t.HasSnapshot(), HasRead: t.HasRead(), HoldsLocks: t.HoldsLocks(), Wrote: t.Wrote()}
+}
+
+func (e engineConn) LockWait() time.Duration { return e.c.rules.cfg.Locks.Wait }
+
+func (e engineConn) Wait(call func(context.Context)) error { return e.c.waits.during(call) }
+
+// Room asks on a connection of the proxy's own, which has no snapshot and leaves no trace on the app's.
+func (e engineConn) Room(read rules.RowRead) (float64, bool) {
+	c := e.c
+	lookup, found := c.rules.Lookup(read, c.backend.Settings.ResultCharset)
+	if !found {
+		return 0, false
+	}
+	ctx, cancel := context.WithTimeout(c.server.running, min(read.Rule.Hold, e.LockWait()))
+	defer cancel()
+	result, err := c.server.committed.Query(ctx, lookup.SQL)
+	if err != nil {
+		c.server.log.Warn("a row's current value could not be read", zap.String("rule", read.Row.Counter), zap.Error(err))
+		return 0, false
+	}
+	defer result.Close()
+	rows := make([]rules.Cells, result.RowNumber())
+	for i := range rows {
+		for j := range result.ColumnNumber() {
+			text, _ := result.GetString(i, j) // which fails only out of range, and makes NULL blank
+			rows[i] = append(rows[i], []byte(strings.Clone(text)))
+		}
+	}
+	return lookup.Room(rows), true
+}

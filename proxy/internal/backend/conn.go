@@ -1,0 +1,217 @@
+// Package backend is the server's leg of a connection: it relays replies, and runs the proxy's own
+// statements between the app's in such a way that the app cannot tell.
+package backend
+
+import (
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"stockgate/internal/sqltext"
+	"stockgate/internal/wire"
+	"stockgate/rules"
+)
+
+// keptBuffer is the largest buffer that a connection keeps between commands.
+const keptBuffer = 64 << 10
+
+// Conn belongs to one goroutine. A method that returns an error means that
+// the connection is over; an error for the app travels in a Reply.
+type Conn struct {
+	server, client *wire.Conn
+	capabilities   uint32
+	// Settings are the session's, as far as they are known.
+	Settings Settings
+	diagnostics
+	// substitutes are the proxy's own prepared statements, the latest used last.
+	substitutes []substitute
+	// packet and final are reused: a packet on its way, and a reply's last.
+	packet, final []byte
+}
+
+// New returns the leg of a session that has just begun, or been reset.
+func New(server, client *wire.Conn, capabilities uint32, flavor rules.Server) *Conn {
+	return &Conn{server: server, client: client, capabilities: capabilities,
+		Settings: Settings{Dialect: sqltext.Dialect{MariaDB: flavor.MariaDB, Version: flavor.Version}}}
+}
+
+// Reuse empties a buffer, and lets go of one that a large packet has grown.
+func Reuse(buffer []byte) []byte {
+	if cap(buffer) > keptBuffer {
+		return nil
+	}
+	return buffer[:0]
+}
+
+// EndCommand is called once the app's command has been answered.
+func (c *Conn) EndCommand() { c.packet, c.final = Reuse(c.packet), Reuse(c.final) }
+
+// Reply is the final packet of a reply. It is held back until the proxy has acted on it, and may be
+// replaced by a refusal. Unless it is cloned, it is valid until the next reply is read.
+type Reply struct {
+	Packet []byte
+	wire.OK
+	Err *wire.Error
+	// Own marks an error of the proxy's, which tells nothing of the server's state.
+	Own bool
+	// Rows is set when the reply had a result set.
+	Rows bool
+}
+
+// Failure is an error of the proxy's own.
+func Failure(code uint16, state, message string) Reply {
+	err := &wire.Error{Code: code, State: state, Message: message}
+	return Reply{Packet: err.Packet(), Err: err, Own: true}
+}
+
+// Clone returns a reply that outlasts the next.
+func (r Reply) Clone() Reply {
+	r.Packet = slices.Clone(r.Packet)
+	return r
+}
+
+// FailedWith reports whether the reply is one of these errors.
+func (r Reply) FailedWith(codes ...uint16) bool {
+	return r.Err != nil && slices.Contains(codes, r.Err.Code)
+}
+
+// Transient reports whether a query of the proxy's failed for a reason that the
+// app's own statement would have met in its place, so that the error is the app's.
+func (r Reply) Transient() bool {
+	return r.FailedWith(mysql.ER_LOCK_DEADLOCK, mysql.ER_LOCK_WAIT_TIMEOUT, mysql.ER_QUERY_INTERRUPTED, mysql.ER_CHECKREAD,
+		mysql.ER_SERVER_SHUTDOWN, mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED,
+		wire.MariaDBTimeout, wire.MariaDBKilled, wire.MySQLTimeout, wire.MySQLIdledOut)
+}
+
+// Rejected reports whether the server refused a statement before it ran.
+func (r Reply) Rejected() bool {
+	return r.FailedWith(mysql.ER_PARSE_ERROR, mysql.ER_BAD_FIELD_ERROR, mysql.ER_WRONG_FIELD_WITH_GROUP, mysql.ER_MIX_OF_GROUP_FUNC_AND_FIELDS,
+		mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR, mysql.ER_CANT_EXECUTE_IN_READ_ONLY_TRANSACTION,
+		mysql.ER_OPTION_PREVENTS_STATEMENT, mysql.ER_NOT_SUPPORTED_YET, mysql.ER_WRONG_USAGE, mysql.ER_TOO_MANY_FIELDS,
+		mysql.ER_WRONG_NUMBER_OF_COLUMNS_IN_SELECT, mysql.ER_CANT_AGGREGATE_2COLLATIONS, mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED)
+}
+
+// Undone reports whether an error leaves no doubt that a statement under autocommit did not commit.
+func (r Reply) Undone() bool {
+	return r.Err.State != "08S01" && !r.FailedWith(mysql.ER_ERROR_DURING_COMMIT, mysql.ER_GET_ERRNO, mysql.ER_UNKNOWN_ERROR,
+		mysql.ER_ERROR_ON_WRITE, mysql.ER_BINLOG_LOGGING_IMPOSSIBLE, mysql.ER_UNKNOWN_COM_ERROR, wire.MariaDBKilled, wire.MySQLHookFailed)
+}
+
+// Post buffers a command that has no reply, to go with the next.
+func (c *Conn) Post(command []byte) {
+	c.server.Seq = 0
+	c.server.WritePacket(command)
+}
+
+// Send sends a command, whose reply the caller must then read.
+func (c *Conn) Send(command []byte) error {
+	c.Post(command)
+	err := c.server.Flush()
+	if err != nil && c.server.Await(1) == nil {
+		return nil // the server has said why it hung up, as for a packet too large
+	}
+	return err
+}
+
+// SendQuery sends a statement as text.
+func (c *Conn) SendQuery(sql []byte) error {
+	c.packet = append(append(c.packet[:0], mysql.COM_QUERY), sql...)
+	return c.Send(c.packet)
+}
+
+// Exchange sends a command and relays its reply, but for the final packet.
+func (c *Conn) Exchange(command []byte) (Reply, error) {
+	if err := c.Send(command); err != nil {
+		return Reply{}, err
+	}
+	return c.Relay(command[0])
+}
+
+// Relay streams a reply to the client. Rows pass undecoded and are never held whole.
+func (c *Conn) Relay(command byte) (Reply, error) {
+	reply := wire.NewReply(command, c.capabilities)
+	endless := command == mysql.COM_BINLOG_DUMP || command == mysql.COM_BINLOG_DUMP_GTID
+	for {
+		part, err := c.step(&reply)
+		if err != nil {
+			return Reply{}, err
+		}
+		if reply.Done {
+			return c.readFinal(part, &reply)
+		}
+		if err := c.server.CopyPacket(c.client); err != nil {
+			return Reply{}, err
+		}
+		switch {
+		case part == wire.PartFile:
+			err = c.relayFile()
+		case (part == wire.PartEnd || endless) && c.server.Buffered() == 0: // the next result may be long in coming
+			err = c.client.Flush()
+		default:
+			err = c.client.WriteErr()
+		}
+		if err != nil {
+			return Reply{}, err
+		}
+	}
+}
+
+func (c *Conn) step(reply *wire.Reply) (wire.Part, error) {
+	length, head, err := c.server.Peek()
+	if err != nil {
+		return 0, err
+	}
+	return reply.Step(length, head)
+}
+
+func (c *Conn) readFinal(part wire.Part, reply *wire.Reply) (final Reply, err error) {
+	if c.final, err = c.server.ReadPacket(c.final[:0], wire.MaxPacket); err != nil {
+		return Reply{}, err
+	}
+	final = Reply{Packet: c.final, Rows: reply.Columns > 0}
+	if part == wire.PartError {
+		final.Err, err = wire.ParseError(c.final)
+	} else {
+		final.OK = reply.OK
+	}
+	return final, err
+}
+
+// relayFile passes the client's side of LOAD DATA LOCAL, which an empty packet ends.
+func (c *Conn) relayFile() error {
+	if err := c.client.Flush(); err != nil {
+		return err
+	}
+	for {
+		length, _, err := c.client.Peek()
+		if err == nil {
+			err = c.client.CopyPacket(c.server)
+		}
+		if err != nil {
+			return err
+		}
+		if length == 0 {
+			return c.server.Flush()
+		}
+	}
+}
+
+// Consume reads a reply for the proxy's own use, and hands each packet but the last to take.
+func (c *Conn) Consume(command byte, take func(part wire.Part, packet []byte) error) (Reply, error) {
+	reply := wire.NewReply(command, c.capabilities)
+	for {
+		part, err := c.step(&reply)
+		if err != nil {
+			return Reply{}, err
+		}
+		if reply.Done {
+			return c.readFinal(part, &reply)
+		}
+		if c.packet, err = c.server.ReadPacket(c.packet[:0], wire.MaxPacket); err != nil {
+			return Reply{}, err
+		}
+		if err := take(part, c.packet); err != nil {
+			return Reply{}, err
+		}
+	}
+}

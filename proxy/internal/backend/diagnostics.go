@@ -1,0 +1,121 @@
+package backend
+
+import (
+	"strconv"
+	"strings"
+
+	"stockgate/internal/sqltext"
+	"stockgate/rules"
+)
+
+// diagnostics are what the app would learn of its last statements if the proxy had sent
+// none of its own on the connection. Each is unset while the server's own answer is right.
+type diagnostics struct {
+	foundRows, rowCount string
+	warnings            *Warnings
+}
+
+// Statement is one of the app's.
+type Statement struct {
+	// Text is what it sent, and SQL what the server runs: for an EXECUTE, the prepared text.
+	Text, SQL []byte
+	Verb      sqltext.Verb
+}
+
+var countFunctions = sqltext.NewWatchlist("found_rows", "row_count")
+
+// HasCounts reports whether the server's FOUND_ROWS() or ROW_COUNT() would be wrong.
+func (d *diagnostics) HasCounts() bool { return d.foundRows != "" || d.rowCount != "" }
+
+// Ran drops what a statement of the app's sets anew.
+func (d *diagnostics) Ran(verb sqltext.Verb) {
+	if d.rowCount, d.warnings = "", nil; verb == sqltext.Select || verb == sqltext.Call {
+		d.foundRows = ""
+	}
+}
+
+// RanCommand drops what a command other than a statement sets anew.
+func (d *diagnostics) RanCommand() { d.rowCount = "" }
+
+// KeepRowCount makes ROW_COUNT() answer for this reply.
+func (d *diagnostics) KeepRowCount(reply Reply) {
+	if d.rowCount = "-1"; reply.Err == nil && !reply.Rows {
+		d.rowCount = strconv.FormatUint(reply.Affected, 10)
+	}
+}
+
+// Adopt takes the outcome of a write that ran on another connection for this one's.
+func (d *diagnostics) Adopt(reply Reply, warnings *Warnings) {
+	d.KeepRowCount(reply)
+	d.warnings = warnings
+}
+
+// Succeeded drops FOUND_ROWS() if the statement has left a new one.
+func (c *Conn) Succeeded(st Statement) {
+	if c.foundRows != "" && c.setsFoundRows(st) {
+		c.foundRows = ""
+	}
+}
+
+// setsFoundRows is true of MySQL's UPDATE too, which leaves the rows that it matched.
+func (c *Conn) setsFoundRows(st Statement) bool {
+	if st.Verb == sqltext.Change && !c.Settings.Dialect.MariaDB {
+		for first := range sqltext.Names(st.SQL, c.Settings.Dialect) {
+			return strings.EqualFold(first, "update")
+		}
+	}
+	return st.Verb == sqltext.Select
+}
+
+// SaveCounts is called before the proxy selects anything ahead of the app's statement.
+func (c *Conn) SaveCounts(next Statement) error {
+	asks := countFunctions.Matches(next.Text)
+	if c.foundRows != "" && (c.rowCount != "" || !asks) || !asks && c.setsFoundRows(next) {
+		return nil
+	}
+	result, err := c.query("SELECT FOUND_ROWS(), ROW_COUNT() LIMIT 1")
+	if err != nil || result.Reply.Err != nil {
+		return err
+	}
+	if c.foundRows == "" {
+		c.foundRows = string(result.Rows[0][0])
+	}
+	if c.rowCount == "" {
+		c.rowCount = string(result.Rows[0][1])
+	}
+	return nil
+}
+
+// PinCounts returns the statement with the saved values in the place of FOUND_ROWS() and ROW_COUNT(),
+// or nil if it can stay as it is. Probed says that queries of the proxy's may come before it.
+func (c *Conn) PinCounts(st Statement, probed bool) ([]byte, error) {
+	if !probed && !c.HasCounts() || st.Verb > sqltext.Neutral && st.Verb != sqltext.Set || !countFunctions.Matches(st.Text) {
+		return nil, nil
+	}
+	if probed {
+		if err := c.SaveCounts(st); err != nil {
+			return nil, err
+		}
+	}
+	// The call stays in the text, so that the column keeps its type.
+	values := map[string]string{}
+	if c.foundRows != "" {
+		values["found_rows"] = "COALESCE(" + c.foundRows + ", FOUND_ROWS())"
+	}
+	if c.rowCount != "" {
+		values["row_count"] = "COALESCE(" + c.rowCount + ", ROW_COUNT())"
+	}
+	call := rules.Call{Statement: sqltext.Parse(st.Text, c.Settings.Dialect)}
+	if query, changed := call.Pin(values); changed {
+		return query.Text, nil
+	}
+	return nil, nil
+}
+
+// SaveDiagnostics is called before the proxy sends anything between the app's statement and its reply.
+func (c *Conn) SaveDiagnostics(reply *Reply) error {
+	*reply = reply.Clone()
+	c.KeepRowCount(*reply)
+	_, err := c.SaveWarnings(*reply)
+	return err
+}

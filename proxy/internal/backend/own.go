@@ -1,0 +1,123 @@
+package backend
+
+import (
+	"bytes"
+	"encoding/hex"
+	"fmt"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"stockgate/internal/sqltext"
+	"stockgate/internal/wire"
+	"stockgate/rules"
+)
+
+// Result is the reply to a query of the proxy's own.
+type Result struct {
+	Columns []wire.Column
+	Rows    []rules.Cells
+	Reply   Reply
+}
+
+// Command sends a command of the proxy's own and keeps only the final packet of its reply.
+func (c *Conn) Command(command ...byte) (Reply, error) {
+	if err := c.Send(command); err != nil {
+		return Reply{}, err
+	}
+	return c.Consume(command[0], func(wire.Part, []byte) error { return nil })
+}
+
+// Exec runs a statement of the proxy's own.
+func (c *Conn) Exec(sql string) (Reply, error) {
+	return c.Command(append([]byte{mysql.COM_QUERY}, sql...)...)
+}
+
+func (c *Conn) query(sql string) (Result, error) {
+	if err := c.SendQuery([]byte(sql)); err != nil {
+		return Result{}, err
+	}
+	return c.Gather(mysql.COM_QUERY)
+}
+
+// Gather reads the reply to a command that has been sent.
+func (c *Conn) Gather(command byte) (r Result, err error) {
+	r.Reply, err = c.Consume(command, func(part wire.Part, packet []byte) error {
+		switch part {
+		case wire.PartColumn:
+			column, err := wire.ParseColumn(packet)
+			r.Columns = append(r.Columns, column)
+			return err
+		case wire.PartRow:
+			rows := wire.Rows{Columns: r.Columns, Binary: command == mysql.COM_STMT_EXECUTE, Keep: len(r.Columns)}
+			cells, _, err := rows.Decode(bytes.Clone(packet), nil, nil)
+			r.Rows = append(r.Rows, cells)
+			return err
+		}
+		return nil
+	})
+	return r, err
+}
+
+// Ask runs a SELECT of one row ahead of the app's statement.
+func (c *Conn) Ask(next Statement, sql string) (Result, error) {
+	if err := c.SaveCounts(next); err != nil {
+		return Result{}, err
+	}
+	r, err := c.query(sql)
+	if err == nil && r.Reply.Err == nil && len(r.Rows) == 0 {
+		err = wire.ErrMalformed
+	}
+	return r, err
+}
+
+// Afterwards runs a statement of the proxy's between the app's statement and its reply.
+func (c *Conn) Afterwards(reply *Reply, sql string) (Result, error) {
+	if err := c.SaveDiagnostics(reply); err != nil {
+		return Result{}, err
+	}
+	return c.query(sql)
+}
+
+// The most bytes in a SIGNAL's message, and in one that clients have room for.
+const signalledText, longestMessage = 128, 511
+
+// Signal returns an error of the proxy's. The server raises it too, so that SHOW
+// WARNINGS and ROW_COUNT() agree with it and show nothing of a guard.
+func (c *Conn) Signal(code uint16, state, message string) (Reply, error) {
+	c.Ran(sqltext.Change)
+	_, err := c.Exec(fmt.Sprintf("SIGNAL SQLSTATE '%s' SET MYSQL_ERRNO = %d, MESSAGE_TEXT = _utf8mb4 x'%s'",
+		state, code, hex.EncodeToString([]byte(shorten(message, signalledText)))))
+	return Failure(code, state, c.Settings.Dialect.Encode(shorten(message, longestMessage))), err
+}
+
+func shorten(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit-3], "") + "..."
+}
+
+// InSchema runs f with another default database, if it is another.
+func (c *Conn) InSchema(schema string, f func() (Reply, error)) (Reply, error) {
+	current := c.Settings.Schema
+	if schema == current || schema == "" || current == "" {
+		return f()
+	}
+	use := func(name string) (Reply, error) {
+		return c.Command(append([]byte{mysql.COM_INIT_DB}, c.Settings.Dialect.Encode(name)...)...)
+	}
+	if reply, err := use(schema); err != nil || reply.Err != nil {
+		return reply, err
+	}
+	c.Settings.Schema = schema
+	reply, err := f()
+	if c.Settings.Schema, reply = current, reply.Clone(); err != nil {
+		return reply, err
+	}
+	back, err := use(current)
+	if err == nil && back.Err != nil {
+		err = back.Err
+	}
+	return reply, err
+}

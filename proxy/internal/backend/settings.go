@@ -1,0 +1,90 @@
+package backend
+
+import (
+	"bytes"
+	"strconv"
+	"strings"
+	"time"
+
+	"stockgate/internal/sqltext"
+)
+
+// Settings are the session's variables that matter to the proxy. It asks the
+// server for them when it needs them, and again after anything that may have changed them.
+type Settings struct {
+	Known   bool
+	Dialect sqltext.Dialect
+	Schema  string
+	// ResultCharset is empty when results come in each column's own.
+	ResultCharset string
+	// Repeatable is set under REPEATABLE READ, the one level at which a plain read can be stale.
+	Repeatable bool
+	ReadOnly   bool
+	// StrictSnapshots is MariaDB's innodb_snapshot_isolation, under which a locking read of a newer row fails.
+	StrictSnapshots bool
+	ReadTimeout     time.Duration
+	// Fingerprint is equal for two connections on which a write does the same.
+	Fingerprint string
+}
+
+// The variables that are asked for, in order.
+const (
+	askedMode = iota
+	askedCharset
+	askedResultCharset
+	askedSchema
+	askedIsolation
+	askedReadOnly
+	askedStrictSnapshots
+	askedReadTimeout
+)
+
+func settingsQuery(dialect sqltext.Dialect) string {
+	isolation, readOnly, strictSnapshots := "@@transaction_isolation", "@@transaction_read_only + 0", "0"
+	extra := "@@max_execution_time"
+	if dialect.MariaDB {
+		isolation, readOnly, extra = "@@tx_isolation", "@@tx_read_only + 0", "CONCAT(@@max_statement_time, @@system_versioning_asof)"
+		if hasSnapshotIsolation(dialect.Version) {
+			strictSnapshots = "@@innodb_snapshot_isolation + 0"
+		}
+	}
+	items := []string{"@@sql_mode", "@@character_set_client", "@@character_set_results", "DATABASE()", isolation, readOnly, strictSnapshots,
+		"@@net_read_timeout", "CURRENT_USER()", "@@collation_connection", "@@time_zone", "@@foreign_key_checks", "@@unique_checks", "@@sql_log_bin",
+		"@@sql_safe_updates", "@@innodb_lock_wait_timeout", "@@lock_wait_timeout", "@@lc_messages", "@@lc_time_names", "@@sql_notes",
+		"@@session_track_transaction_info", "IF(ABS(@@timestamp - UNIX_TIMESTAMP(SYSDATE())) > 2, @@timestamp, 0)", extra}
+	if dialect.MariaDB || dialect.Version >= 80000 {
+		items = append(items, "CURRENT_ROLE()")
+	}
+	return "SELECT CAST(" + strings.Join(items, " AS BINARY), CAST(") + " AS BINARY) LIMIT 1"
+}
+
+// hasSnapshotIsolation reports whether a MariaDB version has innodb_snapshot_isolation.
+func hasSnapshotIsolation(version int) bool {
+	first, listed := map[int]int{1006: 18, 1011: 8, 1100: 6, 1101: 5, 1102: 4, 1104: 2}[version/100]
+	return listed && version%100 >= first || version >= 110500
+}
+
+// LearnSettings asks for the settings ahead of the app's statement. If the server
+// refuses to tell, as it does while a password is expired, that error is the statement's.
+func (c *Conn) LearnSettings(next Statement) (Reply, error) {
+	dialect := sqltext.Dialect{MariaDB: c.Settings.Dialect.MariaDB, Version: c.Settings.Dialect.Version}
+	result, err := c.Ask(next, settingsQuery(dialect))
+	if err != nil || result.Reply.Err != nil {
+		return result.Reply, err
+	}
+	row := result.Rows[0]
+	dialect.Charset = string(row[askedCharset])
+	seconds, _ := strconv.Atoi(string(row[askedReadTimeout])) // always a number
+	c.Settings = Settings{
+		Known:           true,
+		Dialect:         dialect.WithMode(string(row[askedMode])),
+		Schema:          string(row[askedSchema]),
+		ResultCharset:   string(row[askedResultCharset]),
+		Repeatable:      string(row[askedIsolation]) == "REPEATABLE-READ",
+		ReadOnly:        string(row[askedReadOnly]) == "1",
+		StrictSnapshots: string(row[askedStrictSnapshots]) == "1",
+		ReadTimeout:     time.Duration(seconds) * time.Second,
+		Fingerprint:     string(bytes.Join(row, []byte{0})),
+	}
+	return result.Reply, nil
+}

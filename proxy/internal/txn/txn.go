@@ -1,0 +1,275 @@
+// Package txn follows a connection's transaction from the app's statements and the server's flags. It does no I/O.
+package txn
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"stockgate/internal/audit"
+	"stockgate/internal/sqltext"
+	"stockgate/rules"
+)
+
+// State is the one owner of a connection's transaction state. A statement under autocommit is a transaction of its own.
+type State struct {
+	// status has the server's latest flags.
+	status uint16
+	// lockedTables is set between LOCK TABLES and what ends it.
+	lockedTables bool
+	// temporaryTables is set once the app has made one, which may hide a protected table.
+	temporaryTables bool
+	// isolation is what SET TRANSACTION asked for; empty for the session's level.
+	isolation string
+	current
+}
+
+// current is what ends with the transaction.
+type current struct {
+	// snapshot is set once a statement may have fixed what plain reads see, and read once one surely has.
+	snapshot, read bool
+	// locks is set once it may hold row locks, and wrote once it has sent a write of any kind.
+	locks, wrote bool
+	// frozen is set by WITH CONSISTENT SNAPSHOT.
+	frozen bool
+
+	savepoints []savepoint
+	// saved is set once it has any savepoint, tracked or not.
+	saved bool
+	// rollbackOnly is the refusal that keeps it from committing. After a conflict it
+	// is aborted as well: its work is rolled back, and it takes no more writes.
+	rollbackOnly *rules.Refusal
+	aborted      bool
+	// committing is set while the server has a statement that may commit it.
+	committing bool
+}
+
+// savepoint is tracked only once there is something to undo. So a name that is
+// not tracked, and that the server knows, is older than all of that.
+type savepoint struct {
+	name         string
+	writes       int
+	rollbackOnly *rules.Refusal
+}
+
+// lastingFlags are the status flags that describe the session and not one reply.
+const (
+	lastingFlags = mysql.SERVER_STATUS_IN_TRANS | mysql.SERVER_STATUS_AUTOCOMMIT | mysql.SERVER_STATUS_IN_TRANS_READONLY |
+		mysql.SERVER_STATUS_NO_BACKSLASH_ESCAPED | mariaDBAnsiQuotes
+	mariaDBAnsiQuotes = 1 << 15
+)
+
+// SetStatus takes the flags of a reply.
+func (t *State) SetStatus(status uint16) { t.status = status & lastingFlags }
+
+// Status returns the session's flags.
+func (t *State) Status() uint16 { return t.status }
+
+// Active reports whether the server has a transaction open.
+func (t *State) Active() bool { return t.status&mysql.SERVER_STATUS_IN_TRANS != 0 }
+
+// Open reports whether the next statement is part of a transaction that outlasts it.
+func (t *State) Open() bool { return t.Active() || !t.autocommit() }
+
+func (t *State) autocommit() bool { return t.status&mysql.SERVER_STATUS_AUTOCOMMIT != 0 }
+
+// Repeatable reports whether plain reads share a snapshot, given that they do at the session's own level.
+func (t *State) Repeatable(bySession bool) bool {
+	return t.isolation == "repeatable" || t.isolation == "" && bySession
+}
+
+// MayWrite is false for a transaction that is read-only, was begun for a consistent view, or has been aborted.
+func (t *State) MayWrite(sessionReadOnly bool) bool {
+	return t.status&mysql.SERVER_STATUS_IN_TRANS_READONLY == 0 && (!sessionReadOnly || t.Active()) && !t.frozen && !t.aborted
+}
+
+// Empty reports whether the transaction has done nothing yet that a rollback would undo.
+func (t *State) Empty() bool {
+	return !t.snapshot && !t.saved && !t.frozen && !t.lockedTables && t.rollbackOnly == nil
+}
+
+// Plain reports whether the next statement runs on its own, as it would on any connection with the same settings.
+func (t *State) Plain() bool {
+	return !t.Open() && !t.lockedTables && !t.temporaryTables && t.isolation == ""
+}
+
+// HasSnapshot reports whether a statement may have fixed what plain reads see.
+func (t *State) HasSnapshot() bool { return t.snapshot }
+
+// HasRead reports whether a plain read of a table has fixed that.
+func (t *State) HasRead() bool { return t.read }
+
+// HoldsLocks reports whether the transaction may hold row locks.
+func (t *State) HoldsLocks() bool { return t.locks }
+
+// Wrote reports whether the transaction has sent a write of any kind.
+func (t *State) Wrote() bool { return t.wrote }
+
+// LockedTables reports whether LOCK TABLES is in force.
+func (t *State) LockedTables() bool { return t.lockedTables }
+
+// RollbackOnly returns the refusal that keeps the transaction from committing, or nil.
+func (t *State) RollbackOnly() *rules.Refusal { return t.rollbackOnly }
+
+// Aborted reports whether the proxy has rolled back the transaction that the app believes it is in.
+func (t *State) Aborted() bool { return t.aborted }
+
+// Committing reports whether the server has a statement that may commit the transaction.
+func (t *State) Committing() bool { return t.committing }
+
+// SetCommitting is called around each such statement.
+func (t *State) SetCommitting(committing bool) { t.committing = committing }
+
+// NoteRead notes a SELECT that the proxy has sent, and whether it added row locks.
+func (t *State) NoteRead(locks bool) { t.snapshot, t.locks = t.Open(), t.locks || locks }
+
+// Refuse keeps the transaction from committing.
+func (t *State) Refuse(refusal *rules.Refusal) {
+	if t.rollbackOnly == nil {
+		t.rollbackOnly = refusal
+	}
+}
+
+// Abort marks the transaction that stands in for one which the proxy has rolled back.
+func (t *State) Abort(refusal *rules.Refusal) { t.rollbackOnly, t.aborted = refusal, true }
+
+// NeedsBegin reports whether the flags show no transaction, and beginning one would drop no savepoint or table lock.
+func (t *State) NeedsBegin() bool { return !t.Active() && !t.saved && !t.lockedTables }
+
+// MayCommit reports whether a statement of this verb may commit the transaction.
+func MayCommit(verb sqltext.Verb) bool {
+	switch verb {
+	case sqltext.Commit, sqltext.PrepareCommit, sqltext.Begin, sqltext.AutocommitOn, sqltext.LockTables, sqltext.UnlockTables, sqltext.Define, sqltext.Call:
+		return true
+	}
+	return false
+}
+
+// Admission is what becomes of a statement in a transaction that may not commit.
+type Admission uint8
+
+// The admissions.
+const (
+	Run             Admission = iota
+	Fail                      // and the transaction stays
+	RollBackAndFail           // in the place of a commit
+	RollBackAndRun            // the app starts afresh
+	SaveAndRun                // the statement names a savepoint that went with the aborted work
+)
+
+// Admit says whether a statement may run.
+func (t *State) Admit(verb sqltext.Verb) Admission {
+	commits := MayCommit(verb) && (verb != sqltext.AutocommitOn || !t.autocommit()) && (verb != sqltext.UnlockTables || t.lockedTables)
+	switch {
+	case t.rollbackOnly == nil:
+		return Run
+	case t.aborted && (verb == sqltext.RollbackTo || verb == sqltext.Release):
+		return SaveAndRun
+	case t.aborted && verb == sqltext.Begin:
+		return RollBackAndRun
+	case t.aborted && verb == sqltext.Change, verb == sqltext.Call: // a routine may or may not commit
+		return Fail
+	case commits:
+		return RollBackAndFail
+	}
+	return Run
+}
+
+// Ended takes the flags after a statement, and says how the transaction ended, if it did. The flags tell
+// whether one is open, and the verb how it closed. Code is the statement's error, or 0.
+func (t *State) Ended(verb sqltext.Verb, code, status uint16) (_ audit.Outcome, ended bool) {
+	wasActive := t.Active()
+	t.SetStatus(status)
+	switch {
+	case code == 0 && verb == sqltext.Rollback:
+		return audit.RolledBack, true
+	case code == 0 && (verb == sqltext.Commit || verb == sqltext.Begin || verb == sqltext.LockTables):
+		return audit.Committed, true
+	case !wasActive || t.Active():
+		return audit.Committed, false
+	case code == mysql.ER_LOCK_DEADLOCK:
+		return audit.RolledBack, true
+	case verb == sqltext.Call, verb == sqltext.PrepareCommit, verb == sqltext.Commit:
+		return audit.Unknown, true
+	case code != 0 && !t.committing:
+		return audit.RolledBack, true
+	}
+	return audit.Committed, true // DDL commits even if it then fails
+}
+
+// End forgets the transaction.
+func (t *State) End() {
+	if t.snapshot {
+		t.isolation = ""
+	}
+	t.current = current{}
+}
+
+var (
+	lockingWords   = sqltext.NewWatchlist("update", "share")
+	consistentWord = sqltext.NewWatchlist("consistent")
+	selectWord     = sqltext.NewWatchlist("select")
+	fromWord       = sqltext.NewWatchlist("from")
+	temporaryWord  = sqltext.NewWatchlist("temporary")
+)
+
+// Note follows a statement that has run, after any End that it led to.
+func (t *State) Note(verb sqltext.Verb, sql []byte, dialect sqltext.Dialect, failed bool) {
+	t.committing = false
+	if t.Open() && (verb <= sqltext.Neutral || verb == sqltext.Call || verb == sqltext.Set && selectWord.Matches(sql)) {
+		locking := verb == sqltext.Select && (!t.locks || !t.read) && lockingWords.Matches(sql)
+		t.snapshot, t.read = true, t.read || verb == sqltext.Select && !locking && fromWord.Matches(sql)
+		t.wrote = t.wrote || verb == sqltext.Change || verb == sqltext.Call
+		t.locks = t.locks || t.wrote || locking
+	} else if !t.Open() && verb <= sqltext.Change {
+		t.isolation = ""
+	}
+	if failed && verb != sqltext.Call {
+		return
+	}
+	switch t.NoteTables(verb, sql); verb {
+	case sqltext.Begin:
+		t.frozen = consistentWord.Matches(sql)
+	case sqltext.SetTransaction:
+		if parsed := sqltext.Parse(sql, dialect); parsed.Find(parsed.All(), "level") < parsed.All().To {
+			t.isolation = strings.ToLower(parsed.Name(parsed.Find(parsed.All(), "level") + 1))
+		}
+	case sqltext.Savepoint, sqltext.RollbackTo:
+		t.saved = t.Open()
+	}
+}
+
+// NoteTables follows table locks and temporary tables. It ignores a table's name, since a rename can change that.
+func (t *State) NoteTables(verb sqltext.Verb, sql []byte) {
+	switch verb {
+	case sqltext.LockTables, sqltext.UnlockTables, sqltext.Begin:
+		t.lockedTables = verb == sqltext.LockTables
+	case sqltext.Neutral, sqltext.Call:
+		t.temporaryTables = t.temporaryTables || temporaryWord.Matches(sql)
+	}
+}
+
+// TracksSavepoints reports whether there is anything that a savepoint could undo, given the count of protected writes.
+func (t *State) TracksSavepoints(writes int) bool {
+	return writes > 0 || t.rollbackOnly != nil || len(t.savepoints) > 0
+}
+
+// Savepoint notes a savepoint, after that many protected writes.
+func (t *State) Savepoint(name string, writes int) {
+	t.savepoints = slices.DeleteFunc(t.savepoints, func(s savepoint) bool { return s.name == name })
+	t.savepoints = append(t.savepoints, savepoint{name, writes, t.rollbackOnly})
+}
+
+// RollbackTo goes back to a savepoint, and returns how many protected writes still stand.
+func (t *State) RollbackTo(name string) (writes int) {
+	var to savepoint
+	i := slices.IndexFunc(t.savepoints, func(s savepoint) bool { return s.name == name })
+	if i >= 0 {
+		to = t.savepoints[i]
+	}
+	if t.savepoints = t.savepoints[:i+1]; !t.aborted {
+		t.rollbackOnly = to.rollbackOnly
+	}
+	return to.writes
+}
