@@ -10,7 +10,7 @@ TESTFLAGS ?=
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: bench build chaos demo dist test test-clients lint servers
+.PHONY: bench build chaos demo dist test test-clients test-shops lint servers
 # Neither apt-get nor micromamba can run beside itself.
 .NOTPARALLEL:
 
@@ -35,6 +35,10 @@ test-clients: servers ## Run real drivers, ORMs and tools directly and through s
 	@scripts/install.sh clients
 	go test -tags clients -race -count=1 -parallel=4 $(TESTFLAGS) ./e2e/clients
 
+test-shops: servers ## Run a sale in unmodified Vendure, directly and through stockgate
+	@scripts/install.sh shops
+	go test -tags shops -race -count=1 $(TESTFLAGS) ./e2e/shops
+
 chaos: servers ## Sell through three proxies while things break, and check the books; CHAOSFLAGS=-h lists options
 	go run ./e2e/chaos $(CHAOSFLAGS)
 
@@ -45,6 +49,6 @@ bench: servers ## Measure stockgate against the same apps fixed by hand; BENCHFL
 lint: ## Run gofmt, go vet and golangci-lint
 	@scripts/install.sh lint
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "needs gofmt: $$unformatted"; exit 1; }
-	go vet -tags clients $(PACKAGES)
-	PATH="$$STOCKGATE_CACHE/lint/bin:$$PATH" golangci-lint run --build-tags clients $(PACKAGES)
+	go vet -tags clients,shops $(PACKAGES)
+	PATH="$$STOCKGATE_CACHE/lint/bin:$$PATH" golangci-lint run --build-tags clients,shops $(PACKAGES)
 	cd e2e/clients/apps/go && go vet . && PATH="$$STOCKGATE_CACHE/lint/bin:$$PATH" golangci-lint run .

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the Makefile's targets need, unless it is already there.
 #
-#   install.sh database|mariadb|redis|mysql|lint|clients|haproxy|chromium...
+#   install.sh database|mariadb|redis|mysql|lint|clients|shops|haproxy|chromium...
 #
 # "database" is either server. The Makefile sets STOCKGATE_CACHE.
 set -euo pipefail
@@ -110,13 +110,33 @@ install_clients() {
 		(cd "$node_app" && npm ci --ignore-scripts --no-audit --no-fund)
 }
 
+# Vendure loads ES modules with require(), which Node.js does from 20.19 and 22.12 on.
+have_node() { have npm && [[ $(node -p process.features.require_module 2>/dev/null) == true ]]; }
+
+# Each version of Vendure goes in a folder of its own in the cache, where e2e/shops looks for it.
+install_shops() {
+	have_node || fail "The shop tests need npm, and Node.js 20.19, 22.12 or later. Put them on PATH, and run this again."
+	local source version target
+	for source in "$(dirname "$0")"/../e2e/shops/vendure/*/; do
+		version=$(basename "$source")
+		target=$cache/vendure/$version
+		cmp -s "$source/package-lock.json" "$target/installed.json" && continue
+		say "Vendure $version is not installed. Installing it with npm into $target"
+		mkdir -p "$target"
+		rm -f "$target/installed.json"
+		cp "$source"/package{,-lock}.json "$target"
+		(cd "$target" && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error)
+		cp "$source/package-lock.json" "$target/installed.json"
+	done
+}
+
 install_chromium() { have chromium || from_system Chromium chromium chromium; }
 
 install_haproxy() { have haproxy || from_system HAProxy haproxy haproxy; }
 
 for what in "$@"; do
 	case $what in
-	database | mariadb | redis | mysql | lint | clients | haproxy | chromium) "install_$what" ;;
-	*) fail "usage: install.sh database|mariadb|redis|mysql|lint|clients|haproxy|chromium..." ;;
+	database | mariadb | redis | mysql | lint | clients | shops | haproxy | chromium) "install_$what" ;;
+	*) fail "usage: install.sh database|mariadb|redis|mysql|lint|clients|shops|haproxy|chromium..." ;;
 	esac
 done
