@@ -132,7 +132,7 @@ func TestErrorAndColumn(t *testing.T) {
 	if got, err := wire.ParseError([]byte(failed)); err != nil || *got != (wire.Error{Code: 1644, State: "45000", Message: "no"}) {
 		t.Errorf("got %#v, %v", got, err)
 	}
-	want := wire.Column{Name: "q", Origin: "qty", Type: wire.Type{Code: mysql.MYSQL_TYPE_LONG, Unsigned: true}, Binary: true}
+	want := wire.Column{Name: "q", Origin: "qty", Table: "s", Type: wire.Type{Code: mysql.MYSQL_TYPE_LONG, Unsigned: true}, Binary: true}
 	for _, extended := range []string{"", "\x00", "\x06\x01\x04json"} {
 		fixed := len(column) - 13
 		if got, err := wire.ParseColumn([]byte(column[:fixed] + extended + column[fixed:])); err != nil || got != want {
