@@ -25,8 +25,8 @@ type Change struct {
 	// Crosses is set, in observe mode, when the write goes out of bounds.
 	Crosses bool
 
-	// Bare is set when the statement assigns no other column.
-	Bare bool
+	// Bare is set when the statement assigns no other column, and Guarded when its WHERE has a condition on this one.
+	Bare, Guarded bool
 	// Written has what the statement sets the row's other columns to. Guarded fills it in.
 	Written Others
 

@@ -11,7 +11,7 @@ func (s *Execution) Changes() (changes []*Change) {
 	for _, f := range s.findings {
 		f.noteRepeats()
 		for _, c := range f.changes {
-			c.Bare = len(s.w.sets) == 1
+			c.Bare, c.Guarded = len(s.w.sets) == 1, c.OwnCheck || s.w.update != nil && slices.Contains(s.w.update.guarded, f.at())
 		}
 		changes = append(changes, f.changes...)
 	}

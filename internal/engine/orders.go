@@ -28,6 +28,8 @@ type orderTables struct {
 	learnt rules.TableName
 	// bought is set once any purchase has been seen from its read to its take.
 	bought bool
+	// announcedAt is when the other proxies were last told of learnt.
+	announcedAt time.Time
 }
 
 type insertion struct {
@@ -64,6 +66,33 @@ func (s *Session) learnOrders(rule *rules.Rule, bought bool) {
 		}
 	}
 	s.chooseOrders(rule, o, tables)
+	// One proxy may sell all of a small stock before another has seen a purchase.
+	if locks := s.engine.locks.get(); bought && o.learnt.Name != "" && !locks.Alone() && time.Since(o.announcedAt) > announceEvery {
+		name := ordersNotice(rule, o.learnt)
+		o.announcedAt = time.Now()
+		s.engine.later(func() { locks.Announce(name) })
+	}
+}
+
+const announceEvery = 30 * time.Second
+
+func ordersNotice(rule *rules.Rule, table rules.TableName) string {
+	return rule.Name() + "\x00orders\x00" + table.String()
+}
+
+// askPeers learns a table that another proxy has learnt. It is called, and returns, with mu held.
+func (s *Session) askPeers(rule *rules.Rule, table rules.TableName) {
+	e := s.engine
+	if e.locks.get().Alone() {
+		return
+	}
+	e.unlock()
+	announced := e.locks.get().Announced(ordersNotice(rule, table))
+	e.mu.Lock()
+	if o := &e.counter(rule.Name()).orders; announced && o.scores[table] == 0 {
+		o.add(table, 1)
+		s.chooseOrders(rule, o, []insertion{{table: table}})
+	}
 }
 
 // chooseOrders keeps the learnt table while its score holds, and else takes the first of tables that may be it.
@@ -240,8 +269,9 @@ func (s *Session) claim(read rules.RowRead, table rules.TableName, deadline time
 	}
 	var why string
 	var cause error
-	switch {
-	case held != nil && (e.ample(row) || held.isTurn && (!e.needsLease(row) || row.lease != nil) && (held.claimed || row.ahead(claim) == 0 || row.covers(row.ahead(claim)))):
+	switch ahead := row.ahead(claim); {
+	// A reader who is counted already needs no margin and no place in the queue.
+	case held != nil && (!e.needsLease(row) || row.lease != nil) && (held.claimed || ahead == 0 || float64(ahead+1)*row.take() <= row.room):
 		held.claimed, held.orders, claim = true, claim.orders, held
 		held.inTransaction, held.shared = held.inTransaction || txn.Open, held.shared && !txn.Open
 		held.stopTimer()
@@ -257,10 +287,6 @@ func (s *Session) claim(read rules.RowRead, table rules.TableName, deadline time
 			why, cause = s.await(read, claim, time.Now().Add(timeout))
 		}
 	}
-	yes, _ := s.holdsOrders(read.Rule, table) // which may have been learnt during the wait
-	if yes {
-		claim.orders = table.String()
-	}
 	elsewhere := why != "" && row.lease == nil && e.needsLease(row)
 	if claim.row == nil {
 		claim.room = e.label(row)
@@ -272,12 +298,18 @@ func (s *Session) claim(read rules.RowRead, table rules.TableName, deadline time
 	if cause != nil || e.ample(row) {
 		return claim, nil, cause
 	}
+	if yes, maybe := s.holdsOrders(read.Rule, table); !yes && maybe {
+		s.askPeers(read.Rule, table)
+	}
+	if yes, _ := s.holdsOrders(read.Rule, table); yes { // which may have been learnt during the wait
+		claim.orders = table.String()
+	}
 	s.refreshRoom(read)
 	left := row.room
 	if why != "" {
 		left -= float64(row.ahead(claim)) * row.take()
 	}
-	if !yes || !elsewhere && left >= min(read.Room, row.take()) {
+	if claim.orders == "" || !elsewhere && left >= min(read.Room, row.take()) {
 		return claim, nil, nil
 	}
 	return claim, &rules.Refusal{Rule: read.Rule, Reason: rules.Bounds,

@@ -45,7 +45,7 @@ func (r *row) ahead(s *section) (count int) {
 func (e *Engine) admits(r *row, s *section) bool {
 	// While a pool's unused reads all have one value, that is the base of its next write.
 	differs := func(other *section) bool {
-		return other.client == s.client && !other.pinned && (!s.hasValue || !other.hasValue || other.value != s.value)
+		return other.byValue && other.client == s.client && !other.pinned && (!s.hasValue || !other.hasValue || other.value != s.value)
 	}
 	switch {
 	case s.byValue && slices.ContainsFunc(r.sections, differs):

@@ -129,7 +129,8 @@ func (r *Read) enter(read rules.RowRead, mayWait bool) error {
 	e.mu.Lock()
 	defer e.unlock()
 	row, txn := e.rows.get(read), s.conn.Txn()
-	byValue := !txn.Open && read.Rule.Step.IsNull() && !read.Total && s.client.writesValues[read.Row.Counter] && s.bases.Pooled(read.Rule)
+	writesValues, hasWritten := s.client.writesValues[read.Row.Counter]
+	byValue := !txn.Open && read.Rule.Column != "" && read.Rule.Step.IsNull() && !read.Total && (writesValues || !hasWritten) && s.bases.Pooled(read.Rule)
 	mayWait = mayWait && !r.stale && !r.OwnLock && (!ran || r.MayRepeat)
 	if i := slices.IndexFunc(r.opened, func(held *section) bool { return held.row == row && held.owner == s }); i >= 0 {
 		if held := r.opened[i]; held.isTurn || !mayWait || !ran || e.ample(row) {
@@ -140,12 +141,12 @@ func (r *Read) enter(read rules.RowRead, mayWait bool) error {
 		return nil
 	}
 	// A read that can run twice finds out first, unless the row is known to be contested.
-	if contested := byValue && len(row.sections) > 0 || row.known && !e.ample(row); !ran && read.Rule.Column != "" &&
+	if contested := len(row.queue) > 0 || !byValue && row.known && !e.ample(row); !ran && read.Rule.Column != "" &&
 		(!mayWait || row.known && row.room <= 0 || r.MayRepeat && !contested) {
 		return nil
 	}
 	r.tried = append(r.tried, read.Row)
-	if ran && read.Spent || !byValue && r.reenter(read) || s.hasMoved(read.Row) || r.skipsAsBrowsing(read) {
+	if ran && read.Spent || (!byValue || !writesValues) && r.reenter(read) || s.hasMoved(read.Row) || r.skipsAsBrowsing(read) {
 		return nil
 	}
 	wanted := r.newSection(read)

@@ -46,7 +46,8 @@ type visit struct {
 
 // client is what the connections of one account, host and driver have shown. Engine.mu guards it.
 type client struct {
-	// writesValues has the columns to which the client writes values of its own outside a transaction.
+	// writesValues says, for each column that the client has written, whether it has ever
+	// sent a value of its own outside a transaction.
 	writesValues map[string]bool
 	// lends is set once a take has come on a connection that had not read the row. An order may then come on any, too.
 	lends bool
@@ -152,8 +153,8 @@ func dropOldest[V visit | *visit](visits map[rowID]V, at func(V) time.Time) {
 }
 
 // bought notes a write that moves a row, and returns the number of the read that showed it among others. It needs mu held.
-func (s *Session) bought(rule *rules.Rule, row rules.Row, held *section) (among uint64) {
-	e, q, id := s.engine, &s.request, rowID{Row: row}
+func (s *Session) bought(w *pendingWrite, held *section) (among uint64) {
+	e, q, rule, row, id := s.engine, &s.request, w.rule, w.row, rowID{Row: w.row}
 	v, pooled := q.visits[id], s.bases.Pooled(rule)
 	switch {
 	case v != nil:
@@ -181,6 +182,9 @@ func (s *Session) bought(rule *rules.Rule, row rules.Row, held *section) (among 
 			e.scores.Bought(other.shapes, id.Row)
 			other.shapes, other.reads = nil, 0
 		}
+	}
+	if w.checksItself { // such an app deals with its order by itself
+		q.committed = 0
 	}
 	if v != nil {
 		s.learnOrders(rule, true)

@@ -66,17 +66,22 @@ func (r *row) add(s *section) *section {
 
 func (r *row) inUse() bool { return len(r.sections)+len(r.queue) > 0 || r.leasing || r.lease != nil }
 
-// learn takes the room from a read that began at asOf. One that began before the latest write may only lower it.
+// learn takes the room from a read that began at asOf. A read that may have missed the latest
+// write, or seen one that took has yet to hear of, only lowers it by what those cannot explain.
 func (r *row) learn(room float64, asOf time.Time) {
-	if r.known && room < r.room {
-		r.progressAt = time.Now()
+	writing := 0.0
+	for _, s := range r.sections {
+		if s.pinned {
+			writing += r.take()
+		}
 	}
-	if asOf.After(r.changedAt) {
+	switch fresh := asOf.After(r.changedAt); {
+	case !r.known && (fresh || r.changedAt.IsZero()): // an old snapshot is better than nothing
 		r.room, r.known = room, true
-	} else if r.known {
-		r.room = min(r.room, room)
-	} else if r.changedAt.IsZero() { // an old snapshot is better than nothing
-		r.room, r.known = room, true
+	case r.known && room < r.room-writing:
+		r.room, r.progressAt = room+writing, time.Now()
+	case r.known && fresh && room > r.room:
+		r.room = room
 	}
 }
 

@@ -21,9 +21,11 @@ type pendingWrite struct {
 	row    rules.Row
 	record audit.Record
 	// moves is false for a write that leaves the column as it is, after which its section goes on.
-	moves   bool
-	section *section
-	ticket  *bases.Ticket
+	moves bool
+	// checksItself is set when the app has its own condition on the column, and so is told if the stock is gone.
+	checksItself bool
+	section      *section
+	ticket       *bases.Ticket
 	// among is the number of the read that showed the row among others, and totals has the totals that it was read in.
 	among  uint64
 	totals []rowID
@@ -72,6 +74,7 @@ func (w *Write) Decide() {
 			w.observe(change, ticket.Base, &entry.record)
 		}
 		if entry.moves {
+			entry.checksItself = change.Guarded && !change.Rule.RefuseZeroRows
 			s.attach(entry, change.NeedsBase() && change.Verdict.Action != rules.Blind)
 		}
 	}
@@ -138,10 +141,8 @@ func (s *Session) attach(w *pendingWrite, fromRead bool) {
 			w.totals = append(w.totals, total)
 		}
 	}
-	w.among, w.record.Room = s.bought(w.rule, w.row, held), e.roomOf(w.rule, w.row)
-	if fromRead && !txn.Open && !s.client.writesValues[w.row.Counter] {
-		s.client.writesValues[w.row.Counter] = true
-	}
+	w.among, w.record.Room = s.bought(w, held), e.roomOf(w.rule, w.row)
+	s.client.writesValues[w.row.Counter] = s.client.writesValues[w.row.Counter] || fromRead && !txn.Open
 	if held == nil && w.record.Room == audit.Scarce { // a buyer who had no turn uses up room all the same
 		held = e.rows.find(id).add(&section{rule: w.rule, owner: s, client: s.client, excuse: endedByMoving})
 		s.sections = append(s.sections, held)

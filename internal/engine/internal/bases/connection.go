@@ -58,14 +58,14 @@ func (c *Connection) Read(seen rules.RowRead, inTransaction, locking bool) {
 	}
 	if !pooled || c.onTrial(rule) {
 		e := c.entry(&c.recent, seen, now)
-		overlaps = e.unused > 0 && e.last != seen.Value
+		overlaps = e.unused > 0
 		e.read(seen, locking, now, rule.Remember)
 	}
 	// A client on trial may turn out to have a pool, so its reads are counted as a pool's are.
 	if pooled && !inTransaction || !pooled && c.onTrial(rule) {
 		c.memory.edit(sharedKey{c.client, seen.Row}, now, func(s *sharedReads) {
 			v := s.add(seen.Value, 1, now.Add(rule.Remember))
-			v.at, v.overlaps, v.others = now, v.overlaps || overlaps, seen.Others.Over(v.others)
+			v.at, s.overlaps, v.others = now, s.overlaps || overlaps, seen.Others.Over(v.others)
 		})
 	}
 }

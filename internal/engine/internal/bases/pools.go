@@ -22,7 +22,7 @@ const (
 	// read, while other values were being read. A doubtful write sets the count to distrusted.
 	trusted, distrusted = 16, -8
 	// mostInFlight is the most unused reads of a row that may all be buyers' on one pool. More are page views.
-	mostInFlight = 32
+	mostInFlight = 16
 )
 
 // clientState is what the connections of a client have shown of it.
@@ -39,6 +39,8 @@ type clientState struct {
 type purchase struct {
 	change number.Number
 	shape  string
+	// seen is false for the purchase that is assumed until there has been one.
+	seen bool
 }
 
 // Pooled reports whether, under a rule, the connection's reads may lead to writes on others.
@@ -61,7 +63,7 @@ func (c *Connection) usual(change *rules.Change, shape string) purchase {
 	defer c.state.mu.Unlock()
 	usual, found := c.state.purchases[change.Row.Counter]
 	if !found {
-		usual = purchase{number.Int(int64(change.Rule.Direction())), shape}
+		usual = purchase{number.Int(int64(change.Rule.Direction())), shape, false}
 	}
 	if step := change.Rule.Step; !step.IsNull() {
 		usual.change = step
@@ -76,7 +78,7 @@ func (c *Connection) notePurchase(change *rules.Change, shape string) {
 	defer c.state.mu.Unlock()
 	rule, delta := change.Rule, change.Verdict.Delta
 	if last := c.state.purchases[change.Row.Counter]; delta.Sign() != 0 && (rule.Takes(delta) > 0 || rule.Takes(last.change) <= 0) {
-		c.state.purchases[change.Row.Counter] = purchase{delta, shape}
+		c.state.purchases[change.Row.Counter] = purchase{delta, shape, true}
 	}
 }
 
@@ -112,9 +114,9 @@ func (t *Ticket) weigh(own rules.Base, ownUnused bool, now time.Time) (found evi
 			switch contested = true; {
 			case from == usual.change && (!ownUnused || delta.Sign() == 0 && change.Bare && recent):
 				found = ofPool
-			case !hasOwn || !recent || *trust >= trusted || delta == usual.change || from.Sign() != usual.change.Sign():
+			case !hasOwn || !usual.seen || !recent || *trust >= trusted || delta == usual.change || from.Sign() != usual.change.Sign():
 			case change.Rule.Takes(delta) <= 0 && delta.Sign() != usual.change.Sign(),
-				from == usual.change && (*trust < 0 || v.overlaps && s.unused() <= mostInFlight):
+				from == usual.change && (*trust < 0 || !change.Rule.Step.IsNull() || s.overlaps && s.unused() <= mostInFlight):
 				found = max(found, doubtful)
 			}
 		}

@@ -17,6 +17,8 @@ type sharedReads struct {
 	until     time.Time
 	// lostUnused is set if a read that no write had used up is among them.
 	lostUnused bool
+	// overlaps is set once a connection has read the row twice with no write between, as a pool's do.
+	overlaps bool
 	// refused counts the writes that were refused without using up a read, since it is not known which.
 	refused int
 }
@@ -28,8 +30,6 @@ type sharedValue struct {
 	// at is the time of the latest read.
 	at, until time.Time
 	others    rules.Others
-	// overlaps is set if a connection read the value while its read of another was unused.
-	overlaps bool
 	// lenders counts the open transactions that read the value, while nothing else has seen it.
 	lenders int
 }
