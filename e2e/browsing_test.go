@@ -23,7 +23,7 @@ const (
 func TestBrowsingNineLookersToEachBuyer(t *testing.T) {
 	const stock, ample = 90, 60
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
-		for _, mode := range []string{"lock", "optimistic", "rewrite"} {
+		for _, mode := range []string{"auto", "lock", "optimistic", "rewrite"} {
 			t.Run(mode, func(t *testing.T) {
 				shop := openBrowsingShop(t, db, stock).protect(1, browsingDedicated+", mode: "+mode, "")
 				first := shop.rush(3, ample)
@@ -31,7 +31,7 @@ func TestBrowsingNineLookersToEachBuyer(t *testing.T) {
 				if left := shop.left(1); sold == 0 || left != stock-sold {
 					t.Errorf("sold %d of %d and left %d", sold, stock, left)
 				}
-				if refused := first.refused.Load(); mode == "rewrite" && refused > 0 {
+				if refused := first.refused.Load(); (mode == "auto" || mode == "rewrite") && refused > 0 {
 					t.Errorf("%d buyers were refused while the stock was ample", refused)
 				}
 				sold += int(shop.rush(3, math.MaxInt).sold.Load())
@@ -46,7 +46,7 @@ func TestBrowsingNineLookersToEachBuyer(t *testing.T) {
 func TestBrowsingThenBuyersQueueAgain(t *testing.T) {
 	const lookers, looks, firstBuys, buyers, buys = 100, 10, 5, 10, 5
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
-		shop := openBrowsingShop(t, db, 1000).protect(1, browsingDedicated, browsingNoTimers)
+		shop := openBrowsingShop(t, db, 1000).protect(1, browsingDedicated+", mode: lock", browsingNoTimers)
 		shop.crowd(lookers, func(_ int, v browsingVisitor) (err error) {
 			for i := 0; i < looks && err == nil; i++ {
 				_, err = v.look("stock", 1)
@@ -181,9 +181,11 @@ func TestBrowsingCartsInOppositeOrders(t *testing.T) {
 			for _, cart := range carts {
 				t.Run(fmt.Sprintf("%d proxies/%s", proxies, cart.name), func(t *testing.T) {
 					t.Parallel()
-					shop := openBrowsingShop(t, db, 1000).protect(proxies, browsingDedicated+", lock_reads: always", "hold: 200ms\nwait: 10m")
-					crossBrowsingCarts(shop, cart, 2, 1, barrier(2)) // a certain cycle
-					crossBrowsingCarts(shop, cart, 6, 2, context.Context.Err)
+					for mode, stock := range map[string]int{"lock": 1000, "auto": 14} {
+						shop := openBrowsingShop(t, db, stock).protect(proxies, browsingDedicated+", lock_reads: always, mode: "+mode, "hold: 200ms\nwait: 10m")
+						crossBrowsingCarts(shop, cart, 2, 1, barrier(2)) // a certain cycle
+						crossBrowsingCarts(shop, cart, 6, 2, context.Context.Err)
+					}
 				})
 			}
 		}

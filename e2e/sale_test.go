@@ -122,7 +122,9 @@ func TestSaleOfScarceStockMeetsNoError(t *testing.T) {
 				if len(refusals) > 0 || shop.ordered() != 40 || shop.left() != 0 {
 					t.Errorf("%v orders left %v of 40; refusals: %v", shop.ordered(), shop.left(), refusals)
 				}
-				readAsLast := func(r audit.Record) bool { return r.Outcome == audit.Committed && r.Read.Float() == 1 && r.Room == audit.Scarce }
+				readAsLast := func(r audit.Record) bool {
+					return r.Outcome == audit.Committed && r.Read.Float() == 1 && r.Room == audit.Scarce
+				}
 				if !slices.ContainsFunc(shop.records(audit.Section), readAsLast) {
 					t.Error("nobody bought the last unit having read it as the last")
 				}

@@ -92,6 +92,7 @@ func TestClassify(t *testing.T) {
 		Rollback:       {"ROLLBACK WORK AND CHAIN", "XA ROLLBACK 'x'"},
 		RollbackTo:     {"ROLLBACK WORK TO a"},
 		Savepoint:      {"SAVEPOINT a"},
+		Release:        {"RELEASE SAVEPOINT a"},
 		Set:            {"USE a", "SET NAMES gbk", "SET @a = 1, sql_mode = ''"},
 		SetTransaction: {"SET TRANSACTION READ ONLY"},
 		AutocommitOn:   {"SET @a = 0, @@session.autocommit = 1", "SET autocommit = 0 + 1", "SET `autocommit` = @a"},
@@ -109,6 +110,19 @@ func TestClassify(t *testing.T) {
 			if got := Classify([]byte(text), mariaDB); got != want {
 				t.Errorf("%q: verb %d, want %d", text, got, want)
 			}
+		}
+	}
+}
+
+func TestInsertTable(t *testing.T) {
+	for text, want := range map[string]string{
+		"/* c */ INSERT IGNORE INTO `a b`.`sales` (id) VALUES (1)": "a b.sales",
+		"insert sales SET a = 1":                                   ".sales",
+		"SET STATEMENT a = 1 FOR REPLACE INTO s . t VALUES ()":     "s.t",
+		"UPDATE sales SET a = 1":                                   ".",
+	} {
+		if schema, name := InsertTable([]byte(text), mariaDB); schema+"."+name != want {
+			t.Errorf("%q: %s.%s, want %s", text, schema, name, want)
 		}
 	}
 }
