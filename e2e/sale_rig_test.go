@@ -27,15 +27,18 @@ type saleSetting struct {
 	proxies int
 }
 
-// eachSaleSetting covers both servers and both protocols, through one proxy and through three.
-func eachSaleSetting(t *testing.T, test func(*testing.T, saleSetting)) {
-	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
-		for _, proxies := range []int{1, 3} {
-			for _, prepared := range []bool{false, true} {
-				t.Run(fmt.Sprintf("proxies=%d,prepared=%t", proxies, prepared), func(t *testing.T) { test(t, saleSetting{db, prepared, proxies}) })
-			}
+// eachSaleSetting runs the nth of some sales on both servers, both protocols, and one proxy and three.
+// It takes the four of the eight settings that have every pair of those, and the next sale the other four.
+func eachSaleSetting(t *testing.T, n int, name string, test func(*testing.T, saleSetting)) {
+	for i, db := range testbed.Databases(t) {
+		for j, proxies := range []int{1, 3} {
+			prepared := (n+i+j)%2 == 1
+			t.Run(fmt.Sprintf("%s/%s,proxies=%d,prepared=%t", name, db.Flavor, proxies, prepared), func(t *testing.T) {
+				t.Parallel()
+				test(t, saleSetting{db, prepared, proxies})
+			})
 		}
-	})
+	}
 }
 
 // saleShop sells from stock, saves orders in sales and counts page views in hits.

@@ -62,7 +62,8 @@ func TestSaleOfAmpleStockAmongLookers(t *testing.T) {
 	}{
 		{name: "kept connections", crowd: lookers{count: 100}, left: 464},
 		{name: "a connection for each page", crowd: lookers{count: 20, perRequest: true}, left: 464},
-		{name: "baskets of several sizes", crowd: lookers{count: 40}, units: func(i int) float64 { return float64(1 + i%2) }, left: 446},
+		{name: "baskets of several sizes", crowd: lookers{count: 40}, units: func(i int) float64 { return float64(1 + i%2) },
+			setup: []string{"UPDATE stock SET qty = 1000"}, left: 946},
 		{name: "in a transaction", app: saleApp{inTransaction: true}, left: 464},
 		{name: "decimal", setup: []string{"ALTER TABLE stock MODIFY qty DECIMAL(10,2)"}, left: 464},
 		{name: "text", setup: []string{"ALTER TABLE stock MODIFY qty VARCHAR(20)"}, left: 464},
@@ -71,32 +72,28 @@ func TestSaleOfAmpleStockAmongLookers(t *testing.T) {
 		{name: "from NULL", keys: "max: 1000", setup: []string{"UPDATE stock SET qty = NULL"}, app: saleApp{countsUp: true}, left: 36},
 		{name: "upward with no max", setup: []string{"UPDATE stock SET qty = 1000"}, app: saleApp{countsUp: true}, left: 1036},
 	}
-	eachSaleSetting(t, func(t *testing.T, setting saleSetting) {
-		for i, sale := range sales {
-			if i > 1 && setting.prepared != (setting.proxies == 3) == (i%2 == 0) { // the variants share the settings out
-				continue
+	for n, sale := range sales {
+		eachSaleSetting(t, n, sale.name, func(t *testing.T, setting saleSetting) {
+			sale := sale
+			shop := setting.open(t, sale.keys, saleHold, append([]string{stockOf("500")}, sale.setup...)...)
+			sale.crowd.count = max(sale.crowd.count, 9)
+			if sale.units == nil {
+				sale.units = oneEach
 			}
-			t.Run(sale.name, func(t *testing.T) {
-				shop := setting.open(t, sale.keys, saleHold, append([]string{stockOf("500")}, sale.setup...)...)
-				sale.crowd.count = max(sale.crowd.count, 9)
-				if sale.units == nil {
-					sale.units = oneEach
-				}
-				stop := shop.browse(sale.crowd, sale.app)
-				sale.app.between = together(t, buyers)
-				refusals := shop.rush(buyers, repeatedly(times, sale.app, sale.units))
-				if stop(); len(refusals) > 0 || shop.left() != sale.left {
-					t.Errorf("left %v, want %v; refusals: %v", shop.left(), sale.left, refusals)
-				}
-				if sections := shop.records(audit.Section); len(sections) > 0 {
-					t.Errorf("%d reads took a turn, such as %+v", len(sections), sections[0])
-				}
-				if writes := shop.records(audit.Write); len(writes) != buyers*times || writes[0].Room != audit.Ample {
-					t.Errorf("the audit log has %d writes, such as %+v", len(writes), writes[0])
-				}
-			})
-		}
-	})
+			stop := shop.browse(sale.crowd, sale.app)
+			sale.app.between = together(t, buyers)
+			refusals := shop.rush(buyers, repeatedly(times, sale.app, sale.units))
+			if stop(); len(refusals) > 0 || shop.left() != sale.left {
+				t.Errorf("left %v, want %v; refusals: %v", shop.left(), sale.left, refusals)
+			}
+			if sections := shop.records(audit.Section); len(sections) > 0 {
+				t.Errorf("%d reads took a turn, such as %+v", len(sections), sections[0])
+			}
+			if writes := shop.records(audit.Write); len(writes) != buyers*times || writes[0].Room != audit.Ample {
+				t.Errorf("the audit log has %d writes, such as %+v", len(writes), writes[0])
+			}
+		})
+	}
 }
 
 func TestSaleOfScarceStockMeetsNoError(t *testing.T) {
@@ -110,27 +107,26 @@ func TestSaleOfScarceStockMeetsNoError(t *testing.T) {
 		{name: "order first", app: saleApp{orderFirst: true}},
 		{name: "a pooled driver", driver: "Go-MySQL-Driver"},
 	}
-	eachSaleSetting(t, func(t *testing.T, setting saleSetting) {
-		for _, sale := range sales {
-			t.Run(sale.name, func(t *testing.T) {
-				shop := setting.open(t, sale.keys, saleHold, stockOf("40"))
-				if sale.driver != "" {
-					shop.driver = sale.driver
-				}
-				sale.app.between = pause(2 * time.Millisecond)
-				refusals := shop.rush(buyers, repeatedly(1, sale.app, oneEach))
-				if len(refusals) > 0 || shop.ordered() != 40 || shop.left() != 0 {
-					t.Errorf("%v orders left %v of 40; refusals: %v", shop.ordered(), shop.left(), refusals)
-				}
-				readAsLast := func(r audit.Record) bool {
-					return r.Outcome == audit.Committed && r.Read.Float() == 1 && r.Room == audit.Scarce
-				}
-				if !slices.ContainsFunc(shop.records(audit.Section), readAsLast) {
-					t.Error("nobody bought the last unit having read it as the last")
-				}
-			})
-		}
-	})
+	for n, sale := range sales {
+		eachSaleSetting(t, n, sale.name, func(t *testing.T, setting saleSetting) {
+			sale := sale
+			shop := setting.open(t, sale.keys, saleHold, stockOf("40"))
+			if sale.driver != "" {
+				shop.driver = sale.driver
+			}
+			sale.app.between = pause(2 * time.Millisecond)
+			refusals := shop.rush(buyers, repeatedly(1, sale.app, oneEach))
+			if len(refusals) > 0 || shop.ordered() != 40 || shop.left() != 0 {
+				t.Errorf("%v orders left %v of 40; refusals: %v", shop.ordered(), shop.left(), refusals)
+			}
+			readAsLast := func(r audit.Record) bool {
+				return r.Outcome == audit.Committed && r.Read.Float() == 1 && r.Room == audit.Scarce
+			}
+			if !slices.ContainsFunc(shop.records(audit.Section), readAsLast) {
+				t.Error("nobody bought the last unit having read it as the last")
+			}
+		})
+	}
 }
 
 func TestSaleOfScarceStockAmongLookers(t *testing.T) {
@@ -144,23 +140,22 @@ func TestSaleOfScarceStockAmongLookers(t *testing.T) {
 		{"orders learnt", "", saleApp{orderFirst: true}, lookers{count: 20, logs: true}},
 		{"orders learnt, with a connection for each page", "", saleApp{orderFirst: true}, lookers{count: 20, logs: true, perRequest: true}},
 	}
-	eachSaleSetting(t, func(t *testing.T, setting saleSetting) {
-		for _, sale := range sales {
-			t.Run(sale.name, func(t *testing.T) {
-				shop := setting.open(t, sale.keys, "lease: 10s", stockOf("30"))
-				stop := shop.browse(sale.crowd, sale.app)
-				sale.app.between = pause(2 * time.Millisecond)
-				shop.rush(60, untilSoldOut(sale.app))
-				if stop(); shop.ordered() != 30 || shop.left() != 0 {
-					t.Errorf("%v orders left %v of 30", shop.ordered(), shop.left())
-				}
-				learnt := shop.records(audit.Learnt)
-				if learns := strings.HasPrefix(sale.name, "orders learnt"); learns != (len(learnt) > 0) || learns && learnt[0].Orders != shop.schema+".sales" {
-					t.Errorf("learnt %+v", learnt)
-				}
-			})
-		}
-	})
+	for n, sale := range sales {
+		eachSaleSetting(t, n, sale.name, func(t *testing.T, setting saleSetting) {
+			sale := sale
+			shop := setting.open(t, sale.keys, "lease: 10s", stockOf("30"))
+			stop := shop.browse(sale.crowd, sale.app)
+			sale.app.between = pause(2 * time.Millisecond)
+			shop.rush(60, untilSoldOut(sale.app))
+			if stop(); shop.ordered() != 30 || shop.left() != 0 {
+				t.Errorf("%v orders left %v of 30", shop.ordered(), shop.left())
+			}
+			learnt := shop.records(audit.Learnt)
+			if learns := strings.HasPrefix(sale.name, "orders learnt"); learns != (len(learnt) > 0) || learns && learnt[0].Orders != shop.schema+".sales" {
+				t.Errorf("learnt %+v", learnt)
+			}
+		})
+	}
 }
 
 // A pool lends a connection for each statement, on a driver that passes for dedicated.

@@ -229,8 +229,8 @@ func (r *Read) reenter(read rules.RowRead) bool {
 			held.stopTimer()
 		}
 	}
-	if held.excuse == endedByMoving && held.owner != nil { // it was left over from a take, and is wanted after all
-		held.excuse = ""
+	if held.knownEnd == endedByMoving && held.owner != nil { // it was left over from a take, and is wanted after all
+		held.knownEnd = ""
 		held.stopTimer()
 	}
 	return true

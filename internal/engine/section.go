@@ -67,11 +67,11 @@ type section struct {
 	fresh bool
 	// total marks a turn on a total over several rows, which a write to any of them ends.
 	total bool
-	// excuse is set when the want of a write is no sign of browsing: it found nothing left, or its write was refused.
-	excuse endReason
-	timer  *time.Timer
-	due    time.Time
-	dueFor endReason
+	// knownEnd is why it will end with no write, where that is no sign of browsing: it found nothing left, or its write was refused.
+	knownEnd endReason
+	timer    *time.Timer
+	due      time.Time
+	dueFor   endReason
 	// written has the fate of its writes, once there is one.
 	written *audit.Record
 }
@@ -83,7 +83,7 @@ func (e *Engine) end(s *section, why endReason) {
 	if s.owner == nil {
 		return
 	}
-	why = cmp.Or(s.excuse, why)
+	why = cmp.Or(s.knownEnd, why)
 	if s.written == nil && why != endedSoldOut && why != endedByRefusal && why != endedByMoving && !s.claimed {
 		e.scores.Looked(s.score, s.row.Row)
 	}
@@ -126,7 +126,7 @@ func (e *Engine) sectionRecord(s *section, why endReason) *audit.Record {
 }
 
 func (e *Engine) endUnlessPinned(s *section, why endReason) {
-	if s.excuse = why; !s.pinned {
+	if s.knownEnd = why; !s.pinned {
 		e.end(s, why)
 	}
 }

@@ -165,17 +165,17 @@ func (s *Session) EndTxn(outcome audit.Outcome) {
 		inTable := func(w *pendingWrite) bool { return w.rule.Table == held.rule.Table }
 		sibling := slices.ContainsFunc(written, func(w *pendingWrite) bool { return inTable(w) && (held.total || w.row.Key == held.row.Key) })
 		// A read that shows lots or depots leads to a write on one of them, and is no page view for the others.
-		if held.among != 0 && held.excuse == "" && slices.ContainsFunc(written, func(w *pendingWrite) bool { return w.among == held.among }) && !sibling {
-			held.excuse = endedByMoving
+		if held.among != 0 && held.knownEnd == "" && slices.ContainsFunc(written, func(w *pendingWrite) bool { return w.among == held.among }) && !sibling {
+			held.knownEnd = endedByMoving
 		}
 		switch {
 		case sibling && held.total:
 			e.end(held, endedByMoving)
-		case held.inTransaction && orderFirst && held.written == nil && held.excuse != endedSoldOut:
+		case held.inTransaction && orderFirst && held.written == nil && held.knownEnd != endedSoldOut:
 			held.inTransaction, held.pinned, held.fresh, held.shared = false, false, true, s.bases.Pooled(held.rule)
 		case held.inTransaction || sibling:
 			e.end(held, why)
-		case held.excuse == endedByMoving && held.lock == nil && len(written) > 0:
+		case held.knownEnd == endedByMoving && held.lock == nil && len(written) > 0:
 			e.expireAt(held, time.Now().Add(nextLine), endedByMoving)
 		default:
 			held.fresh = true

@@ -144,7 +144,7 @@ func (s *Session) attach(w *pendingWrite, fromRead bool) {
 	w.among, w.record.Room = s.bought(w, held), e.roomOf(w.rule, w.row)
 	s.client.writesValues[w.row.Counter] = s.client.writesValues[w.row.Counter] || fromRead && !txn.Open
 	if held == nil && w.record.Room == audit.Scarce { // a buyer who had no turn uses up room all the same
-		held = e.rows.find(id).add(&section{rule: w.rule, owner: s, client: s.client, excuse: endedByMoving})
+		held = e.rows.find(id).add(&section{rule: w.rule, owner: s, client: s.client, knownEnd: endedByMoving})
 		s.sections = append(s.sections, held)
 	}
 	if w.section = held; held != nil {
@@ -240,7 +240,7 @@ func (w *Write) Refused(refusal *rules.Refusal, rollBack func()) {
 	s.writes = s.writes[:w.first]
 	s.eachSection(func(held *section) {
 		if slices.ContainsFunc(entries, func(entry *pendingWrite) bool { return entry.section == held }) {
-			held.excuse = endedByRefusal
+			held.knownEnd = endedByRefusal
 		}
 	})
 	s.Refuse(refusal, w.shape)
