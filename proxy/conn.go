@@ -13,7 +13,7 @@ import (
 	"stockgate/internal/audit"
 	"stockgate/internal/engine"
 	"stockgate/internal/login"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/internal/wire"
 	"stockgate/proxy/internal/backend"
 	"stockgate/proxy/internal/txn"
@@ -169,7 +169,7 @@ func (c *conn) dispatch(command []byte) error {
 	case bulkExecute:
 		return c.answer(backend.Failure(mysql.ER_UNKNOWN_COM_ERROR, "08S01", "stockgate: bulk execution was not offered"), nil)
 	case mysql.COM_REFRESH, mysql.COM_SHUTDOWN: // which commit, as DDL does
-		return c.answer((&statement{conn: c, verb: sqltext.Define, packet: command}).perform())
+		return c.answer((&statement{conn: c, verb: sqlsyntax.Define, packet: command}).perform())
 	}
 	end, err := c.backend.Exchange(command)
 	if c.backend.RanCommand(); err == nil && end.Err == nil {
@@ -208,7 +208,7 @@ func (c *conn) changeUser(command []byte) error {
 }
 
 // indirect has the words with which a statement acts on another.
-var indirect = sqltext.NewWatchlist("prepare", "execute", "kill")
+var indirect = sqlsyntax.NewWatchlist("prepare", "execute", "kill")
 
 // query handles COM_QUERY. Several statements in one are run one at a time if
 // the proxy has a stake in any, and the client still gets one reply.
@@ -221,13 +221,13 @@ func (c *conn) query(command []byte) error {
 		return c.runUnseen(command)
 	}
 	for text != nil {
-		st := &statement{conn: c, text: text, verb: sqltext.Neutral} // until the settings say how to read it
+		st := &statement{conn: c, text: text, verb: sqlsyntax.Neutral} // until the settings say how to read it
 		if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
 			return c.answer(failed, err)
 		}
 		var compound bool
-		st.text, text, compound = sqltext.Cut(text, c.backend.Settings.Dialect)
-		st.verb, st.more = sqltext.Classify(st.text, c.backend.Settings.Dialect), text != nil
+		st.text, text, compound = sqlsyntax.Cut(text, c.backend.Settings.Dialect)
+		st.verb, st.more = sqlsyntax.Classify(st.text, c.backend.Settings.Dialect), text != nil
 		end, err := st.performAlone(compound)
 		if err := c.answer(end, err); err != nil || end.Err != nil {
 			return err
@@ -238,25 +238,25 @@ func (c *conn) query(command []byte) error {
 }
 
 func (c *conn) runSingle(command []byte) error {
-	st := statement{conn: c, text: command[1:], packet: command, verb: sqltext.Classify(command[1:], c.backend.Settings.Dialect)}
+	st := statement{conn: c, text: command[1:], packet: command, verb: sqlsyntax.Classify(command[1:], c.backend.Settings.Dialect)}
 	return c.answer(st.perform())
 }
 
 // runUnseen relays several statements that concern no rule as they are, and assumes the most of what they did.
 func (c *conn) runUnseen(command []byte) error {
 	dialect := c.backend.Settings.Dialect
-	first, rest, _ := sqltext.Cut(command[1:], dialect)
+	first, rest, _ := sqlsyntax.Cut(command[1:], dialect)
 	if rest == nil { // the semicolon is in a string or a comment
 		return c.runSingle(command)
 	}
 	defines, ends := false, false
-	for ; first != nil; first, rest, _ = sqltext.Cut(rest, dialect) {
-		verb := sqltext.Classify(first, dialect)
+	for ; first != nil; first, rest, _ = sqlsyntax.Cut(rest, dialect) {
+		verb := sqlsyntax.Classify(first, dialect)
 		c.txn.NoteTables(verb, first)
-		defines = defines || verb == sqltext.Define
-		ends = ends || verb == sqltext.Commit || verb == sqltext.Rollback || verb == sqltext.Begin
+		defines = defines || verb == sqlsyntax.Define
+		ends = ends || verb == sqlsyntax.Commit || verb == sqlsyntax.Rollback || verb == sqlsyntax.Begin
 	}
-	end, err := (&statement{conn: c, packet: command, verb: sqltext.Call}).perform()
+	end, err := (&statement{conn: c, packet: command, verb: sqlsyntax.Call}).perform()
 	if ends && err == nil && end.Err == nil { // the flags show no end if another transaction has begun
 		c.engine.ChainTxn()
 	}

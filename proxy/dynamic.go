@@ -9,7 +9,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"golang.org/x/text/unicode/norm"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/internal/wire"
 	"stockgate/proxy/internal/backend"
 )
@@ -25,11 +25,11 @@ func (st *statement) prepareByName() (reply, error) {
 	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
 		return failed, err
 	}
-	parsed := sqltext.Parse(st.text, st.backend.Settings.Dialect)
+	parsed := sqlsyntax.Parse(st.text, st.backend.Settings.Dialect)
 	from := parsed.Find(parsed.All(), "from")
 	name := statementName(parsed, from-1)
 	delete(st.statements.byName, name)
-	text, failed, err := st.evaluateText(parsed, sqltext.Span{From: from + 1, To: parsed.All().To})
+	text, failed, err := st.evaluateText(parsed, sqlsyntax.Span{From: from + 1, To: parsed.All().To})
 	if err != nil || failed.Err != nil {
 		return failed, err
 	}
@@ -44,7 +44,7 @@ func (st *statement) prepareByName() (reply, error) {
 }
 
 // statementName folds a name as far as the server does, which ignores case and accents.
-func statementName(parsed *sqltext.Statement, i int) string {
+func statementName(parsed *sqlsyntax.Statement, i int) string {
 	return strings.Map(func(r rune) rune {
 		switch {
 		case unicode.Is(unicode.Mn, r):
@@ -57,7 +57,7 @@ func statementName(parsed *sqltext.Statement, i int) string {
 }
 
 // evaluateText asks the server for the SQL that a literal, a variable or an expression holds.
-func (st *statement) evaluateText(parsed *sqltext.Statement, span sqltext.Span) ([]byte, reply, error) {
+func (st *statement) evaluateText(parsed *sqlsyntax.Statement, span sqlsyntax.Span) ([]byte, reply, error) {
 	if span.Len() <= 0 {
 		return nil, reply{}, nil // the server will name the mistake
 	}
@@ -74,22 +74,22 @@ func (st *statement) resolveExecute() (failed reply, err error) {
 	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
 		return failed, err
 	}
-	parsed := sqltext.Parse(st.text, st.backend.Settings.Dialect)
+	parsed := sqlsyntax.Parse(st.text, st.backend.Settings.Dialect)
 	all := parsed.All()
 	first, using := parsed.Find(all, "execute")+1, parsed.Find(all, "using")
 	target := st.statements.byName[statementName(parsed, first)]
 	if parsed.Is(first, "immediate") && using > first+1 {
 		target = &named{origin: origin{st.backend.Settings.Schema, st.backend.Settings.Dialect}}
-		if target.text, failed, err = st.evaluateText(parsed, sqltext.Span{From: first + 1, To: using}); err != nil || failed.Err != nil {
+		if target.text, failed, err = st.evaluateText(parsed, sqlsyntax.Span{From: first + 1, To: using}); err != nil || failed.Err != nil {
 			return failed, err
 		}
 	}
 	if target == nil { // a stored routine prepared it, or nothing did
-		st.verb = sqltext.Call
+		st.verb = sqlsyntax.Call
 		return reply{}, nil
 	}
-	inner := sqltext.Parse(target.text, target.origin.dialect)
-	if st.verb = sqltext.Classify(target.text, target.origin.dialect); st.verb == sqltext.Execute || st.verb == sqltext.Prepare {
+	inner := sqlsyntax.Parse(target.text, target.origin.dialect)
+	if st.verb = sqlsyntax.Classify(target.text, target.origin.dialect); st.verb == sqlsyntax.Execute || st.verb == sqlsyntax.Prepare {
 		return backend.Failure(mysql.ER_UNSUPPORTED_PS, "HY000", "This command is not supported in the prepared statement protocol yet"), nil
 	}
 	plan, _ := st.rules.Plan(target.text, target.origin.schema, target.origin.dialect, st.rules.limits())
@@ -102,7 +102,7 @@ func (st *statement) resolveExecute() (failed reply, err error) {
 		return backend.Failure(mysql.ER_UNSUPPORTED_PS, "HY000", "stockgate: send EXECUTE of a statement on a protected table as text"), nil
 	}
 	var values []string
-	if arguments := (sqltext.Span{From: using + 1, To: all.To}); arguments.Len() > 0 {
+	if arguments := (sqlsyntax.Span{From: using + 1, To: all.To}); arguments.Len() > 0 {
 		if values, failed, err = st.evaluateValues(string(parsed.Source(arguments))); err != nil || failed.Err != nil {
 			return failed, err
 		}
@@ -147,11 +147,11 @@ func spell(column wire.Column, value []byte, charset string) string {
 }
 
 // inline puts values in the places of a statement's parameters.
-func inline(st *sqltext.Statement, values []string) (text []byte, fits bool) {
+func inline(st *sqlsyntax.Statement, values []string) (text []byte, fits bool) {
 	for i := range st.All().To {
 		text = append(text, st.Gap(i)...)
 		switch {
-		case st.Kind(i) != sqltext.Param:
+		case st.Kind(i) != sqlsyntax.Param:
 			text = append(text, st.Text(i)...)
 		case len(values) == 0:
 			return nil, false

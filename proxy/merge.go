@@ -10,7 +10,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
 	"stockgate/rules"
 )
@@ -224,9 +224,9 @@ func (w *writing) lead(group mergeGroup, batch []*member, turn uint64) (told ord
 	return told, end, err
 }
 
-var triggerWords = sqltext.NewWatchlist("trigger", "rename")
+var triggerWords = sqlsyntax.NewWatchlist("trigger", "rename")
 
 // mayAddTrigger reports whether the statement may leave a protected table with a trigger.
 func (st *statement) mayAddTrigger() bool {
-	return st.verb == sqltext.Define && triggerWords.Matches(st.sql()) && st.rules.MayName(st.sql())
+	return st.verb == sqlsyntax.Define && triggerWords.Matches(st.sql()) && st.rules.MayName(st.sql())
 }

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"stockgate/internal/dbpool"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
 	"stockgate/rules"
 )
@@ -121,7 +121,7 @@ func (w *writing) unlockKeys(end *reply) error {
 func (w *writing) lookFor(pool *dbpool.Pool, check *rules.KeyCheck, chunk []rules.OnceKey) (*rules.OnceKey, error) {
 	ctx, cancel := context.WithTimeout(w.server.running, w.rules.cfg.Locks.Wait)
 	defer cancel()
-	found, err := pool.Query(ctx, check.Taken(chunk, sqltext.Dialect{Charset: "utf8mb4"}))
+	found, err := pool.Query(ctx, check.Taken(chunk, sqlsyntax.Dialect{Charset: "utf8mb4"}))
 	if err != nil || found.RowNumber() == 0 {
 		return nil, err
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/internal/wire"
 	"stockgate/rules"
 )
@@ -30,7 +30,7 @@ type statements struct {
 type prepared struct {
 	id     uint32
 	text   []byte
-	verb   sqltext.Verb
+	verb   sqlsyntax.Verb
 	params int
 	origin *origin
 	// types are the latest that the client sent; typesOwed is set while the server has not had them.
@@ -44,29 +44,29 @@ type prepared struct {
 	checked *ruleSet
 	named   bool
 	plan    *rules.Plan
-	parsed  *sqltext.Statement
+	parsed  *sqlsyntax.Statement
 }
 
 // origin is the settings under which a statement was prepared.
 type origin struct {
 	schema  string
-	dialect sqltext.Dialect
+	dialect sqlsyntax.Dialect
 }
 
 // readsAlike reports whether text has the same tokens in dialect as it had.
-func (o *origin) readsAlike(text []byte, dialect sqltext.Dialect) bool {
-	return o.dialect == dialect || !bytes.ContainsAny(text, `"\[`) && sqltext.IsASCII(string(text))
+func (o *origin) readsAlike(text []byte, dialect sqlsyntax.Dialect) bool {
+	return o.dialect == dialect || !bytes.ContainsAny(text, `"\[`) && sqlsyntax.IsASCII(string(text))
 }
 
 func (s *statements) prepare(command []byte) error {
 	c := s.conn
 	p := &prepared{text: bytes.Clone(command[1:])}
 	if c.rules.MayName(p.text) {
-		if failed, err := (&statement{conn: c, text: p.text, verb: sqltext.Prepare}).learnSettings(); err != nil || failed.Err != nil {
+		if failed, err := (&statement{conn: c, text: p.text, verb: sqlsyntax.Prepare}).learnSettings(); err != nil || failed.Err != nil {
 			return c.answer(failed, err)
 		}
 	}
-	if p.verb = sqltext.Classify(p.text, c.backend.Settings.Dialect); c.backend.Settings.Known {
+	if p.verb = sqlsyntax.Classify(p.text, c.backend.Settings.Dialect); c.backend.Settings.Known {
 		p.origin = &origin{c.backend.Settings.Schema, c.backend.Settings.Dialect}
 	}
 	if err := c.backend.Send(command); err != nil {

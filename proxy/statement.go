@@ -7,7 +7,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/internal/wire"
 	"stockgate/proxy/internal/backend"
 	"stockgate/proxy/internal/txn"
@@ -19,7 +19,7 @@ import (
 type statement struct {
 	*conn
 	text []byte
-	verb sqltext.Verb
+	verb sqlsyntax.Verb
 	// packet is the client's own command, if that can be relayed to run the statement.
 	packet []byte
 	// prepared is set in the binary protocol.
@@ -91,7 +91,7 @@ func (st *statement) performAlone(compound bool) (reply, error) {
 
 // perform runs the statement and follows its effects. All of the reply but its final packet has been relayed.
 func (st *statement) perform() (reply, error) {
-	if st.verb == sqltext.Execute {
+	if st.verb == sqlsyntax.Execute {
 		if failed, err := st.resolveExecute(); err != nil || failed.Err != nil {
 			return failed, err
 		}
@@ -101,7 +101,7 @@ func (st *statement) perform() (reply, error) {
 		defer st.server.merger.definitions.Add(-1)
 	}
 	end, err := st.admit()
-	if err == nil && end.Err == nil && st.verb == sqltext.Change {
+	if err == nil && end.Err == nil && st.verb == sqlsyntax.Change {
 		end, err = st.claim()
 	}
 	if err == nil && end.Err == nil {
@@ -123,7 +123,7 @@ func (st *statement) perform() (reply, error) {
 // insertTable returns the table of an INSERT, and its name as the app spelled it. That is "" for other statements.
 func (st *statement) insertTable() (table rules.TableName, spelled string) {
 	where := st.where()
-	schema, name := sqltext.InsertTable(st.sql(), where.dialect)
+	schema, name := sqlsyntax.InsertTable(st.sql(), where.dialect)
 	if spelled = name; schema != "" {
 		spelled = schema + "." + name
 	}
@@ -141,7 +141,7 @@ func (st *statement) claim() (failed reply, err error) {
 	table, _ := st.insertTable()
 	text, dialect := st.sql(), st.where().dialect
 	refusal, cause := st.engine.BeforeInsert(table, func() string {
-		return dialect.Decode(sqltext.Parse(text[:min(len(text), rules.LongestShape)], dialect).Shape(rules.LongestShape))
+		return dialect.Decode(sqlsyntax.Parse(text[:min(len(text), rules.LongestShape)], dialect).Shape(rules.LongestShape))
 	})
 	switch {
 	case cause != nil:
@@ -154,9 +154,9 @@ func (st *statement) claim() (failed reply, err error) {
 
 func (st *statement) route() (reply, error) {
 	switch st.verb {
-	case sqltext.Prepare:
+	case sqlsyntax.Prepare:
 		return st.prepareByName()
-	case sqltext.Kill:
+	case sqlsyntax.Kill:
 		return st.kill()
 	}
 	if st.prepared == nil {
@@ -245,7 +245,7 @@ func (st *statement) protect() (reply, error) {
 func (st *statement) makePlan() error {
 	where, p := st.where(), st.prepared
 	cached := p != nil && st.packet != nil
-	var parsed *sqltext.Statement
+	var parsed *sqlsyntax.Statement
 	if cached && p.checked == st.rules && p.plan != nil {
 		st.plan, parsed = p.plan, p.parsed
 	} else {
@@ -329,7 +329,7 @@ func (st *statement) kill() (reply, error) {
 	if err != nil || end.Err != nil {
 		return end, err
 	}
-	parsed := sqltext.Parse(st.sql(), st.backend.Settings.Dialect)
+	parsed := sqlsyntax.Parse(st.sql(), st.backend.Settings.Dialect)
 	last := parsed.All().To - 1
 	// The end of a killed connection shows on its backend leg.
 	if !parsed.Is(last-1, "query") {
@@ -337,9 +337,9 @@ func (st *statement) kill() (reply, error) {
 	}
 	victim := parsed.Text(last)
 	switch kind := parsed.Kind(last); {
-	case kind == sqltext.Param && st.prepared != nil && st.inner == nil && st.bind() == nil:
+	case kind == sqlsyntax.Param && st.prepared != nil && st.inner == nil && st.bind() == nil:
 		victim = st.execute.Params[len(st.execute.Params)-1].Text()
-	case kind == sqltext.Variable:
+	case kind == sqlsyntax.Variable:
 		end = end.Clone()
 		result, err := st.ask("SELECT " + string(victim) + " LIMIT 1")
 		if err != nil || result.Reply.Err != nil {

@@ -7,7 +7,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/audit"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/txn"
 	"stockgate/rules"
 )
@@ -73,7 +73,7 @@ func (st *statement) admit() (failed reply, err error) {
 	case txn.RollBackAndRun:
 		err = st.rollBack()
 	case txn.SaveAndRun: // an ORM whose rollback fails may never give its connection back
-		parsed := sqltext.Parse(st.sql(), st.backend.Settings.Dialect)
+		parsed := sqlsyntax.Parse(st.sql(), st.backend.Settings.Dialect)
 		_, err = st.backend.Exec("SAVEPOINT " + st.backend.Settings.Dialect.Quote(parsed.Name(parsed.All().To-1)))
 	}
 	return reply{}, err
@@ -89,7 +89,7 @@ func (st *statement) track(end reply) (reply, error) {
 	case end.Own:
 		st.txn.SetCommitting(false)
 		return end, nil
-	case end.Err != nil && (st.txn.Open() || st.verb == sqltext.Call):
+	case end.Err != nil && (st.txn.Open() || st.verb == sqlsyntax.Call):
 		// An error has no flags, and some errors end the transaction.
 		end = end.Clone()
 		pong, err := st.backend.Command(mysql.COM_PING)
@@ -105,37 +105,37 @@ func (st *statement) track(end reply) (reply, error) {
 		st.finish(outcome)
 	}
 	verb := st.verb
-	if verb == sqltext.Set || verb == sqltext.Call || verb == sqltext.Define || verb == sqltext.AutocommitOn && bytes.Contains(st.text, []byte(",")) {
+	if verb == sqlsyntax.Set || verb == sqlsyntax.Call || verb == sqlsyntax.Define || verb == sqlsyntax.AutocommitOn && bytes.Contains(st.text, []byte(",")) {
 		st.backend.Settings.Known = false
 	}
 	if st.txn.Note(verb, st.sql(), st.backend.Settings.Dialect, end.Err != nil); end.Err == nil {
 		st.noteSuccess(end)
 	}
 	// The rules must be up to date before the app hears that its DDL is done.
-	if verb == sqltext.Define && (st.rules.MayName(st.sql()) || wideDefinitions.Matches(st.sql())) {
+	if verb == sqlsyntax.Define && (st.rules.MayName(st.sql()) || wideDefinitions.Matches(st.sql())) {
 		st.refreshRules()
 	}
 	return end, nil
 }
 
-var wideDefinitions = sqltext.NewWatchlist("database", "schema", "trigger")
+var wideDefinitions = sqlsyntax.NewWatchlist("database", "schema", "trigger")
 
 func (st *statement) noteSuccess(end reply) {
 	lastName := func() string {
-		parsed := sqltext.Parse(st.sql(), st.backend.Settings.Dialect)
+		parsed := sqlsyntax.Parse(st.sql(), st.backend.Settings.Dialect)
 		return statementName(parsed, parsed.All().To-1)
 	}
 	switch writes := st.engine.Savepoint(); {
-	case st.verb == sqltext.Change:
+	case st.verb == sqlsyntax.Change:
 		if table, spelled := st.insertTable(); spelled != "" {
 			st.engine.AfterInsert(table, spelled, end.InsertID)
 		}
-	case st.verb == sqltext.Deallocate:
+	case st.verb == sqlsyntax.Deallocate:
 		delete(st.statements.byName, lastName())
 	case !st.txn.TracksSavepoints(writes):
-	case st.verb == sqltext.Savepoint:
+	case st.verb == sqlsyntax.Savepoint:
 		st.txn.Savepoint(lastName(), writes)
-	case st.verb == sqltext.RollbackTo:
+	case st.verb == sqlsyntax.RollbackTo:
 		st.engine.RollbackTo(st.txn.RollbackTo(lastName()))
 	}
 }

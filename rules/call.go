@@ -4,12 +4,12 @@ import (
 	"strings"
 
 	"stockgate/internal/number"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // Call is one execution of a statement.
 type Call struct {
-	*sqltext.Statement
+	*sqlsyntax.Statement
 	// Prepared statements take their values from Args.
 	Prepared bool
 	Args     []Arg
@@ -44,7 +44,7 @@ type constant struct {
 }
 
 // constantAt recognises a span that is one constant.
-func constantAt(st *sqltext.Statement, span sqltext.Span) (constant, bool) {
+func constantAt(st *sqlsyntax.Statement, span sqlsyntax.Span) (constant, bool) {
 	span = st.Bare(span)
 	if span.Len() == 2 && st.Is(span.From, "-", "+") {
 		return constant{span.From + 1, st.Is(span.From, "-")}, st.IsValue(span.From + 1)
@@ -55,9 +55,9 @@ func constantAt(st *sqltext.Statement, span sqltext.Span) (constant, bool) {
 // spelled returns a value token's content, and whether it is a string. It is nil for NULL.
 func (c *Call) spelled(token int) (content []byte, isString bool) {
 	switch c.Kind(token) {
-	case sqltext.String:
+	case sqlsyntax.String:
 		return []byte(c.Content(token)), true
-	case sqltext.Param:
+	case sqlsyntax.Param:
 		if i := c.ParamIndex(token); i < len(c.Args) {
 			return c.Args[i].Text, c.Args[i].String
 		}
@@ -85,5 +85,5 @@ func (c *Call) word(k constant) (string, bool) {
 	content, isString := c.spelled(k.token)
 	word := strings.ToLower(strings.TrimRight(string(content), " "))
 	plain := !strings.ContainsFunc(word, func(r rune) bool { return r < ' ' || r > '~' })
-	return word, isString && plain && !k.negated && content != nil && sqltext.IsASCII(string(content))
+	return word, isString && plain && !k.negated && content != nil && sqlsyntax.IsASCII(string(content))
 }

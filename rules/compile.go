@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"stockgate/internal/number"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // protected is a table with its rules.
@@ -45,13 +45,13 @@ type compiled struct {
 
 // CheckExpression reports why sql cannot be a rule's min, max or where.
 func CheckExpression(sql string) error {
-	st := sqltext.Parse([]byte(sql), sqltext.Dialect{})
+	st := sqlsyntax.Parse([]byte(sql), sqlsyntax.Dialect{})
 	if effect := sideEffect(st, st.All()); effect != "" {
 		return fmt.Errorf("it uses %s, which may have side effects or change from call to call", effect)
 	}
 	for i := range st.All().To {
 		switch {
-		case st.IsSubquery(i), st.Kind(i) == sqltext.Variable, st.Kind(i) == sqltext.Param, st.Is(i, ";"):
+		case st.IsSubquery(i), st.Kind(i) == sqlsyntax.Variable, st.Kind(i) == sqlsyntax.Param, st.Is(i, ";"):
 			return errors.New("it may use the row's own columns, but no subquery, variable or parameter")
 		case st.Is(i, "."):
 			return errors.New("name the columns without their table")
@@ -114,7 +114,7 @@ func (t *protected) compile(rule *Rule) *compiled {
 }
 
 func (t *protected) fragmentPlanner(sql string) *planner {
-	return &planner{Statement: sqltext.Parse([]byte(sql), sqltext.Dialect{}), sources: []*source{{table: t}}}
+	return &planner{Statement: sqlsyntax.Parse([]byte(sql), sqlsyntax.Dialect{}), sources: []*source{{table: t}}}
 }
 
 // fragment respells an operator's expression so that it means the same on any connection.
@@ -129,9 +129,9 @@ func (t *protected) fragment(sql string) expr {
 		switch at, next := p.columnAt(i); {
 		case next > i:
 			e = append(e, part{kind: columnPart, cell: at})
-		case p.Kind(i) == sqltext.Name:
+		case p.Kind(i) == sqlsyntax.Name:
 			e = append(e, part{kind: namePart, text: p.Name(i)})
-		case p.Kind(i) == sqltext.String && (spelling[0] != '\'' || strings.Contains(spelling, `\`) || !sqltext.IsASCII(spelling)):
+		case p.Kind(i) == sqlsyntax.String && (spelling[0] != '\'' || strings.Contains(spelling, `\`) || !sqlsyntax.IsASCII(spelling)):
 			e = append(e, part{text: " " + hexLiteral("utf8mb4", p.Content(i))})
 		case p.Is(i, "||"):
 			e = append(e, part{text: " OR "})

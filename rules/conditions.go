@@ -3,7 +3,7 @@ package rules
 import (
 	"slices"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // condition compares a column of a protected table with a value that does not depend on the row.
@@ -11,7 +11,7 @@ type condition struct {
 	cell
 	// operator is =, <, <=, > or >=, with the column on its left.
 	operator string
-	value    sqltext.Span
+	value    sqlsyntax.Span
 	// constant is the value if that is just one literal or parameter.
 	constant   constant
 	isConstant bool
@@ -26,7 +26,7 @@ type conditions struct {
 
 var mirrored = map[string]string{"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
-func (p *planner) conditions(where sqltext.Span) conditions {
+func (p *planner) conditions(where sqlsyntax.Span) conditions {
 	found := conditions{complete: true}
 	for _, term := range p.conjuncts(where) {
 		if c, ok := p.condition(term); ok {
@@ -39,14 +39,14 @@ func (p *planner) conditions(where sqltext.Span) conditions {
 	return found
 }
 
-func (p *planner) conjuncts(span sqltext.Span) []sqltext.Span {
+func (p *planner) conjuncts(span sqlsyntax.Span) []sqlsyntax.Span {
 	if span = p.Bare(span); span.Len() <= 0 {
 		return nil
 	}
 	if p.Find(span, "or", "xor", "||", ":=") < span.To {
-		return []sqltext.Span{span}
+		return []sqlsyntax.Span{span}
 	}
-	var terms []sqltext.Span
+	var terms []sqlsyntax.Span
 	from, betweens := span.From, 0
 	for i := range p.Outer(span) {
 		switch {
@@ -55,20 +55,20 @@ func (p *planner) conjuncts(span sqltext.Span) []sqltext.Span {
 		case p.Is(i, "and") && betweens > 0:
 			betweens--
 		case p.Is(i, "and", "&&"):
-			terms, from = append(terms, p.conjuncts(sqltext.Span{From: from, To: i})...), i+1
+			terms, from = append(terms, p.conjuncts(sqlsyntax.Span{From: from, To: i})...), i+1
 		}
 	}
 	if from == span.From {
-		return []sqltext.Span{span}
+		return []sqlsyntax.Span{span}
 	}
-	return append(terms, p.conjuncts(sqltext.Span{From: from, To: span.To})...)
+	return append(terms, p.conjuncts(sqlsyntax.Span{From: from, To: span.To})...)
 }
 
 var comparisons = []string{"=", "<=>", "<", "<=", ">", ">=", "in", "is", "<>", "!=", "not", "like", "between"}
 
-func (p *planner) condition(term sqltext.Span) (condition, bool) {
+func (p *planner) condition(term sqlsyntax.Span) (condition, bool) {
 	at := p.Find(term, comparisons...)
-	left, right := sqltext.Span{From: term.From, To: at}, sqltext.Span{From: at + 1, To: term.To}
+	left, right := sqlsyntax.Span{From: term.From, To: at}, sqlsyntax.Span{From: at + 1, To: term.To}
 	operator := lowerText(p.Statement, at)
 	switch {
 	case right.Len() <= 0 || p.Find(right, comparisons...) < right.To:

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // derivation is a derived table that passes on rows of one protected table.
@@ -85,6 +85,6 @@ func (p *planner) returnsLaterally(at cell) bool {
 }
 
 // seenThrough reports whether a query is that of a source which stands for its protected table.
-func (p *planner) seenThrough(query sqltext.Span) bool {
+func (p *planner) seenThrough(query sqlsyntax.Span) bool {
 	return slices.ContainsFunc(p.sources, func(s *source) bool { return s.derived != nil && s.query.From == query.From })
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"stockgate/internal/number"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // expr is SQL under construction. It points at the app's tokens by index, so
@@ -28,7 +28,7 @@ const (
 type part struct {
 	kind   partKind
 	text   string
-	span   sqltext.Span
+	span   sqlsyntax.Span
 	number number.Number
 	cell
 }
@@ -39,8 +39,8 @@ type cell struct {
 	column *Column
 }
 
-func text(sql string) expr          { return expr{{text: sql}} }
-func tokens(span sqltext.Span) expr { return expr{{kind: tokensPart, span: span}} }
+func text(sql string) expr            { return expr{{text: sql}} }
+func tokens(span sqlsyntax.Span) expr { return expr{{kind: tokensPart, span: span}} }
 
 func amount(n number.Number) expr {
 	if n.IsNull() {
@@ -115,11 +115,11 @@ func (e expr) uses(column *Column) bool {
 
 // edit replaces a span of the app's statement, or inserts where the span is empty.
 type edit struct {
-	span sqltext.Span
+	span sqlsyntax.Span
 	with expr
 }
 
-func insertAt(token int, e expr) edit { return edit{sqltext.Span{From: token, To: token}, e} }
+func insertAt(token int, e expr) edit { return edit{sqlsyntax.Span{From: token, To: token}, e} }
 
 // splice returns the app's statement with edits that do not overlap. Hints,
 // comments and all else stay as the app wrote them.
@@ -132,7 +132,7 @@ func (c *Call) splice(edits []edit) Query {
 	copyTo := func(to int) {
 		if at < to {
 			q.Text = append(q.Text, c.Gap(at)...)
-			c.appendTokens(&q, sqltext.Span{From: at, To: to})
+			c.appendTokens(&q, sqlsyntax.Span{From: at, To: to})
 		}
 	}
 	for _, e := range edits {
@@ -183,10 +183,10 @@ func (c *Call) appendExpr(q *Query, e expr) {
 	}
 }
 
-func (c *Call) appendTokens(q *Query, span sqltext.Span) {
+func (c *Call) appendTokens(q *Query, span sqlsyntax.Span) {
 	q.Text = append(q.Text, c.Source(span)...)
 	for i := span.From; c.Prepared && i < span.To; i++ {
-		if c.Kind(i) == sqltext.Param {
+		if c.Kind(i) == sqlsyntax.Param {
 			q.Args = append(q.Args, QueryArg{Param: c.ParamIndex(i)})
 		}
 	}
@@ -198,10 +198,10 @@ func (c *Call) Pin(values map[string]string) (Query, bool) {
 	var edits []edit
 	for i := range c.All().To {
 		value, found := values[strings.ToLower(string(c.Text(i)))]
-		if !found || c.Kind(i) != sqltext.Word || !c.Is(i+1, "(") || !c.Is(i+2, ")") {
+		if !found || c.Kind(i) != sqlsyntax.Word || !c.Is(i+1, "(") || !c.Is(i+2, ")") {
 			continue
 		}
-		span := sqltext.Span{From: i, To: i + 3}
+		span := sqlsyntax.Span{From: i, To: i + 3}
 		pinned := text("CAST(" + value + " AS SIGNED)")
 		if c.isColumnOfResult(span) {
 			pinned = append(sqlf("% AS ", pinned), part{kind: namePart, text: string(c.Source(span))})
@@ -211,6 +211,6 @@ func (c *Call) Pin(values map[string]string) (Query, bool) {
 	return c.splice(edits), len(edits) > 0
 }
 
-func (c *Call) isColumnOfResult(span sqltext.Span) bool {
+func (c *Call) isColumnOfResult(span sqlsyntax.Span) bool {
 	return c.Is(0, "select") && slices.Contains(c.List(parseSelect(c.Statement, c.All()).list), span)
 }

@@ -3,7 +3,7 @@ package rules
 import (
 	"strings"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 func wordSet(words string) map[string]bool {
@@ -47,11 +47,11 @@ var repeatable = wordSet(aggregateNames + `
 	dense_rank first_value lag last_value lead nth_value ntile rank row_number
 	connection_id current_user database schema user version`)
 
-func lowerText(st *sqltext.Statement, i int) string { return strings.ToLower(string(st.Text(i))) }
+func lowerText(st *sqlsyntax.Statement, i int) string { return strings.ToLower(string(st.Text(i))) }
 
 // sideEffect names the first thing in span that makes it unsafe to evaluate
 // twice. It returns "" if there is none.
-func sideEffect(st *sqltext.Statement, span sqltext.Span) string {
+func sideEffect(st *sqlsyntax.Statement, span sqlsyntax.Span) string {
 	for i := span.From; i < span.To; i++ {
 		switch {
 		case st.Is(i, ":="):
@@ -61,7 +61,7 @@ func sideEffect(st *sqltext.Statement, span sqltext.Span) string {
 		case !st.IsName(i) || !st.Is(i+1, "("):
 		case st.Is(i, "last_insert_id") && st.Is(i+2, ")"):
 		case st.Is(st.Next(i+1), "as") && st.Is(st.Next(i+1)+1, "("): // the columns of a common table
-		case st.Kind(i) == sqltext.Name || !repeatable[lowerText(st, i)]:
+		case st.Kind(i) == sqlsyntax.Name || !repeatable[lowerText(st, i)]:
 			return st.Name(i) + "()"
 		}
 	}
@@ -71,15 +71,15 @@ func sideEffect(st *sqltext.Statement, span sqltext.Span) string {
 // variables is a set of user variables.
 type variables map[string]bool
 
-func variableName(st *sqltext.Statement, i int) string {
+func variableName(st *sqlsyntax.Statement, i int) string {
 	return strings.Trim(lowerText(st, i), "@`'\"")
 }
 
 // assignedVariables finds the variables that span sets with :=.
-func assignedVariables(st *sqltext.Statement, span sqltext.Span) variables {
+func assignedVariables(st *sqlsyntax.Statement, span sqlsyntax.Span) variables {
 	found := variables{}
 	for i := span.From; i < span.To; i++ {
-		if st.Kind(i) == sqltext.Variable && st.Is(i+1, ":=") {
+		if st.Kind(i) == sqlsyntax.Variable && st.Is(i+1, ":=") {
 			found[variableName(st, i)] = true
 		}
 	}
@@ -87,10 +87,10 @@ func assignedVariables(st *sqltext.Statement, span sqltext.Span) variables {
 }
 
 // effect is sideEffect in a statement that assigns these variables as it runs.
-func (v variables) effect(st *sqltext.Statement, span sqltext.Span) string {
+func (v variables) effect(st *sqlsyntax.Statement, span sqlsyntax.Span) string {
 	effect := sideEffect(st, span)
 	for i := span.From; effect == "" && len(v) > 0 && i < span.To; i++ {
-		if st.Kind(i) == sqltext.Variable && v[variableName(st, i)] {
+		if st.Kind(i) == sqlsyntax.Variable && v[variableName(st, i)] {
 			effect = "a variable that the statement assigns"
 		}
 	}
@@ -110,13 +110,13 @@ var constantWords = wordSet(`and as binary case char decimal div double else end
 	or signed then true unsigned when current_timestamp current_date localtimestamp`)
 
 // isConstant reports whether span has one value whatever the row.
-func (p *planner) isConstant(span sqltext.Span) bool {
+func (p *planner) isConstant(span sqlsyntax.Span) bool {
 	for i := span.From; i < span.To; i++ {
 		if _, next := p.incomingAt(i); next > i {
 			i = next - 1
 			continue
 		}
-		introducer := p.Kind(i+1) == sqltext.String || p.Kind(i+1) == sqltext.Bits
+		introducer := p.Kind(i+1) == sqlsyntax.String || p.Kind(i+1) == sqlsyntax.Bits
 		if p.IsSubquery(i) || p.IsName(i) && !p.Is(i+1, "(") && !introducer && !constantWords[lowerText(p.Statement, i)] {
 			return false
 		}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // insertion holds the new rows of an INSERT, REPLACE or LOAD DATA.
@@ -14,11 +14,11 @@ type insertion struct {
 	columns []*Column // nil for a name that the table lacks
 	// tuples has a span for each value of each row. For a query it is the one
 	// row of its select list, unless the query must be wrapped.
-	tuples          [][]sqltext.Span
+	tuples          [][]sqlsyntax.Span
 	replace, upsert bool
 
 	// query is the SELECT that gives the rows, if one does.
-	query sqltext.Span
+	query sqlsyntax.Span
 	// wrapped is set for a query whose columns are not expressions to edit: a star, a UNION.
 	wrapped bool
 	// borrows is set when an upsert's assignments may name the query's tables, which wrapping hides.
@@ -41,7 +41,7 @@ type loading struct {
 // listed reports whether the rows are spelled out in the statement.
 func (n *insertion) listed() bool { return n.query.Len() == 0 && n.load == nil }
 
-func (p *planner) planInsert(span sqltext.Span) {
+func (p *planner) planInsert(span sqlsyntax.Span) {
 	i := span.From + 1
 	for p.Is(i, "low_priority", "delayed", "high_priority", "ignore", "into") {
 		i++
@@ -53,11 +53,11 @@ func (p *planner) planInsert(span sqltext.Span) {
 	p.sources = []*source{into}
 	p.volatile = assignedVariables(p.Statement, span)
 	n := &insertion{into: into, replace: p.Is(span.From, "replace"), volatile: p.volatile}
-	body := sqltext.Span{From: i, To: p.returning(span)}
-	var updates sqltext.Span
+	body := sqlsyntax.Span{From: i, To: p.returning(span)}
+	var updates sqlsyntax.Span
 	for i := range p.Outer(body) {
 		if p.Is(i, "on") && p.Is(i+1, "duplicate") && p.Is(i+2, "key") {
-			n.upsert, updates, body.To = true, sqltext.Span{From: i + 4, To: body.To}, i
+			n.upsert, updates, body.To = true, sqlsyntax.Span{From: i + 4, To: body.To}, i
 			break
 		}
 	}
@@ -81,9 +81,9 @@ func (p *planner) planInsert(span sqltext.Span) {
 	p.finishWrite(w)
 }
 
-func (p *planner) readNewRows(n *insertion, body sqltext.Span) bool {
+func (p *planner) readNewRows(n *insertion, body sqlsyntax.Span) bool {
 	if p.Is(body.From, "set") {
-		return p.readSetForm(n, p.cutAlias(n, sqltext.Span{From: body.From + 1, To: body.To}))
+		return p.readSetForm(n, p.cutAlias(n, sqlsyntax.Span{From: body.From + 1, To: body.To}))
 	}
 	if p.Is(body.From, "(") && !p.IsSubquery(body.From) && !p.Is(body.From+1, "(") {
 		n.columns = p.columnList(n.into, p.Inside(body.From))
@@ -96,7 +96,7 @@ func (p *planner) readNewRows(n *insertion, body sqltext.Span) bool {
 		n.query = body
 		return body.Len() > 0
 	}
-	for _, row := range p.List(p.cutAlias(n, sqltext.Span{From: body.From + 1, To: body.To})) {
+	for _, row := range p.List(p.cutAlias(n, sqlsyntax.Span{From: body.From + 1, To: body.To})) {
 		if p.Is(row.From, "row") {
 			row.From++
 		}
@@ -108,18 +108,18 @@ func (p *planner) readNewRows(n *insertion, body sqltext.Span) bool {
 	return true
 }
 
-func (p *planner) readSetForm(n *insertion, list sqltext.Span) bool {
+func (p *planner) readSetForm(n *insertion, list sqlsyntax.Span) bool {
 	sets, ok := p.readAssignments(list)
-	tuple := make([]sqltext.Span, len(sets))
+	tuple := make([]sqlsyntax.Span, len(sets))
 	for i, a := range sets {
 		n.columns, tuple[i] = append(n.columns, a.column), a.span
 	}
-	n.tuples = [][]sqltext.Span{tuple}
+	n.tuples = [][]sqlsyntax.Span{tuple}
 	return ok
 }
 
 // namesOthers reports whether assignments may use a column that is not of the planner's tables.
-func (p *planner) namesOthers(assignments sqltext.Span) bool {
+func (p *planner) namesOthers(assignments sqlsyntax.Span) bool {
 	return slices.ContainsFunc(p.expr(assignments), func(part part) bool { return part.kind == tokensPart && !p.isConstant(part.span) })
 }
 
@@ -134,7 +134,7 @@ func (p *planner) readQuery(n *insertion) {
 	}
 	clauses := parseSelect(p.Statement, query)
 	items := p.List(clauses.list)
-	if clauses.combined || slices.ContainsFunc(items, func(item sqltext.Span) bool { return p.Is(item.To-1, "*") }) {
+	if clauses.combined || slices.ContainsFunc(items, func(item sqlsyntax.Span) bool { return p.Is(item.To-1, "*") }) {
 		return
 	}
 	// A check in the select list would also run on the rows that these clauses drop.
@@ -144,11 +144,11 @@ func (p *planner) readQuery(n *insertion) {
 	for i, item := range items {
 		items[i] = p.withoutAlias(item)
 	}
-	n.tuples, n.wrapped = [][]sqltext.Span{items}, false
+	n.tuples, n.wrapped = [][]sqlsyntax.Span{items}, false
 }
 
 // cutAlias takes MySQL's AS new (a, b) off the end of the new rows.
-func (p *planner) cutAlias(n *insertion, rows sqltext.Span) sqltext.Span {
+func (p *planner) cutAlias(n *insertion, rows sqlsyntax.Span) sqlsyntax.Span {
 	as := p.Find(rows, "as")
 	if as == rows.To {
 		return rows
@@ -159,10 +159,10 @@ func (p *planner) cutAlias(n *insertion, rows sqltext.Span) sqltext.Span {
 			n.aliases = append(n.aliases, p.Name(item.From))
 		}
 	}
-	return sqltext.Span{From: rows.From, To: as}
+	return sqlsyntax.Span{From: rows.From, To: as}
 }
 
-func (p *planner) columnList(into *source, list sqltext.Span) (columns []*Column) {
+func (p *planner) columnList(into *source, list sqlsyntax.Span) (columns []*Column) {
 	for _, item := range p.List(list) {
 		columns = append(columns, into.table.Column(p.Name(item.To-1)))
 	}
@@ -178,7 +178,7 @@ func (t *protected) visibleColumns() (columns []*Column) {
 	return columns
 }
 
-func (p *planner) planLoad(span sqltext.Span) {
+func (p *planner) planLoad(span sqlsyntax.Span) {
 	at := p.Find(span, "table")
 	into, rest := p.tableAt(at + 1)
 	if into.table == nil {
@@ -186,7 +186,7 @@ func (p *planner) planLoad(span sqltext.Span) {
 	}
 	p.sources = []*source{into}
 	n := &insertion{into: into, replace: p.Is(at-2, "replace"), columns: into.table.visibleColumns(), load: &loading{end: span.To}}
-	for i := range p.Outer(sqltext.Span{From: rest, To: span.To}) {
+	for i := range p.Outer(sqlsyntax.Span{From: rest, To: span.To}) {
 		n.load.hasSet = n.load.hasSet || p.Is(i, "set") && !p.Is(i-1, "character", "char")
 	}
 	w := &Write{insert: n}
@@ -219,10 +219,10 @@ func (p *planner) incomingAt(i int) (at cell, next int) {
 }
 
 // span returns where a tuple gives a column's value.
-func (n *insertion) span(tuple int, column *Column) (sqltext.Span, bool) {
+func (n *insertion) span(tuple int, column *Column) (sqlsyntax.Span, bool) {
 	position := slices.Index(n.columns, column)
 	if position < 0 || tuple >= len(n.tuples) || position >= len(n.tuples[tuple]) {
-		return sqltext.Span{}, false
+		return sqlsyntax.Span{}, false
 	}
 	return n.tuples[tuple][position], true
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // growing are statements in which each {part} is repeated.
@@ -112,7 +112,7 @@ func FuzzPlan(f *testing.F) {
 		f.Add(grow(template, 2), true)
 	}
 	f.Fuzz(func(t *testing.T, sql string, mariaDB bool) {
-		dialect := map[bool]sqltext.Dialect{false: mysqlDialect, true: mariaDBDialect}[mariaDB]
+		dialect := map[bool]sqlsyntax.Dialect{false: mysqlDialect, true: mariaDBDialect}[mariaDB]
 		set := busySet()
 		if o := playStale(set, sql, dialect); o.plan.Write != nil && !set.MayName([]byte(sql)) {
 			t.Fatal("the proxy would not have planned this write")
@@ -124,9 +124,9 @@ func FuzzPlan(f *testing.F) {
 func TestDamagedStatements(t *testing.T) {
 	set := busySet()
 	for _, sql := range corpus(t, 100) {
-		st := sqltext.Parse([]byte(sql), mariaDBDialect)
+		st := sqlsyntax.Parse([]byte(sql), mariaDBDialect)
 		for i := range st.All().To {
-			head, tail := st.Source(sqltext.Span{To: i}), st.Source(sqltext.Span{From: i + 1, To: st.All().To})
+			head, tail := st.Source(sqlsyntax.Span{To: i}), st.Source(sqlsyntax.Span{From: i + 1, To: st.All().To})
 			for _, damaged := range []string{string(head), string(head) + " " + string(tail)} {
 				if o := playStale(set, damaged, mariaDBDialect); o.plan.Write != nil && o.plan.Refusal != nil {
 					t.Errorf("both planned and refused: %s", damaged)

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"stockgate/internal/number"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // merging marks an UPDATE of which n executions equal one that moves the column n times as far.
@@ -29,7 +29,7 @@ func (p *planner) planMerge(w *Write) *merging {
 		return nil
 	}
 	for i := range p.All().To {
-		if p.Kind(i) == sqltext.Variable || p.Is(i, "ignore") || p.Is(i, sessionWords...) {
+		if p.Kind(i) == sqlsyntax.Variable || p.Is(i, "ignore") || p.Is(i, sessionWords...) {
 			return nil
 		}
 	}
@@ -96,7 +96,7 @@ func (s *Execution) Mergeable() (Mergeable, bool) {
 	for i := range s.call.All().To {
 		if s.call.IsValue(i) && i != f.value.amount.token && i != skip {
 			content, isString := s.call.spelled(i)
-			if s.call.Kind(i) != sqltext.Param {
+			if s.call.Kind(i) != sqlsyntax.Param {
 				content = s.call.Text(i)
 			}
 			group = append(binary.AppendUvarint(group, uint64(len(content))), content...)

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // onceTarget is a once_per rule on a table that a statement adds rows to or updates.
@@ -270,7 +270,7 @@ func (c *KeyCheck) Duplicate(key *OnceKey) *Refusal {
 
 // Taken returns a SELECT, for a connection in dialect, of the index in keys
 // of one that has a row.
-func (c *KeyCheck) Taken(keys []OnceKey, dialect sqltext.Dialect) string {
+func (c *KeyCheck) Taken(keys []OnceKey, dialect sqlsyntax.Dialect) string {
 	o := c.target
 	unqualified := func(at cell) expr { return expr{{kind: namePart, text: at.column.Name}} }
 	var cases expr
@@ -285,7 +285,7 @@ func (c *KeyCheck) Taken(keys []OnceKey, dialect sqltext.Dialect) string {
 	}
 	table := expr{{kind: namePart, text: o.Table.Schema}, {text: "."}, {kind: namePart, text: o.Table.Name}}
 	query := sqlf("SELECT CASE% END FROM % WHERE (%) AND % LIMIT 1", cases, table, join(" OR ", matches), o.covers(o.src, unqualified))
-	return string((&Call{Statement: &sqltext.Statement{Dialect: dialect}}).render(query).Text)
+	return string((&Call{Statement: &sqlsyntax.Statement{Dialect: dialect}}).render(query).Text)
 }
 
 // guardNewKeys stops an INSERT … SELECT whose query gives other keys than it

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"stockgate/internal/number"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // Others is what an app has read of a row's unprotected columns. An ORM writes them all back, and a
@@ -109,9 +109,9 @@ func (c *Call) otherValue(a assignment) (otherValue, bool) {
 	switch {
 	case span.Len() == 1 && c.Is(span.From, "null"):
 		content = nil
-	case !isConstant || c.Kind(k.token) == sqltext.Bits:
+	case !isConstant || c.Kind(k.token) == sqlsyntax.Bits:
 		return otherValue{}, false
-	case c.Kind(k.token) == sqltext.String:
+	case c.Kind(k.token) == sqlsyntax.String:
 		content = []byte(c.Dialect.Encode(string(content)))
 	}
 	if k.negated {

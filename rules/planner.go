@@ -1,6 +1,6 @@
 package rules
 
-import "stockgate/internal/sqltext"
+import "stockgate/internal/sqlsyntax"
 
 // The servers take no more than this, so a longer list need not be read.
 const (
@@ -11,13 +11,13 @@ const (
 // planner makes the plan for one statement. It looks at no literal's value,
 // since the plan serves every statement of the shape.
 type planner struct {
-	*sqltext.Statement
+	*sqlsyntax.Statement
 	set    *Set
 	schema string
 	plan   *Plan
 
 	// with is the WITH clause that the statement starts with, if any.
-	with    sqltext.Span
+	with    sqlsyntax.Span
 	common  []string // the names of its common tables
 	sources []*source
 	insert  *insertion
@@ -25,13 +25,13 @@ type planner struct {
 	volatile variables
 }
 
-func (p *planner) statement(span sqltext.Span) {
+func (p *planner) statement(span sqlsyntax.Span) {
 	for p.Is(span.From, "set") && p.Is(span.From+1, "statement") {
 		span.From = p.Find(span, "for") + 1
 	}
 	whole := span
 	if p.Is(span.From, "with") {
-		p.with = sqltext.Span{From: span.From, To: p.Find(span, "select", "update", "delete")}
+		p.with = sqlsyntax.Span{From: span.From, To: p.Find(span, "select", "update", "delete")}
 		p.readCommonTables()
 		span.From = p.with.To
 	}
@@ -49,14 +49,14 @@ func (p *planner) statement(span sqltext.Span) {
 		p.hiddenReads(whole)
 	case p.Is(first, "analyze") || p.Is(first, "explain", "describe", "desc") && p.Is(first+1, "analyze"):
 		p.refuseWritesWithin(span, "ANALYZE runs the write and hides its result")
-	case sqltext.Classify(p.Source(span), p.Dialect) == sqltext.Call:
+	case sqlsyntax.Classify(p.Source(span), p.Dialect) == sqlsyntax.Call:
 		p.refuseWritesWithin(span, "the write is inside a compound statement; send it on its own")
 		p.hiddenReads(span)
 	}
 }
 
 func (p *planner) readCommonTables() {
-	list := sqltext.Span{From: p.with.From + 1, To: p.with.To}
+	list := sqlsyntax.Span{From: p.with.From + 1, To: p.with.To}
 	if p.Is(list.From, "recursive") {
 		list.From++
 	}
@@ -66,7 +66,7 @@ func (p *planner) readCommonTables() {
 }
 
 // refuseWritesWithin refuses a statement that runs others, if one of them is a protected write.
-func (p *planner) refuseWritesWithin(span sqltext.Span, cause string) {
+func (p *planner) refuseWritesWithin(span sqlsyntax.Span, cause string) {
 	for i := span.From; i < span.To; i++ {
 		if p.Is(i, "execute") {
 			for r := range p.set.rules {
@@ -77,8 +77,8 @@ func (p *planner) refuseWritesWithin(span sqltext.Span, cause string) {
 			continue
 		}
 		inner := &planner{Statement: p.Statement, set: p.set, schema: p.schema, plan: &Plan{}}
-		end := p.Find(sqltext.Span{From: i, To: span.To}, ";")
-		inner.statement(sqltext.Span{From: i, To: end})
+		end := p.Find(sqlsyntax.Span{From: i, To: span.To}, ";")
+		inner.statement(sqlsyntax.Span{From: i, To: end})
 		if inner.plan.Refusal != nil {
 			p.refuse(inner.plan.Refusal.Rule, cause)
 		}

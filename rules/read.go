@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"stockgate/internal/number"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // FewRows is the most protected rows that a read locks. More is a listing.
@@ -57,7 +57,7 @@ const (
 	hiddenKey
 )
 
-func (p *planner) planSelect(span sqltext.Span) {
+func (p *planner) planSelect(span sqlsyntax.Span) {
 	clauses := parseSelect(p.Statement, span)
 	if clauses.combined || p.Find(span, ";", "procedure") < span.To {
 		p.hiddenReads(span)
@@ -106,7 +106,7 @@ func (p *planner) planSelect(span sqltext.Span) {
 func (p *planner) feedsItself(clauses selecting) bool {
 	for written := clauses.into.From; written < clauses.into.To; written++ {
 		for i := range p.All().To {
-			if i != written && p.Kind(i) == sqltext.Variable && lowerText(p.Statement, i) == lowerText(p.Statement, written) {
+			if i != written && p.Kind(i) == sqlsyntax.Variable && lowerText(p.Statement, i) == lowerText(p.Statement, written) {
 				return true
 			}
 		}

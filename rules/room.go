@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"stockgate/internal/number"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // room is how far purchases may move rows that add up to sum, if each has these bounds. With no bound in
@@ -52,7 +52,7 @@ func (s *Set) Lookup(read RowRead, resultCharset string) (Lookup, bool) {
 	if i < 0 {
 		return Lookup{}, false
 	}
-	call := &Call{Statement: sqltext.Parse([]byte("t"), sqltext.Dialect{Charset: "utf8mb4"}), ResultCharset: resultCharset}
+	call := &Call{Statement: sqlsyntax.Parse([]byte("t"), sqlsyntax.Dialect{Charset: "utf8mb4"}), ResultCharset: resultCharset}
 	t := &readTarget{counter: table.counters[i], src: &source{table: table, qualifier: call.All()}}
 	name := expr{{kind: namePart, text: table.Name.Schema}, {text: "."}, {kind: namePart, text: table.Name.Name}}
 	query := sqlf("SELECT % FROM % t WHERE %", join(", ", t.hiddenColumns()), name, t.src.isKey(read.Row.Key, call))

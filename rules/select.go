@@ -3,15 +3,15 @@ package rules
 import (
 	"slices"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // selecting holds the clauses of a SELECT. A clause that is absent is an empty
 // span where it would stand.
 type selecting struct {
-	list, from, where sqltext.Span
+	list, from, where sqlsyntax.Span
 	// into is the variables of INTO; toFile is set for INTO OUTFILE.
-	into   sqltext.Span
+	into   sqlsyntax.Span
 	toFile bool
 	// lockAt is where FOR UPDATE would go.
 	lockAt int
@@ -28,7 +28,7 @@ type selecting struct {
 var selectOptions = []string{"all", "distinct", "distinctrow", "high_priority", "straight_join", "sql_small_result",
 	"sql_big_result", "sql_buffer_result", "sql_cache", "sql_no_cache", "sql_calc_found_rows"}
 
-func parseSelect(st *sqltext.Statement, span sqltext.Span) selecting {
+func parseSelect(st *sqlsyntax.Statement, span sqlsyntax.Span) selecting {
 	var s selecting
 	for span.From++; st.Is(span.From, selectOptions...); span.From++ {
 		s.distinct = s.distinct || st.Is(span.From, "distinct", "distinctrow")
@@ -45,7 +45,7 @@ func parseSelect(st *sqltext.Statement, span sqltext.Span) selecting {
 		if open != nil {
 			open.To, open = i, nil
 		}
-		switch rest := (sqltext.Span{From: i + 1, To: span.To}); {
+		switch rest := (sqlsyntax.Span{From: i + 1, To: span.To}); {
 		case st.Is(i, "union", "except", "intersect"):
 			s.combined = true
 			return s
@@ -65,13 +65,13 @@ func parseSelect(st *sqltext.Statement, span sqltext.Span) selecting {
 		}
 	}
 	if s.where.Len() == 0 {
-		s.where = sqltext.Span{From: s.from.To, To: s.from.To}
+		s.where = sqlsyntax.Span{From: s.from.To, To: s.from.To}
 	}
 	s.grouped = s.grouped || hasAggregate(st, span)
 	return s
 }
 
-func startsClause(st *sqltext.Statement, i int) bool {
+func startsClause(st *sqlsyntax.Statement, i int) bool {
 	switch {
 	case st.Is(i, "from", "where", "having", "limit", "into", "union", "except", "intersect", "procedure", "fetch"):
 		return true
@@ -85,11 +85,11 @@ func startsClause(st *sqltext.Statement, i int) bool {
 	return st.Is(i, "window") && st.Is(i+2, "as")
 }
 
-func hasAggregate(st *sqltext.Statement, span sqltext.Span) bool {
+func hasAggregate(st *sqlsyntax.Statement, span sqlsyntax.Span) bool {
 	for i := span.From; i < span.To; i++ {
 		if st.IsSubquery(i) {
 			i = st.Next(i) - 1
-		} else if st.Kind(i) == sqltext.Word && st.Is(i+1, "(") && aggregates[lowerText(st, i)] && !st.Is(st.Next(i+1), "over") {
+		} else if st.Kind(i) == sqlsyntax.Word && st.Is(i+1, "(") && aggregates[lowerText(st, i)] && !st.Is(st.Next(i+1), "over") {
 			return true
 		}
 	}
@@ -100,21 +100,21 @@ var operatorWords = wordSet(`and as between binary case collate div else escape 
 	rlike then when xor`)
 
 // withoutAlias returns the expression of an item of a select list.
-func (p *planner) withoutAlias(item sqltext.Span) sqltext.Span {
+func (p *planner) withoutAlias(item sqlsyntax.Span) sqlsyntax.Span {
 	last, before := item.To-1, item.To-2
 	switch {
 	case item.Len() < 2:
 	case p.Is(before, "as"):
 		item.To -= 2
 	case !p.IsName(last) || p.Is(last, "end", "null", "true", "false") || p.Find(item, "interval") < item.To:
-	case p.Is(before, ")") || p.Kind(before) != sqltext.Symbol && !operatorWords[lowerText(p.Statement, before)]:
+	case p.Is(before, ")") || p.Kind(before) != sqlsyntax.Symbol && !operatorWords[lowerText(p.Statement, before)]:
 		item.To--
 	}
 	return item
 }
 
 // isStar reports whether an item of a select list stands for all the columns of s.
-func (p *planner) isStar(item sqltext.Span, s *source) bool {
+func (p *planner) isStar(item sqlsyntax.Span, s *source) bool {
 	if item.Len() == 1 || !p.Is(item.To-1, "*") {
 		return p.Is(item.To-1, "*")
 	}
@@ -123,8 +123,8 @@ func (p *planner) isStar(item sqltext.Span, s *source) bool {
 }
 
 // returns reports whether a select list gives the column, or a value computed from it.
-func (p *planner) returns(list sqltext.Span, at cell) bool {
-	return slices.ContainsFunc(p.List(list), func(item sqltext.Span) bool {
+func (p *planner) returns(list sqlsyntax.Span, at cell) bool {
+	return slices.ContainsFunc(p.List(list), func(item sqlsyntax.Span) bool {
 		return p.isStar(item, at.of) || p.mentions(p.withoutAlias(item), at) || p.correlates(item, at)
 	})
 }
@@ -132,7 +132,7 @@ func (p *planner) returns(list sqltext.Span, at cell) bool {
 // correlates reports whether a subquery in span names the column by its table's
 // alias, or selects its bare name. That may be another table's column, but a
 // read too many is harmless, and one too few makes a write blind.
-func (p *planner) correlates(span sqltext.Span, at cell) bool {
+func (p *planner) correlates(span sqlsyntax.Span, at cell) bool {
 	for i := span.From; i < span.To; i++ {
 		if found, next := p.columnAt(i); found == at && next > i+1 {
 			return true
@@ -145,7 +145,7 @@ func (p *planner) correlates(span sqltext.Span, at cell) bool {
 }
 
 // selectsUnaggregated passes over SUM(qty) and the like, which are about the subquery's own rows.
-func (p *planner) selectsUnaggregated(list sqltext.Span, at cell) bool {
+func (p *planner) selectsUnaggregated(list sqlsyntax.Span, at cell) bool {
 	for i := list.From; i < list.To; i++ {
 		if found, _ := p.columnAt(i); found == at {
 			return true
@@ -158,8 +158,8 @@ func (p *planner) selectsUnaggregated(list sqltext.Span, at cell) bool {
 }
 
 // lists reports whether a select list has the column itself.
-func (p *planner) lists(list sqltext.Span, at cell) bool {
-	return slices.ContainsFunc(p.List(list), func(item sqltext.Span) bool {
+func (p *planner) lists(list sqlsyntax.Span, at cell) bool {
+	return slices.ContainsFunc(p.List(list), func(item sqlsyntax.Span) bool {
 		column, ok := p.isColumn(p.withoutAlias(item))
 		return ok && column == at || p.isStar(item, at.of) && !at.column.Invisible
 	})
@@ -167,14 +167,14 @@ func (p *planner) lists(list sqltext.Span, at cell) bool {
 
 // hiddenReads finds the queries within span that return a protected column to
 // something around them, which hides the row that the app's value came from.
-func (p *planner) hiddenReads(span sqltext.Span) {
+func (p *planner) hiddenReads(span sqlsyntax.Span) {
 	for i := span.From; i < span.To; i++ {
 		inner := &planner{Statement: p.Statement, set: p.set, schema: p.schema, plan: p.plan}
 		switch {
 		case p.Is(i, "exists", "in") && p.Is(i+1, "("):
 			i = p.Next(i+1) - 1
 		case p.Is(i, "select"):
-			query := sqltext.Span{From: i, To: p.Find(sqltext.Span{From: i + 1, To: span.To}, ")", ";", "select")}
+			query := sqlsyntax.Span{From: i, To: p.Find(sqlsyntax.Span{From: i + 1, To: span.To}, ")", ";", "select")}
 			if !p.seenThrough(query) {
 				clauses := parseSelect(p.Statement, query)
 				inner.readSources(clauses.from)
@@ -190,7 +190,7 @@ func (p *planner) hiddenReads(span sqltext.Span) {
 	}
 }
 
-func (p *planner) markUnlearnable(list sqltext.Span) {
+func (p *planner) markUnlearnable(list sqlsyntax.Span) {
 	for _, s := range p.sources {
 		if s.table == nil {
 			continue

@@ -6,7 +6,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // The plan cache holds at most this many shapes of at most this length.
@@ -29,13 +29,13 @@ type Set struct {
 	lacking map[TableName]bool
 	// names maps a protected table's lower-case name to a rule on it.
 	names map[string]*Rule
-	watch *sqltext.Watchlist
+	watch *sqlsyntax.Watchlist
 	plans *lru.Cache[planKey, *Plan]
 }
 
 type planKey struct {
 	shape, schema string
-	dialect       sqltext.Dialect
+	dialect       sqlsyntax.Dialect
 }
 
 // Plan is what a statement of one shape does to protected tables. At most one
@@ -73,7 +73,7 @@ func NewSet(rules []Rule, catalog *Catalog) *Set {
 		}
 		s.lacking[name] = table == nil || s.tables[name].lacking
 	}
-	s.watch = sqltext.NewWatchlist(names...)
+	s.watch = sqlsyntax.NewWatchlist(names...)
 	return s
 }
 
@@ -103,14 +103,14 @@ type Limits struct{ Size, Nesting int }
 
 // Plan parses one statement and says what it does, with schema as the default database.
 // The Statement may be nil unless the plan has a Read or a Write.
-func (s *Set) Plan(text []byte, schema string, dialect sqltext.Dialect, limits Limits) (*Plan, *sqltext.Statement) {
+func (s *Set) Plan(text []byte, schema string, dialect sqlsyntax.Dialect, limits Limits) (*Plan, *sqlsyntax.Statement) {
 	if len(text) > limits.Size {
 		return s.pastLimit(text, dialect, fmt.Sprintf("the statement has %d bytes, and limits.statement_size is %d", len(text), limits.Size)), nil
 	}
 	if len(text) > bulkText && s.concerned(text, dialect) == nil {
 		return &Plan{}, nil
 	}
-	st := sqltext.Parse(text, dialect)
+	st := sqlsyntax.Parse(text, dialect)
 	if st.Depth > limits.Nesting {
 		return s.pastLimit(text, dialect, fmt.Sprintf("the statement nests %d deep, and limits.nesting is %d", st.Depth, limits.Nesting)), nil
 	}
@@ -127,7 +127,7 @@ func (s *Set) Plan(text []byte, schema string, dialect sqltext.Dialect, limits L
 }
 
 // pastLimit refuses a statement that may concern a rule.
-func (s *Set) pastLimit(text []byte, dialect sqltext.Dialect, cause string) *Plan {
+func (s *Set) pastLimit(text []byte, dialect sqlsyntax.Dialect, cause string) *Plan {
 	if rule := s.concerned(text, dialect); rule != nil {
 		return &Plan{Refusal: &Refusal{Rule: rule, Reason: Unsupported, Cause: cause}}
 	}
@@ -136,13 +136,13 @@ func (s *Set) pastLimit(text []byte, dialect sqltext.Dialect, cause string) *Pla
 
 // concerned returns a rule on a table that the statement names outside its
 // data, or may name in the SQL that it runs. It keeps no tokens.
-func (s *Set) concerned(text []byte, dialect sqltext.Dialect) (rule *Rule) {
+func (s *Set) concerned(text []byte, dialect sqlsyntax.Dialect) (rule *Rule) {
 	executes := false
-	for name := range sqltext.Names(text, dialect) {
+	for name := range sqlsyntax.Names(text, dialect) {
 		rule = stricter(rule, s.names[strings.ToLower(name)])
 		executes = executes || strings.EqualFold(name, "execute")
 	}
-	if executes && sqltext.Classify(text, dialect) == sqltext.Call {
+	if executes && sqlsyntax.Classify(text, dialect) == sqlsyntax.Call {
 		for i := range s.rules {
 			rule = stricter(rule, &s.rules[i])
 		}

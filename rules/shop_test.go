@@ -4,12 +4,12 @@ import (
 	"slices"
 
 	"stockgate/internal/number"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 var (
-	mysqlDialect   = sqltext.Dialect{Version: 80403, Charset: "utf8mb4"}
-	mariaDBDialect = sqltext.Dialect{MariaDB: true, Version: 101111, Charset: "utf8mb4"}
+	mysqlDialect   = sqlsyntax.Dialect{Version: 80403, Charset: "utf8mb4"}
+	mariaDBDialect = sqlsyntax.Dialect{MariaDB: true, Version: 101111, Charset: "utf8mb4"}
 	usualLimits    = Limits{Size: 32 << 20, Nesting: 1000}
 )
 
@@ -61,8 +61,8 @@ func probeCells(key, current, value string, absolute bool) Cells {
 }
 
 // play takes a statement through the steps that the proxy does. Each probe finds rows, and each change has base.
-func play(set *Set, sql string, dialect sqltext.Dialect, rows []Cells, base Base) (o outcome) {
-	var st *sqltext.Statement
+func play(set *Set, sql string, dialect sqlsyntax.Dialect, rows []Cells, base Base) (o outcome) {
+	var st *sqlsyntax.Statement
 	o.plan, st = set.Plan([]byte(sql), "shop", dialect, usualLimits)
 	if o.refusal = o.plan.Refusal; o.plan.Write == nil {
 		return o
@@ -101,6 +101,6 @@ func play(set *Set, sql string, dialect sqltext.Dialect, rows []Cells, base Base
 }
 
 // playStale plays a statement whose probes find one row, which was read as 10 and holds 8.
-func playStale(set *Set, sql string, dialect sqltext.Dialect) outcome {
+func playStale(set *Set, sql string, dialect sqlsyntax.Dialect) outcome {
 	return play(set, sql, dialect, []Cells{probeCells("1", "8", "9", true)}, Base{Certainty: Known, Value: number.Int(10)})
 }

@@ -5,20 +5,20 @@ import (
 	"slices"
 	"strings"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // source is one table of a statement.
 type source struct {
 	table *protected // nil if it has no rules
 	// qualifier is the app's own spelling of what goes before a column's name.
-	qualifier sqltext.Span
+	qualifier sqlsyntax.Span
 	// name is the alias, or else the table's name. schema is set only without an alias.
 	name, schema string
 	// reference is the table's name with its partitions, without the alias.
-	reference sqltext.Span
+	reference sqlsyntax.Span
 	// query is what gives a derived table its rows. Only a read sets derived, and with it table.
-	query   sqltext.Span
+	query   sqlsyntax.Span
 	derived *derivation
 }
 
@@ -37,7 +37,7 @@ func (p *planner) tableAt(i int) (*source, int) {
 	if p.Is(i, ".") { // ODBC's spelling of the default database
 		i++
 	}
-	s := &source{name: p.Name(i), schema: p.schema, qualifier: sqltext.Span{From: i, To: i + 1}}
+	s := &source{name: p.Name(i), schema: p.schema, qualifier: sqlsyntax.Span{From: i, To: i + 1}}
 	if p.Is(i+1, ".") && p.IsName(i+2) {
 		s.schema, s.name, s.qualifier.To = s.name, p.Name(i+2), i+3
 	}
@@ -56,7 +56,7 @@ func (p *planner) tableAt(i int) (*source, int) {
 var notAliases = wordSet(`cross for force ignore inner join left natural on right straight_join use using set where read`)
 
 // readSources adds the tables of a FROM clause to the planner's.
-func (p *planner) readSources(span sqltext.Span) {
+func (p *planner) readSources(span sqlsyntax.Span) {
 	expected := true
 	for i := span.From; i < span.To && len(p.sources) < mostTables; {
 		switch {
@@ -88,8 +88,8 @@ func (p *planner) readSource(i, end int) int {
 	if p.Is(i, "as", "=") {
 		i++
 	}
-	if i < end && p.IsName(i) && (p.Kind(i) == sqltext.Name || !notAliases[lowerText(p.Statement, i)]) {
-		s.name, s.schema, s.qualifier = p.Name(i), "", sqltext.Span{From: i, To: i + 1}
+	if i < end && p.IsName(i) && (p.Kind(i) == sqlsyntax.Name || !notAliases[lowerText(p.Statement, i)]) {
+		s.name, s.schema, s.qualifier = p.Name(i), "", sqlsyntax.Span{From: i, To: i + 1}
 		i++
 	}
 	p.sources = append(p.sources, s)
@@ -138,12 +138,12 @@ func (p *planner) resolve(names []string) (cell, bool) {
 // expression. If none starts at i, next is i.
 func (p *planner) columnAt(i int) (at cell, next int) {
 	// After an operand a word is a keyword or an alias: INTERVAL 1 day, CAST(x AS date).
-	if !p.IsName(i) || p.Is(i-1, ".", "as", "collate") || p.IsValue(i-1) || p.Is(i-1, ")") || p.Kind(i-1) == sqltext.Name || p.IsEnd(i) {
+	if !p.IsName(i) || p.Is(i-1, ".", "as", "collate") || p.IsValue(i-1) || p.Is(i-1, ")") || p.Kind(i-1) == sqlsyntax.Name || p.IsEnd(i) {
 		return cell{}, i
 	}
 	names, next := p.dotted(i)
 	at, found := p.resolve(names)
-	if !found || p.Is(next, "(") || p.Kind(i) == sqltext.Word && reservedInExpressions[lowerText(p.Statement, i)] {
+	if !found || p.Is(next, "(") || p.Kind(i) == sqlsyntax.Word && reservedInExpressions[lowerText(p.Statement, i)] {
 		return cell{}, i
 	}
 	return at, next
@@ -154,14 +154,14 @@ var reservedInExpressions = wordSet(`and between binary case default div else fa
 	then true when xor`)
 
 // isColumn recognises a span that is one column and no more.
-func (p *planner) isColumn(span sqltext.Span) (cell, bool) {
+func (p *planner) isColumn(span sqlsyntax.Span) (cell, bool) {
 	span = p.Bare(span)
 	at, next := p.columnAt(span.From)
 	return at, next == span.To && next > span.From
 }
 
 // mentions reports whether span refers to the column, outside subqueries.
-func (p *planner) mentions(span sqltext.Span, at cell) bool {
+func (p *planner) mentions(span sqlsyntax.Span, at cell) bool {
 	for reference := range p.references(span) {
 		if reference.kind == columnPart && reference.cell == at {
 			return true
@@ -171,7 +171,7 @@ func (p *planner) mentions(span sqltext.Span, at cell) bool {
 }
 
 // references yields the parts of span that name a column, outside subqueries.
-func (p *planner) references(span sqltext.Span) iter.Seq[part] {
+func (p *planner) references(span sqlsyntax.Span) iter.Seq[part] {
 	return func(yield func(part) bool) {
 		for i := span.From; i < span.To; {
 			reference := part{kind: incomingPart}
@@ -182,7 +182,7 @@ func (p *planner) references(span sqltext.Span) iter.Seq[part] {
 			}
 			switch {
 			case next > i:
-				if reference.span, i = (sqltext.Span{From: i, To: next}), next; !yield(reference) {
+				if reference.span, i = (sqlsyntax.Span{From: i, To: next}), next; !yield(reference) {
 					return
 				}
 			case p.IsSubquery(i):
@@ -197,17 +197,17 @@ func (p *planner) references(span sqltext.Span) iter.Seq[part] {
 }
 
 // expr is span with its references to columns set apart. Subqueries stay whole.
-func (p *planner) expr(span sqltext.Span) expr {
+func (p *planner) expr(span sqlsyntax.Span) expr {
 	var e expr
 	from := span.From
 	for reference := range p.references(span) {
 		if reference.span.From > from {
-			e = append(e, tokens(sqltext.Span{From: from, To: reference.span.From})...)
+			e = append(e, tokens(sqlsyntax.Span{From: from, To: reference.span.From})...)
 		}
 		e, from = append(e, reference), reference.span.To
 	}
 	if from < span.To {
-		e = append(e, tokens(sqltext.Span{From: from, To: span.To})...)
+		e = append(e, tokens(sqlsyntax.Span{From: from, To: span.To})...)
 	}
 	return e
 }

@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"slices"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // updating holds the clauses of an UPDATE that choose its rows.
 type updating struct {
-	with, tables sqltext.Span
+	with, tables sqlsyntax.Span
 	// where is the condition alone, and tail the ORDER BY and LIMIT.
-	where, tail sqltext.Span
+	where, tail sqlsyntax.Span
 	limited     bool
 	joined      bool
 	conditions  conditions
@@ -22,22 +22,22 @@ type updating struct {
 	merge  *merging
 }
 
-func (p *planner) planUpdate(span sqltext.Span) {
+func (p *planner) planUpdate(span sqlsyntax.Span) {
 	start := span.From + 1
 	for p.Is(start, "low_priority", "ignore") {
 		start++
 	}
-	set := p.Find(sqltext.Span{From: start, To: span.To}, "set")
-	u := &updating{with: p.with, tables: sqltext.Span{From: start, To: set}}
+	set := p.Find(sqlsyntax.Span{From: start, To: span.To}, "set")
+	u := &updating{with: p.with, tables: sqlsyntax.Span{From: start, To: set}}
 	p.readSources(u.tables)
 	if !slices.ContainsFunc(p.sources, func(s *source) bool { return s.table != nil }) {
 		return
 	}
 	p.volatile = assignedVariables(p.Statement, span)
-	rest := sqltext.Span{From: set + 1, To: p.returning(span)}
-	list := sqltext.Span{From: rest.From, To: p.Find(rest, "where", "order", "limit")}
-	u.tail = sqltext.Span{From: p.Find(rest, "order", "limit"), To: rest.To}
-	u.where = sqltext.Span{From: min(list.To+1, u.tail.From), To: u.tail.From}
+	rest := sqlsyntax.Span{From: set + 1, To: p.returning(span)}
+	list := sqlsyntax.Span{From: rest.From, To: p.Find(rest, "where", "order", "limit")}
+	u.tail = sqlsyntax.Span{From: p.Find(rest, "order", "limit"), To: rest.To}
+	u.where = sqlsyntax.Span{From: min(list.To+1, u.tail.From), To: u.tail.From}
 	u.limited, u.joined = p.Find(u.tail, "limit") < u.tail.To, len(p.sources) > 1
 	u.conditions = p.conditions(u.where)
 	for reference := range p.references(u.where) {
@@ -45,7 +45,7 @@ func (p *planner) planUpdate(span sqltext.Span) {
 			u.guarded = append(u.guarded, reference.cell)
 		}
 	}
-	for _, clause := range []sqltext.Span{u.with, u.tables, u.where, u.tail} {
+	for _, clause := range []sqlsyntax.Span{u.with, u.tables, u.where, u.tail} {
 		u.effect = cmp.Or(u.effect, unrepeatable("its rows are chosen with", p.volatile.effect(p.Statement, clause)))
 	}
 
@@ -69,10 +69,10 @@ func (p *planner) planUpdate(span sqltext.Span) {
 
 // returning finds a statement's RETURNING clause, or its end. What that clause
 // gives the app of a protected column is a read whose row is not learned.
-func (p *planner) returning(span sqltext.Span) int {
+func (p *planner) returning(span sqlsyntax.Span) int {
 	for i := range p.Outer(span) {
 		if p.Dialect.MariaDB && p.Is(i, "returning") {
-			p.markUnlearnable(sqltext.Span{From: i + 1, To: span.To})
+			p.markUnlearnable(sqlsyntax.Span{From: i + 1, To: span.To})
 			return i
 		}
 	}

@@ -3,7 +3,7 @@ package rules
 import (
 	"slices"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // value is the analysis of what is assigned to a protected column.
@@ -25,18 +25,18 @@ type value struct {
 
 // tooIntricate keeps analyse, which reads a token once for each level that it
 // is nested in, to a time in step with the value's length.
-func (p *planner) tooIntricate(span sqltext.Span) bool {
+func (p *planner) tooIntricate(span sqlsyntax.Span) bool {
 	const allowance, levelsPerToken = 1 << 18, 8
 	work := 0
 	for i := span.From; i < span.To; i++ {
-		if !p.Is(i, "(") || p.Kind(i-1) == sqltext.Word { // bare parentheses are not read again
+		if !p.Is(i, "(") || p.Kind(i-1) == sqlsyntax.Word { // bare parentheses are not read again
 			work += p.Next(i) - i - 1
 		}
 	}
 	return work > allowance+levelsPerToken*span.Len()
 }
 
-func (p *planner) analyse(span sqltext.Span, at cell) value {
+func (p *planner) analyse(span sqlsyntax.Span, at cell) value {
 	v := value{uniform: p.isConstant(span)}
 	if absolute, some := p.absolute(span, at, &v); some {
 		v.absolute = absolute
@@ -49,8 +49,8 @@ func (p *planner) analyse(span sqltext.Span, at cell) value {
 	}
 	span = p.Bare(span)
 	operator := p.Find(span, "+", "-")
-	if column, ok := p.isColumn(sqltext.Span{From: span.From, To: operator}); ok && column == at && operator < span.To {
-		v.amount, v.plain = constantAt(p.Statement, sqltext.Span{From: operator + 1, To: span.To})
+	if column, ok := p.isColumn(sqlsyntax.Span{From: span.From, To: operator}); ok && column == at && operator < span.To {
+		v.amount, v.plain = constantAt(p.Statement, sqlsyntax.Span{From: operator + 1, To: span.To})
 		v.amount.negated = v.amount.negated != p.Is(operator, "-")
 		v.relative = true
 	}
@@ -60,9 +60,9 @@ func (p *planner) analyse(span sqltext.Span, at cell) value {
 // choice is a CASE, IF, IFNULL or COALESCE.
 type choice struct {
 	// subject is what a simple CASE compares. A COALESCE has no tests.
-	subject  sqltext.Span
-	tests    []sqltext.Span
-	branches []sqltext.Span
+	subject  sqlsyntax.Span
+	tests    []sqlsyntax.Span
+	branches []sqlsyntax.Span
 }
 
 // choiceAt recognises a choice that starts at i, and returns the index after it.
@@ -76,8 +76,8 @@ func (p *planner) choiceAt(i int) (c choice, next int) {
 		next = p.Next(i + 1)
 	case p.Is(i, "case"):
 		rest := p.Inside(i)
-		upTo := func(words ...string) sqltext.Span {
-			taken := sqltext.Span{From: rest.From, To: p.Find(rest, words...)}
+		upTo := func(words ...string) sqlsyntax.Span {
+			taken := sqlsyntax.Span{From: rest.From, To: p.Find(rest, words...)}
 			rest.From = taken.To + 1
 			return taken
 		}
@@ -113,22 +113,22 @@ func (p *planner) pick(c choice, results []expr, otherwise expr) expr {
 
 // testsColumn reports whether the column's current value decides which branch is taken.
 func (p *planner) testsColumn(c choice, at cell) bool {
-	mentions := func(span sqltext.Span) bool { return p.mentions(span, at) }
+	mentions := func(span sqlsyntax.Span) bool { return p.mentions(span, at) }
 	return mentions(c.subject) || slices.ContainsFunc(c.tests, mentions)
 }
 
 // checksItself reports whether a choice that tests the column is safe from a
 // stale read: it moves the column, or it is a compare-and-set.
 func (p *planner) checksItself(c choice, at cell) bool {
-	moves := func(branch sqltext.Span) bool { return p.mentions(branch, at) && !p.isBare(branch, at) }
-	loose := func(test sqltext.Span) bool {
+	moves := func(branch sqlsyntax.Span) bool { return p.mentions(branch, at) && !p.isBare(branch, at) }
+	loose := func(test sqlsyntax.Span) bool {
 		_, pinned := p.conditions(test).pin(at)
 		return !pinned
 	}
 	return p.isBare(c.subject, at) || slices.ContainsFunc(c.branches, moves) || !slices.ContainsFunc(c.tests, loose)
 }
 
-func (p *planner) absolute(span sqltext.Span, at cell, v *value) (condition expr, some bool) {
+func (p *planner) absolute(span sqlsyntax.Span, at cell, v *value) (condition expr, some bool) {
 	span = p.Bare(span)
 	c, next := p.choiceAt(span.From)
 	if next != span.To || next == span.From {
@@ -156,7 +156,7 @@ func (p *planner) absolute(span sqltext.Span, at cell, v *value) (condition expr
 
 // absoluteWithin judges an expression around choices, such as GREATEST(CASE id
 // WHEN 1 THEN 9 ELSE qty END, 0). It ignores the column where all of them do.
-func (p *planner) absoluteWithin(span sqltext.Span, at cell, v *value) (condition expr, some bool) {
+func (p *planner) absoluteWithin(span sqlsyntax.Span, at cell, v *value) (condition expr, some bool) {
 	var conditions []expr
 	from := span.From
 	for i := from; i < span.To; i++ {
@@ -165,20 +165,20 @@ func (p *planner) absoluteWithin(span sqltext.Span, at cell, v *value) (conditio
 			continue
 		}
 		c, next := p.choiceAt(i)
-		if next == i || !p.mentions(sqltext.Span{From: i, To: next}, at) {
+		if next == i || !p.mentions(sqlsyntax.Span{From: i, To: next}, at) {
 			i = max(i, next-1)
 			continue
 		}
 		defaults := len(c.tests) == 0 && p.mentions(c.branches[0], at) // COALESCE(qty, 0)
-		if defaults || p.testsColumn(c, at) || p.mentions(sqltext.Span{From: from, To: i}, at) {
+		if defaults || p.testsColumn(c, at) || p.mentions(sqlsyntax.Span{From: from, To: i}, at) {
 			return text("FALSE"), false
 		}
-		if condition, some = p.absolute(sqltext.Span{From: i, To: next}, at, v); !some {
+		if condition, some = p.absolute(sqlsyntax.Span{From: i, To: next}, at, v); !some {
 			return condition, false
 		}
 		conditions, from, i = append(conditions, condition), next, next-1
 	}
-	if conditions == nil || p.mentions(sqltext.Span{From: from, To: span.To}, at) {
+	if conditions == nil || p.mentions(sqlsyntax.Span{From: from, To: span.To}, at) {
 		return text("FALSE"), false
 	}
 	v.computed = true
@@ -186,13 +186,13 @@ func (p *planner) absoluteWithin(span sqltext.Span, at cell, v *value) (conditio
 }
 
 // unclamp returns span as it would be without the clamps around the column.
-func (p *planner) unclamp(span sqltext.Span, at cell) (e expr, clamped bool) {
+func (p *planner) unclamp(span sqlsyntax.Span, at cell) (e expr, clamped bool) {
 	from := span.From
 	for i := from; i < span.To; {
 		inside, next := p.clampAt(i, at)
 		switch {
 		case inside != nil:
-			e = append(append(e, p.expr(sqltext.Span{From: from, To: i})...), sqlf(" (%) ", inside)...)
+			e = append(append(e, p.expr(sqlsyntax.Span{From: from, To: i})...), sqlf(" (%) ", inside)...)
 			from, i, clamped = next, next, true
 		case p.IsSubquery(i):
 			i = p.Next(i)
@@ -200,7 +200,7 @@ func (p *planner) unclamp(span sqltext.Span, at cell) (e expr, clamped bool) {
 			i++
 		}
 	}
-	return append(e, p.expr(sqltext.Span{From: from, To: span.To})...), clamped
+	return append(e, p.expr(sqlsyntax.Span{From: from, To: span.To})...), clamped
 }
 
 // clampAt recognises a clamp on the result, such as GREATEST(qty - 1, 0) and
@@ -208,11 +208,11 @@ func (p *planner) unclamp(span sqltext.Span, at cell) (e expr, clamped bool) {
 // column, as in GREATEST(qty, 1) - 1. Inside is what it gives while stock is ample.
 func (p *planner) clampAt(i int, at cell) (inside expr, next int) {
 	options, next := p.clampOptions(i, at)
-	fixed := slices.IndexFunc(options, func(span sqltext.Span) bool { return !p.mentions(span, at) })
-	moving := slices.DeleteFunc(slices.Clone(options), func(span sqltext.Span) bool { return !p.mentions(span, at) })
-	computed := slices.IndexFunc(moving, func(span sqltext.Span) bool { return !p.isBare(span, at) })
+	fixed := slices.IndexFunc(options, func(span sqlsyntax.Span) bool { return !p.mentions(span, at) })
+	moving := slices.DeleteFunc(slices.Clone(options), func(span sqlsyntax.Span) bool { return !p.mentions(span, at) })
+	computed := slices.IndexFunc(moving, func(span sqlsyntax.Span) bool { return !p.isBare(span, at) })
 	extreme := p.Is(i, "greatest", "least")
-	var chosen sqltext.Span
+	var chosen sqlsyntax.Span
 	switch {
 	case fixed < 0 || len(moving) == 0 || extreme && len(moving) > 1:
 		return nil, i
@@ -230,7 +230,7 @@ func (p *planner) clampAt(i int, at cell) (inside expr, next int) {
 }
 
 // clampOptions returns what a call or CASE at i chooses among by the column's value.
-func (p *planner) clampOptions(i int, at cell) (options []sqltext.Span, next int) {
+func (p *planner) clampOptions(i int, at cell) (options []sqlsyntax.Span, next int) {
 	if p.Is(i, "greatest", "least") && p.Is(i+1, "(") {
 		return p.List(p.Inside(i + 1)), p.Next(i + 1)
 	}
@@ -240,7 +240,7 @@ func (p *planner) clampOptions(i int, at cell) (options []sqltext.Span, next int
 	return nil, i
 }
 
-func (p *planner) isBare(span sqltext.Span, at cell) bool {
+func (p *planner) isBare(span sqlsyntax.Span, at cell) bool {
 	column, ok := p.isColumn(span)
 	return ok && column == at
 }
@@ -250,7 +250,7 @@ func (p *planner) isBare(span sqltext.Span, at cell) bool {
 func (p *planner) endsOperand(last int, at cell) bool {
 	const longest = 16
 	for from := last; from >= 0 && from > last-longest; from-- {
-		span := sqltext.Span{From: from, To: last + 1}
+		span := sqlsyntax.Span{From: from, To: last + 1}
 		if p.isBare(span, at) || p.Is(from, "(") && p.Next(from) == span.To && p.mentions(span, at) {
 			return true
 		}

@@ -3,7 +3,7 @@ package rules
 import (
 	"slices"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // largestValue bounds an assigned expression once the assignments before it are put into it.
@@ -24,7 +24,7 @@ type Write struct {
 
 type assignment struct {
 	cell
-	span  sqltext.Span
+	span  sqlsyntax.Span
 	value expr
 }
 
@@ -83,7 +83,7 @@ func (w *Write) Rule() (rule *Rule) {
 func (w *Write) IsUpdate() bool { return w.update != nil }
 
 // readAssignments collects the assignments to protected tables. It reports false if the list is not one.
-func (p *planner) readAssignments(list sqltext.Span) (sets []assignment, ok bool) {
+func (p *planner) readAssignments(list sqlsyntax.Span) (sets []assignment, ok bool) {
 	items := p.List(list)
 	if len(items) > mostColumns {
 		return nil, false
@@ -97,7 +97,7 @@ func (p *planner) readAssignments(list sqltext.Span) (sets []assignment, ok bool
 			return nil, false
 		}
 		if at, found := p.resolve(names); found {
-			span := p.unreported(sqltext.Span{From: next + 1, To: item.To}, at)
+			span := p.unreported(sqlsyntax.Span{From: next + 1, To: item.To}, at)
 			sets = append(sets, assignment{at, span, assigned(p.Statement, span, at.column, p.expr(span))})
 		}
 	}
@@ -107,7 +107,7 @@ func (p *planner) readAssignments(list sqltext.Span) (sets []assignment, ok bool
 // unreported returns the argument of qty = LAST_INSERT_ID(qty - 1), with which
 // an app learns the new value. The checks then go inside the call, which runs
 // once. It passes on only whole numbers from 0 up, so the rules must ask for those.
-func (p *planner) unreported(value sqltext.Span, at cell) sqltext.Span {
+func (p *planner) unreported(value sqlsyntax.Span, at cell) sqlsyntax.Span {
 	call := p.Bare(value)
 	if !p.Is(call.From, "last_insert_id") || p.Next(call.From+1) != call.To || call.Len() <= 3 || at.column.Kind != Integer {
 		return value
@@ -122,12 +122,12 @@ func (p *planner) unreported(value sqltext.Span, at cell) sqltext.Span {
 }
 
 // assigned respells the two values whose meaning would change inside an expression.
-func assigned(st *sqltext.Statement, span sqltext.Span, column *Column, value expr) expr {
+func assigned(st *sqlsyntax.Statement, span sqlsyntax.Span, column *Column, value expr) expr {
 	switch span = st.Bare(span); {
 	case span.Len() != 1:
 	case st.Is(span.From, "default"):
 		return column.defaultValue()
-	case st.Kind(span.From) != sqltext.Bits:
+	case st.Kind(span.From) != sqlsyntax.Bits:
 	case column.holdsNumbers():
 		return sqlf("(% + 0)", value) // 0x04 is a string unless it is used as a number
 	}
@@ -224,7 +224,7 @@ func (p *planner) uncheckable(w *Write, s *source, needed func(*Column) bool) st
 }
 
 // subqueryNames reports whether a subquery in span names one of the columns by its table.
-func (p *planner) subqueryNames(span sqltext.Span, columns map[cell]int) bool {
+func (p *planner) subqueryNames(span sqlsyntax.Span, columns map[cell]int) bool {
 	for i, until := span.From, 0; i < span.To; i++ {
 		if p.IsSubquery(i) {
 			until = max(until, p.Next(i))

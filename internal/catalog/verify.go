@@ -12,7 +12,7 @@ import (
 
 	"stockgate/internal/config"
 	"stockgate/internal/dbpool"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 )
 
@@ -174,7 +174,7 @@ func (c ruleCheck) checkExpression(ctx context.Context, key, sql string) error {
 		return nil
 	}
 	// A check sees a write's new values only in the columns that the write names.
-	for name := range sqltext.Names([]byte(sql), sqltext.Dialect{}) {
+	for name := range sqlsyntax.Names([]byte(sql), sqlsyntax.Dialect{}) {
 		if column := c.table.Column(name); column != nil && column.Generated {
 			c.report(key, fmt.Sprintf("%q is a generated column; write out its expression instead", column.Name))
 			return nil

@@ -9,7 +9,7 @@ import (
 
 	"stockgate/internal/catalog"
 	"stockgate/internal/dbpool"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 )
 
@@ -36,7 +36,7 @@ func (s subject) firstOfTable() bool {
 func (s subject) watches(column string) bool {
 	names := append([]string{s.rule.Column}, s.rule.OncePer...)
 	for _, sql := range []string{s.rule.Min.SQL, s.rule.Max.SQL, s.rule.Where} {
-		names = slices.AppendSeq(names, sqltext.Names([]byte(sql), sqltext.Dialect{}))
+		names = slices.AppendSeq(names, sqlsyntax.Names([]byte(sql), sqlsyntax.Dialect{}))
 	}
 	return containsFold(names, column)
 }
@@ -123,7 +123,7 @@ func (s subject) checkCascades(ctx context.Context) error {
 	definition, err := result.GetString(0, 1)
 	for _, key := range foreignKey.FindAllStringSubmatch(definition, -1) {
 		action := changesColumns.FindString(key[3])
-		for column := range sqltext.Names([]byte(key[2]), sqltext.Dialect{}) {
+		for column := range sqlsyntax.Names([]byte(key[2]), sqlsyntax.Dialect{}) {
 			if action != "" && s.watches(column) {
 				s.warn("table", "cascade", fmt.Sprintf("the foreign key %s is %s, so a write to its parent changes %s.%s unchecked",
 					key[1], action, s.rule.Table, column))

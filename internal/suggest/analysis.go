@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"stockgate/internal/generallog"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // How much is remembered. Beyond that, what was used longest ago is forgotten.
@@ -90,7 +90,7 @@ func (a *analysis) facts(t table) *facts { return fetch(a.tables, t) }
 // connection is one login. An id that the server gives out again gets a new one.
 type connection struct {
 	database string
-	dialect  sqltext.Dialect
+	dialect  sqlsyntax.Dialect
 	// opened is zero for a connection that is older than the log.
 	opened              time.Time
 	begun, manualCommit bool
@@ -121,7 +121,7 @@ func (c *connection) use(database string) {
 }
 
 // anyServer runs every executable comment.
-var anyServer = sqltext.Dialect{Version: 999999, Charset: "utf8"}
+var anyServer = sqlsyntax.Dialect{Version: 999999, Charset: "utf8"}
 
 func (a *analysis) entry(e generallog.Entry) {
 	a.now, a.line = e.Time, e.Line
@@ -147,7 +147,7 @@ func (a *analysis) entry(e generallog.Entry) {
 	case generallog.Statement:
 		for rest := e.Argument; len(rest) > 0; {
 			var text []byte
-			text, rest, _ = sqltext.Cut(rest, c.dialect)
+			text, rest, _ = sqlsyntax.Cut(rest, c.dialect)
 			a.statement(c, text)
 		}
 	}
@@ -156,23 +156,23 @@ func (a *analysis) entry(e generallog.Entry) {
 func (a *analysis) statement(c *connection, text []byte) {
 	a.report.Statements++
 	c.statements++
-	switch verb := sqltext.Classify(text, c.dialect); verb {
-	case sqltext.Select, sqltext.Change:
-		s := statement{sqltext.Parse(text, c.dialect)}
+	switch verb := sqlsyntax.Classify(text, c.dialect); verb {
+	case sqlsyntax.Select, sqlsyntax.Change:
+		s := statement{sqlsyntax.Parse(text, c.dialect)}
 		switch {
 		case !s.sound():
 			a.report.Skipped++
-		case verb == sqltext.Select:
+		case verb == sqlsyntax.Select:
 			a.read(c, s)
 		default:
 			a.write(c, s)
 		}
-	case sqltext.Begin:
+	case sqlsyntax.Begin:
 		c.begun = true
-	case sqltext.Commit, sqltext.Rollback, sqltext.Define:
+	case sqlsyntax.Commit, sqlsyntax.Rollback, sqlsyntax.Define:
 		c.begun = false
-	case sqltext.AutocommitOff, sqltext.AutocommitOn, sqltext.Set:
-		c.set(statement{sqltext.Parse(text, c.dialect)})
+	case sqlsyntax.AutocommitOff, sqlsyntax.AutocommitOn, sqlsyntax.Set:
+		c.set(statement{sqlsyntax.Parse(text, c.dialect)})
 	}
 }
 

@@ -6,16 +6,16 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
-type span = sqltext.Span
+type span = sqlsyntax.Span
 
 func between(from, to int) span { return span{From: from, To: to} }
 
 // statement adds to tokens the few pieces of grammar that the analysis needs.
 // What it does not understand it passes over.
-type statement struct{ *sqltext.Statement }
+type statement struct{ *sqlsyntax.Statement }
 
 // maxDepth bounds the recursion over parentheses.
 const maxDepth = 64
@@ -27,11 +27,11 @@ func (s statement) sound() bool {
 	for i := range s.All().To {
 		text := s.Text(i)
 		switch kind := s.Kind(i); {
-		case kind == sqltext.Symbol && string(text) == `\`:
+		case kind == sqlsyntax.Symbol && string(text) == `\`:
 			return false
 		case strings.IndexByte("'\"`", text[0]) >= 0 && (len(text) < 2 || text[len(text)-1] != text[0]):
 			return false
-		case kind == sqltext.String && (s.abuts(i-1, i) && !s.introducer(i-1) || s.abuts(i+1, i+1)):
+		case kind == sqlsyntax.String && (s.abuts(i-1, i) && !s.introducer(i-1) || s.abuts(i+1, i+1)):
 			return false
 		}
 	}
@@ -40,12 +40,12 @@ func (s statement) sound() bool {
 
 // abuts reports whether token i is a name or a number, with no space before token gap.
 func (s statement) abuts(i, gap int) bool {
-	return (s.IsName(i) || s.Kind(i) == sqltext.Number || s.Kind(i) == sqltext.Variable) && len(s.Gap(gap)) == 0 &&
+	return (s.IsName(i) || s.Kind(i) == sqlsyntax.Number || s.Kind(i) == sqlsyntax.Variable) && len(s.Gap(gap)) == 0 &&
 		!s.Is(i, "and", "or", "where", "like", "then", "else", "when", "end", "as", "from", "order", "limit", "binary")
 }
 
 func (s statement) introducer(i int) bool {
-	return s.Kind(i) == sqltext.Word && (s.Text(i)[0] == '_' || s.Is(i, "binary"))
+	return s.Kind(i) == sqlsyntax.Word && (s.Text(i)[0] == '_' || s.Is(i, "binary"))
 }
 
 // column is a mention of a column.
@@ -111,9 +111,9 @@ func (s statement) literal(expr span) (text string, ok bool) {
 		expr.From++
 	}
 	switch {
-	case expr.Len() != 1 || !s.IsValue(expr.From) || s.Kind(expr.From) == sqltext.Param:
+	case expr.Len() != 1 || !s.IsValue(expr.From) || s.Kind(expr.From) == sqlsyntax.Param:
 		return "", false
-	case s.Kind(expr.From) == sqltext.String:
+	case s.Kind(expr.From) == sqlsyntax.String:
 		return text + s.Content(expr.From), true
 	}
 	return text + string(s.Text(expr.From)), true
@@ -131,7 +131,7 @@ func (s statement) shape(part span, limit int) string {
 			return out.String() + "…"
 		case s.IsValue(i):
 			out.WriteByte('?')
-		case s.Kind(i) == sqltext.Variable:
+		case s.Kind(i) == sqlsyntax.Variable:
 			out.WriteString("@?")
 		case !printableName(s.Name(i)):
 			out.WriteString("…")

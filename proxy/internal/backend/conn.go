@@ -7,7 +7,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/internal/wire"
 	"stockgate/rules"
 )
@@ -32,7 +32,7 @@ type Conn struct {
 // New returns the leg of a session that has just begun, or been reset.
 func New(server, client *wire.Conn, capabilities uint32, flavor rules.Server) *Conn {
 	return &Conn{server: server, client: client, capabilities: capabilities,
-		Settings: Settings{Dialect: sqltext.Dialect{MariaDB: flavor.MariaDB, Version: flavor.Version}}}
+		Settings: Settings{Dialect: sqlsyntax.Dialect{MariaDB: flavor.MariaDB, Version: flavor.Version}}}
 }
 
 // Reuse empties a buffer, and lets go of one that a large packet has grown.

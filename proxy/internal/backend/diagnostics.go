@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"strings"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 )
 
@@ -19,17 +19,17 @@ type diagnostics struct {
 type Statement struct {
 	// Text is what it sent, and SQL what the server runs: for an EXECUTE, the prepared text.
 	Text, SQL []byte
-	Verb      sqltext.Verb
+	Verb      sqlsyntax.Verb
 }
 
-var countFunctions = sqltext.NewWatchlist("found_rows", "row_count")
+var countFunctions = sqlsyntax.NewWatchlist("found_rows", "row_count")
 
 // HasCounts reports whether the server's FOUND_ROWS() or ROW_COUNT() would be wrong.
 func (d *diagnostics) HasCounts() bool { return d.foundRows != "" || d.rowCount != "" }
 
 // Ran drops what a statement of the app's sets anew.
-func (d *diagnostics) Ran(verb sqltext.Verb) {
-	if d.rowCount, d.warnings = "", nil; verb == sqltext.Select || verb == sqltext.Call {
+func (d *diagnostics) Ran(verb sqlsyntax.Verb) {
+	if d.rowCount, d.warnings = "", nil; verb == sqlsyntax.Select || verb == sqlsyntax.Call {
 		d.foundRows = ""
 	}
 }
@@ -59,12 +59,12 @@ func (c *Conn) Succeeded(st Statement) {
 
 // setsFoundRows is true of MySQL's UPDATE too, which leaves the rows that it matched.
 func (c *Conn) setsFoundRows(st Statement) bool {
-	if st.Verb == sqltext.Change && !c.Settings.Dialect.MariaDB {
-		for first := range sqltext.Names(st.SQL, c.Settings.Dialect) {
+	if st.Verb == sqlsyntax.Change && !c.Settings.Dialect.MariaDB {
+		for first := range sqlsyntax.Names(st.SQL, c.Settings.Dialect) {
 			return strings.EqualFold(first, "update")
 		}
 	}
-	return st.Verb == sqltext.Select
+	return st.Verb == sqlsyntax.Select
 }
 
 // SaveCounts is called before the proxy selects anything ahead of the app's statement.
@@ -89,7 +89,7 @@ func (c *Conn) SaveCounts(next Statement) error {
 // PinCounts returns the statement with the saved values in the place of FOUND_ROWS() and ROW_COUNT(),
 // or nil if it can stay as it is. Probed says that queries of the proxy's may come before it.
 func (c *Conn) PinCounts(st Statement, probed bool) ([]byte, error) {
-	if !probed && !c.HasCounts() || st.Verb > sqltext.Neutral && st.Verb != sqltext.Set || !countFunctions.Matches(st.Text) {
+	if !probed && !c.HasCounts() || st.Verb > sqlsyntax.Neutral && st.Verb != sqlsyntax.Set || !countFunctions.Matches(st.Text) {
 		return nil, nil
 	}
 	if probed {
@@ -105,7 +105,7 @@ func (c *Conn) PinCounts(st Statement, probed bool) ([]byte, error) {
 	if c.rowCount != "" {
 		values["row_count"] = "COALESCE(" + c.rowCount + ", ROW_COUNT())"
 	}
-	call := rules.Call{Statement: sqltext.Parse(st.Text, c.Settings.Dialect)}
+	call := rules.Call{Statement: sqlsyntax.Parse(st.Text, c.Settings.Dialect)}
 	if query, changed := call.Pin(values); changed {
 		return query.Text, nil
 	}

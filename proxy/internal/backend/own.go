@@ -8,7 +8,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/internal/wire"
 	"stockgate/rules"
 )
@@ -85,7 +85,7 @@ const signalledText, longestMessage = 128, 511
 // Signal returns an error of the proxy's. The server raises it too, so that SHOW
 // WARNINGS and ROW_COUNT() agree with it and show nothing of a guard.
 func (c *Conn) Signal(code uint16, state, message string) (Reply, error) {
-	c.Ran(sqltext.Change)
+	c.Ran(sqlsyntax.Change)
 	_, err := c.Exec(fmt.Sprintf("SIGNAL SQLSTATE '%s' SET MYSQL_ERRNO = %d, MESSAGE_TEXT = _utf8mb4 x'%s'",
 		state, code, hex.EncodeToString([]byte(shorten(message, signalledText)))))
 	return Failure(code, state, c.Settings.Dialect.Encode(shorten(message, longestMessage))), err

@@ -5,7 +5,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/internal/wire"
 	"stockgate/rules"
 )
@@ -21,7 +21,7 @@ const (
 type substitute struct {
 	id           uint32
 	text, schema string
-	dialect      sqltext.Dialect
+	dialect      sqlsyntax.Dialect
 }
 
 // PostLongData buffers a parameter's long data, to go with the next command.

@@ -6,14 +6,14 @@ import (
 	"strings"
 	"time"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 )
 
 // Settings are the session's variables that matter to the proxy. It asks the
 // server for them when it needs them, and again after anything that may have changed them.
 type Settings struct {
 	Known   bool
-	Dialect sqltext.Dialect
+	Dialect sqlsyntax.Dialect
 	Schema  string
 	// ResultCharset is empty when results come in each column's own.
 	ResultCharset string
@@ -39,7 +39,7 @@ const (
 	askedReadTimeout
 )
 
-func settingsQuery(dialect sqltext.Dialect) string {
+func settingsQuery(dialect sqlsyntax.Dialect) string {
 	isolation, readOnly, strictSnapshots := "@@transaction_isolation", "@@transaction_read_only + 0", "0"
 	extra := "@@max_execution_time"
 	if dialect.MariaDB {
@@ -67,7 +67,7 @@ func hasSnapshotIsolation(version int) bool {
 // LearnSettings asks for the settings ahead of the app's statement. If the server
 // refuses to tell, as it does while a password is expired, that error is the statement's.
 func (c *Conn) LearnSettings(next Statement) (Reply, error) {
-	dialect := sqltext.Dialect{MariaDB: c.Settings.Dialect.MariaDB, Version: c.Settings.Dialect.Version}
+	dialect := sqlsyntax.Dialect{MariaDB: c.Settings.Dialect.MariaDB, Version: c.Settings.Dialect.Version}
 	result, err := c.Ask(next, settingsQuery(dialect))
 	if err != nil || result.Reply.Err != nil {
 		return result.Reply, err

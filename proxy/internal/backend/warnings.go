@@ -7,7 +7,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/internal/wire"
 	"stockgate/rules"
 )
@@ -27,18 +27,18 @@ func (c *Conn) SaveWarnings(reply Reply) (*Warnings, error) {
 	return c.warnings, err
 }
 
-var warningWords = sqltext.NewWatchlist("warnings", "errors", "warning_count", "error_count")
+var warningWords = sqlsyntax.NewWatchlist("warnings", "errors", "warning_count", "error_count")
 
 // answer returns the rows for a statement that asks about warnings and nothing else.
-func (r *Warnings) answer(text []byte, dialect sqltext.Dialect) (rows []rules.Cells, asked bool) {
+func (r *Warnings) answer(text []byte, dialect sqlsyntax.Dialect) (rows []rules.Cells, asked bool) {
 	if !warningWords.Matches(text) {
 		return nil, false
 	}
-	st := sqltext.Parse(text, dialect)
+	st := sqlsyntax.Parse(text, dialect)
 	size := st.All().To
 	variable := strings.TrimPrefix(strings.ToLower(string(st.Text(1))), "@@session.")
 	switch variable = strings.TrimPrefix(variable, "@@"); {
-	case st.Is(0, "select") && size == 2 && st.Kind(1) == sqltext.Variable && (variable == "warning_count" || variable == "error_count"):
+	case st.Is(0, "select") && size == 2 && st.Kind(1) == sqlsyntax.Variable && (variable == "warning_count" || variable == "error_count"):
 		return r.count(variable == "error_count"), true
 	case st.Is(0, "show") && st.Is(1, "count") && st.Is(size-1, "warnings", "errors"):
 		return r.count(st.Is(size-1, "errors")), true
@@ -91,7 +91,7 @@ func (c *Conn) ReplayWarnings(st Statement) (_ Reply, asked bool, _ error) {
 		return nil
 	})
 	if err != nil || reply.Err != nil {
-		c.Ran(sqltext.Neutral)
+		c.Ran(sqlsyntax.Neutral)
 		return reply, true, err
 	}
 	for _, row := range rows {
@@ -101,7 +101,7 @@ func (c *Conn) ReplayWarnings(st Statement) (_ Reply, asked bool, _ error) {
 		}
 		c.client.WritePacket(packet)
 	}
-	if c.KeepRowCount(reply); st.Verb == sqltext.Select {
+	if c.KeepRowCount(reply); st.Verb == sqlsyntax.Select {
 		c.Ran(st.Verb)
 	}
 	return reply, true, nil

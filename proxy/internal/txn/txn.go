@@ -8,7 +8,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/audit"
-	"stockgate/internal/sqltext"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 )
 
@@ -138,9 +138,9 @@ func (t *State) Abort(refusal *rules.Refusal) { t.rollbackOnly, t.aborted = refu
 func (t *State) NeedsBegin() bool { return !t.Active() && !t.saved && !t.lockedTables }
 
 // MayCommit reports whether a statement of this verb may commit the transaction.
-func MayCommit(verb sqltext.Verb) bool {
+func MayCommit(verb sqlsyntax.Verb) bool {
 	switch verb {
-	case sqltext.Commit, sqltext.PrepareCommit, sqltext.Begin, sqltext.AutocommitOn, sqltext.LockTables, sqltext.UnlockTables, sqltext.Define, sqltext.Call:
+	case sqlsyntax.Commit, sqlsyntax.PrepareCommit, sqlsyntax.Begin, sqlsyntax.AutocommitOn, sqlsyntax.LockTables, sqlsyntax.UnlockTables, sqlsyntax.Define, sqlsyntax.Call:
 		return true
 	}
 	return false
@@ -159,16 +159,16 @@ const (
 )
 
 // Admit says whether a statement may run.
-func (t *State) Admit(verb sqltext.Verb) Admission {
-	commits := MayCommit(verb) && (verb != sqltext.AutocommitOn || !t.autocommit()) && (verb != sqltext.UnlockTables || t.lockedTables)
+func (t *State) Admit(verb sqlsyntax.Verb) Admission {
+	commits := MayCommit(verb) && (verb != sqlsyntax.AutocommitOn || !t.autocommit()) && (verb != sqlsyntax.UnlockTables || t.lockedTables)
 	switch {
 	case t.rollbackOnly == nil:
 		return Run
-	case t.aborted && (verb == sqltext.RollbackTo || verb == sqltext.Release):
+	case t.aborted && (verb == sqlsyntax.RollbackTo || verb == sqlsyntax.Release):
 		return SaveAndRun
-	case t.aborted && verb == sqltext.Begin:
+	case t.aborted && verb == sqlsyntax.Begin:
 		return RollBackAndRun
-	case t.aborted && verb == sqltext.Change, verb == sqltext.Call: // a routine may or may not commit
+	case t.aborted && verb == sqlsyntax.Change, verb == sqlsyntax.Call: // a routine may or may not commit
 		return Fail
 	case commits:
 		return RollBackAndFail
@@ -178,19 +178,19 @@ func (t *State) Admit(verb sqltext.Verb) Admission {
 
 // Ended takes the flags after a statement, and says how the transaction ended, if it did. The flags tell
 // whether one is open, and the verb how it closed. Code is the statement's error, or 0.
-func (t *State) Ended(verb sqltext.Verb, code, status uint16) (_ audit.Outcome, ended bool) {
+func (t *State) Ended(verb sqlsyntax.Verb, code, status uint16) (_ audit.Outcome, ended bool) {
 	wasActive := t.Active()
 	t.SetStatus(status)
 	switch {
-	case code == 0 && verb == sqltext.Rollback:
+	case code == 0 && verb == sqlsyntax.Rollback:
 		return audit.RolledBack, true
-	case code == 0 && (verb == sqltext.Commit || verb == sqltext.Begin || verb == sqltext.LockTables):
+	case code == 0 && (verb == sqlsyntax.Commit || verb == sqlsyntax.Begin || verb == sqlsyntax.LockTables):
 		return audit.Committed, true
 	case !wasActive || t.Active():
 		return audit.Committed, false
 	case code == mysql.ER_LOCK_DEADLOCK:
 		return audit.RolledBack, true
-	case verb == sqltext.Call, verb == sqltext.PrepareCommit, verb == sqltext.Commit:
+	case verb == sqlsyntax.Call, verb == sqlsyntax.PrepareCommit, verb == sqlsyntax.Commit:
 		return audit.Unknown, true
 	case code != 0 && !t.committing:
 		return audit.RolledBack, true
@@ -207,45 +207,45 @@ func (t *State) End() {
 }
 
 var (
-	lockingWords   = sqltext.NewWatchlist("update", "share")
-	consistentWord = sqltext.NewWatchlist("consistent")
-	selectWord     = sqltext.NewWatchlist("select")
-	fromWord       = sqltext.NewWatchlist("from")
-	temporaryWord  = sqltext.NewWatchlist("temporary")
+	lockingWords   = sqlsyntax.NewWatchlist("update", "share")
+	consistentWord = sqlsyntax.NewWatchlist("consistent")
+	selectWord     = sqlsyntax.NewWatchlist("select")
+	fromWord       = sqlsyntax.NewWatchlist("from")
+	temporaryWord  = sqlsyntax.NewWatchlist("temporary")
 )
 
 // Note follows a statement that has run, after any End that it led to.
-func (t *State) Note(verb sqltext.Verb, sql []byte, dialect sqltext.Dialect, failed bool) {
+func (t *State) Note(verb sqlsyntax.Verb, sql []byte, dialect sqlsyntax.Dialect, failed bool) {
 	t.committing = false
-	if t.Open() && (verb <= sqltext.Neutral || verb == sqltext.Call || verb == sqltext.Set && selectWord.Matches(sql)) {
-		locking := verb == sqltext.Select && (!t.locks || !t.read) && lockingWords.Matches(sql)
-		t.snapshot, t.read = true, t.read || verb == sqltext.Select && !locking && fromWord.Matches(sql)
-		t.wrote = t.wrote || verb == sqltext.Change || verb == sqltext.Call
+	if t.Open() && (verb <= sqlsyntax.Neutral || verb == sqlsyntax.Call || verb == sqlsyntax.Set && selectWord.Matches(sql)) {
+		locking := verb == sqlsyntax.Select && (!t.locks || !t.read) && lockingWords.Matches(sql)
+		t.snapshot, t.read = true, t.read || verb == sqlsyntax.Select && !locking && fromWord.Matches(sql)
+		t.wrote = t.wrote || verb == sqlsyntax.Change || verb == sqlsyntax.Call
 		t.locks = t.locks || t.wrote || locking
-	} else if !t.Open() && verb <= sqltext.Change {
+	} else if !t.Open() && verb <= sqlsyntax.Change {
 		t.isolation = ""
 	}
-	if failed && verb != sqltext.Call {
+	if failed && verb != sqlsyntax.Call {
 		return
 	}
 	switch t.NoteTables(verb, sql); verb {
-	case sqltext.Begin:
+	case sqlsyntax.Begin:
 		t.frozen = consistentWord.Matches(sql)
-	case sqltext.SetTransaction:
-		if parsed := sqltext.Parse(sql, dialect); parsed.Find(parsed.All(), "level") < parsed.All().To {
+	case sqlsyntax.SetTransaction:
+		if parsed := sqlsyntax.Parse(sql, dialect); parsed.Find(parsed.All(), "level") < parsed.All().To {
 			t.isolation = strings.ToLower(parsed.Name(parsed.Find(parsed.All(), "level") + 1))
 		}
-	case sqltext.Savepoint, sqltext.RollbackTo:
+	case sqlsyntax.Savepoint, sqlsyntax.RollbackTo:
 		t.saved = t.Open()
 	}
 }
 
 // NoteTables follows table locks and temporary tables. It ignores a table's name, since a rename can change that.
-func (t *State) NoteTables(verb sqltext.Verb, sql []byte) {
+func (t *State) NoteTables(verb sqlsyntax.Verb, sql []byte) {
 	switch verb {
-	case sqltext.LockTables, sqltext.UnlockTables, sqltext.Begin:
-		t.lockedTables = verb == sqltext.LockTables
-	case sqltext.Neutral, sqltext.Call:
+	case sqlsyntax.LockTables, sqlsyntax.UnlockTables, sqlsyntax.Begin:
+		t.lockedTables = verb == sqlsyntax.LockTables
+	case sqlsyntax.Neutral, sqlsyntax.Call:
 		t.temporaryTables = t.temporaryTables || temporaryWord.Matches(sql)
 	}
 }

@@ -1,6 +1,6 @@
-// Package sqltext splits SQL into tokens exactly where the server would, and
+// Package sqlsyntax splits SQL into tokens exactly where the server would, and
 // keeps their positions so that a rewrite can splice into the app's own text.
-package sqltext
+package sqlsyntax
 
 import (
 	"strings"
