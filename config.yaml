@@ -22,9 +22,9 @@ locks:
   store: mysql                      # mysql, redis, or local for a single proxy
   table: stockgate.locks            # the mysql store creates it
   url: redis://127.0.0.1:6379/0     # the redis store connects here
-  hold: 1s                          # an idle holder loses its turn after this
+  hold: 1s                          # an idle holder loses its turn after this at most
   wait: 10s                         # a queued read goes on unlocked after this
-  lease: 10s                        # a dead proxy's locks expire after this
+  lease: 800ms                      # a dead proxy's locks expire after this
 
 limits:
   connections: 4000
@@ -45,13 +45,14 @@ protect:
   # Stock never goes below 0, and no purchase overwrites another.
   - table: shop.stock
     column: qty
-    mode: lock                      # lock, optimistic, rewrite or observe; roll out with observe
+    mode: auto                      # auto, lock, optimistic, rewrite or observe; roll out with observe
     min: 0                          # a number, an SQL expression of the row, or none
     max: none
     # where: backorders = 0         # cover only these rows
     # step: -1                      # set it if every purchase takes exactly one unit
     # version: version              # the app's own version column
     connections: auto               # auto, dedicated or pooled
+    orders: auto                    # where the app saves an order before its take: auto learns it; none; shop.orders
     remember: 1m                    # how long a read outside a transaction can be a write's base
     lock_reads: auto                # auto lets browsing through; always does not
     zero_rows: pass                 # refuse makes a guarded take that matches no row an error

@@ -35,7 +35,7 @@ func opsMatches(t *testing.T, path, pattern string) [][]string {
 
 func TestAdminMetricsMatchTheManualAndTheAlerts(t *testing.T) {
 	t.Parallel()
-	s := openOpsShop(t, "lock", testbed.ProxyConfig{Database: testbed.Databases(t)[0]})
+	s := adminAutoShop(t, testbed.Databases(t)[0], "orders: shop.orders")
 	_, scrape := adminGet(s.t, s.Proxy, "/metrics")
 	if problems, err := promlint.New(strings.NewReader(scrape)).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("Prometheus's linter finds %v (%v)", problems, err)
@@ -78,7 +78,7 @@ func TestAdminMetricsMatchTheManualAndTheAlerts(t *testing.T) {
 
 func TestAdminManualQuotesRealLogMessages(t *testing.T) {
 	var code []byte
-	for _, root := range []string{"../cmd", "../proxy", "../lockmgr", "../internal/audit"} {
+	for _, root := range []string{"../cmd", "../proxy", "../lockmgr", "../internal/audit", "../internal/engine"} {
 		must(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 				return err

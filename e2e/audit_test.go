@@ -74,9 +74,9 @@ func TestAuditCountsWhatObserveSaw(t *testing.T) {
 		must(t, s.Stop())
 
 		wantText(t, runStockgate(t, "audit", "observed", s.AuditPath),
-			s.orders+": 2 writes, 2 committed duplicates 1 lock would refuse 1 duplicate",
+			s.orders+": 2 writes, 2 committed duplicates 1 auto would refuse 1 duplicate lock would refuse 1 duplicate",
 			s.stock+": 4 writes, 3 committed lost updates 1 drift from them 3 crossed bounds 1 blind writes 0 "+
-				"lock would refuse 2 bounds, 1 conflict optimistic would refuse 2 bounds, 1 conflict rewrite would refuse 2 bounds")
+				"auto would refuse 2 bounds lock would refuse 2 bounds, 1 conflict optimistic would refuse 2 bounds, 1 conflict rewrite would refuse 2 bounds")
 		wantText(t, runStockgate(t, "audit", "summary", "--config", s.ConfigPath), " a 4 0 0 -1 ")
 		var tables int
 		schema, _, _ := strings.Cut(s.config.LockTable, ".")

@@ -141,6 +141,30 @@ func TestCheckNamesEachMistakeAndTheNearestName(t *testing.T) {
 	})
 }
 
+func TestCheckLooksForTheOrdersTable(t *testing.T) {
+	eachCheckSite(t, []string{"CREATE TABLE sales (n INT)"}, func(t *testing.T, s *checkSite) {
+		const stock = "table: shop.stock, column: qty, orders: "
+		for _, sound := range []string{"shop.sales", "auto", "none"} {
+			s.write(stock + sound)
+			s.want(s.seeingAll())
+		}
+		s.write(stock + "shop.sale")
+		s.want(nil, `5 error schema: did you mean "sales"?`)
+		wantText(t, s.run(1), `:5: error: orders: the table "shop.sale" does not exist`)
+
+		s.write(stock + "shop.sales, mode: lock")
+		s.want(s.seeingAll(), "5 warning unused: only auto")
+		s.write(stock + "shop.sales, mode: observe")
+		s.want(s.seeingAll())
+
+		s.do("REVOKE SELECT ON shop.* FROM " + s.user)
+		s.do("GRANT SELECT ON shop.stock TO " + s.user)
+		s.want(nil, "5 error schema: has no grant on it")
+		s.do("GRANT REFERENCES ON shop.sales TO " + s.user)
+		s.want(s.seeingAll())
+	})
+}
+
 func TestCheckTestsTheGrantsAndTheStore(t *testing.T) {
 	eachCheckSite(t, []string{"CREATE TABLE orders (id INT PRIMARY KEY, customer INT, KEY (customer))"}, func(t *testing.T, s *checkSite) {
 		const stock = "table: shop.stock, column: qty"
@@ -150,7 +174,7 @@ func TestCheckTestsTheGrantsAndTheStore(t *testing.T) {
 		s.write(stock)
 		s.want(s.seeingAll(), "2 error store: grant the account SELECT, INSERT, UPDATE, DELETE, CREATE ON `"+s.locks+"`.*")
 		s.write(stock+", mode: rewrite", "table: shop.orders, once_per: [customer], mode: observe")
-		s.want(s.seeingAll(), "2 warning store: not needed until a rule is in lock mode", "5 warning no_merge: lacks TRIGGER",
+		s.want(s.seeingAll(), "2 warning store: not needed until a rule is in auto or lock mode", "5 warning no_merge: lacks TRIGGER",
 			"6 warning no_select: "+clerk)
 
 		redis := "store: redis, url: 'redis://" + testbed.SharedRedis(t).Addr

@@ -29,7 +29,7 @@ func TestTheManualsGrantsAreEnough(t *testing.T) {
 		}
 		proxy := testbed.ProxyFor(t, testbed.ProxyConfig{
 			Database: db, User: user, Password: "secret", LockTable: locks + ".locks", Locks: "hold: 1m\nwait: 1m",
-			Protect: "- table: " + shop + ".stock\n  column: qty",
+			Protect: "- table: " + shop + ".stock\n  column: qty\n  mode: lock", // a lone proxy in auto takes no lease for a row
 		})
 		tx, err := testbed.Open(t, db.DSN(proxy.Addr, shop, "")).Begin()
 		must(t, err)

@@ -142,7 +142,8 @@ func (f *auditFlags) refusalsCommand() *cobra.Command {
 		Long: `List refusals, with the ids that their connections had just inserted.
 
 Look those ids up from the last: a row that still exists may be an order with no
-stock behind it. On a pooled connection the earlier ones are other requests'.`,
+stock behind it. On a pooled connection the earlier ones are other requests'.
+A line that ends in claim=TABLE refused the order itself, so none was saved.`,
 		Example: "  stockgate audit refusals audit.jsonl --since 24h",
 		PreRunE: func(*cobra.Command, []string) error {
 			if len(f.query.Outcomes) > 0 {
@@ -158,7 +159,8 @@ func (f *auditFlags) summaryCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "summary [LOG...]",
 		Short: "Add up each row's sales, returns, refusals and waits",
-		Long: `Add up each row's sales, returns, refusals and waits.
+		Long: `Add up each row's sales, returns, refusals and waits. For a rule in auto mode,
+also count ample and scarce writes and claims, and list what was learnt.
 
 A sale moves stock down and a coupon's counter up. With --config the rules say
 which it is. Without it, the columns are DOWN and UP.`,

@@ -24,7 +24,8 @@ func suggestCommand() *cobra.Command {
 		Long: `Suggest reads a MySQL or MariaDB general query log that covers some purchases,
 and finds the counters that the app reads and then writes, and the keys that it
 looks for and then inserts. It prints them as rules in observe mode, the
-likeliest first, each with its evidence. It connects to nothing.
+likeliest first, each with its evidence. If the app commits its order before it
+takes the stock, the rule names that table in orders. It connects to nothing.
 
 Give - to read standard input.`,
 		Example: `  stockgate suggest /var/lib/mysql/general.log > rules.yaml

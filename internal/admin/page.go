@@ -61,7 +61,8 @@ type card struct {
 	Name  string
 	Rules []rules.Rule
 	monitor.Totals
-	Chart chart
+	Learnt monitor.Learnt
+	Chart  chart
 }
 
 // Observes and Enforces are both true if the rules differ in that.
@@ -98,7 +99,7 @@ func cards(inForce []rules.Rule, counts map[string]monitor.RuleSnapshot) []card 
 		i := slices.IndexFunc(all, func(c card) bool { return c.Name == name })
 		if i < 0 {
 			counted := counts[name]
-			i, all = len(all), append(all, card{Name: name, Totals: counted.Totals, Chart: newChart(counted.History[:])})
+			i, all = len(all), append(all, card{Name: name, Totals: counted.Totals, Learnt: counted.Learnt, Chart: newChart(counted.History[:])})
 		}
 		all[i].Rules = append(all[i].Rules, rule)
 	}

@@ -57,7 +57,7 @@ func (f *Filter) admits(r *audit.Record, previous time.Time, caveats *Caveats) b
 	}
 	wanted := len(f.Outcomes) == 0 || slices.ContainsFunc(f.Outcomes, func(o string) bool { return strings.EqualFold(o, string(r.Outcome)) })
 	if f.Key != "" && f.Key != strings.Join(r.Key, ",") && f.Key != keyText(r.Key) {
-		if len(r.Key) == 0 && (wanted || r.Outcome == audit.Unknown) {
+		if len(r.Key) == 0 && r.Kind != audit.Learnt && (wanted || r.Outcome == audit.Unknown) {
 			caveats.Keyless++
 		}
 		return false

@@ -121,19 +121,26 @@ func History() View {
 	}
 }
 
-// Refusals shows the ids that each refused connection had just inserted.
+// Refusals shows the ids that each refused connection had just inserted, and marks the refusals that stopped an order itself.
 func Refusals() View {
 	return View{
 		header: []string{"TIME", "RULE", "KEY", "REASON  ", "CLIENT", "JUST INSERTED"},
 		cells: func(e *Entry) []string {
-			return []string{timeText(e), e.Rule, keyText(e.Key), e.Reason, clientText(e), insertedText(e)}
+			cells := []string{timeText(e), e.Rule, keyText(e.Key), e.Reason, clientText(e), insertedText(e)}
+			if ClaimRefused(&e.Record) {
+				cells = append(cells, "claim="+e.Orders)
+			}
+			return cells
 		},
 	}
 }
 
 func timeText(e *Entry) string { return e.Time.UTC().Format(timeLayout) }
 
-func fate(e *Entry) string { return strings.TrimSuffix(string(e.Outcome)+"/"+e.Reason, "/") }
+// fate starts with the kind for a record that has no outcome, as in learnt/pool.
+func fate(e *Entry) string {
+	return strings.TrimSuffix(cmp.Or(string(e.Outcome), string(e.Kind))+"/"+e.Reason, "/")
+}
 
 func clientText(e *Entry) string { return fmt.Sprintf("%s@%s#%d", e.Account, e.Client, e.Connection) }
 
@@ -158,6 +165,9 @@ func remarks(e *Entry) (words []string) {
 			words = append(words, word)
 		}
 	}
+	add(e.Room != "", "room="+string(e.Room))
+	add(e.Kind == audit.Learnt && e.Reason == audit.LearntOrders, "orders="+cmp.Or(e.Orders, "-"))
+	add(e.Kind != audit.Learnt && e.Orders != "", "claim="+e.Orders)
 	add(e.Merged > 1, fmt.Sprintf("merged=%d", e.Merged))
 	add(e.LeaseLost, "lease_lost")
 	if o := e.Observed; o != nil {

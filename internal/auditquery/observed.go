@@ -33,7 +33,7 @@ type Observation struct {
 func (q Query) Observe() (*Observations, error) {
 	byRule := map[string]*Observation{}
 	caveats, err := q.each(func(e *Entry) error {
-		if e.Mode != string(rules.Observe) {
+		if e.Mode != string(rules.Observe) || e.Kind == audit.Learnt {
 			return nil
 		}
 		if byRule[e.Rule] == nil {

@@ -193,5 +193,5 @@ func TestOtherPeoplesTextCannotActOnATerminal(t *testing.T) {
 	observations, err := q.Observe()
 	must(t, err)
 	must(t, observations.Print(&out))
-	check(out.String(), 3+8)
+	check(out.String(), 3+9)
 }

@@ -29,6 +29,8 @@ type RuleSummary struct {
 	Rows  []*Tally `json:"rows"`
 	// Unlisted counts the records that are in Total alone, for want of room.
 	Unlisted int `json:"unlisted_records"`
+	// Learnt has what the proxies found out about the app, the latest last. No tally counts those records.
+	Learnt []Finding `json:"learnt,omitempty"`
 
 	byKey map[string]*Tally
 }
@@ -57,6 +59,12 @@ type Tally struct {
 	Sections   int            `json:"sections"`
 	WaitedMS   float64        `json:"waited_ms"`
 	LongestMS  float64        `json:"longest_wait_ms"`
+	// Ample and Scarce count the committed writes in auto mode by their row's room.
+	Ample  int `json:"ample"`
+	Scarce int `json:"scarce"`
+	// ClaimsRefused are among Refused too.
+	ClaimsGranted int `json:"claims_granted"`
+	ClaimsRefused int `json:"claims_refused"`
 }
 
 func newTally(key []string) *Tally {
@@ -74,6 +82,10 @@ func (q Query) Summarize(known []rules.Rule) (*Summary, error) {
 		if rule == nil {
 			rule = &RuleSummary{Rule: e.Rule, Total: newTally(nil), Rows: []*Tally{}, byKey: map[string]*Tally{}}
 			byRule[e.Rule] = rule
+		}
+		if e.Kind == audit.Learnt {
+			rule.learn(&e.Record)
+			return nil
 		}
 		rule.Total.add(&e.Record)
 		key := keyText(e.Key)
@@ -137,6 +149,11 @@ func (t *Tally) add(r *audit.Record) {
 	if r.Kind == audit.Section {
 		t.Sections++
 	}
+	if ClaimGranted(r) {
+		t.ClaimsGranted++
+	} else if ClaimRefused(r) {
+		t.ClaimsRefused++
+	}
 	t.WaitedMS, t.LongestMS = t.WaitedMS+r.WaitedMS, max(t.LongestMS, r.WaitedMS)
 	switch {
 	case r.Outcome == audit.Committed:
@@ -158,6 +175,12 @@ func (t *Tally) add(r *audit.Record) {
 func (t *Tally) commit(r *audit.Record) {
 	t.Writes++
 	t.Net = t.Net.Add(r.Change)
+	switch r.Room {
+	case audit.Ample:
+		t.Ample++
+	case audit.Scarce:
+		t.Scarce++
+	}
 	if unmeasured(r) {
 		t.Unmeasured++
 	}

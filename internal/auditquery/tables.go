@@ -25,6 +25,9 @@ func (s *Summary) Print(w io.Writer, top int) error {
 			fmt.Fprintln(out)
 		}
 		rule.print(out, cmp.Or(top, len(rule.Rows)))
+		for _, finding := range rule.Learnt {
+			finding.print(out)
+		}
 		if n := rule.Total.Unmeasured; n > 0 {
 			notes = append(notes, fmt.Sprintf("%s has %s of unknown size, which a NET with ? leaves out", rule.Rule, plain.Count(n, "committed write")))
 		}
@@ -45,6 +48,12 @@ func (r *RuleSummary) print(out io.Writer, top int) {
 	case r.Sales != "":
 		title, header = " (a sale moves it "+r.Sales+")", "SOLD\tRETURNED\tSET\tNET\tSOLD OUT"
 	}
+	if r.hasRoom() {
+		header += "\tAMPLE\tSCARCE"
+	}
+	if r.hasClaims() {
+		header += "\tCLAIMS GRANTED\tCLAIMS REFUSED"
+	}
 	fmt.Fprintln(out, plain.Text(r.Rule)+title)
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "KEY\t%s\tROLLED BACK\tUNKNOWN\tSECTIONS\tMEAN WAIT\tMAX WAIT\tREFUSED\n", header)
@@ -61,6 +70,11 @@ func (r *RuleSummary) print(out io.Writer, top int) {
 	}
 }
 
+// hasRoom and hasClaims keep columns that only auto mode fills out of other rules' tables.
+func (r *RuleSummary) hasRoom() bool { return r.Total.Ample+r.Total.Scarce > 0 }
+
+func (r *RuleSummary) hasClaims() bool { return r.Total.ClaimsGranted+r.Total.ClaimsRefused > 0 }
+
 func (r *RuleSummary) printRow(table io.Writer, label string, t *Tally) {
 	amounts := fmt.Sprint(t.Writes)
 	if !isOncePer(r.Rule) {
@@ -69,6 +83,12 @@ func (r *RuleSummary) printRow(table io.Writer, label string, t *Tally) {
 			net += "?"
 		}
 		amounts = fmt.Sprintf("%s\t%s\t%d\t%s\t%d", cmp.Or(t.Sold, t.Down), cmp.Or(t.Returned, t.Up), t.Set, net, t.SoldOut)
+	}
+	if r.hasRoom() {
+		amounts += fmt.Sprintf("\t%d\t%d", t.Ample, t.Scarce)
+	}
+	if r.hasClaims() {
+		amounts += fmt.Sprintf("\t%d\t%d", t.ClaimsGranted, t.ClaimsRefused)
 	}
 	fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%d\t%.1fms\t%.1fms\t%s\n", label, amounts, t.RolledBack, t.Unknown,
 		t.Sections, t.WaitedMS/float64(max(t.Sections, 1)), t.LongestMS, byReason(t.Refused))

@@ -85,7 +85,7 @@ func (s subject) checkViews(objects []object) []rules.TableName {
 				continue
 			}
 			reached = append(reached, o.Name)
-			risk := "reads %s, and a read through it takes no lock and is no write's base"
+			risk := "reads %s, and a read through it takes no turn and is no write's base"
 			if o.Updatable {
 				risk = "can write %s, and the proxy cannot check a write through it"
 			}

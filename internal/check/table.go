@@ -57,7 +57,12 @@ func (s subject) checkTable(ctx context.Context) error {
 		s.checkIndex()
 		return s.checkInserters(ctx)
 	}
-	if s.rule.Policy().Merges && !s.table.NoTriggers {
+	// A rule in observe mode is on its way to auto, so its orders may wait there.
+	if s.rule.Orders.Table.Name != "" && s.rule.Enforced() && s.rule.Policy().Turns != rules.ScarceRows {
+		s.warn("orders", "unused", fmt.Sprintf("orders has no effect in %s mode; only auto holds an order to the stock", s.rule.Mode))
+	}
+	// Merging is why rewrite is chosen. In the default mode it is a bonus, which takes a grant that few accounts have.
+	if s.rule.Policy().Merges && s.rule.Mode != rules.Auto && !s.table.NoTriggers {
 		return s.explainNoMerge(ctx)
 	}
 	return nil

@@ -84,18 +84,19 @@ protect:
     step: +2
     version: rev
     connections: Pooled
+    orders: shop.Sales
     remember: 5m
     lock_reads: Always
     hold: 3s
     zero_rows: Refuse
-  - {table: shop.stock, column: used, min: None, max: NULL}
-  - {table: shop.stock, column: held}
+  - {table: shop.stock, column: used, min: None, max: NULL, orders: None}
+  - {table: shop.stock, column: held, orders: AUTO}
   - {table: shop.orders, once_per: [user_id, voucher_id], mode: observe}
 `)
 	stock := rules.TableName{Schema: "shop", Name: "stock"}
 	plain := rules.Rule{Table: stock, Mode: rules.Auto, Connections: rules.ByDriver, Remember: time.Minute, Hold: 2 * time.Second}
 	used, held, once := plain, plain, plain
-	used.Column = "used"
+	used.Column, used.Orders.None = "used", true
 	held.Column, held.Min = "held", rules.Bound{SQL: "0", Implied: true}
 	once.Table.Name, once.OncePer, once.Mode = "orders", []string{"user_id", "voucher_id"}, rules.Observe
 	wantEqual(t, got, &Config{
@@ -116,6 +117,7 @@ protect:
 			Table: stock, Column: "qty", Mode: rules.Rewrite, Where: "kind = 'a'",
 			Min: rules.Bound{SQL: "-10.5"}, Max: rules.Bound{SQL: "NULLIF(cap, 0)"}, Step: number.Int(2), Version: "rev",
 			Connections: rules.Pooled, Remember: 5 * time.Minute, Hold: 3 * time.Second, AlwaysLock: true, RefuseZeroRows: true,
+			Orders: rules.Orders{Table: rules.TableName{Schema: "shop", Name: "Sales"}},
 		}, used, held, once},
 	})
 }

@@ -5,10 +5,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"stockgate/internal/audit"
+	"stockgate/internal/auditquery"
 	"stockgate/rules"
 )
 
-const reloadOK, reloadFailed = "ok", "failed"
+const (
+	reloadOK, reloadFailed     = "ok", "failed"
+	claimGranted, claimRefused = "granted", "refused"
+)
 
 // The label values whose series start at zero. Any other is counted from its first use.
 var (
@@ -27,6 +31,7 @@ type metrics struct {
 	sections, writes, refusals, unlocked, wouldRefuse *prometheus.CounterVec
 	taken, returned, blind, merged, leasesLost        *prometheus.CounterVec
 	lostUpdates, crossedBounds, duplicates, reloads   *prometheus.CounterVec
+	writesByRoom, claims, poolsFound                  *prometheus.CounterVec
 	waits, holds                                      *prometheus.HistogramVec
 	storeErrors                                       prometheus.Counter
 	lastReload                                        prometheus.Gauge
@@ -48,12 +53,16 @@ func newMetrics() *metrics {
 		holds:      seconds("stockgate_section_hold_seconds", "How long a section held its lock."),
 		writes:     counter("stockgate_writes_total", "Protected writes, counting those of one section as one.", "rule", "outcome"),
 		refusals:   counter("stockgate_refusals_total", "Statements that were refused.", "rule", "reason"),
-		unlocked:   counter("stockgate_unlocked_reads_total", "Reads in lock mode that went on without their lock.", "rule", "reason"),
+		unlocked:   counter("stockgate_unlocked_reads_total", "Reads that went on without the turn that their row called for.", "rule", "reason"),
 		taken:      counter("stockgate_units_taken_total", "Units that committed writes took, or once_per keys that they used.", "rule"),
 		returned:   counter("stockgate_units_returned_total", "Units that committed writes gave back.", "rule"),
 		blind:      counter("stockgate_blind_writes_total", "Committed absolute writes with no read before them.", "rule"),
 		merged:     counter("stockgate_merged_writes_total", "Writes that shared their commit with others.", "rule"),
 		leasesLost: counter("stockgate_leases_lost_total", "Sections during which the lock store lost the lock.", "rule"),
+
+		writesByRoom: counter("stockgate_writes_by_room_total", "Committed writes in auto mode, by whether their row was ample or scarce.", "rule", "room"),
+		claims:       counter("stockgate_claims_total", "Claims that orders made on scarce rows.", "rule", "result"),
+		poolsFound:   counter("stockgate_pools_found_total", "Times that a client was found to have a connection pool.", "rule"),
 
 		lostUpdates:   counter("stockgate_observed_lost_updates_total", "Committed writes that overwrote another's change.", "rule"),
 		crossedBounds: counter("stockgate_observed_crossed_bounds_total", "Committed writes that went outside a bound.", "rule"),
@@ -74,13 +83,16 @@ func newMetrics() *metrics {
 // ruleSeries spares the common records a look-up by labels.
 type ruleSeries struct {
 	committedSections, committedWrites, taken prometheus.Counter
+	ampleWrites, scarceWrites                 prometheus.Counter
 	waits, holds                              prometheus.Observer
 }
 
 func (m *metrics) declare(rule string) ruleSeries {
-	for _, vec := range []*prometheus.CounterVec{m.returned, m.blind, m.merged, m.leasesLost, m.lostUpdates, m.crossedBounds, m.duplicates} {
+	for _, vec := range []*prometheus.CounterVec{m.returned, m.blind, m.merged, m.leasesLost, m.lostUpdates, m.crossedBounds, m.duplicates, m.poolsFound} {
 		vec.WithLabelValues(rule)
 	}
+	m.claims.WithLabelValues(rule, claimGranted)
+	m.claims.WithLabelValues(rule, claimRefused)
 	m.sections.WithLabelValues(rule, string(audit.NoWrite))
 	for _, outcome := range writeOutcomes {
 		m.sections.WithLabelValues(rule, string(outcome))
@@ -98,6 +110,8 @@ func (m *metrics) declare(rule string) ruleSeries {
 	return ruleSeries{
 		committedSections: m.sections.WithLabelValues(rule, string(audit.Committed)),
 		committedWrites:   m.writes.WithLabelValues(rule, string(audit.Committed)),
+		ampleWrites:       m.writesByRoom.WithLabelValues(rule, string(audit.Ample)),
+		scarceWrites:      m.writesByRoom.WithLabelValues(rule, string(audit.Scarce)),
 		taken:             m.taken.WithLabelValues(rule),
 		waits:             m.waits.WithLabelValues(rule),
 		holds:             m.holds.WithLabelValues(rule),
@@ -107,6 +121,9 @@ func (m *metrics) declare(rule string) ruleSeries {
 func (m *metrics) count(series *ruleSeries, r *audit.Record, taken float64) {
 	if r.Kind == audit.Refusal {
 		m.refusals.WithLabelValues(r.Rule, r.Reason).Inc()
+		if auditquery.ClaimRefused(r) {
+			m.claims.WithLabelValues(r.Rule, claimRefused).Inc()
+		}
 		return
 	}
 	if r.Kind == audit.Section {
@@ -116,6 +133,11 @@ func (m *metrics) count(series *ruleSeries, r *audit.Record, taken float64) {
 		series.committedWrites.Inc()
 	} else if r.Outcome != audit.NoWrite {
 		m.writes.WithLabelValues(r.Rule, string(r.Outcome)).Inc()
+	}
+	if wrote(r, audit.Ample) {
+		series.ampleWrites.Inc()
+	} else if wrote(r, audit.Scarce) {
+		series.scarceWrites.Inc()
 	}
 	if taken > 0 {
 		series.taken.Add(taken)
@@ -142,6 +164,9 @@ func (m *metrics) countSection(series *ruleSeries, r *audit.Record) {
 	series.waits.Observe(r.WaitedMS / 1000)
 	series.holds.Observe(r.HeldMS / 1000)
 	countIf(r.LeaseLost, m.leasesLost, r.Rule)
+	if auditquery.ClaimGranted(r) {
+		m.claims.WithLabelValues(r.Rule, claimGranted).Inc()
+	}
 }
 
 func countIf(yes bool, vec *prometheus.CounterVec, rule string) {

@@ -34,6 +34,7 @@ type ruleStats struct {
 	oncePer bool
 	totals  Totals
 	history history
+	learnt  Learnt
 }
 
 // New returns a Monitor with every count at zero.
@@ -64,6 +65,10 @@ func (m *Monitor) stats(rule string) *ruleStats {
 // Record counts an audit record, which must have its Time. The caller must not
 // change the record's Key or its Observed afterwards.
 func (m *Monitor) Record(r *audit.Record) {
+	if r.Kind == audit.Learnt {
+		m.learn(r)
+		return
+	}
 	m.mu.Lock()
 	stats := m.stats(r.Rule)
 	taken := stats.taken(r)
@@ -78,6 +83,14 @@ func (m *Monitor) Record(r *audit.Record) {
 	}
 	m.mu.Unlock()
 	m.metrics.count(&stats.series, r, taken)
+}
+
+// learn takes in a record that is about the app, and is no event on a row.
+func (m *Monitor) learn(r *audit.Record) {
+	countIf(r.Reason == audit.LearntPool, m.metrics.poolsFound, r.Rule)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.stats(r.Rule).learnt.add(r)
 }
 
 // taken is the units that a record took for good, or gave back if it is negative.
@@ -141,6 +154,7 @@ type Snapshot struct {
 type RuleSnapshot struct {
 	Totals
 	History [HistorySeconds]Tally
+	Learnt  Learnt
 }
 
 // Snapshot joins the counts with the turns that are being taken now.
@@ -149,7 +163,7 @@ func (m *Monitor) Snapshot(now time.Time, turns []Turn) Snapshot {
 	snapshot := Snapshot{Rules: make(map[string]RuleSnapshot, len(m.rules)),
 		Latest: m.latest.list(), Refusals: m.refusals.list(), StaleRules: m.staleRules}
 	for name, stats := range m.rules {
-		snapshot.Rules[name] = RuleSnapshot{stats.totals, stats.history.before(now)}
+		snapshot.Rules[name] = RuleSnapshot{stats.totals, stats.history.before(now), stats.learnt}
 	}
 	rows := m.rows.list(now)
 	m.mu.Unlock()

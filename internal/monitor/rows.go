@@ -9,16 +9,18 @@ import (
 
 	"stockgate/internal/audit"
 	"stockgate/internal/number"
+	"stockgate/rules"
 )
 
 const (
-	trackedRows = 1024
-	shownRows   = 8
+	trackedRows  = 1024
+	shownRows    = 8
+	shownHolders = 3
 	// A row is tallied for the last minute, in periods of ten seconds.
 	rowPeriods, rowPeriodSeconds = 6, 10
 )
 
-// Turn is a row's holder or its queue, in this proxy and at this moment.
+// Turn is one of a row's holders, or its queue, in this proxy and at this moment.
 type Turn struct {
 	Rule    string
 	Key     []string
@@ -26,7 +28,7 @@ type Turn struct {
 	Waiters int
 }
 
-// Holder is the connection that has a row's section.
+// Holder is a connection that has a turn on a row.
 type Holder struct {
 	Account, Client string
 	Connection      uint32
@@ -36,10 +38,25 @@ type Holder struct {
 // Row is a row with its last minute. While more than 1,024 rows are in use, the
 // tally of one that is not much hotter than the rest can be too low.
 type Row struct {
-	Turn
+	Rule string
+	Key  []string
 	Tally
 	// Read is the latest value that an app is known to have read.
 	Read number.Number
+	// Room is from the latest record that had one. It is empty outside auto mode.
+	Room    audit.Room
+	Waiters int
+	// Holders has the few that have held the row longest, in that order. MoreHolders counts the rest.
+	Holders     []Holder
+	MoreHolders int
+}
+
+func (r *Row) addHolder(holder Holder) {
+	r.Holders = append(r.Holders, holder)
+	slices.SortStableFunc(r.Holders, func(a, b Holder) int { return a.Since.Compare(b.Since) })
+	if len(r.Holders) > shownHolders {
+		r.Holders, r.MoreHolders = r.Holders[:shownHolders], r.MoreHolders+1
+	}
 }
 
 // rowID stands for a rule and a key, of any length.
@@ -64,6 +81,7 @@ type hotRow struct {
 	rule    string
 	key     []string
 	read    number.Number
+	room    audit.Room
 	weight  uint64
 	latest  int64
 	periods [rowPeriods]slot
@@ -88,6 +106,9 @@ func (h hotRows) add(r *audit.Record, tally Tally) {
 	if !r.Read.IsNull() {
 		row.read = r.Read
 	}
+	if r.Room != "" || rules.Mode(r.Mode).Policy().Turns != rules.ScarceRows {
+		row.room = r.Room
+	}
 	addTo(row.periods[:], period, tally)
 }
 
@@ -103,7 +124,7 @@ func (h hotRows) makeRoom(period int64) bool {
 func (h hotRows) list(now time.Time) map[rowID]Row {
 	rows, period := make(map[rowID]Row, len(h)), rowPeriod(now)
 	for id, hot := range h {
-		row := Row{Turn: Turn{Rule: hot.rule, Key: hot.key}, Read: hot.read}
+		row := Row{Rule: hot.rule, Key: hot.key, Read: hot.read, Room: hot.room}
 		for _, s := range hot.periods {
 			if s.period > period-rowPeriods {
 				row.add(s.Tally)
@@ -121,7 +142,10 @@ func hottest(rows map[rowID]Row, turns []Turn) []Row {
 	for _, turn := range turns {
 		id := idOf(turn.Rule, turn.Key)
 		row := rows[id]
-		row.Turn = Turn{turn.Rule, clip(turn.Key), cmp.Or(turn.Holder, row.Holder), turn.Waiters + row.Waiters}
+		row.Rule, row.Key, row.Waiters = turn.Rule, clip(turn.Key), row.Waiters+turn.Waiters
+		if turn.Holder != nil {
+			row.addHolder(*turn.Holder)
+		}
 		rows[id] = row
 	}
 	ranked := slices.SortedFunc(maps.Values(rows), func(a, b Row) int {

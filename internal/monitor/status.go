@@ -1,6 +1,9 @@
 package monitor
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
@@ -10,7 +13,7 @@ import (
 // Source is a running proxy. Its methods are called from any goroutine, and do no I/O.
 type Source interface {
 	Status() Status
-	// Turns lists the open sections and the queues. A row may have an entry for each.
+	// Turns lists the open sections and the queues. A row has an entry for each holder, and one for its queue.
 	Turns() []Turn
 }
 
@@ -27,10 +30,14 @@ type Status struct {
 	AuditLost                    uint64
 }
 
+// KnowsPeers reports whether Peers means anything. Only a proxy with a rule in auto mode
+// looks for others, and it needs the store for that.
+func (s Status) KnowsPeers() bool { return s.StoreUp && slices.ContainsFunc(s.Rules, isAuto) }
+
 // Gatherer returns every metric: the monitor's, the source's and the Go process's.
 func (m *Monitor) Gatherer(source Source) prometheus.Gatherer {
 	scraped := prometheus.NewRegistry()
-	scraped.MustRegister(statusCollector{source}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	scraped.MustRegister(statusCollector{m, source}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return prometheus.Gatherers{m.metrics.registry, scraped}
 }
 
@@ -42,6 +49,8 @@ var (
 	ruleInfo        = describe("stockgate_rules", "Rules in force with this name and mode.", "rule", "mode")
 	openSections    = describe("stockgate_open_sections", "Sections that hold a lock now.", "rule")
 	waitingReads    = describe("stockgate_waiting_reads", "Reads that queue for a lock now.", "rule")
+	ordersTable     = describe("stockgate_orders_table_info", "1 for the table whose INSERTs are claims under a rule.", "rule", "table", "source")
+	hasPeers        = describe("stockgate_has_peers", "1 while other proxies use the lock store, 0 while this one is alone. Absent while that is not known.")
 	draining        = describe("stockgate_draining", "1 once the proxy has begun to shut down.")
 	databaseUp      = describe("stockgate_database_up", "1 if the latest look at the database worked.")
 	storeUp         = describe("stockgate_store_up", "1 while the lock store works. Absent until a rule has needed it.")
@@ -50,7 +59,10 @@ var (
 	auditLost       = describe("stockgate_audit_records_lost_total", "Audit records that did not reach the file.")
 )
 
-type statusCollector struct{ source Source }
+type statusCollector struct {
+	monitor *Monitor
+	source  Source
+}
 
 // Describe names nothing, which is how a collector says that its series come and go.
 func (statusCollector) Describe(chan<- *prometheus.Desc) {}
@@ -64,6 +76,15 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	gauge(databaseUp, one(status.DatabaseUp))
 	if status.Store != "" {
 		gauge(storeUp, one(status.StoreUp))
+	}
+	if status.KnowsPeers() {
+		gauge(hasPeers, one(status.Peers))
+	}
+	for rule, tables := range c.monitor.ordersTables(status.Rules) {
+		for _, table := range tables {
+			// A learnt name is in the app's character set, and a label that is not UTF-8 would fail the scrape.
+			gauge(ordersTable, 1, rule, strings.ToValidUTF8(table.Name, "\ufffd"), string(table.Source))
+		}
 	}
 	gauge(connections, uint64(status.Connections))
 	gauge(connectionLimit, uint64(status.ConnectionLimit))

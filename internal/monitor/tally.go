@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"stockgate/internal/audit"
+	"stockgate/internal/auditquery"
 	"stockgate/rules"
 )
 
@@ -68,6 +69,9 @@ type Totals struct {
 	Tally
 	Sections, Unlocked, Blind, Merged      uint64
 	LostUpdates, CrossedBounds, Duplicates uint64
+	// Ample and Scarce count committed writes by their row's room.
+	Ample, Scarce                uint64
+	ClaimsGranted, ClaimsRefused uint64
 }
 
 func (t *Totals) add(r *audit.Record, tally Tally) {
@@ -79,6 +83,14 @@ func (t *Totals) add(r *audit.Record, tally Tally) {
 	t.LostUpdates += one(seen.LostUpdate)
 	t.CrossedBounds += one(seen.CrossedBound)
 	t.Duplicates += one(seen.Duplicate)
+	t.Ample += one(wrote(r, audit.Ample))
+	t.Scarce += one(wrote(r, audit.Scarce))
+	t.ClaimsGranted += one(auditquery.ClaimGranted(r))
+	t.ClaimsRefused += one(auditquery.ClaimRefused(r))
+}
+
+func wrote(r *audit.Record, room audit.Room) bool {
+	return r.Outcome == audit.Committed && r.Room == room
 }
 
 func isBlind(r *audit.Record) bool {

@@ -100,6 +100,9 @@ type connection struct {
 	unsold []*counter
 	// counted has the habits that one of its writes has gone into.
 	counted []*habits
+	// active is the time of its latest statement.
+	active  time.Time
+	request request
 }
 
 func (c *connection) inTransaction() bool { return c.begun || c.manualCommit }
@@ -156,6 +159,7 @@ func (a *analysis) entry(e generallog.Entry) {
 func (a *analysis) statement(c *connection, text []byte) {
 	a.report.Statements++
 	c.statements++
+	c.resume(a.now)
 	switch verb := sqltext.Classify(text, c.dialect); verb {
 	case sqltext.Select, sqltext.Change:
 		s := statement{sqltext.Parse(text, c.dialect)}
@@ -169,8 +173,13 @@ func (a *analysis) statement(c *connection, text []byte) {
 		}
 	case sqltext.Begin:
 		c.begun = true
-	case sqltext.Commit, sqltext.Rollback, sqltext.Define:
+		c.request.commit()
+	case sqltext.Commit, sqltext.Define:
 		c.begun = false
+		c.request.commit()
+	case sqltext.Rollback:
+		c.begun = false
+		c.request.rollBack()
 	case sqltext.AutocommitOff, sqltext.AutocommitOn, sqltext.Set:
 		c.set(statement{sqltext.Parse(text, c.dialect)})
 	}
@@ -190,6 +199,9 @@ func (c *connection) set(s statement) {
 		case s.Is(item.From, "global") || strings.HasPrefix(name, "@@global."):
 		case strings.HasSuffix(name, "autocommit"):
 			c.manualCommit = value == "0" || value == "OFF" || value == "FALSE"
+			if !c.inTransaction() {
+				c.request.commit()
+			}
 		case strings.HasSuffix(name, "sql_mode") && !strings.Contains(value, "REPLACE"):
 			c.dialect = c.dialect.WithMode(strings.ReplaceAll(value, "ANSI", "ANSI_QUOTES"))
 		}
@@ -208,6 +220,7 @@ func (a *analysis) write(c *connection, s statement) {
 			a.assign(c, s, w, t)
 		} else {
 			f.inserts++
+			c.noteOrder(t)
 			a.insert(c, s, w, t)
 		}
 	}

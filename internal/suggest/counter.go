@@ -47,6 +47,7 @@ type counter struct {
 	// ceilings has the columns that came with this one every time, and were never below it.
 	ceilings    []string
 	hasCeilings bool
+	orders      []orderEvidence
 }
 
 // steps counts the changes in one direction.
@@ -100,7 +101,9 @@ type event struct {
 	key        uint64
 	// own and all are the reads that may have returned the row, on this connection and on any.
 	own, all []*read
-	numbers  int
+	// early has older ones on this connection, which only the search for an orders table needs.
+	early   []*read
+	numbers int
 }
 
 func (a *analysis) assign(c *connection, s statement, w *write, t table) {
@@ -113,6 +116,7 @@ func (a *analysis) assign(c *connection, s statement, w *write, t table) {
 	row := s.pins(lookup.pins)
 	e := event{write: w, connection: c, key: hashPins(row)}
 	e.own, e.all = a.recent(reader{c, t}, row), a.recent(reader{nil, t}, row)
+	e.early = a.fitting(c.request.early[t], row)
 	for _, as := range w.assignments {
 		if as.form >= absolute {
 			e.numbers++
@@ -164,6 +168,7 @@ func (a *analysis) count(n *counter, s statement, e event, as assignment) {
 		}
 	}
 	n.countValue(as, row)
+	n.countOrders(e, as.column.name)
 	n.narrowCeilings(e, as, base)
 	n.alone += oneIf(e.numbers == 1)
 	n.shared += oneIf(row.writer != nil && row.writer != e.connection)

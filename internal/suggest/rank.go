@@ -72,12 +72,16 @@ func (a *analysis) fillDatabases(found []Rule) {
 		}
 	}
 	for i := range found {
-		switch r := &found[i]; {
+		r := &found[i]
+		switch {
 		case r.Database != "":
 		case len(homes[r.Table]) == 1:
 			r.Database = homes[r.Table][0]
 		default:
 			r.Advice = append(r.Advice, "The log does not show this table's database. Replace "+unknownDatabase+", or pass --database.")
+		}
+		if r.orders.name != "" {
+			r.Orders = configTable(cmp.Or(r.orders.database, r.Database), r.orders.name)
 		}
 	}
 }
@@ -103,6 +107,7 @@ func (n *counter) rule(id counterID, f *facts) Rule {
 	limit, compared := f.compared[id.column]
 	falls := n.down.count > n.up.count
 	rises := n.up.count > 0 && !falls
+	madeByApp := id.keyColumn == "" && f.inserts*10 >= f.updates
 	flag := n.flags == r.Writes
 	counts := !flag && (n.relative > 0 || n.down.count+n.up.count > 1 && n.steady())
 
@@ -120,7 +125,7 @@ func (n *counter) rule(id counterID, f *facts) Rule {
 	r.weigh(flag, -3, "Against: it is only ever set to 0 or 1.")
 	r.weigh(often(n.fractions), -2, "Against: it has fractions, as a price has.")
 	r.weigh(n.unchanged > 0 && n.down.count+n.up.count == 0, -3, "Against: saves repeat its value, and none changes it.")
-	r.weigh(id.keyColumn == "" && f.inserts*10 >= f.updates, -3, "Against: the app inserts these rows too, as it does carts and orders.")
+	r.weigh(madeByApp, -3, "Against: the app inserts these rows too, as it does carts and orders.")
 	r.weigh(rises && mostly(n.relative) && !compared && !often(n.singledOut), -2, "Against: it rises unchecked, as a statistic does.")
 
 	if id.keyColumn != "" && id.where == "" {
@@ -131,6 +136,9 @@ func (n *counter) rule(id counterID, f *facts) Rule {
 	}
 	n.offerConnections(&r)
 	n.offerStep(&r)
+	if !madeByApp {
+		n.offerOrders(&r, f)
+	}
 	return r
 }
 

@@ -42,6 +42,8 @@ type read struct {
 	time       time.Time
 	// usedBy is the number of the statement that this read led to, or 0.
 	usedBy int
+	// runs has the connection's statement numbers of this read, last, and of those just like it that an INSERT came after.
+	runs []int
 }
 
 // agreement counts the pinned columns that a row agrees with, and is -1 if it
@@ -77,8 +79,10 @@ func (a *analysis) read(c *connection, s statement) {
 		if !ok {
 			continue
 		}
-		a.facts(t).learn(s, sel.source)
-		r := &read{selection: sel, pins: s.pins(sel.pins), connection: c, time: a.now}
+		f := a.facts(t)
+		f.learn(s, sel.source)
+		c.request.readAt = setUpTo(c.request.readAt, requestTables, f, c.statements)
+		r := &read{selection: sel, pins: s.pins(sel.pins), connection: c, time: a.now, runs: []int{c.statements}}
 		r.pins = slices.Clone(r.pins[:min(len(r.pins), 2*maxInList)])
 		a.keep(reader{c, t}, r, ownReads)
 		a.keep(reader{nil, t}, r, sharedReads)
@@ -100,13 +104,31 @@ func (a *analysis) selections(s statement) []*selection {
 // so that a loop does not push the others out.
 func (a *analysis) keep(who reader, r *read, limit int) {
 	list := fetch(a.reads, who)
-	*list = slices.DeleteFunc(*list, func(old *read) bool {
+	i := slices.IndexFunc(*list, func(old *read) bool {
 		return old.connection == r.connection && old.selection == r.selection && slices.Equal(old.pins, r.pins)
 	})
+	if i >= 0 {
+		if who.connection != nil {
+			r.inherit((*list)[i])
+		}
+		*list = slices.Delete(*list, i, i+1)
+	}
 	if len(*list) == limit {
+		if who.connection != nil {
+			who.connection.keepEarly(who.table, (*list)[0])
+		}
 		*list = slices.Delete(*list, 0, 1)
 	}
 	*list = append(*list, r)
+}
+
+// inherit keeps the runs of the read that r replaces, since an app may read again between its order and its take.
+func (r *read) inherit(old *read) {
+	runs := old.runs
+	if last := len(runs) - 1; runs[last] > r.connection.inserted {
+		runs = runs[:last]
+	}
+	r.runs = slices.Concat(runs[max(len(runs)-orderTables, 0):], r.runs)
 }
 
 // recent returns the reads that may have returned a row, the latest first.
@@ -115,8 +137,11 @@ func (a *analysis) recent(who reader, row []pin) []*read {
 	if !ok {
 		return nil
 	}
-	var found []*read
-	for _, r := range slices.Backward(*list) {
+	return a.fitting(*list, row)
+}
+
+func (a *analysis) fitting(reads []*read, row []pin) (found []*read) {
+	for _, r := range slices.Backward(reads) {
 		if a.now.Sub(r.time).Abs() <= remember && r.agreement(row) >= 0 {
 			found = append(found, r)
 		}
@@ -131,6 +156,8 @@ type facts struct {
 	keys map[string]bool
 	// compared maps a column that is checked against something to its limit, if it has one.
 	compared map[string]string
+	// followedBy counts, for each other table, the INSERTs that came after a read of this one.
+	followedBy map[table]int
 }
 
 func (f *facts) learn(s statement, src *source) {

@@ -43,6 +43,9 @@ type Rule struct {
 	Max         string        `json:"max,omitempty"`
 	Step        number.Number `json:"step,omitzero"`
 	Connections string        `json:"connections,omitempty"`
+	// Orders is database.table, as a configuration spells it, for an app that commits its order before its take.
+	Orders string `json:"orders,omitempty"`
+	orders table
 
 	Writes   int      `json:"writes"`
 	Evidence []string `json:"evidence"`
@@ -74,7 +77,8 @@ func (r *Report) WriteYAML(to io.Writer) error {
 		fmt.Fprintf(out, "# These are the first %d of %d rules; --top 0 prints all.\n", len(r.Rules), r.Found)
 	}
 	fmt.Fprint(out, "# They are guesses, the likeliest first. Delete those that guard nothing scarce,\n"+
-		"# then run stockgate check. In observe mode a rule changes nothing for the app.\nprotect:")
+		"# then run stockgate check. In observe mode a rule changes nothing for the app.\n"+
+		"# Delete its mode line to enforce it in the default mode, auto.\nprotect:")
 	for _, rule := range r.Rules {
 		rule.writeYAML(out)
 	}
@@ -99,7 +103,7 @@ func (r *Rule) writeYAML(out io.Writer) {
 	for _, sentence := range r.Advice {
 		comment("Note:  " + sentence)
 	}
-	fmt.Fprintf(out, "  - table: %s\n", scalar(configName(cmp.Or(r.Database, unknownDatabase))+"."+configName(r.Table)))
+	fmt.Fprintf(out, "  - table: %s\n", scalar(configTable(r.Database, r.Table)))
 	if r.Column != "" {
 		field("column", configName(r.Column))
 	} else {
@@ -116,6 +120,7 @@ func (r *Rule) writeYAML(out io.Writer) {
 		fmt.Fprintf(out, "    step: %s\n", r.Step)
 	}
 	field("connections", r.Connections)
+	field("orders", r.Orders)
 }
 
 var (
@@ -123,6 +128,10 @@ var (
 	plainYAML = regexp.MustCompile(`^[A-Za-z_][\w.]*( = ('\w+'|\d+))?$`)
 	yamlWord  = regexp.MustCompile(`(?i)^(null|true|false|yes|no|on|off|y|n)$`)
 )
+
+func configTable(database, name string) string {
+	return configName(cmp.Or(database, unknownDatabase)) + "." + configName(name)
+}
 
 func configName(name string) string {
 	if plainName.MatchString(name) {
