@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-mysql-org/go-mysql/client"
+
 	"stockgate/internal/auditquery"
 	"stockgate/internal/testbed"
 )
@@ -98,17 +100,32 @@ func TestAdminShowsAPoolThatWasFound(t *testing.T) {
 	t.Parallel()
 	db := testbed.Databases(t)[0]
 	s := adminAutoShop(t, db, "connections: auto")
-	s.apps = testbed.Open(t, db.DSN(s.Addr, s.schema, "connectionAttributes=_client_name:pymysql"))
-	one, other := s.connect(), s.connect()
-	one.wantRead("a", 1000)
-	one.do(opsSet, 999, "a")
-	other.wantRead("a", 999)
-	_ = one.try(opsSet, 998, "a") // whether the write that gives the pool away is refused is not the page's business
+	var pool [2]*client.Conn
+	for i := range pool {
+		conn, err := client.Connect(s.Addr, db.User, db.Password, s.schema, func(c *client.Conn) error {
+			c.SetAttributes(map[string]string{"_client_name": "pymysql"})
+			return nil
+		})
+		must(t, err)
+		t.Cleanup(func() { _ = conn.Close() })
+		pool[i] = conn
+	}
+	buy := func(reader, writer *client.Conn, left int) error {
+		_, err := reader.Execute(opsRead, "a")
+		must(t, err)
+		_, err = writer.Execute(opsSet, left, "a")
+		return err
+	}
+	must(t, buy(pool[0], pool[0], 999))
+	wantText(t, fmt.Sprint(buy(pool[0], pool[1], 998)), "ambiguous: the write seems to come from a read on another connection")
 
 	s.wantMetric(1, `pools_found_total{rule=%q}`, s.stock)
 	s.wantAnswer("/", 200, "Pool found: <bdi>"+db.User+"</bdi> from 127.0.0.1, at ")
 	must(t, s.Stop())
 	wantText(t, runStockgate(t, "audit", "summary", s.AuditPath), "learnt: "+db.User+"@127.0.0.1 has a pool")
+	if rule := decodeJSON[auditquery.Summary](t, runStockgate(t, "audit", "summary", "--json", s.AuditPath)).Rules[0]; rule.Total.Writes != 1 || len(rule.Rows) != 1 {
+		t.Errorf("got %+v in %d rows, want the one write, and no row for what was learnt", rule.Total, len(rule.Rows))
+	}
 }
 
 func TestAdminShowsWhetherThereArePeers(t *testing.T) {

@@ -72,3 +72,13 @@ func TestALogFromBeforeAutoOpensWhole(t *testing.T) {
 	wantParts(t, out.String(), "SOLD OUT ROLLED BACK", "(all rows) 3 0 0 -3 1 ", "1 bounds", "1 duplicate", "lost updates 1",
 		"auto would refuse 0 lock would refuse 1 conflict")
 }
+
+func TestAnOldObservationCountsForAutoAsForRewrite(t *testing.T) {
+	const observed = `"mode":"observe","observed":{"would_refuse":`
+	q := Query{Logs: logOf(t, line(1, "a", observed+`{"rewrite":"bounds"}}`), line(2, "a", observed+`{"auto":"bounds","rewrite":"bounds"}}`))}
+	observations, err := q.Observe()
+	must(t, err)
+	if got := observations.Rules[0].WouldRefuse; got["auto"]["bounds"] != 2 || got["rewrite"]["bounds"] != 2 {
+		t.Errorf("got %v, want 2 for each mode", got)
+	}
+}

@@ -69,6 +69,10 @@ func (o *Observation) add(r *audit.Record) {
 		}
 		o.WouldRefuse[mode][reason]++
 	}
+	// A log from before auto mode does not name it. It refuses the same writes as rewrite.
+	if reason := seen.WouldRefuse[string(rules.Rewrite)]; reason != "" && seen.WouldRefuse[string(rules.Auto)] == "" {
+		o.WouldRefuse[string(rules.Auto)][reason]++
+	}
 	if r.Outcome != audit.Committed {
 		return
 	}
