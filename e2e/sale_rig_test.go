@@ -114,8 +114,8 @@ func (c shopper) say(statement string) error {
 }
 
 // read returns the number in the result's last column. NULL is 0.
-func (c shopper) read(statement string, id float64) (float64, error) {
-	result, err := c.run(statement, id)
+func (c shopper) read(statement string) (float64, error) {
+	result, err := c.run(statement, 1)
 	if err != nil {
 		return 0, err
 	}
@@ -154,7 +154,7 @@ func (app saleApp) buy(c shopper, units float64) (bought bool, err error) {
 	do(app.inTransaction, "BEGIN", 0)
 	var qty float64
 	if err == nil {
-		qty, err = c.read(app.query(), 1)
+		qty, err = c.read(app.query())
 	}
 	if bought = qty >= units || app.countsUp; bought && err == nil && app.between != nil {
 		err = app.between()
@@ -242,7 +242,7 @@ func (s *saleShop) browse(crowd lookers, app saleApp) (stop func()) {
 						return
 					}
 				}
-				if _, errs[i] = c.read(app.query(), 1); errs[i] == nil && crowd.logs {
+				if _, errs[i] = c.read(app.query()); errs[i] == nil && crowd.logs {
 					errs[i] = c.say("INSERT INTO hits VALUES ()")
 				}
 				if crowd.perRequest {

@@ -181,7 +181,7 @@ func TestSaleOnAHiddenPool(t *testing.T) {
 				shop.rush(threads, func(i int, own shopper) (err error) {
 					random := rand.New(rand.NewPCG(1, uint64(i)))
 					for tries, qty := 0, 1.0; tries < stock && qty > 0 && (err == nil || refusedByProxy(err)); tries++ {
-						if err = lend(func(c shopper) (err error) { qty, err = c.read(saleRead, 1); return err }); err != nil || qty <= 0 {
+						if err = lend(func(c shopper) (err error) { qty, err = c.read(saleRead); return err }); err != nil || qty <= 0 {
 							continue
 						}
 						time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)
@@ -223,7 +223,7 @@ func TestSaleGoesOnAfterAProxyDies(t *testing.T) {
 			shop := saleSetting{db: db, proxies: 2}.open(t, "mode: "+mode, "hold: 10m\nwait: 10m", stockOf("1"))
 			holder, err := shop.connect(0)
 			must(t, err)
-			_, err = holder.read(saleRead, 1)
+			_, err = holder.read(saleRead)
 			must(t, err)
 			shop.running[0].Kill()
 			shop.running = shop.running[1:]

@@ -15,10 +15,9 @@ import (
 // maxFindings bounds what a summary keeps of one rule's learnt records.
 const maxFindings = 100
 
-// ClaimGranted reports whether r is a section in which an order went through to the server. A claim
-// that is refused can leave a section too, beside its refusal, so no section that ended in a refusal counts.
+// ClaimGranted reports whether r is of a request whose order went through to the server.
 func ClaimGranted(r *audit.Record) bool {
-	return r.Kind == audit.Section && r.Orders != "" && (r.Outcome != audit.NoWrite || r.Reason != string(audit.Refused))
+	return (r.Kind == audit.Section || r.Kind == audit.Write) && r.Orders != ""
 }
 
 // ClaimRefused reports whether r is the refusal of an order's INSERT.

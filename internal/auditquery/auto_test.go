@@ -29,7 +29,7 @@ func TestRoomClaimsAndWhatWasLearnt(t *testing.T) {
 		line(2, "", learnt+`"reason":"orders","orders":"shop.\u001bviews"`), line(3, "", learnt+`"reason":"orders"`),
 		line(4, "", learnt+`"reason":"pool","client":"10.0.0.1:4"`), line(5, "", learnt+`"reason":"pool","client":"10.0.0.1:5"`),
 		line(6, "a", claim+`"kind":"section","change":-2`),
-		line(7, "a", claim+`"kind":"section","outcome":"no_write","reason":"refused"`),
+		line(7, "a", `"kind":"section","outcome":"no_write","reason":"refused"`),
 		line(8, "a", claim+`"kind":"refusal","outcome":"refused","reason":"bounds"`))}
 	wantParts(t, listed(t, q, Records()), "#1 room=ample", "- learnt/orders client=app@#3 orders=-", "- learnt/pool client=app@10.0.0.1:4",
 		"#6 room=scarce claim=shop.sales")

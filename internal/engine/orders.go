@@ -207,6 +207,7 @@ func (s *Session) BeforeInsert(table rules.TableName, shape func() string) (refu
 		}
 		if refusal != nil || cause != nil { // a basket gets all its lines or none
 			for _, claim := range claims {
+				claim.orders = "" // the refusal's record has it
 				e.endUnlessPinned(claim, endedByRefusal)
 			}
 			s.endVisits()

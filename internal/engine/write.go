@@ -275,6 +275,7 @@ func (s *Session) settle(first int, outcome audit.Outcome) {
 				e.noteChange(entry)
 			}
 			if held := entry.section; held != nil && held.owner == s {
+				entry.record.Orders = held.orders
 				held.absorb(entry.record)
 				absorbed = held.isTurn
 			}

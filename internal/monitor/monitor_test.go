@@ -67,7 +67,7 @@ func TestRoomAndClaimsAreCounted(t *testing.T) {
 		audit.Record{Kind: audit.Section, Outcome: audit.Committed, Room: audit.Scarce, Orders: orders, Change: number.Int(-1)},
 		audit.Record{Kind: audit.Section, Outcome: audit.NoWrite, Reason: "idle", Room: audit.Scarce, Orders: orders},
 		// One refused claim leaves both of these.
-		audit.Record{Kind: audit.Section, Outcome: audit.NoWrite, Reason: "refused", Room: audit.Scarce, Orders: orders},
+		audit.Record{Kind: audit.Section, Outcome: audit.NoWrite, Reason: "refused", Room: audit.Scarce},
 		audit.Record{Kind: audit.Refusal, Outcome: audit.Refused, Reason: "bounds", Room: audit.Scarce, Orders: orders},
 		audit.Record{Kind: audit.Refusal, Outcome: audit.Refused, Reason: "bounds"})
 	for prefix, want := range map[string]string{

@@ -175,7 +175,7 @@ func (c *Connection) Base(change *rules.Change, shape string) *Ticket {
 				"write fewer at a time, or from an account that does not read them"}
 		}
 	case own != nil:
-		t.Base = c.current.base(own, change, own.locking)
+		t.Base = c.baseIn(&c.current, own, change, own.locking)
 	case doubted:
 		t.Base = unlearned
 	case c.onTrial(rule):
@@ -211,8 +211,12 @@ func (t *Ticket) pooledBase(now time.Time) (base rules.Base) {
 	return base
 }
 
-func (s *scope) base(e *entry, change *rules.Change, trustLast bool) rules.Base {
-	base := e.base(change.Value, trustLast)
+func (c *Connection) baseIn(s *scope, e *entry, change *rules.Change, trustLast bool) rules.Base {
+	direction := 0
+	if usual := c.usual(change, ""); usual.seen || e.locking || e.soldOut || !change.Rule.Step.IsNull() {
+		direction = usual.change.Sign()
+	}
+	base := e.base(change, trustLast, direction)
 	if base.Certainty == rules.Known && s.doubts[change.Row.Counter].After(e.at) {
 		base.Certainty = rules.Likely
 	}
@@ -226,7 +230,7 @@ func (c *Connection) dedicatedBase(change *rules.Change, now time.Time) rules.Ba
 		if now.Sub(own.otherAt) > rule.Remember {
 			own.otherAt = time.Time{}
 		}
-		return c.recent.base(own, change, true)
+		return c.baseIn(&c.recent, own, change, true)
 	case now.Sub(c.recent.doubts[change.Row.Counter]) <= rule.Remember:
 		return unlearned
 	case c.memory.takesFrom(c.client.lost(), change, time.Time{}, now):
@@ -256,6 +260,9 @@ func (c *Connection) hasRead(change *rules.Change, now time.Time) bool {
 // Done moves the base to the value that the app has written. A blind write makes none.
 func (t *Ticket) Done() {
 	c, change := t.c, t.change
+	if change.NeedsBase() && t.Base.Certainty == rules.Known {
+		c.notePurchase(change, t.shape)
+	}
 	if c.onTrial(change.Rule) {
 		t.useUpOwnRead()
 	}
@@ -280,9 +287,6 @@ func (t *Ticket) Done() {
 func (t *Ticket) useUpOwnRead() {
 	c, change := t.c, t.change
 	own := c.recent.find(change.Row)
-	if change.NeedsBase() && t.Base.Certainty == rules.Known {
-		c.notePurchase(change, t.shape)
-	}
 	if own == nil || own.unused == 0 || own.written || c.Pooled(change.Rule) {
 		return
 	}

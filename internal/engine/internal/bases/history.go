@@ -28,6 +28,8 @@ type history struct {
 	hasBefore bool
 	// spent is set after a conflict, until the app reads again.
 	spent bool
+	// soldOut is set if one of the reads found nothing left, so that a later value is a restock.
+	soldOut bool
 }
 
 // read adds a read. Reads that disagree with it count until they are older than remember.
@@ -49,7 +51,7 @@ func (h *history) read(seen rules.RowRead, locking bool, now time.Time, remember
 	if value.Cmp(h.high) > 0 {
 		h.high = value
 	}
-	h.last, h.at, h.locking, h.written, h.spent = value, now, locking, false, false
+	h.last, h.at, h.locking, h.written, h.spent, h.soldOut = value, now, locking, false, false, seen.Spent || h.soldOut && !h.otherAt.IsZero()
 }
 
 // wrote moves the base to what the app believes that the row now holds.
@@ -72,14 +74,17 @@ func (h *history) wrote(c *rules.Change) {
 	h.unused = 0
 }
 
-// base finds the base of a write of value. Where reads disagree, the last one
-// counts if trustLast is set and the value lies beyond them all.
-func (h *history) base(value number.Number, trustLast bool) rules.Base {
+// base finds the base of a write. Where reads disagree, the last one counts if trustLast is set and the value lies
+// beyond them all, or is a purchase from the last. Direction is that of the app's purchases, or 0 if it is not known.
+func (h *history) base(c *rules.Change, trustLast bool, direction int) rules.Base {
+	value := c.Value
 	beyond := value.Cmp(h.low) < 0 || value.Cmp(h.high) > 0
+	savesOld := !c.Bare && !h.locking && (value == h.low || value == h.high)
+	buys := direction != 0 && value.Cmp(h.last) == direction && !savesOld
 	switch {
 	case h.spent:
 		return rules.Base{Certainty: rules.Disagreeing, Why: "the row was not read again after a conflict; read it again and retry"}
-	case !h.otherAt.IsZero() && (!trustLast || !beyond):
+	case !h.otherAt.IsZero() && (!trustLast || !beyond && !buys):
 		return rules.Base{Certainty: rules.Disagreeing, Why: "the app has read different values of the row; read it again and retry"}
 	case h.hasBefore && h.written && value == h.before:
 		return rules.Base{Certainty: rules.Known, Value: value, Others: h.others}
