@@ -33,7 +33,7 @@ type Observation struct {
 func (q Query) Observe() (*Observations, error) {
 	byRule := map[string]*Observation{}
 	caveats, err := q.each(func(e *Entry) error {
-		if e.Mode != string(rules.Observe) {
+		if e.Mode != string(rules.Observe) || e.Kind == audit.Learnt {
 			return nil
 		}
 		if byRule[e.Rule] == nil {
@@ -68,6 +68,10 @@ func (o *Observation) add(r *audit.Record) {
 			o.WouldRefuse[mode] = map[string]int{}
 		}
 		o.WouldRefuse[mode][reason]++
+	}
+	// A log from before auto mode does not name it. It refuses the same writes as rewrite.
+	if reason := seen.WouldRefuse[string(rules.Rewrite)]; reason != "" && seen.WouldRefuse[string(rules.Auto)] == "" {
+		o.WouldRefuse[string(rules.Auto)][reason]++
 	}
 	if r.Outcome != audit.Committed {
 		return

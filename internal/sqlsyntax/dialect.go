@@ -1,5 +1,6 @@
-// Package sqlsyntax splits SQL into tokens exactly where the server would, and
-// keeps their positions so that a rewrite can splice into the app's own text.
+// Package sqlsyntax splits SQL into tokens exactly where the server would, and parses them into one small Tree.
+// Every node keeps its place in the text, so that a rewrite can splice into the app's own spelling.
+// What the parser does not know is an Opaque node, and never an error: that is for the server to give.
 package sqlsyntax
 
 import (

@@ -21,6 +21,8 @@ type Statement struct {
 	// span of it can be copied elsewhere.
 	text   []byte
 	tokens []Token
+	// prefixes counts the prefix operators that Tree is within.
+	prefixes int
 }
 
 // Span is the tokens from From up to, and not including, To.
