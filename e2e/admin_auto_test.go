@@ -7,7 +7,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/client"
 
-	"stockgate/internal/auditquery"
+	"stockgate/internal/commands/auditquery"
 	"stockgate/internal/testbed"
 )
 

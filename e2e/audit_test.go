@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"stockgate/internal/auditquery"
+	"stockgate/internal/commands/auditquery"
 	"stockgate/internal/testbed"
 )
 

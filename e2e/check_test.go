@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"stockgate/internal/check"
+	"stockgate/internal/commands/check"
 	"stockgate/internal/testbed"
 )
 

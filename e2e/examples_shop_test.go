@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"stockgate/examples/sale"
-	"stockgate/internal/audit"
-	"stockgate/internal/number"
+	"stockgate/internal/common/audit"
+	"stockgate/internal/common/number"
 	"stockgate/internal/testbed"
 )
 

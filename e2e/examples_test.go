@@ -10,7 +10,7 @@ import (
 	"stockgate/examples/sale"
 	"stockgate/examples/voucher"
 	"stockgate/examples/warehouse"
-	"stockgate/internal/config"
+	"stockgate/internal/common/config"
 	"stockgate/internal/testbed"
 )
 

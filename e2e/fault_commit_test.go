@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/testbed"
 	"stockgate/internal/testbed/relay"
 )

@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"stockgate/e2e/chaos/sentinel"
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/testbed"
 	"stockgate/internal/testbed/relay"
 )

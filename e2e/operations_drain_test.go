@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/testbed"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"stockgate/internal/audit"
-	"stockgate/internal/number"
+	"stockgate/internal/common/audit"
+	"stockgate/internal/common/number"
 	"stockgate/internal/testbed"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/wire"
+	"stockgate/internal/serving/wire"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/serving/wire"
 	"stockgate/internal/testbed"
-	"stockgate/internal/wire"
 )
 
 var rawResultSize = flag.Int("protocol.result", 128, "the size in MiB of the result of TestProtocolStreamsAResult")

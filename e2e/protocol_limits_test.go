@@ -14,8 +14,8 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/serving/wire"
 	"stockgate/internal/testbed"
-	"stockgate/internal/wire"
 )
 
 func rawWantError(t *testing.T, packet []byte, code uint16, text string) {

@@ -16,9 +16,9 @@ import (
 	"go.uber.org/zap/zapcore"
 	"go.uber.org/zap/zaptest"
 
-	"stockgate/internal/config"
+	"stockgate/internal/common/config"
+	"stockgate/internal/serving/wire"
 	"stockgate/internal/testbed"
-	"stockgate/internal/wire"
 	"stockgate/proxy"
 )
 

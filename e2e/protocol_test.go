@@ -9,8 +9,8 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/serving/wire"
 	"stockgate/internal/testbed"
-	"stockgate/internal/wire"
 )
 
 // rawFeature is one part of the protocol. Reads that leave out the key make the

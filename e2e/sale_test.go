@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/testbed"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/testbed"
 )
 

@@ -10,7 +10,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest"
 
-	"stockgate/internal/config"
+	"stockgate/internal/common/config"
 	"stockgate/internal/testbed"
 	"stockgate/proxy"
 )

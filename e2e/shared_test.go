@@ -13,7 +13,7 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/testbed"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"gopkg.in/yaml.v3"
 
-	"stockgate/internal/config"
+	"stockgate/internal/common/config"
 )
 
 var shopNames = []string{"magento", "opencart", "oscar", "prestashop", "spree", "woocommerce"}

@@ -16,7 +16,7 @@ import (
 	"stockgate/examples/sale"
 	"stockgate/examples/voucher"
 	"stockgate/examples/warehouse"
-	"stockgate/internal/suggest"
+	"stockgate/internal/commands/suggest"
 	"stockgate/internal/testbed"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"stockgate/internal/admin"
-	"stockgate/internal/config"
-	"stockgate/internal/monitor"
+	"stockgate/internal/common/config"
+	"stockgate/internal/serving/admin"
+	"stockgate/internal/serving/monitor"
 )
 
 // startAdmin opens the admin listener, if there is to be one. It needs the rest of the server in place.

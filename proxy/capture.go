@@ -6,8 +6,9 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/engine"
-	"stockgate/internal/wire"
+	"stockgate/internal/serving/wire"
 	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 // A result is held back only up to these sizes. A larger one streams.
@@ -20,11 +21,11 @@ const (
 // rows, drops the hidden columns, and either holds the packets or relays them.
 type capture struct {
 	*reading
-	form    rules.Form
+	form    rewrite.Form
 	changed bool
 
 	rows    wire.Rows
-	decoder *rules.Decoder
+	decoder *rewrite.Decoder
 	cells   [][]byte
 	scratch []byte
 
@@ -46,12 +47,12 @@ type capture struct {
 	end                 reply
 }
 
-func (r *reading) capture(form rules.Form, hold bool) (*capture, error) {
+func (r *reading) capture(form rewrite.Form, hold bool) (*capture, error) {
 	plan := r.plan.Read
 	r.ownCursor = r.prepared != nil && r.execute.Flags&wire.CursorFlag != 0 && !plan.Into
 	k := &capture{reading: r, form: form, held: hold || r.ownCursor}
-	var query rules.Query
-	query, k.changed = plan.Query(r.call, form)
+	var query rewrite.Query
+	query, k.changed = plan.SQL(r.call, form)
 	r.turns.Sending()
 	command, failed, err := r.start(query, k.changed)
 	if k.end = failed; err != nil || failed.Err != nil {
@@ -106,9 +107,9 @@ func (k *capture) take(part wire.Part, packet []byte) error {
 func (k *capture) takeRow(packet []byte) (err error) {
 	r := k.plan.Read
 	if k.decoder == nil {
-		origins, dialect := make([]rules.ResultColumn, len(k.rows.Columns)), &k.backend.Settings.Dialect
+		origins, dialect := make([]rewrite.ResultColumn, len(k.rows.Columns)), &k.backend.Settings.Dialect
 		for i, column := range k.rows.Columns {
-			origins[i] = rules.ResultColumn{Table: dialect.Decode(column.Table), Name: dialect.Decode(column.Origin)}
+			origins[i] = rewrite.ResultColumn{Table: dialect.Decode(column.Table), Name: dialect.Decode(column.Origin)}
 		}
 		k.decoder = r.Decoder(origins)
 	}
@@ -160,7 +161,7 @@ func (k *capture) remember() {
 		k.turns.Remember(seen)
 	}
 	if k.learned > engine.RowsPerConnection && len(k.seen) > 0 {
-		k.engine.Doubt(k.plan.Read.Counters())
+		k.engine.Doubt(k.plan.Read.Unlearnt())
 	}
 	if k.listing {
 		k.seen = k.seen[:0]
@@ -174,7 +175,7 @@ func (k *capture) release() (reply, error) {
 		return k.readBlindly()
 	}
 	if k.decoder != nil {
-		k.engine.Doubt(k.decoder.Doubted)
+		k.engine.Doubt(k.decoder.Unlearnt)
 	}
 	if !k.ownCursor {
 		k.flush()

@@ -10,11 +10,11 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/engine"
-	"stockgate/internal/login"
+	"stockgate/internal/serving/login"
+	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
-	"stockgate/internal/wire"
 	"stockgate/proxy/internal/backend"
 	"stockgate/proxy/internal/txn"
 )
@@ -56,7 +56,7 @@ func newConn(server *Server, session *login.Session) *conn {
 }
 
 func (c *conn) begin(status uint16) {
-	c.backend, c.txn, c.statements = backend.New(c.Backend, c.Client, c.Capabilities, c.rules.Server), txn.State{}, statements{conn: c}
+	c.backend, c.txn, c.statements = backend.New(c.Backend, c.Client, c.Capabilities, c.rules.catalog.Server), txn.State{}, statements{conn: c}
 	c.txn.SetStatus(status)
 	c.engine = c.server.engine.Session(engineConn{c},
 		engine.Identity{Account: c.Account, Driver: c.Driver, Host: c.Host, Address: c.Address, Connection: c.ID})

@@ -9,8 +9,8 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"golang.org/x/text/unicode/norm"
 
+	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
-	"stockgate/internal/wire"
 	"stockgate/proxy/internal/backend"
 )
 
@@ -93,8 +93,8 @@ func (st *statement) resolveExecute() (failed reply, err error) {
 		return backend.Failure(mysql.ER_UNSUPPORTED_PS, "HY000", "This command is not supported in the prepared statement protocol yet"), nil
 	}
 	plan, _ := st.rules.Plan(target.text, target.origin.schema, target.origin.dialect, st.rules.limits())
-	if plan.Read == nil && plan.Write == nil && plan.Refusal == nil && !plan.NeedsSchema {
-		st.engine.Doubt(plan.Unlearnable)
+	if plan.Passes() && !plan.NeedsSchema {
+		st.engine.Doubt(plan.Hidden)
 		st.inner = target.text
 		return reply{}, nil
 	}

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"math"
 	"strings"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"stockgate/internal/engine"
 	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 // engineConn is a connection as the engine sees it.
@@ -33,18 +35,23 @@ func (e engineConn) Room(read rules.RowRead) (float64, bool) {
 	}
 	ctx, cancel := context.WithTimeout(c.server.running, min(read.Rule.Hold, e.LockWait()))
 	defer cancel()
-	result, err := c.server.committed.Query(ctx, lookup.SQL)
+	result, err := c.server.committed.Query(ctx, string(lookup.Text))
 	if err != nil {
 		c.server.log.Warn("a row's current value could not be read", zap.String("rule", read.Row.Counter), zap.Error(err))
 		return 0, false
 	}
 	defer result.Close()
-	rows := make([]rules.Cells, result.RowNumber())
+	rows := make([]rewrite.Cells, result.RowNumber())
 	for i := range rows {
 		for j := range result.ColumnNumber() {
 			text, _ := result.GetString(i, j) // which fails only out of range, and makes NULL blank
 			rows[i] = append(rows[i], []byte(strings.Clone(text)))
 		}
 	}
-	return lookup.Room(rows), true
+	if found := lookup.Rows(rows); len(found) > 0 {
+		return found[0].Room, true
+	} else if len(rows) > 0 { // no rule covers it any longer
+		return math.Inf(1), true
+	}
+	return 0, true
 }

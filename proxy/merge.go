@@ -12,7 +12,7 @@ import (
 
 	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
-	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 var errMergeLost = errors.New("the outcome of a merged write is unknown")
@@ -43,7 +43,7 @@ type mergeQueue struct {
 }
 
 type mergeGroup struct {
-	plan         *rules.Plan
+	plan         *rewrite.Plan
 	write        string
 	settings     string
 	capabilities uint32
@@ -51,7 +51,7 @@ type mergeGroup struct {
 }
 
 type member struct {
-	write rules.Mergeable
+	write rewrite.Mergeable
 	told  chan order
 }
 
@@ -67,7 +67,7 @@ type order struct {
 }
 
 // join queues a write. The first of its group gets a turn instead.
-func (m *merger) join(group mergeGroup, write rules.Mergeable) (queued *member, turn uint64) {
+func (m *merger) join(group mergeGroup, write rewrite.Mergeable) (queued *member, turn uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.queues == nil {
@@ -146,14 +146,14 @@ func (m *merger) await(ctx context.Context, group mergeGroup, queued *member, ti
 	return <-queued.told, false
 }
 
-func (w *writing) mergeable() (rules.Mergeable, bool) {
+func (w *writing) mergeable() (rewrite.Mergeable, bool) {
 	if !w.txn.Plain() || w.backend.Settings.ReadOnly {
-		return rules.Mergeable{}, false
+		return rewrite.Mergeable{}, false
 	}
 	return w.execution.Mergeable()
 }
 
-func (w *writing) merge(write rules.Mergeable, alone rules.Query, changed bool) (reply, error) {
+func (w *writing) merge(write rewrite.Mergeable, alone rewrite.Query, changed bool) (reply, error) {
 	m := &w.server.merger
 	group := mergeGroup{w.plan, write.Group, w.backend.Settings.Fingerprint, w.Capabilities & mergedCapabilities, w.prepared != nil}
 	queued, turn := m.join(group, write)
@@ -207,7 +207,7 @@ func (w *writing) lead(group mergeGroup, batch []*member, turn uint64) (told ord
 	if m.definitions.Load() > 0 || w.server.ruleSets.current.Load() != w.rules {
 		return order{}, reply{}, nil
 	}
-	writes := make([]rules.Mergeable, len(batch))
+	writes := make([]rewrite.Mergeable, len(batch))
 	for i, m := range batch {
 		writes[i] = m.write
 	}

@@ -9,10 +9,11 @@ import (
 
 	"go.uber.org/zap"
 
-	"stockgate/internal/dbpool"
+	"stockgate/internal/common/dbpool"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
 	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 const keysPerQuery = 100
@@ -49,7 +50,9 @@ func (w *writing) checkKeys() (failed reply, refusal *rules.Refusal, err error) 
 				return failed, refusal, err
 			}
 		}
-		w.decisions.AddKeys(check, taken)
+		for i, key := range check.List {
+			w.decisions.AddKey(check.Rule, key.Row, taken == &check.List[i])
+		}
 		if taken != nil && !observed {
 			return reply{}, check.Duplicate(taken), nil
 		}
@@ -58,7 +61,7 @@ func (w *writing) checkKeys() (failed reply, refusal *rules.Refusal, err error) 
 }
 
 // checkChunk locks some keys and returns one that is taken, if any is.
-func (w *writing) checkChunk(check *rules.KeyCheck, chunk []rules.OnceKey) (taken *rules.OnceKey, failed reply, refusal *rules.Refusal, err error) {
+func (w *writing) checkChunk(check *rewrite.KeyCheck, chunk []rewrite.OnceKey) (taken *rewrite.OnceKey, failed reply, refusal *rules.Refusal, err error) {
 	retry := func(cause string) *rules.Refusal {
 		return &rules.Refusal{Rule: check.Rule, Reason: rules.Conflict, Cause: cause + "; retry"}
 	}
@@ -97,7 +100,7 @@ func (w *writing) checkChunk(check *rules.KeyCheck, chunk []rules.OnceKey) (take
 	return taken, failed, nil, err
 }
 
-func (w *writing) lockKeys(chunk []rules.OnceKey) (locked bool, failed reply, err error) {
+func (w *writing) lockKeys(chunk []rewrite.OnceKey) (locked bool, failed reply, err error) {
 	calls := make([]string, len(chunk))
 	for i, key := range chunk {
 		calls[i] = fmt.Sprintf("GET_LOCK('%s', %d)", key.Lock, max(int(w.rules.cfg.Locks.Wait.Seconds()), 1))
@@ -118,7 +121,7 @@ func (w *writing) unlockKeys(end *reply) error {
 	return err
 }
 
-func (w *writing) lookFor(pool *dbpool.Pool, check *rules.KeyCheck, chunk []rules.OnceKey) (*rules.OnceKey, error) {
+func (w *writing) lookFor(pool *dbpool.Pool, check *rewrite.KeyCheck, chunk []rewrite.OnceKey) (*rewrite.OnceKey, error) {
 	ctx, cancel := context.WithTimeout(w.server.running, w.rules.cfg.Locks.Wait)
 	defer cancel()
 	found, err := pool.Query(ctx, check.Taken(chunk, sqlsyntax.Dialect{Charset: "utf8mb4"}))
@@ -129,7 +132,7 @@ func (w *writing) lookFor(pool *dbpool.Pool, check *rules.KeyCheck, chunk []rule
 	return keyAt(chunk, strconv.FormatInt(index, 10)), err
 }
 
-func keyAt(chunk []rules.OnceKey, index string) *rules.OnceKey {
+func keyAt(chunk []rewrite.OnceKey, index string) *rewrite.OnceKey {
 	if i, err := strconv.Atoi(index); err == nil && i >= 0 && i < len(chunk) {
 		return &chunk[i]
 	}

@@ -7,9 +7,9 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
-	"stockgate/internal/wire"
-	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 // lastPrepared is MariaDB's id for the statement prepared last.
@@ -43,7 +43,7 @@ type prepared struct {
 	// named and the plan hold for the rule set in checked.
 	checked *ruleSet
 	named   bool
-	plan    *rules.Plan
+	plan    *rewrite.Plan
 	parsed  *sqlsyntax.Statement
 }
 
@@ -92,7 +92,7 @@ func (s *statements) dispatch(command []byte) error {
 	c := s.conn
 	in := wire.NewReader(command[1:])
 	id := uint32(in.Uint(4))
-	if id == lastPrepared && c.rules.Server.MariaDB {
+	if id == lastPrepared && c.rules.catalog.Server.MariaDB {
 		id = s.lastID
 	}
 	p := s.byID[id]
@@ -164,9 +164,9 @@ func (st *statement) bind() (err error) {
 		}
 	}
 	if st.call != nil && st.call.Args == nil {
-		st.call.Args = make([]rules.Arg, len(st.execute.Params))
+		st.call.Args = make([]rewrite.Arg, len(st.execute.Params))
 		for i, param := range st.execute.Params {
-			st.call.Args[i] = rules.Arg{Text: param.Text(), String: !param.Type.IsNumber()}
+			st.call.Args[i] = rewrite.Arg{Text: param.Text(), String: !param.Type.IsNumber()}
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 
 	"stockgate/internal/engine"
 	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 // attempts bounds how often a read runs while the rows that it returns keep changing.
@@ -47,7 +48,7 @@ func (st *statement) read() (reply, error) {
 	if mayWait && (plan.Has(rules.AllRows) || plan.Has(rules.ScarceRows)) {
 		got, failed, err = r.takeTurns()
 	} else {
-		got, err = r.attempt(rules.Form{}, false)
+		got, err = r.attempt(rewrite.Form{}, false)
 	}
 	if err != nil || failed.Err != nil {
 		return failed, err
@@ -121,7 +122,7 @@ func (r *reading) identity() uint64 {
 }
 
 // attempt runs the read once. If the server rejects what the proxy added, it runs with less.
-func (r *reading) attempt(form rules.Form, hold bool) (*capture, error) {
+func (r *reading) attempt(form rewrite.Form, hold bool) (*capture, error) {
 	got, err := r.capture(form, hold)
 	if err != nil || !got.changed || got.sent || !got.end.Rejected() {
 		return got, err
@@ -131,7 +132,7 @@ func (r *reading) attempt(form rules.Form, hold bool) (*capture, error) {
 		got.held, got.seen = false, nil
 		return got, err
 	}
-	return r.attempt(rules.Form{}, false)
+	return r.attempt(rewrite.Form{}, false)
 }
 
 // readBlindly relays a read whose rows cannot be learned.
@@ -139,7 +140,7 @@ func (st *statement) readBlindly() (reply, error) {
 	st.ownCursor = false
 	end, err := st.forward()
 	if err == nil && end.Err == nil {
-		st.engine.Doubt(st.plan.Read.Counters())
+		st.engine.Doubt(st.plan.Read.Unlearnt())
 	}
 	return end, err
 }

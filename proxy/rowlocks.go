@@ -8,8 +8,9 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/wire"
+	"stockgate/internal/serving/wire"
 	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 // scanKey is a question about a read: whether a locking form of it scans a
 // table, or, with settings, whether that session may write what it returns.
 type scanKey struct {
-	plan       *rules.Plan
+	plan       *rewrite.Plan
 	restricted bool
 	settings   string
 }
@@ -54,7 +55,7 @@ func (st *statement) mayWrite() (yes bool, failed reply, err error) {
 // chooseForm decides whether a read needs FOR UPDATE to see its rows as they are
 // now, and in which form that locks no more than it must. ScoutFirst asks for a
 // plain run, whose rows the locking one can be limited to.
-func (r *reading) chooseForm(rows []rules.RowRead, scout *capture) (form rules.Form, scoutFirst bool, failed reply, err error) {
+func (r *reading) chooseForm(rows []rules.RowRead, scout *capture) (form rewrite.Form, scoutFirst bool, failed reply, err error) {
 	plan, settings := r.plan.Read, &r.backend.Settings
 	keepsSnapshot := settings.StrictSnapshots && r.txn.Repeatable(settings.Repeatable)
 	if !r.txn.Open() || !plan.Has(rules.AllRows) || plan.OwnLock || plan.Derived || keepsSnapshot || !r.turns.NeedsRowLocks(rows) {
@@ -69,37 +70,37 @@ func (r *reading) chooseForm(rows []rules.RowRead, scout *capture) (form rules.F
 	case !scans:
 		return form, false, failed, err
 	case scout == nil:
-		return rules.Form{}, true, failed, err
+		return rewrite.Form{}, true, failed, err
 	case scout.decoder != nil && scout.decoder.CanRestrict():
 		form.Only = scout.decoder
 		if scans, failed, err = r.scans(form); !scans {
 			return form, false, failed, err
 		}
 	}
-	return rules.Form{}, false, failed, err // the read stays stale, and the write's own check still holds
+	return rewrite.Form{}, false, failed, err // the read stays stale, and the write's own check still holds
 }
 
 // scans asks the server whether a locking form would lock a whole table.
-func (st *statement) scans(form rules.Form) (scans bool, failed reply, err error) {
+func (st *statement) scans(form rewrite.Form) (scans bool, failed reply, err error) {
 	key := scanKey{plan: st.plan, restricted: form.Only != nil}
 	if verdict, found := st.rules.scans.Get(key); found && time.Since(verdict.at) < verdictLife {
 		return verdict.yes, reply{}, nil
 	}
 	form.Explain = true
-	query, _ := st.plan.Read.Query(st.call, form)
+	query, _ := st.plan.Read.SQL(st.call, form)
 	plan, err := st.probe(query)
 	if err != nil || plan.Reply.Transient() {
 		return true, plan.Reply, err
 	} else if plan.Reply.Err != nil {
 		return true, reply{}, nil
 	}
-	cell := func(row rules.Cells, name string) string {
+	cell := func(row rewrite.Cells, name string) string {
 		if i := slices.IndexFunc(plan.Columns, func(c wire.Column) bool { return strings.EqualFold(c.Name, name) }); i >= 0 {
 			return string(row[i])
 		}
 		return ""
 	}
-	scans = len(plan.Columns) == 1 || slices.ContainsFunc(plan.Rows, func(row rules.Cells) bool {
+	scans = len(plan.Columns) == 1 || slices.ContainsFunc(plan.Rows, func(row rewrite.Cells) bool {
 		access := cell(row, "type")
 		estimate, _ := strconv.Atoi(cell(row, "rows"))
 		return (access == "ALL" || access == "index") && st.plan.Read.Locked(st.call, cell(row, "table")) &&

@@ -12,10 +12,12 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"go.uber.org/zap"
 
-	"stockgate/internal/catalog"
-	"stockgate/internal/config"
-	"stockgate/internal/dbpool"
+	"stockgate/internal/common/catalog"
+	"stockgate/internal/common/config"
+	"stockgate/internal/common/dbpool"
 	"stockgate/rules"
+	"stockgate/rules/rewrite"
+	"stockgate/rules/schema"
 )
 
 const (
@@ -29,23 +31,23 @@ const (
 // ruleSet is the rules under one configuration and one state of the schema,
 // with what has been learned under them.
 type ruleSet struct {
-	*rules.Set
+	*rewrite.Set
 	cfg     *config.Config
-	catalog *rules.Catalog
+	catalog *schema.Catalog
 	// readCache has the rows that a read, by its text and values, returned last time.
 	readCache *lru.Cache[uint64, []rules.RowRead]
 	// scans has the server's verdicts on locking forms of reads.
 	scans *lru.Cache[scanKey, scanVerdict]
 }
 
-func newRuleSet(cfg *config.Config, cat *rules.Catalog) *ruleSet {
+func newRuleSet(cfg *config.Config, cat *schema.Catalog) *ruleSet {
 	readCache, _ := lru.New[uint64, []rules.RowRead](knownReads) // fails only for a size below 1
 	scans, _ := lru.New[scanKey, scanVerdict](knownPlans)
-	return &ruleSet{Set: rules.NewSet(cfg.Rules, cat), cfg: cfg, catalog: cat, readCache: readCache, scans: scans}
+	return &ruleSet{Set: rewrite.NewSet(cfg.Rules, cat), cfg: cfg, catalog: cat, readCache: readCache, scans: scans}
 }
 
-func (b *ruleSet) limits() rules.Limits {
-	return rules.Limits{Size: b.cfg.Limits.StatementSize, Nesting: b.cfg.Limits.Nesting}
+func (b *ruleSet) limits() rewrite.Limits {
+	return rewrite.Limits{Size: b.cfg.Limits.StatementSize, Nesting: b.cfg.Limits.Nesting}
 }
 
 // ruleSets keeps the current rule set in step with the configuration and the schema.
@@ -80,7 +82,7 @@ func (l *ruleSets) reconnect() {
 	l.pool = dbpool.New(l.backend, 1)
 }
 
-func (l *ruleSets) load(ctx context.Context, cfg *config.Config) (*rules.Catalog, error) {
+func (l *ruleSets) load(ctx context.Context, cfg *config.Config) (*schema.Catalog, error) {
 	var names []rules.TableName
 	for _, rule := range cfg.Rules {
 		if !slices.Contains(names, rule.Table) {

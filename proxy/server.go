@@ -18,13 +18,13 @@ import (
 
 	"go.uber.org/zap"
 
-	"stockgate/internal/admin"
-	"stockgate/internal/audit"
-	"stockgate/internal/config"
-	"stockgate/internal/dbpool"
+	"stockgate/internal/common/audit"
+	"stockgate/internal/common/config"
+	"stockgate/internal/common/dbpool"
 	"stockgate/internal/engine"
-	"stockgate/internal/login"
-	"stockgate/internal/monitor"
+	"stockgate/internal/serving/admin"
+	"stockgate/internal/serving/login"
+	"stockgate/internal/serving/monitor"
 	"stockgate/lockmgr/stores"
 )
 

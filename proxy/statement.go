@@ -7,11 +7,12 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
-	"stockgate/internal/wire"
 	"stockgate/proxy/internal/backend"
 	"stockgate/proxy/internal/txn"
 	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 // statement is one statement on its way, in either protocol. It goes down through perform, route and
@@ -31,8 +32,8 @@ type statement struct {
 	// more is set when the client's command has further statements.
 	more bool
 
-	plan    *rules.Plan
-	call    *rules.Call
+	plan    *rewrite.Plan
+	call    *rewrite.Call
 	execute wire.Execute
 	// ownCursor is set when the proxy serves the cursor that the client asked for.
 	ownCursor bool
@@ -141,7 +142,7 @@ func (st *statement) claim() (failed reply, err error) {
 	table, _ := st.insertTable()
 	text, dialect := st.sql(), st.where().dialect
 	refusal, cause := st.engine.BeforeInsert(table, func() string {
-		return dialect.Decode(sqlsyntax.Parse(text[:min(len(text), rules.LongestShape)], dialect).Shape(rules.LongestShape))
+		return dialect.Decode(sqlsyntax.Parse(text[:min(len(text), rewrite.LongestShape)], dialect).Shape(rewrite.LongestShape))
 	})
 	switch {
 	case cause != nil:
@@ -223,7 +224,7 @@ func (st *statement) protect() (reply, error) {
 		return backend.Failure(mysql.ER_MALFORMED_PACKET, "HY000", "stockgate: the statement's parameters cannot be read"), nil //nolint:nilerr // the app gets the error
 	}
 	plan := st.plan
-	st.engine.Doubt(plan.Unlearnable)
+	st.engine.Doubt(plan.Hidden)
 	// A prepared statement whose text no longer means what it did cannot be rewritten.
 	outdated := st.origin != nil && !st.origin.readsAlike(st.text, st.backend.Settings.Dialect)
 	switch {
@@ -259,18 +260,18 @@ func (st *statement) makePlan() error {
 	if cached && st.mayName() {
 		p.plan, p.parsed = st.plan, parsed
 	}
-	st.call = &rules.Call{Statement: parsed, Prepared: p != nil, ResultCharset: st.backend.Settings.ResultCharset}
-	if p == nil || st.plan.Read == nil && st.plan.Write == nil {
+	st.call = &rewrite.Call{Statement: parsed, Prepared: p != nil, ResultCharset: st.backend.Settings.ResultCharset}
+	if p == nil || st.plan.Passes() || st.plan.Refusal != nil {
 		return nil
 	}
 	return st.bind()
 }
 
 // forward runs the statement as the app sent it.
-func (st *statement) forward() (reply, error) { return st.runAs(rules.Query{}, false) }
+func (st *statement) forward() (reply, error) { return st.runAs(rewrite.Query{}, false) }
 
 // runAs runs the statement, as query if it has changed, and relays its reply.
-func (st *statement) runAs(query rules.Query, changed bool) (reply, error) {
+func (st *statement) runAs(query rewrite.Query, changed bool) (reply, error) {
 	command, failed, err := st.start(query, changed)
 	if err != nil || failed.Err != nil {
 		return failed, err
@@ -281,7 +282,7 @@ func (st *statement) runAs(query rules.Query, changed bool) (reply, error) {
 
 // start sends the statement, as query if it has changed. It returns the command
 // whose reply is to be read, or else the error with which the server failed to prepare it.
-func (st *statement) start(query rules.Query, changed bool) (command byte, failed reply, err error) {
+func (st *statement) start(query rewrite.Query, changed bool) (command byte, failed reply, err error) {
 	switch {
 	case !changed && st.packet != nil && st.prepared != nil:
 		return mysql.COM_STMT_EXECUTE, reply{}, st.executeOwn()
@@ -291,12 +292,12 @@ func (st *statement) start(query rules.Query, changed bool) (command byte, faile
 		if err := st.bind(); err != nil {
 			return 0, reply{}, err
 		}
-		query = rules.Query{Text: st.text}
+		query = rewrite.Query{Text: st.text}
 		for i := range st.execute.Params {
-			query.Args = append(query.Args, rules.QueryArg{Param: i})
+			query.Args = append(query.Args, rewrite.QueryArg{Param: i})
 		}
 	case !changed:
-		query = rules.Query{Text: st.text}
+		query = rewrite.Query{Text: st.text}
 	}
 	if st.prepared == nil {
 		return mysql.COM_QUERY, reply{}, st.backend.SendQuery(query.Text)
@@ -311,7 +312,7 @@ func (st *statement) ask(sql string) (backend.Result, error) {
 }
 
 // probe runs a query made from the statement ahead of it.
-func (st *statement) probe(query rules.Query) (backend.Result, error) {
+func (st *statement) probe(query rewrite.Query) (backend.Result, error) {
 	if err := st.backend.SaveCounts(st.forBackend()); err != nil {
 		return backend.Result{}, err
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/txn"
 	"stockgate/rules"

@@ -11,7 +11,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/wire"
+	"stockgate/internal/serving/wire"
 	"stockgate/proxy/internal/backend"
 )
 

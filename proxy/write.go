@@ -3,15 +3,16 @@ package proxy
 import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/engine"
 	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 // writing is one execution of a statement that may change protected values.
 type writing struct {
 	*statement
-	execution *rules.Execution
+	execution *rewrite.Execution
 	decisions *engine.Write
 	// wrapped is set while it runs in a transaction of the proxy's own.
 	wrapped bool
@@ -30,7 +31,7 @@ func (st *statement) write() (reply, error) {
 	}
 	w := &writing{statement: st, execution: execution, decisions: st.engine.BeforeWrite(execution, st.plan.Shape)}
 	if rule := st.plan.Write.Rule(); !rule.Enforced() && !st.txn.Open() {
-		defer w.decisions.OrderObserved(rule)()
+		defer w.decisions.OrderObserved(rule, execution.Rows())()
 	}
 	end, refusal, err := w.run()
 	if err == nil {
@@ -51,7 +52,7 @@ func (st *statement) write() (reply, error) {
 }
 
 func (w *writing) result(end reply) engine.Result {
-	result := engine.Result{Matched: end.Affected, Changed: end.Affected, IsUpdate: w.plan.Write.IsUpdate(), HasRows: end.Rows,
+	result := engine.Result{Matched: end.Affected, Changed: end.Affected, IsUpdate: w.plan.Write.Update != nil, HasRows: end.Rows,
 		Merged: w.merged, Rule: w.plan.Write.Rule()}
 	switch {
 	case end.Err != nil && !w.txn.Open() && !end.Own && !end.Undone():
@@ -90,7 +91,7 @@ func (w *writing) run() (end reply, refusal *rules.Refusal, err error) {
 	case err != nil:
 	case end.Err != nil:
 		refusal = w.execution.GuardError(end.Err.Code, end.Err.Message)
-	case w.plan.Write.IsUpdate():
+	case w.plan.Write.Update != nil:
 		if matched, _ := end.Matched(end.Packet); matched == 0 {
 			refusal = w.execution.NoMatch()
 		}
@@ -99,7 +100,7 @@ func (w *writing) run() (end reply, refusal *rules.Refusal, err error) {
 }
 
 // runHolds runs probes whose row locks must last until the write.
-func (w *writing) runHolds(holds []rules.Probe) (failed reply, err error) {
+func (w *writing) runHolds(holds []rewrite.Probe) (failed reply, err error) {
 	if len(holds) > 0 && w.plan.Write.Rule().Enforced() && !w.wrapped && !w.txn.Open() && !w.txn.LockedTables() {
 		if failed, err = w.backend.Exec("START TRANSACTION"); err != nil || failed.Err != nil {
 			return failed, err
@@ -109,7 +110,7 @@ func (w *writing) runHolds(holds []rules.Probe) (failed reply, err error) {
 	return w.runProbes(holds)
 }
 
-func (w *writing) runProbes(probes []rules.Probe) (failed reply, err error) {
+func (w *writing) runProbes(probes []rewrite.Probe) (failed reply, err error) {
 	for _, probe := range probes {
 		result, err := w.probe(probe.Query)
 		switch {

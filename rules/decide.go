@@ -1,6 +1,6 @@
 package rules
 
-import "stockgate/internal/number"
+import "stockgate/internal/common/number"
 
 // Change is what a statement asks of one row's protected column.
 type Change struct {
@@ -22,8 +22,11 @@ type Change struct {
 	// Current is the column's value just before the write, if Probed or OwnCheck.
 	Current number.Number
 	Probed  bool
-	// Crosses is set, in observe mode, when the write goes out of bounds.
+	// Crosses is set, in observe mode, when the write goes out of bounds, and Limits are then the row's.
 	Crosses bool
+	Limits  Limits
+	// Bulk marks a write of an import: one of many in its statement, or one whose value comes from another table.
+	Bulk bool
 
 	// Bare is set when the statement assigns no other column, and Guarded when its WHERE has a condition on this one.
 	Bare, Guarded bool
@@ -32,12 +35,6 @@ type Change struct {
 
 	// Verdict is for the caller to fill in, with Decide, before it asks for the guarded statement.
 	Verdict Verdict
-
-	tuple int
-	// rekeyed is set when the statement gives the row another primary key before it assigns the column.
-	rekeyed bool
-	// repeated is set when several tuples write the row, so that no one verdict fits.
-	repeated bool
 }
 
 // NeedsBase reports whether the verdict depends on what the app has read.
@@ -68,6 +65,22 @@ type Base struct {
 	Guessed bool
 	// Why explains Disagreeing and InDoubt, and names the setting that would settle it.
 	Why string
+	// Expect is set for an Unread base if the write may be a purchase all the same.
+	Expect Expectation
+}
+
+// Expectation is what a row must hold for a write with no known base to be harmless, should it be a purchase.
+// While the row holds what was read, a purchase and a feed come to the same. The zero value expects nothing.
+type Expectation struct {
+	// Value is a value that the app has read, and Or another that will do. Either may be NULL for none.
+	Value, Or number.Number
+	// Direction, unless it is 0, is the way that the write must move the row.
+	Direction int
+}
+
+// Met reports whether a write of value may go to a row that holds current.
+func (e Expectation) Met(current, value number.Number) bool {
+	return (e.Value.IsNull() || current == e.Value || !e.Or.IsNull() && current == e.Or) && (e.Direction == 0 || value.Cmp(current) == e.Direction)
 }
 
 // Action is what runs for a change. Its value is the reason in the audit log.
@@ -77,7 +90,7 @@ type Action string
 const (
 	Relative  Action = "relative"  // runs as it is
 	OwnCheck  Action = "own_check" // runs as it is
-	Blind     Action = "blind"     // runs as it is
+	Blind     Action = "blind"     // runs as it is, if the row meets the Expectation
 	Checked   Action = "checked"   // runs if the row still holds the base
 	Rebased   Action = "rebased"   // becomes the same change to the current value
 	Unchanged Action = "unchanged" // the column keeps its current value
@@ -91,12 +104,13 @@ type Verdict struct {
 	Others Others
 	// Delta is what the column moves by if the write succeeds; NULL if not known.
 	Delta   number.Number
+	Expect  Expectation
 	Refusal *Refusal
 }
 
-// usesBase reports whether the statement must single out the row to carry out the verdict.
-func (v Verdict) usesBase() bool {
-	return v.Action == Checked || v.Action == Rebased || v.Action == Unchanged
+// UsesBase reports whether the statement must single out the row to carry out the verdict.
+func (v Verdict) UsesBase() bool {
+	return v.Action == Checked || v.Action == Rebased || v.Action == Unchanged || v.Expect != Expectation{}
 }
 
 // Decide says what a change becomes under a mode, given its base. A base of NULL counts as 0.
@@ -108,7 +122,7 @@ func Decide(c *Change, base Base, mode Mode) Verdict {
 	case c.OwnCheck:
 		return Verdict{Action: OwnCheck, Base: c.Current, Delta: c.Value.Sub(c.Current)}
 	case c.Restock || base.Certainty == Unread:
-		return Verdict{Action: Blind}
+		return Verdict{Action: Blind, Expect: base.Expect}
 	case base.Certainty == Disagreeing:
 		return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, Conflict, base.Why, c}}
 	case base.Certainty == InDoubt:
@@ -128,15 +142,17 @@ func Decide(c *Change, base Base, mode Mode) Verdict {
 }
 
 // Foresee returns the reason for which a mode would refuse a probed change, or "".
-func (s *Execution) Foresee(c *Change, base Base, mode Mode) Reason {
+func Foresee(c *Change, base Base, mode Mode) Reason {
 	switch verdict := Decide(c, base, mode); {
 	case verdict.Refusal != nil:
 		return verdict.Refusal.Reason
 	case !c.Probed || verdict.Action == Unchanged:
+	case !verdict.Expect.Met(c.Current, c.Value):
+		return Ambiguous
 	case verdict.Action == Checked && c.Current != base.Value:
 		return Conflict
 	case verdict.Action == Rebased && c.Current != base.Value:
-		if s.ranges[c].crossed(c.Current, c.Current.Add(verdict.Delta)) {
+		if c.Limits.Crossed(c.Current, c.Current.Add(verdict.Delta)) {
 			return Bounds
 		}
 	case c.Crosses:
@@ -145,13 +161,12 @@ func (s *Execution) Foresee(c *Change, base Base, mode Mode) Reason {
 	return ""
 }
 
-// limits are a row's bounds as numbers. NULL is no bound.
-type limits struct{ min, max number.Number }
-
-// crossed reports whether a change ends outside a bound and further out than it began.
-func (l limits) crossed(from, to number.Number) bool {
-	out := func(bound number.Number, side int) bool {
-		return !bound.IsNull() && to.Cmp(bound) == side && (from.IsNull() || to.Cmp(from) == side)
-	}
-	return !to.IsNull() && (out(l.min, -1) || out(l.max, 1))
+// NewRows is what an INSERT adds under one rule.
+type NewRows struct {
+	Rule *Rule
+	// Row has a key, and Value is set, where the statement spells them for its one row.
+	Row   Row
+	Value number.Number
+	// Crosses is set when a spelled value is outside a bound that is a plain number.
+	Crosses bool
 }

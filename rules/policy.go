@@ -10,6 +10,8 @@ const (
 	Optimistic Mode = "optimistic"
 	Rewrite    Mode = "rewrite"
 	Observe    Mode = "observe"
+	// Exempt is a rule's mode for the accounts that it exempts.
+	Exempt Mode = "exempt"
 )
 
 // EnforcingModes are those that refuse writes.

@@ -38,14 +38,20 @@ func (r *Refusal) Code() (uint16, string) {
 	return 1644, "45000"
 }
 
-const staleCause = "the row has changed since it was read; read it again and retry"
+// The causes of a Conflict over the protected value, and of an Ambiguous write that fails its Expectation.
+const (
+	StaleCause  = "the row has changed since it was read; read it again and retry"
+	UnseenCause = "the write may be a purchase from a read that this proxy cannot match with it, and the row has changed since; " +
+		"read it again and retry, or, if this is a feed, give it an account of its own and list that under exempt"
+)
 
-func boundsCause(rule *Rule) string {
+// BoundsCause is the cause of a refusal for the rule's bounds.
+func (r *Rule) BoundsCause() string {
 	switch {
-	case rule.Max.SQL == "":
-		return "the write would leave it below min " + rule.Min.SQL
-	case rule.Min.SQL == "":
-		return "the write would leave it above max " + rule.Max.SQL
+	case r.Max.SQL == "":
+		return "the write would leave it below min " + r.Min.SQL
+	case r.Min.SQL == "":
+		return "the write would leave it above max " + r.Max.SQL
 	}
-	return "the write would leave it outside min " + rule.Min.SQL + " and max " + rule.Max.SQL
+	return "the write would leave it outside min " + r.Min.SQL + " and max " + r.Max.SQL
 }

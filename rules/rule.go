@@ -1,13 +1,13 @@
-// Package rules decides what a statement becomes. It does no I/O: a Set of
-// rules and table definitions turns a statement into a Plan, and a plan turns
-// the statement's values and the bases of its rows into SQL.
+// Package rules is the pure core: a Rule, the Row and Change that it is about, and Decide, which gives a change
+// its Verdict. It knows no SQL and does no I/O. Below it, schema binds rules to tables, plan says what a statement
+// does to them, and rewrite turns a plan and its verdicts into SQL.
 package rules
 
 import (
 	"strings"
 	"time"
 
-	"stockgate/internal/number"
+	"stockgate/internal/common/number"
 )
 
 // Connections says whether an app's write comes on the connection of its read.
@@ -58,6 +58,8 @@ type Rule struct {
 	Hold           time.Duration
 	AlwaysLock     bool // lock_reads: always
 	RefuseZeroRows bool // zero_rows: refuse
+	// Exempt lists the accounts whose writes are recorded and not checked.
+	Exempt []string
 }
 
 // Name identifies the rule in messages, audit records and metrics:
@@ -80,4 +82,12 @@ func (r *Rule) Direction() int {
 		return 1
 	}
 	return 0
+}
+
+// Stricter picks the rule that a refusal should name: one that is enforced, if there is one. Either may be nil.
+func Stricter(a, b *Rule) *Rule {
+	if a == nil || !a.Enforced() && b != nil && b.Enforced() {
+		return b
+	}
+	return a
 }

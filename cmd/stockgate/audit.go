@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stockgate/internal/audit"
-	"stockgate/internal/auditquery"
-	"stockgate/internal/config"
-	"stockgate/internal/plain"
+	"stockgate/internal/commands/auditquery"
+	"stockgate/internal/common/audit"
+	"stockgate/internal/common/config"
+	"stockgate/internal/common/plain"
 	"stockgate/rules"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stockgate/internal/check"
-	"stockgate/internal/plain"
+	"stockgate/internal/commands/check"
+	"stockgate/internal/common/plain"
 )
 
 func checkCommand() *cobra.Command {

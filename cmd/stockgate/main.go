@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"stockgate/internal/plain"
+	"stockgate/internal/common/plain"
 )
 
 // version is set by a release build, with -ldflags "-X main.version=...".

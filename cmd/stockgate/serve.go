@@ -12,7 +12,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
-	"stockgate/internal/config"
+	"stockgate/internal/common/config"
 	"stockgate/proxy"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"stockgate/internal/generallog"
-	"stockgate/internal/suggest"
+	"stockgate/internal/commands/generallog"
+	"stockgate/internal/commands/suggest"
 )
 
 func suggestCommand() *cobra.Command {

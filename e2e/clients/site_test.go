@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/testbed"
 )
 

@@ -12,7 +12,7 @@ import (
 	"syscall"
 
 	"stockgate/examples/warehouse"
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"stockgate/internal/audit"
-	"stockgate/internal/number"
+	"stockgate/internal/common/audit"
+	"stockgate/internal/common/number"
 )
 
 func booksTable(direct, gated books) string {

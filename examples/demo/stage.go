@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"stockgate/examples/sale"
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/testbed"
 )
 

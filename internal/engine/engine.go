@@ -19,10 +19,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/engine/internal/bases"
 	"stockgate/internal/engine/internal/browsing"
-	"stockgate/internal/monitor"
+	"stockgate/internal/serving/monitor"
 	"stockgate/lockmgr"
 	"stockgate/lockmgr/local"
 	"stockgate/rules"

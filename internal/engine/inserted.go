@@ -3,7 +3,7 @@ package engine
 import (
 	"time"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 )
 
 const (

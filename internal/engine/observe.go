@@ -1,8 +1,8 @@
 package engine
 
 import (
-	"stockgate/internal/audit"
-	"stockgate/internal/number"
+	"stockgate/internal/common/audit"
+	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
 
@@ -18,7 +18,7 @@ func inEveryMode(reason rules.Reason) map[string]string {
 func (w *Write) observe(change *rules.Change, base rules.Base, record *audit.Record) {
 	observed := &audit.Observed{CrossedBound: change.Crosses}
 	for _, mode := range rules.EnforcingModes {
-		if reason := w.execution.Foresee(change, base, mode); reason != "" {
+		if reason := rules.Foresee(change, base, mode); reason != "" {
 			if observed.WouldRefuse == nil {
 				observed.WouldRefuse = map[string]string{}
 			}

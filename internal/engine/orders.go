@@ -8,7 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/rules"
 )
 

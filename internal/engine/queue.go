@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/lockmgr"
 	"stockgate/rules"
 )

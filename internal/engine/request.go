@@ -6,7 +6,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/engine/internal/bases"
 	"stockgate/internal/engine/internal/browsing"
 	"stockgate/rules"

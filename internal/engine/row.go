@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/lockmgr"
 	"stockgate/rules"
 )

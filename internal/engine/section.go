@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
+	"stockgate/internal/common/number"
 	"stockgate/internal/engine/internal/browsing"
-	"stockgate/internal/number"
 	"stockgate/lockmgr"
 	"stockgate/rules"
 )

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 	"stockgate/internal/engine/internal/bases"
 	"stockgate/rules"
 )
@@ -205,9 +205,11 @@ func (s *Session) Close(outcome audit.Outcome) {
 }
 
 // Doubt notes that the app is about to see values of these columns that cannot be learnt.
-func (s *Session) Doubt(counters []string) {
-	for _, counter := range counters {
-		s.bases.Doubt(counter, s.conn.Txn().Open)
+func (s *Session) Doubt(reads []rules.HiddenRead) {
+	for _, read := range reads {
+		if read.Likely {
+			s.bases.Doubt(read.Counter, s.conn.Txn().Open)
+		}
 	}
 }
 

@@ -6,9 +6,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
+	"stockgate/internal/common/number"
 	"stockgate/internal/engine/internal/bases"
-	"stockgate/internal/number"
 	"stockgate/rules"
 )
 
@@ -31,17 +31,28 @@ type pendingWrite struct {
 	totals []rowID
 }
 
+// Execution is what a front end has found out about a write.
+type Execution interface {
+	// Changes is what it does to existing rows, and NewRows what it adds.
+	Changes() []*rules.Change
+	NewRows() []rules.NewRows
+	// Unchecked has a refusal for each column that it may write in a way that cannot be checked.
+	Unchecked() []*rules.Refusal
+	// Foresaw reports whether Changes holds, given how many rows the write went on to match.
+	Foresaw(matched uint64) bool
+}
+
 // Write is one execution of a statement that may change protected values.
 type Write struct {
 	session   *Session
-	execution *rules.Execution
+	execution Execution
 	shape     string
 	// first is the index of its first write among the transaction's.
 	first int
 }
 
 // BeforeWrite starts a write. The caller ends it with AfterWrite or Refused, unless the connection is lost.
-func (s *Session) BeforeWrite(execution *rules.Execution, shape string) *Write {
+func (s *Session) BeforeWrite(execution Execution, shape string) *Write {
 	return &Write{session: s, execution: execution, shape: shape, first: len(s.writes)}
 }
 
@@ -109,14 +120,11 @@ func (s *Session) reportPool(rule *rules.Rule) {
 		zap.String("rule", r.Rule), zap.String("account", s.id.Account), zap.String("host", s.id.Host), zap.String("driver", s.id.Driver))
 }
 
-// AddKeys enters the once_per keys that the statement gives to rows. Taken is one that has a row already, or nil.
-func (w *Write) AddKeys(check *rules.KeyCheck, taken *rules.OnceKey) {
-	for i, key := range check.List {
-		entry := w.enter(check.Rule, key.Row, inserted)
-		w.session.attach(entry, false)
-		if !check.Rule.Enforced() && taken == &check.List[i] {
-			entry.record.Observed = &audit.Observed{Duplicate: true, WouldRefuse: inEveryMode(rules.Duplicate)}
-		}
+// AddKey enters a once_per key that the statement gives to a row. Taken says that it has a row already.
+func (w *Write) AddKey(rule *rules.Rule, key rules.Row, taken bool) {
+	entry := w.enter(rule, key, inserted)
+	if w.session.attach(entry, false); !rule.Enforced() && taken {
+		entry.record.Observed = &audit.Observed{Duplicate: true, WouldRefuse: inEveryMode(rules.Duplicate)}
 	}
 }
 
@@ -178,8 +186,8 @@ func (s *Session) adopt(id rowID, fits func(*section) bool) *section {
 
 // OrderObserved makes observed writes to the same rows take turns, as the server's row lock is about
 // to, so that each one's probe sees the value that it overwrites. With no turn the write goes on all the same.
-func (w *Write) OrderObserved(rule *rules.Rule) (release func()) {
-	if rows := w.execution.Rows(); rows != "" {
+func (w *Write) OrderObserved(rule *rules.Rule, rows string) (release func()) {
+	if rows != "" {
 		if turn, err := w.session.engine.observed.Acquire(context.Background(), rows, rule.Hold); err == nil {
 			return turn.Release
 		}

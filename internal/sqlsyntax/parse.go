@@ -74,7 +74,7 @@ func (s *Statement) block(t *Tree) *Tree {
 
 // startsStatement tells a query or a write from the functions and clauses that share its first word.
 func (s *Statement) startsStatement(i int) bool {
-	return s.Is(i, "select") || s.Is(i, "with") && s.Is(i-1, ";", "begin", "then", "else", "do", "loop", "for", "atomic") ||
+	return s.Is(i, "select") || s.Is(i, "set") && s.Is(i+1, "statement") || s.Is(i, "with") && s.Is(i-1, ";", "begin", "then", "else", "do", "loop", "for", "atomic") ||
 		(s.Is(i, "update", "delete") || s.Is(i, "insert", "replace", "load") && !s.Is(i+1, "(")) && !s.Is(i-1, "for", "key", "on", "or", "before", "after")
 }
 

@@ -200,9 +200,10 @@ func (s *Statement) nestsQuery(i int) bool {
 var notAliases = []string{"cross", "for", "force", "ignore", "inner", "join", "left", "natural", "on", "right", "straight_join", "use", "using"}
 
 func (p *parser) table() *Table {
-	t := &Table{}
+	t := &Table{Lateral: p.Is(p.at-1, "lateral")}
 	if p.peek("(") || p.peek("json_table") && p.Is(p.at+1, "(") {
 		t.Rows = p.primary()
+		t.Lateral = t.Lateral || t.Rows.Op == Function
 	} else {
 		t = p.tableName()
 	}

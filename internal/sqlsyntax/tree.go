@@ -110,6 +110,7 @@ type Table struct {
 	Rows *Expr
 	// Columns renames those of Rows.
 	Columns []string
+	Lateral bool
 }
 
 // Query is a SELECT, or the clauses with which an UPDATE or a DELETE chooses its rows.

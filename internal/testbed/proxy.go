@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"stockgate/internal/audit"
+	"stockgate/internal/common/audit"
 )
 
 // binaryEnv names a variable with the path of a stockgate to use instead of

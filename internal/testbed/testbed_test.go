@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"stockgate/internal/config"
+	"stockgate/internal/common/config"
 )
 
 func TestMain(m *testing.M) { Main(m) }

@@ -12,8 +12,8 @@ import (
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/config"
-	"stockgate/internal/dbpool"
+	"stockgate/internal/common/config"
+	"stockgate/internal/common/dbpool"
 	"stockgate/lockmgr"
 	"stockgate/rules"
 )

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"stockgate/internal/config"
-	"stockgate/internal/dbpool"
+	"stockgate/internal/common/config"
+	"stockgate/internal/common/dbpool"
 	"stockgate/internal/testbed"
 	"stockgate/lockmgr"
 	"stockgate/lockmgr/internal/locktest"

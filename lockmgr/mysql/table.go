@@ -8,7 +8,7 @@ import (
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/dbpool"
+	"stockgate/internal/common/dbpool"
 	"stockgate/lockmgr"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"stockgate/internal/config"
+	"stockgate/internal/common/config"
 	"stockgate/internal/testbed"
 	"stockgate/lockmgr"
 	"stockgate/lockmgr/internal/locktest"

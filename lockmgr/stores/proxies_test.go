@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"stockgate/internal/config"
+	"stockgate/internal/common/config"
 	"stockgate/internal/testbed"
 	"stockgate/internal/testbed/relay"
 	"stockgate/lockmgr"

@@ -7,8 +7,8 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
-	"stockgate/internal/config"
-	"stockgate/internal/dbpool"
+	"stockgate/internal/common/config"
+	"stockgate/internal/common/dbpool"
 	"stockgate/internal/testbed"
 	"stockgate/lockmgr"
 	"stockgate/lockmgr/internal/locktest"

@@ -5,7 +5,7 @@ import (
 	"context"
 	"fmt"
 
-	"stockgate/internal/config"
+	"stockgate/internal/common/config"
 	"stockgate/lockmgr"
 	"stockgate/lockmgr/local"
 	"stockgate/lockmgr/mysql"

@@ -12,7 +12,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"stockgate/internal/config"
+	"stockgate/internal/common/config"
 	"stockgate/internal/testbed"
 	"stockgate/lockmgr"
 	"stockgate/rules"

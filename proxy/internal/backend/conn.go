@@ -7,9 +7,9 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
-	"stockgate/internal/wire"
-	"stockgate/rules"
+	"stockgate/rules/schema"
 )
 
 // keptBuffer is the largest buffer that a connection keeps between commands.
@@ -30,7 +30,7 @@ type Conn struct {
 }
 
 // New returns the leg of a session that has just begun, or been reset.
-func New(server, client *wire.Conn, capabilities uint32, flavor rules.Server) *Conn {
+func New(server, client *wire.Conn, capabilities uint32, flavor schema.Server) *Conn {
 	return &Conn{server: server, client: client, capabilities: capabilities,
 		Settings: Settings{Dialect: sqlsyntax.Dialect{MariaDB: flavor.MariaDB, Version: flavor.Version}}}
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"stockgate/internal/sqlsyntax"
-	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 // diagnostics are what the app would learn of its last statements if the proxy had sent
@@ -105,7 +105,7 @@ func (c *Conn) PinCounts(st Statement, probed bool) ([]byte, error) {
 	if c.rowCount != "" {
 		values["row_count"] = "COALESCE(" + c.rowCount + ", ROW_COUNT())"
 	}
-	call := rules.Call{Statement: sqlsyntax.Parse(st.Text, c.Settings.Dialect)}
+	call := rewrite.Call{Statement: sqlsyntax.Parse(st.Text, c.Settings.Dialect)}
 	if query, changed := call.Pin(values); changed {
 		return query.Text, nil
 	}

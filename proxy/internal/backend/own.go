@@ -8,15 +8,15 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
-	"stockgate/internal/wire"
-	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 // Result is the reply to a query of the proxy's own.
 type Result struct {
 	Columns []wire.Column
-	Rows    []rules.Cells
+	Rows    []rewrite.Cells
 	Reply   Reply
 }
 

@@ -5,9 +5,9 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
-	"stockgate/internal/wire"
-	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 const (
@@ -41,7 +41,7 @@ func (c *Conn) SendExecute(execute wire.Execute) error {
 
 // SendSubstitute runs query with the app's parameters, prepared with schema as the default database.
 // Failed is the error with which the server refused to prepare it.
-func (c *Conn) SendSubstitute(query rules.Query, params []wire.Param, schema string) (failed Reply, err error) {
+func (c *Conn) SendSubstitute(query rewrite.Query, params []wire.Param, schema string) (failed Reply, err error) {
 	id, failed, err := c.substitute(query.Text, schema)
 	if err != nil || failed.Err != nil {
 		return failed, err

@@ -7,13 +7,13 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
-	"stockgate/internal/wire"
-	"stockgate/rules"
+	"stockgate/rules/rewrite"
 )
 
 // Warnings has the rows of SHOW WARNINGS for a statement whose warnings the server no longer has.
-type Warnings struct{ rows []rules.Cells }
+type Warnings struct{ rows []rewrite.Cells }
 
 // SaveWarnings keeps the warnings of a reply, and returns them.
 func (c *Conn) SaveWarnings(reply Reply) (*Warnings, error) {
@@ -30,7 +30,7 @@ func (c *Conn) SaveWarnings(reply Reply) (*Warnings, error) {
 var warningWords = sqlsyntax.NewWatchlist("warnings", "errors", "warning_count", "error_count")
 
 // answer returns the rows for a statement that asks about warnings and nothing else.
-func (r *Warnings) answer(text []byte, dialect sqlsyntax.Dialect) (rows []rules.Cells, asked bool) {
+func (r *Warnings) answer(text []byte, dialect sqlsyntax.Dialect) (rows []rewrite.Cells, asked bool) {
 	if !warningWords.Matches(text) {
 		return nil, false
 	}
@@ -63,12 +63,12 @@ func (r *Warnings) answer(text []byte, dialect sqlsyntax.Dialect) (rows []rules.
 	return rows, true
 }
 
-func (r *Warnings) list(errorsOnly bool) []rules.Cells {
-	return slices.DeleteFunc(slices.Clone(r.rows), func(row rules.Cells) bool { return errorsOnly && string(row[0]) != "Error" })
+func (r *Warnings) list(errorsOnly bool) []rewrite.Cells {
+	return slices.DeleteFunc(slices.Clone(r.rows), func(row rewrite.Cells) bool { return errorsOnly && string(row[0]) != "Error" })
 }
 
-func (r *Warnings) count(errorsOnly bool) []rules.Cells {
-	return []rules.Cells{{[]byte(strconv.Itoa(len(r.list(errorsOnly))))}}
+func (r *Warnings) count(errorsOnly bool) []rewrite.Cells {
+	return []rewrite.Cells{{[]byte(strconv.Itoa(len(r.list(errorsOnly))))}}
 }
 
 // ReplayWarnings runs a statement that asks about saved warnings, and puts those

@@ -3,7 +3,7 @@ package bases
 import (
 	"time"
 
-	"stockgate/internal/number"
+	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
-	"stockgate/internal/number"
+	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
 

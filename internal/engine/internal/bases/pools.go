@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"stockgate/internal/number"
+	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"stockgate/internal/number"
+	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
 

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"stockgate/internal/number"
+	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
 

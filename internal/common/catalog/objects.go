@@ -1,0 +1,138 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"stockgate/internal/common/dbpool"
+	"stockgate/rules"
+)
+
+// Object is a routine, trigger, event or view: SQL that runs where no proxy sees it.
+type Object struct {
+	// Kind is procedure, function, package body, trigger, event or view.
+	Kind string
+	Name rules.TableName
+	// Body is empty if the account may not read it. The server may have dropped the escapes from its strings.
+	Body string
+	// On is a trigger's table, in the trigger's database.
+	On string
+	// Updatable marks a view that takes writes.
+	Updatable bool
+}
+
+const objectsSQL = "SELECT %[1]s, %[2]s, %[3]s, %[4]s, %[5]s FROM information_schema.%[6]s WHERE %[2]s NOT IN ('mysql', 'sys')"
+
+// Objects lists those that the account can see, in every database but the server's own.
+func Objects(ctx context.Context, pool *dbpool.Pool) ([]Object, error) {
+	var objects []Object
+	for _, sql := range []string{
+		fmt.Sprintf(objectsSQL, "routine_type", "routine_schema", "routine_name", "routine_definition", "''", "routines"),
+		fmt.Sprintf(objectsSQL, "'trigger'", "trigger_schema", "trigger_name", "action_statement", "event_object_table", "triggers"),
+		fmt.Sprintf(objectsSQL, "'event'", "event_schema", "event_name", "event_definition", "''", "events"),
+		fmt.Sprintf(objectsSQL, "'view'", "table_schema", "table_name", "view_definition", "is_updatable", "views"),
+	} {
+		rows, err := (&source{pool: pool}).query(ctx, sql)
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range rows {
+			o := Object{Kind: strings.ToLower(row[0].text), Name: rules.TableName{Schema: row[1].text, Name: row[2].text}, Body: row[3].text}
+			if o.Kind == "view" {
+				o.Updatable = row[4].text == "YES"
+			} else {
+				o.On = row[4].text
+			}
+			objects = append(objects, o)
+		}
+	}
+	slices.SortFunc(objects, func(a, b Object) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name.String(), b.Name.String()))
+	})
+	return objects, nil
+}
+
+// BlindSpot is a kind of Object that the account may not see all of.
+type BlindSpot struct {
+	// Objects is routines, triggers, events or views.
+	Objects string
+	// Grant would show them in every database.
+	Grant string
+}
+
+// BlindSpots says what Objects may leave out. It counts no privilege that comes through a role.
+func BlindSpots(ctx context.Context, pool *dbpool.Pool) ([]BlindSpot, error) {
+	s, err := newSource(ctx, pool)
+	if err != nil {
+		return nil, err
+	}
+	held := map[string]*grants{}
+	for _, privilege := range []string{"SELECT", "SHOW_ROUTINE", "TRIGGER", "EVENT", "SHOW VIEW"} {
+		if held[privilege], err = s.grants(ctx, s.grantee, privilege); err != nil {
+			return nil, err
+		}
+	}
+	var spots []BlindSpot
+	need := func(objects, grant string, seen bool) {
+		if !seen {
+			spots = append(spots, BlindSpot{objects, grant})
+		}
+	}
+	if s.server.MariaDB || s.server.Version < 80000 {
+		need("routines", "SELECT ON mysql.proc", held["SELECT"].cover(rules.TableName{Schema: "mysql", Name: "proc"}))
+	} else {
+		need("routines", "SHOW_ROUTINE ON *.*", held["SELECT"].global || held["SHOW_ROUTINE"].global)
+	}
+	need("triggers", "TRIGGER ON *.*", held["TRIGGER"].global)
+	need("events", "EVENT ON *.*", held["EVENT"].global)
+	need("views", "SELECT, SHOW VIEW ON *.*", held["SELECT"].global && held["SHOW VIEW"].global)
+	return spots, nil
+}
+
+// MaySeeTriggers tells a table that has triggers from one whose triggers are hidden, when NoTriggers is not set.
+func MaySeeTriggers(ctx context.Context, pool *dbpool.Pool, table rules.TableName) (bool, error) {
+	s, err := newSource(ctx, pool)
+	if err != nil {
+		return false, err
+	}
+	held, err := s.grants(ctx, s.grantee, "TRIGGER")
+	return err == nil && held.cover(table), err
+}
+
+const insertersSQL = `SELECT grantee FROM information_schema.user_privileges WHERE privilege_type = 'INSERT'
+	UNION SELECT grantee FROM information_schema.schema_privileges WHERE privilege_type = 'INSERT'
+	UNION SELECT grantee FROM information_schema.table_privileges WHERE privilege_type = 'INSERT' ORDER BY 1`
+
+// InsertOnly lists, as 'user'@'host', the accounts that hold INSERT on a table and not SELECT.
+// The server shows other accounts' grants only to one with SELECT on the mysql database.
+func InsertOnly(ctx context.Context, pool *dbpool.Pool, table rules.TableName) ([]string, error) {
+	s, err := newSource(ctx, pool)
+	if err != nil {
+		return nil, err
+	}
+	rows, err := s.query(ctx, insertersSQL)
+	if err != nil {
+		return nil, err
+	}
+	var accounts []string
+	for _, row := range rows {
+		inserts, err := s.grants(ctx, row[0].text, "INSERT")
+		if err != nil {
+			return nil, err
+		}
+		if !inserts.cover(table) {
+			continue
+		}
+		selects, err := s.grants(ctx, row[0].text, "SELECT")
+		if err != nil {
+			return nil, err
+		}
+		if !selects.cover(table) {
+			accounts = append(accounts, row[0].text)
+		}
+	}
+	return accounts, nil
+}

@@ -1,0 +1,199 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"stockgate/internal/common/config"
+	"stockgate/internal/common/dbpool"
+	"stockgate/internal/sqlsyntax"
+	"stockgate/rules"
+	"stockgate/rules/schema"
+)
+
+// Verify checks the rules against a catalog of their tables, and changes
+// nothing. If rules are at fault the error is a config.Problems with every
+// mistake; any other error means that the server could not be asked.
+func Verify(ctx context.Context, pool *dbpool.Pool, cfg *config.Config, cat *schema.Catalog) error {
+	problems := cfg.RepeatedRules(cat.Server.FoldNames)
+	src := &source{pool: pool, server: cat.Server}
+	for i := range cfg.Rules {
+		check := ruleCheck{source: src, rule: &cfg.Rules[i], table: cat.Tables[cfg.Rules[i].Table]}
+		check.report = func(key, cause string) {
+			problems = append(problems, cfg.Source.RuleProblem(i, key, key+": "+cause))
+		}
+		if err := check.run(ctx, cfg.Backend.User); err != nil {
+			return fmt.Errorf("cannot check the rule for %s: %w", check.rule.Name(), err)
+		}
+	}
+	return problems.Err()
+}
+
+// ruleCheck is the check of one rule. Its table is nil if the catalog lacks it.
+type ruleCheck struct {
+	*source
+	rule   *rules.Rule
+	table  *schema.Table
+	report func(key, cause string)
+}
+
+func (c ruleCheck) run(ctx context.Context, account string) error {
+	if c.table == nil {
+		return c.checkExists(ctx, "table", c.rule.Table, account)
+	}
+	// With grants on only some columns, the catalog would lack the others.
+	_, err := c.query(ctx, "SELECT * FROM "+c.from()+" LIMIT 0")
+	if code := dbpool.Code(err); code == mysql.ER_TABLEACCESS_DENIED_ERROR || code == mysql.ER_COLUMNACCESS_DENIED_ERROR {
+		c.report("table", fmt.Sprintf("the account %q may not read all of %q; grant it SELECT on the table", account, c.rule.Table))
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if len(c.table.Key) == 0 {
+		c.report("table", fmt.Sprintf("%q has no primary key, and stockgate tells rows apart by it", c.rule.Table))
+	}
+	c.checkColumns()
+	return errors.Join(
+		c.checkExists(ctx, "orders", c.rule.Orders.Table, account),
+		c.checkExpression(ctx, "min", c.rule.Min.SQL),
+		c.checkExpression(ctx, "max", c.rule.Max.SQL),
+		c.checkExpression(ctx, "where", c.rule.Where))
+}
+
+func (c ruleCheck) from() string { return dbpool.Ident(c.table.Name.Schema, c.table.Name.Name) }
+
+// checkExists says why the table that a key names cannot be found.
+func (c ruleCheck) checkExists(ctx context.Context, key string, name rules.TableName, account string) error {
+	if name.Name == "" {
+		return nil
+	}
+	schemas, err := c.query(ctx, "SELECT schema_name FROM information_schema.schemata")
+	if err != nil {
+		return err
+	}
+	schemas = slices.DeleteFunc(schemas, func(row []cell) bool {
+		return slices.Contains([]string{"information_schema", "performance_schema", "mysql", "sys"}, row[0].text)
+	})
+	const missing = "the %s %q does not exist, or the account %q has no grant on it%s"
+	if c.find(schemas, name.Schema) == nil {
+		c.report(key, fmt.Sprintf(missing, "database", name.Schema, account, hint(name.Schema, schemas)))
+		return nil
+	}
+	tables, err := c.query(ctx, "SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = "+
+		dbpool.Text(c.fold(name.Schema)))
+	if err != nil {
+		return err
+	}
+	switch row := c.find(tables, name.Name); {
+	case row != nil && key == "orders":
+	case row != nil && row[1].text == "VIEW":
+		c.report(key, fmt.Sprintf("%q is a view; name the table that it reads", name))
+	default:
+		c.report(key, fmt.Sprintf(missing, "table", name, account, hint(name.Name, tables)))
+	}
+	return nil
+}
+
+// find returns the row that starts with name.
+func (s *source) find(rows [][]cell, name string) []cell {
+	for _, row := range rows {
+		if s.fold(row[0].text) == s.fold(name) {
+			return row
+		}
+	}
+	return nil
+}
+
+func hint(name string, rows [][]cell) string {
+	names := make([]string, len(rows))
+	for i, row := range rows {
+		names[i] = row[0].text
+	}
+	slices.Sort(names)
+	return config.Hint(name, names)
+}
+
+func (c ruleCheck) checkColumns() {
+	if column := c.column("column", c.rule.Column); column != nil {
+		c.checkProtected(column)
+	}
+	c.column("version", c.rule.Version)
+	for _, name := range c.rule.OncePer {
+		if column := c.column("once_per", name); column != nil && column.Generated {
+			c.report("once_per", fmt.Sprintf("%q is a generated column; name the columns that the app inserts", name))
+		}
+	}
+}
+
+// column returns nil for a key that is not set, and for a missing column, which it reports.
+func (c ruleCheck) column(key, name string) *schema.Column {
+	column := c.table.Column(name)
+	if column == nil && name != "" {
+		c.report(key, c.noColumn(name))
+	}
+	return column
+}
+
+func (c ruleCheck) noColumn(name string, otherWords ...string) string {
+	var names []string
+	for _, column := range c.table.Columns {
+		names = append(names, column.Name)
+	}
+	return fmt.Sprintf("%q has no column %q%s", c.rule.Table, name, config.Hint(name, append(names, otherWords...)))
+}
+
+func (c ruleCheck) checkProtected(column *schema.Column) {
+	exact := column.Kind == schema.Integer || column.Kind == schema.Decimal
+	switch {
+	case column.Kind == schema.Other || column.Type == "binary": // BINARY pads its digits with zero bytes.
+		c.report("column", fmt.Sprintf("%q is of type %s; a protected column is an integer, a DECIMAL, a DOUBLE or text",
+			column.Name, strings.ToUpper(column.Type)))
+	case column.Generated:
+		c.report("column", fmt.Sprintf("%q is a generated column; protect the column that the app writes", column.Name))
+	case slices.Contains(c.table.Key, column.Name):
+		c.report("column", fmt.Sprintf("%q is part of the primary key, so each write would make it another row", column.Name))
+	case exact && c.rule.Step.Scale() > column.Scale:
+		c.report("step", fmt.Sprintf("%q cannot change by %s, since it keeps %d digits after the point",
+			column.Name, c.rule.Step, column.Scale))
+	}
+}
+
+var unknownColumn = regexp.MustCompile(`^Unknown column '(.*)' in `)
+
+func (c ruleCheck) checkExpression(ctx context.Context, key, sql string) error {
+	if sql == "" {
+		return nil
+	}
+	if err := schema.CheckExpression(sql); err != nil {
+		c.report(key, err.Error())
+		return nil
+	}
+	// A check sees a write's new values only in the columns that the write names.
+	for name := range sqlsyntax.Names([]byte(sql), sqlsyntax.Dialect{}) {
+		if column := c.table.Column(name); column != nil && column.Generated {
+			c.report(key, fmt.Sprintf("%q is a generated column; write out its expression instead", column.Name))
+			return nil
+		}
+	}
+	_, err := c.query(ctx, "SELECT 1 FROM "+c.from()+" WHERE ("+sql+") IS NULL LIMIT 0")
+	answer, rejected := errors.AsType[*mysql.MyError](err)
+	if !rejected {
+		return err
+	}
+	switch unknown := unknownColumn.FindStringSubmatch(answer.Message); {
+	case unknown == nil:
+		c.report(key, fmt.Sprintf("the server rejects %q as an expression on %q: %s",
+			sql, c.rule.Table, strings.Join(strings.Fields(answer.Message), " ")))
+	case key != "where" && unknown[1] == sql:
+		c.report(key, c.noColumn(sql, "none"))
+	default:
+		c.report(key, c.noColumn(unknown[1]))
+	}
+	return nil
+}

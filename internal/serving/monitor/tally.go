@@ -1,0 +1,164 @@
+package monitor
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"stockgate/internal/commands/auditquery"
+	"stockgate/internal/common/audit"
+	"stockgate/rules"
+)
+
+const (
+	// HistorySeconds is how far back a rule's history goes.
+	HistorySeconds = 120
+	recentRecords  = 10
+	// keptKey is the most bytes that are kept of each value in a key.
+	keptKey = 200
+)
+
+// Tally counts the records of a rule or a row over some time.
+type Tally struct {
+	Records uint64
+	// Sales counts the committed writes that took units, or used a once_per key.
+	Sales   uint64
+	Refused uint64
+	// Harmed counts the observed writes that lost an update, crossed a bound or made a duplicate.
+	Harmed uint64
+}
+
+func tallyOf(r *audit.Record, taken float64) Tally {
+	seen := happened(r)
+	return Tally{Records: 1, Sales: one(taken > 0), Refused: one(r.Kind == audit.Refusal),
+		Harmed: one(seen.LostUpdate || seen.CrossedBound || seen.Duplicate)}
+}
+
+func (t *Tally) add(more Tally) {
+	t.Records += more.Records
+	t.Sales += more.Sales
+	t.Refused += more.Refused
+	t.Harmed += more.Harmed
+}
+
+// happened is the harm that reached the database: none, unless the write committed.
+func happened(r *audit.Record) audit.Observed {
+	if r.Observed == nil || r.Outcome != audit.Committed {
+		return audit.Observed{}
+	}
+	return *r.Observed
+}
+
+// wouldRefuse leaves out a write that the server itself turned down.
+func wouldRefuse(r *audit.Record) map[string]string {
+	if r.Observed == nil || r.Outcome == audit.NoMatch || r.Outcome == audit.Failed {
+		return nil
+	}
+	return r.Observed.WouldRefuse
+}
+
+func one(yes bool) uint64 {
+	if yes {
+		return 1
+	}
+	return 0
+}
+
+// Totals counts a rule's events since the proxy started.
+type Totals struct {
+	Tally
+	Sections, Unlocked, Blind, Merged      uint64
+	LostUpdates, CrossedBounds, Duplicates uint64
+	// Ample and Scarce count committed writes by their row's room.
+	Ample, Scarce                uint64
+	ClaimsGranted, ClaimsRefused uint64
+}
+
+func (t *Totals) add(r *audit.Record, tally Tally) {
+	seen := happened(r)
+	t.Tally.add(tally)
+	t.Sections += one(r.Kind == audit.Section)
+	t.Blind += one(isBlind(r))
+	t.Merged += one(isMerged(r))
+	t.LostUpdates += one(seen.LostUpdate)
+	t.CrossedBounds += one(seen.CrossedBound)
+	t.Duplicates += one(seen.Duplicate)
+	t.Ample += one(wrote(r, audit.Ample))
+	t.Scarce += one(wrote(r, audit.Scarce))
+	t.ClaimsGranted += one(auditquery.ClaimGranted(r))
+	t.ClaimsRefused += one(auditquery.ClaimRefused(r))
+}
+
+func wrote(r *audit.Record, room audit.Room) bool {
+	return r.Outcome == audit.Committed && r.Room == room
+}
+
+func isBlind(r *audit.Record) bool {
+	return r.Outcome == audit.Committed && r.Reason == string(rules.Blind)
+}
+
+func isMerged(r *audit.Record) bool { return r.Outcome == audit.Committed && r.Merged > 1 }
+
+// slot is the tally of one period in a ring, which a later period takes over.
+type slot struct {
+	period int64
+	Tally
+}
+
+func addTo(ring []slot, period int64, tally Tally) {
+	s := &ring[uint64(period)%uint64(len(ring))]
+	if s.period != period {
+		*s = slot{period: period}
+	}
+	s.add(tally)
+}
+
+// history has a slot for each second, and one for the second that is under way.
+type history [HistorySeconds + 1]slot
+
+func (h *history) add(at time.Time, tally Tally) { addTo(h[:], at.Unix(), tally) }
+
+func (h *history) before(now time.Time) (seconds [HistorySeconds]Tally) {
+	first := now.Unix() - HistorySeconds
+	for _, s := range h {
+		if i := s.period - first; i >= 0 && i < HistorySeconds {
+			seconds[i] = s.Tally
+		}
+	}
+	return seconds
+}
+
+// recent keeps the latest records.
+type recent struct {
+	ring  [recentRecords]audit.Record
+	count uint64
+}
+
+func (q *recent) add(r *audit.Record) {
+	kept := &q.ring[q.count%recentRecords]
+	*kept = *r
+	kept.Key = clip(r.Key)
+	q.count++
+}
+
+func (q *recent) list() []audit.Record {
+	records := make([]audit.Record, min(q.count, recentRecords))
+	for i := range records {
+		records[i] = q.ring[(q.count-1-uint64(i))%recentRecords]
+	}
+	return records
+}
+
+// clip shortens a key's long values in a copy, so that the originals can be freed.
+func clip(key []string) []string {
+	if !slices.ContainsFunc(key, func(value string) bool { return len(value) > keptKey }) {
+		return key
+	}
+	key = slices.Clone(key)
+	for i, value := range key {
+		if len(value) > keptKey {
+			key[i] = strings.ToValidUTF8(value[:keptKey], "") + "…"
+		}
+	}
+	return key
+}

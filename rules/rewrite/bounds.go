@@ -1,0 +1,136 @@
+package rewrite
+
+import (
+	"stockgate/internal/common/number"
+	"stockgate/rules"
+	"stockgate/rules/schema"
+)
+
+// exact makes e compute with the column in decimal arithmetic.
+func (f *finding) exact(e expr) expr {
+	return e.with(func(at cell) expr {
+		if at == f.At() {
+			return decimal(col(f.Source, f.Column))
+		}
+		return nil
+	})
+}
+
+// signed keeps the arithmetic of e from failing below zero on UNSIGNED columns.
+func signed(e expr) expr {
+	return e.with(func(at cell) expr {
+		if at.Column.Kind == schema.Integer {
+			return sqlf("CAST(% AS DECIMAL(20))", col(at.Of, at.Column))
+		}
+		return nil
+	})
+}
+
+// newValues lists what must be within bounds: the value, and what is inside its clamps.
+func (f *finding) newValues(value, inside expr) (values []expr) {
+	for _, e := range []expr{value, inside} {
+		switch {
+		case e == nil:
+		case f.Column.HoldsText(): // as the server will compute it, to which '' - 1 is -1
+			values = append(values, decimal(e))
+		default:
+			values = append(values, decimal(f.exact(e)))
+		}
+	}
+	return values
+}
+
+// movedOutOfBounds is the short form of outOfBounds for the hot case: one row
+// that moves by a known amount between bounds that are numbers.
+func (f *finding) movedOutOfBounds(rule *schema.Rule) (bad expr, simple bool) {
+	if !f.certain || !rule.Fixed || rule.Filter != nil || f.Column.HoldsText() {
+		return nil, false
+	}
+	c := f.changes[0]
+	if c.Verdict.Action == rules.Rebased && c.Verdict.Base.IsNull() {
+		return nil, false
+	}
+	// The check of the base comes first, and past it a constant is a known move too.
+	checked := c.Verdict.Action == rules.Checked && !c.Computed && !c.Verdict.Delta.IsNull() && f.Value.Inside == nil && len(f.Rules) == 1
+	if action := c.Verdict.Action; action != rules.Relative && action != rules.Rebased && action != rules.Unchanged && !checked {
+		return nil, false
+	}
+	if checked && !rule.Limits.Crossed(c.Verdict.Base, c.Value) {
+		return nil, true
+	}
+	return f.crossesBy(rule, c.Verdict.Delta), true
+}
+
+func (f *finding) crossesBy(rule *schema.Rule, delta number.Number) expr {
+	moved := sqlf("% + %", decimal(col(f.Source, f.Column)), amount(delta))
+	switch {
+	case delta.Sign() < 0 && rule.Low != nil:
+		return sqlf("% < %", moved, on(rule.Low, f.Source))
+	case delta.Sign() > 0 && rule.High != nil:
+		return sqlf("% > %", moved, on(rule.High, f.Source))
+	}
+	return nil
+}
+
+// outOfBounds is the condition that one of values is outside a bound, and
+// further out than the row was before. Before is nil for a new row.
+func (f *finding) outOfBounds(rule *schema.Rule, before, after view, values []expr) expr {
+	var terms []expr
+	for _, side := range []struct {
+		bound    schema.Template
+		operator string
+	}{{rule.Low, "<"}, {rule.High, ">"}} {
+		if side.bound == nil {
+			continue
+		}
+		bound := func(v view) expr {
+			if rule.Fixed {
+				return on(side.bound, f.Source)
+			}
+			return decimal(signed(on(side.bound, f.Source).with(v)))
+		}
+		for _, value := range values {
+			term := sqlf("% "+side.operator+" %", value, bound(after))
+			if before != nil {
+				old := decimal(col(f.Source, f.Column).with(before))
+				term = sqlf("% AND (% - (%) "+side.operator+" % - (%)) IS NOT FALSE", term, value, bound(after), old, bound(before))
+			}
+			terms = append(terms, term)
+		}
+	}
+	if terms == nil || rule.Filter == nil {
+		return join(" OR ", terms)
+	}
+	return sqlf("IF(%, %, FALSE)", covers(rule, f.Source, after), join(" OR ", terms))
+}
+
+// A value that is the same for two that are this far apart is flat there. No app's own condition falls on the fraction.
+const nudge, ample = "1.000123", "1000000000"
+
+// absolute is the condition that the value sets the column and does not move it. Of a value that reads the column, the
+// server is asked whether it depends on that: next to the current value, and where stock is ample. So
+// IF(qty = -1, -1, 9) and LEAST(qty, 9) set it, while qty - 1 and the app's own check IF(qty = 10, 9, qty) do not.
+// Sets are the statement's assignments, and incoming has the row that an upsert tried to insert.
+func (s *Execution) absolute(f *finding, sets []assignment, incoming view) expr {
+	switch {
+	case f.Own < 0 || f.Value.Relative:
+		return nil
+	case !f.Value.Mentions:
+		return text("TRUE")
+	}
+	value := s.w.sets[f.Own].value
+	if f.Value.Inside != nil {
+		value = appText(f.Value.Inside)
+	}
+	value = value.with(s.w.after(sets)).replace(incomingPart, incoming)
+	at := func(format string) expr {
+		return value.with(func(at cell) expr {
+			if at != f.At() {
+				return nil
+			}
+			return sqlf(format, decimal(col(f.Source, f.Column)))
+		})
+	}
+	return sqlf("((%) <=> (%) OR (%) <=> (%) OR (%) <=> (%))", at("%"), at("COALESCE(%, 0) + "+nudge), at("%"), at("COALESCE(%, 0) - "+nudge),
+		at("COALESCE(% * 0, 0) + "+ample), at("COALESCE(% * 0, 0) + "+ample+" + "+nudge))
+}

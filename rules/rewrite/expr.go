@@ -1,0 +1,246 @@
+package rewrite
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"stockgate/internal/common/number"
+	"stockgate/internal/sqlsyntax"
+	"stockgate/rules/plan"
+	"stockgate/rules/schema"
+)
+
+// expr is SQL under construction. It points at the app's tokens by index, so
+// one expr serves every statement of a shape, and it keeps references to
+// columns apart, so that they can be replaced by the values assigned to them.
+type expr []part
+
+type partKind uint8
+
+const (
+	textPart     partKind = iota // our own SQL, in ASCII
+	namePart                     // an identifier to quote
+	tokensPart                   // the app's text
+	numberPart                   // a value that differs from call to call
+	columnPart                   // a column of a protected table
+	incomingPart                 // VALUES(column) in an upsert, spelled by span
+)
+
+type part struct {
+	kind   partKind
+	text   string
+	span   sqlsyntax.Span
+	number number.Number
+	plan.Cell
+}
+
+type cell = plan.Cell
+
+// appText turns an expression of the app's into one that can be built on.
+func appText(t plan.Text) expr {
+	if t == nil {
+		return nil
+	}
+	e := make(expr, len(t))
+	for i, piece := range t {
+		switch e[i] = (part{kind: tokensPart, span: piece.Span, Cell: piece.Cell}); {
+		case piece.SQL != "":
+			e[i] = part{text: piece.SQL}
+		case piece.Incoming:
+			e[i].kind = incomingPart
+		case piece.Column != nil:
+			e[i].kind = columnPart
+		}
+	}
+	return e
+}
+
+// on binds a rule's expression to one of a statement's tables.
+func on(t schema.Template, s *plan.Source) expr {
+	e := make(expr, len(t))
+	for i, piece := range t {
+		switch e[i].text = piece.Text; {
+		case piece.Column != nil:
+			e[i] = part{kind: columnPart, Cell: s.Cell(piece.Column)}
+		case piece.IsName:
+			e[i].kind = namePart
+		}
+	}
+	return e
+}
+
+func col(s *plan.Source, c *schema.Column) expr { return expr{{kind: columnPart, Cell: s.Cell(c)}} }
+
+func name(parts ...string) (e expr) {
+	for _, part := range parts {
+		e = append(e, expr{{text: "."}, {kind: namePart, text: part}}...)
+	}
+	return e[1:]
+}
+
+func text(sql string) expr            { return expr{{text: sql}} }
+func tokens(span sqlsyntax.Span) expr { return expr{{kind: tokensPart, span: span}} }
+
+func amount(n number.Number) expr {
+	if n.IsNull() {
+		return text("NULL")
+	}
+	return expr{{kind: numberPart, number: n}}
+}
+
+// sqlf puts args in the places of format's percent signs.
+func sqlf(format string, args ...expr) expr {
+	size := len(args) + 1
+	for _, arg := range args {
+		size += len(arg)
+	}
+	e := make(expr, 0, size)
+	for _, arg := range args {
+		before, after, _ := strings.Cut(format, "%")
+		e, format = append(append(e, part{text: before}), arg...), after
+	}
+	return append(e, part{text: format})
+}
+
+func join(separator string, items []expr) expr {
+	var e expr
+	for i, item := range items {
+		if i > 0 {
+			e = append(e, part{text: separator})
+		}
+		e = append(e, item...)
+	}
+	return e
+}
+
+// decimal is e as an exact number, whatever its type: UNSIGNED cannot
+// underflow in it, text does not compare as text, and blank text is NULL.
+func decimal(e expr) expr { return sqlf("CAST(NULLIF(CONCAT(%), '') AS DECIMAL(65,30))", e) }
+
+// view gives the value of a column, or nil to leave the reference as it is.
+type view func(cell) expr
+
+// with replaces the references to columns.
+func (e expr) with(v view) expr { return e.replace(columnPart, v) }
+
+func (e expr) replace(kind partKind, v view) expr {
+	out := make(expr, 0, len(e))
+	for _, p := range e {
+		var value expr
+		if p.kind == kind {
+			value = v(p.Cell)
+		}
+		if value == nil {
+			out = append(out, p)
+		} else {
+			out = append(append(append(out, part{text: "("}), value...), part{text: ")"})
+		}
+	}
+	return out
+}
+
+func asItIs(cell) expr { return nil }
+
+// edit replaces a span of the app's statement, or inserts where the span is empty.
+type edit struct {
+	span sqlsyntax.Span
+	with expr
+}
+
+func insertAt(token int, e expr) edit { return edit{sqlsyntax.Span{From: token, To: token}, e} }
+
+// splice returns the app's statement with edits that do not overlap. Hints,
+// comments and all else stay as the app wrote them.
+func (c *Call) splice(edits []edit) Query {
+	slices.SortStableFunc(edits, func(a, b edit) int {
+		return cmp.Or(cmp.Compare(a.span.From, b.span.From), cmp.Compare(a.span.To, b.span.To))
+	})
+	q := Query{Text: make([]byte, 0, len(c.Raw)+256)}
+	at := 0
+	copyTo := func(to int) {
+		if at < to {
+			q.Text = append(q.Text, c.Gap(at)...)
+			c.appendTokens(&q, sqlsyntax.Span{From: at, To: to})
+		}
+	}
+	for _, e := range edits {
+		copyTo(e.span.From)
+		q.Text = append(q.Text, ' ')
+		c.appendExpr(&q, e.with)
+		q.Text, at = append(q.Text, ' '), e.span.To
+	}
+	end := c.All().To
+	copyTo(end)
+	q.Text = append(q.Text, c.Gap(end)...)
+	return q
+}
+
+func (c *Call) render(e expr) Query {
+	var q Query
+	c.appendExpr(&q, e)
+	return q
+}
+
+func (c *Call) appendExpr(q *Query, e expr) {
+	for _, p := range e {
+		switch p.kind {
+		case textPart:
+			q.Text = append(q.Text, p.text...)
+		case namePart:
+			q.Text = append(q.Text, c.Dialect.Quote(p.text)...)
+		case tokensPart, incomingPart:
+			q.Text = append(q.Text, ' ')
+			c.appendTokens(q, p.span)
+			q.Text = append(q.Text, ' ')
+		case numberPart:
+			// As a parameter, so that one prepared statement serves every value.
+			if c.Prepared {
+				q.Text, q.Args = append(q.Text, '?'), append(q.Args, QueryArg{Number: p.number})
+			} else {
+				q.Text = append(q.Text, p.number.String()...)
+			}
+		case columnPart:
+			// The app's own spelling stays, in case the word is a keyword there: DAY, DATE.
+			if p.span.Len() > 0 {
+				c.appendExpr(q, tokens(p.span))
+				continue
+			}
+			c.appendTokens(q, p.Of.Qualifier)
+			q.Text = append(append(q.Text, '.'), c.Dialect.Quote(p.Of.NameOf(p.Column))...)
+		}
+	}
+}
+
+func (c *Call) appendTokens(q *Query, span sqlsyntax.Span) {
+	q.Text = append(q.Text, c.Source(span)...)
+	for i := span.From; c.Prepared && i < span.To; i++ {
+		if c.Kind(i) == sqlsyntax.Param {
+			q.Args = append(q.Args, QueryArg{Param: c.ParamIndex(i)})
+		}
+	}
+}
+
+// deepest is past the nesting that a server takes.
+const deepest = 10_000
+
+// Pin returns the statement with values in place of calls of functions that
+// take no arguments, such as row_count. The columns of its result keep their names.
+func (c *Call) Pin(values map[string]string) (Query, bool) {
+	if c.Depth > deepest {
+		return Query{}, false
+	}
+	var edits []edit
+	tree := c.Tree()
+	tree.Expr().Find(func(e *sqlsyntax.Expr) bool {
+		if value, found := values[e.Name]; found && e.Op == sqlsyntax.Function && e.Len() == 3 {
+			pinned := text("CAST(" + value + " AS SIGNED)")
+			if tree.Form == sqlsyntax.Selection && slices.Contains(tree.Query.Items, sqlsyntax.Item{Expr: e}) && c.Is(e.From-1, "select", ",") {
+				pinned = sqlf("% AS %", pinned, name(string(c.Source(e.Span))))
+			}
+			edits = append(edits, edit{e.Span, pinned})
+		}
+		return false
+	})
+	return c.splice(edits), len(edits) > 0
+}

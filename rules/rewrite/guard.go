@@ -1,0 +1,308 @@
+package rewrite
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"stockgate/internal/common/number"
+	"stockgate/rules"
+	"stockgate/rules/schema"
+)
+
+// A guard wraps an assigned value: IF(marker + 2000 * (bad), value, NULL).
+// Each marker is so close to the largest BIGINT UNSIGNED that adding 2000
+// overflows. That fails the whole statement with error 1690, even under IGNORE
+// and in any sql_mode, and the error quotes the marker. A check in the WHERE
+// could not tell a refusal from a missing row.
+const (
+	firstMarker uint64 = 18446744073709550001
+	lastMarker         = 1<<64 - 1 - firstMarker
+)
+
+var markerPattern = regexp.MustCompile(`1844674407370955\d{4}`)
+
+// GuardError returns the refusal that an error of the Guarded statement stands for,
+// or nil if the error is the app's own.
+func (s *Execution) GuardError(code uint16, message string) *rules.Refusal {
+	const outOfRange = 1690
+	n, _ := strconv.ParseUint(markerPattern.FindString(message), 10, 64)
+	if code != outOfRange || n < firstMarker || n-firstMarker >= uint64(len(s.guards)) {
+		return nil
+	}
+	return s.guards[n-firstMarker]
+}
+
+func (s *Execution) guard(value, bad expr, refusal rules.Refusal) expr {
+	if bad == nil {
+		return value
+	}
+	i := slices.IndexFunc(s.guards, func(r *rules.Refusal) bool { return *r == refusal })
+	if i < 0 && uint64(len(s.guards)) <= lastMarker {
+		i, s.guards = len(s.guards), append(s.guards, &refusal)
+	}
+	marker := strconv.FormatUint(firstMarker+uint64(max(i, 0)), 10)
+	return sqlf("IF("+marker+" + 2000 * ((%) IS TRUE), %, NULL)", bad, value)
+}
+
+// Guarded returns the statement that checks itself. Changed is false if that
+// is the app's statement as it is.
+func (s *Execution) Guarded() (query Query, changed bool, refusal *rules.Refusal) {
+	for _, f := range s.findings {
+		for _, c := range f.changes {
+			if c.Verdict.Refusal != nil && c.Rule.Enforced() {
+				return Query{}, false, c.Verdict.Refusal
+			}
+			if c.repeated && c.Verdict.UsesBase() && c.Rule.Enforced() {
+				return Query{}, false, &rules.Refusal{Rule: c.Rule, Reason: rules.Unsupported, Cause: "it lists a row twice after reading it; list each row once", Change: &c.Change}
+			}
+			if c.rekeyed && !s.alone(f) && c.Verdict.UsesBase() && c.Rule.Enforced() {
+				return Query{}, false, &rules.Refusal{Rule: c.Rule, Reason: rules.Unsupported, Cause: "it changes the keys of several rows first; assign the key last", Change: &c.Change}
+			}
+		}
+		// Where a rule covers only some rows, the server must say if one is written.
+		if rule := f.Strictest(); f.unsupported != "" && rule.Enforced() && (f.Carrier < 0 || f.CoverageUnknown || !f.Filtered() && f.Unsupported != "") {
+			return Query{}, false, &rules.Refusal{Rule: rule, Reason: rules.Unsupported, Cause: f.unsupported}
+		}
+	}
+	edits := s.guardSets()
+	if s.w.Insert != nil {
+		more, refusal := s.guardNewRows()
+		if refusal != nil {
+			return Query{}, false, refusal
+		}
+		edits = append(edits, more...)
+	}
+	if len(edits) == 0 {
+		return Query{}, false, nil
+	}
+	return s.call.splice(edits), true, nil
+}
+
+func (s *Execution) guardSets() (edits []edit) {
+	sets := slices.Clone(s.w.sets)
+	edited := make([]bool, len(sets))
+	for _, f := range s.findings {
+		if f.Own < 0 {
+			continue
+		}
+		if value := s.rebased(f, sets[f.Own].value); value != nil {
+			sets[f.Own].value, edited[f.Own] = value, true
+		}
+		for _, i := range f.Others {
+			if value := s.keepOther(f, i, sets[i].value); value != nil {
+				sets[i].value, edited[i] = value, true
+			}
+		}
+		s.noteWritten(f)
+	}
+	// The checks read the values as they are without other checks around them.
+	plain := slices.Clone(sets)
+	for _, f := range s.findings {
+		if f.Carrier < 0 || !f.Strictest().Enforced() {
+			continue
+		}
+		wrap := func(i int, value expr) {
+			if len(value) != len(sets[i].value) {
+				sets[i].value, edited[i] = value, true
+			}
+		}
+		for _, i := range f.Others {
+			wrap(i, s.guardOther(f, i, sets[i].value))
+		}
+		wrap(f.Carrier, s.guardExisting(f, plain, sets[f.Carrier].value))
+	}
+	for _, c := range s.keyChecks {
+		if i := s.w.FirstSet(c.target.Source, c.target.Keyed); i >= 0 && c.Rule.Enforced() {
+			sets[i].value, edited[i] = s.guardMoved(c, plain[i:], sets[i].value), true
+		}
+	}
+	for i, a := range sets {
+		if edited[i] {
+			edits = append(edits, edit{a.node.Span, a.value})
+		}
+	}
+	return edits
+}
+
+// alone reports whether the statement writes no row but that of the finding's one change.
+func (s *Execution) alone(f *finding) bool {
+	return len(f.changes) == 1 && f.matched == 1 && (s.w.Insert == nil || len(s.w.Insert.Tuples) == 1)
+}
+
+// perRow picks an expression by the row's key. Rows for which of gives nil,
+// and rows that were not found, get otherwise. It is nil if all do.
+func (s *Execution) perRow(f *finding, of func(*change) expr, otherwise expr) expr {
+	var arms []arm
+	for _, c := range f.changes {
+		if e := of(c); e != nil && (f.certain || c.rekeyed && s.alone(f)) {
+			return e
+		} else if e != nil {
+			arms = append(arms, arm{c, e})
+		}
+	}
+	if arms == nil {
+		return nil
+	}
+	slices.SortStableFunc(arms, func(a, b arm) int { return cmp.Compare(a.hash, b.hash) })
+	found := s.search(f, arms)
+	if len(arms) <= armsPerCase {
+		return sqlf("CASE% ELSE % END", found, otherwise)
+	}
+	// Otherwise stands once, since it may be as long as the statement.
+	for i := range arms {
+		arms[i].value = text("TRUE")
+	}
+	return sqlf("IF(CASE% END, CASE% END, %)", s.search(f, arms), found, otherwise)
+}
+
+type arm struct {
+	*change
+	value expr
+}
+
+const armsPerCase = 16
+
+// search is the WHEN clauses that find a row's arm. The server tries them in order, so many are halved by their hashes.
+func (s *Execution) search(f *finding, arms []arm) (cases expr) {
+	half := len(arms) / 2
+	for half > 0 && arms[half-1].hash == arms[half].hash {
+		half--
+	}
+	if len(arms) > armsPerCase && half > 0 {
+		return sqlf(" WHEN % < % THEN CASE% END%", keyHash(f.Source), text(strconv.FormatUint(uint64(arms[half].hash), 10)),
+			s.search(f, arms[:half]), s.search(f, arms[half:]))
+	}
+	for _, a := range arms {
+		cases = append(cases, sqlf(" WHEN % THEN %", isKey(f.Source, a.Row.Key, s.call), a.value)...)
+	}
+	return cases
+}
+
+// rebased returns the column's new value if some rows do not get the app's own.
+func (s *Execution) rebased(f *finding, own expr) expr {
+	current := col(f.Source, f.Column)
+	return s.perRow(f, func(c *change) expr {
+		switch {
+		case !c.Rule.Enforced():
+			return nil
+		case c.Verdict.Action == rules.Unchanged:
+			return current
+		case c.Verdict.Action != rules.Rebased:
+			return nil
+		case f.Column.HoldsText():
+			// The app's own spelling if it is right, and never thirty zeros.
+			return sqlf("IF(% <=> %, CONCAT(%), %)", decimal(current), amount(c.Verdict.Base), own, f.moved(c.Verdict.Delta, c.Verdict.Base.IsNull()))
+		}
+		return f.moved(c.Verdict.Delta, c.Verdict.Base.IsNull())
+	}, own)
+}
+
+// moved is the column plus delta. With fromNull, NULL counts as 0.
+func (f *finding) moved(delta number.Number, fromNull bool) expr {
+	current := decimal(col(f.Source, f.Column))
+	if fromNull {
+		current = sqlf("COALESCE(%, 0)", current)
+	}
+	sum := sqlf("% + %", current, amount(delta))
+	if f.Column.HoldsText() {
+		return sqlf("TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM CAST(% AS DECIMAL(65,30))))", sum)
+	}
+	return sum
+}
+
+// guardExisting wraps the value of the finding's carrier. The check stands at
+// the first assignment that matters, where the column and its bounds are all still old.
+func (s *Execution) guardExisting(f *finding, sets []assignment, value expr) expr {
+	current := col(f.Source, f.Column)
+	if f.unsupported != "" {
+		// Not a constant, which the server would evaluate even if no row matches.
+		covered := f.enforced()
+		if f.Refilters {
+			covered = sqlf("(% OR %)", covered, covered.with(s.w.after(sets[f.Carrier:])))
+		}
+		bad := sqlf("% AND CONCAT(%) <=> CONCAT(%)", covered, current, current)
+		return s.guard(value, bad, rules.Refusal{Rule: f.Strictest(), Reason: rules.Unsupported, Cause: f.unsupported})
+	}
+	after := s.w.after(sets[f.Carrier:])
+	var inside expr
+	if f.Value.Inside != nil {
+		inside = appText(f.Value.Inside).with(s.w.after(sets[f.Carrier:f.Own]))
+	}
+	for _, rule := range slices.Backward(f.Rules) {
+		if !rule.Enforced() {
+			continue
+		}
+		bad, simple := f.movedOutOfBounds(rule)
+		if !simple {
+			bad = f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), inside))
+		}
+		value = s.guard(value, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
+	}
+	value = s.guard(value, s.perRow(f, f.unexpected, text("FALSE")), rules.Refusal{Rule: f.Strictest(), Reason: rules.Ambiguous, Cause: rules.UnseenCause, Change: f.only()})
+	return s.guard(value, s.stale(f, sets), rules.Refusal{Rule: f.Strictest(), Reason: rules.Conflict, Cause: rules.StaleCause, Change: f.only()})
+}
+
+// enforced is the condition that a rule which is not merely observed covers the row.
+func (f *finding) enforced() expr {
+	var terms []expr
+	for _, rule := range f.Rules {
+		if rule.Enforced() {
+			terms = append(terms, covers(rule, f.Source, asItIs))
+		}
+	}
+	return sqlf("(%)", join(" OR ", terms))
+}
+
+// stale is the condition that a row is not as its verdict assumed.
+func (s *Execution) stale(f *finding, sets []assignment) expr {
+	current := decimal(col(f.Source, f.Column))
+	// A probe of an UPDATE may have found another row than the one it now meets, or none.
+	u := s.w.Update
+	var absolute expr
+	if u != nil && f.asks && len(f.changes) <= 1 && f.Own >= 0 && !u.OwnCheck(f.Target, f.Rules[0]) {
+		absolute = s.absolute(f, sets[f.Carrier:f.Own], asItIs)
+	}
+	strangers := absolute != nil
+	if f.Refilters && f.matched > len(f.changes) { // the statement itself may bring a row under the rule
+		strangers = false
+	}
+	otherwise := text("FALSE")
+	if strangers {
+		otherwise = sqlf("% AND (%) AND % <=> %", f.enforced(), absolute, current, current)
+	}
+	bad := s.perRow(f, func(c *change) expr {
+		switch enforced := c.Rule.Enforced(); {
+		case enforced && c.Verdict.Action == rules.Checked && f.Column.Kind == schema.Integer: // which compares exactly as it is
+			return sqlf("NOT (% <=> %)", col(f.Source, f.Column), amount(c.Verdict.Base))
+		case enforced && c.Verdict.Action == rules.Checked:
+			return sqlf("NOT (% <=> %)", current, amount(c.Verdict.Base))
+		case enforced && c.Verdict.Action == rules.Rebased && !c.Verdict.Base.IsNull() && (f.Column.Nullable || f.Column.Kind == schema.Text):
+			return sqlf("% IS NULL", current)
+		case strangers && c.Absolute: // a value that moved the row when it was probed may set it by now
+			return text("FALSE")
+		}
+		return nil
+	}, otherwise)
+	if bad == nil && strangers {
+		return otherwise
+	}
+	return bad
+}
+
+// unexpected is the condition that a row does not meet the expectation of a write with no known base, or nil if it has none.
+func (f *finding) unexpected(c *change) expr {
+	expect, current := c.Verdict.Expect, decimal(col(f.Source, f.Column))
+	var terms []expr
+	if !expect.Value.IsNull() {
+		terms = append(terms, sqlf("(% IN (%, %)) IS NOT TRUE", current, amount(expect.Value), amount(expect.Or)))
+	}
+	if expect.Direction != 0 {
+		terms = append(terms, sqlf("SIGN(% - COALESCE(%, 0)) <> "+strconv.Itoa(expect.Direction), amount(c.Value), current))
+	}
+	if !c.Rule.Enforced() {
+		return nil
+	}
+	return join(" OR ", terms)
+}

@@ -1,0 +1,60 @@
+package rewrite
+
+import (
+	"stockgate/internal/sqlsyntax"
+	"stockgate/rules"
+	"stockgate/rules/plan"
+)
+
+// Lookup is a SELECT of protected rows that the proxy makes for its own use.
+type Lookup struct {
+	Query
+	target *plan.ReadTarget
+}
+
+func (l Lookup) list() expr {
+	return join(", ", append(hiddenColumns(l.target), keyColumns(l.target.Source)...))
+}
+
+// Rows reads the lookup's result. It leaves out rows that no rule covers.
+func (l Lookup) Rows(rows []Cells) (reads []rules.RowRead) {
+	d := &Decoder{read: &Read{Read: &plan.Read{Query: &sqlsyntax.Query{}}}}
+	for _, row := range rows {
+		reads = d.decode(reads, l.target, row, nil)
+	}
+	return reads
+}
+
+// Lookup finds a row whose key an app's connection returned in resultCharset, for a connection of the proxy's own.
+// It reports false if no rule protects the row's column any longer.
+func (s *Set) Lookup(read rules.RowRead, resultCharset string) (Lookup, bool) {
+	table := s.plans.Table(read.Rule.Table)
+	if table == nil || len(read.Row.Key.Values()) != len(table.Primary) || table.Counter(table.Column(read.Rule.Column)) == nil {
+		return Lookup{}, false
+	}
+	call := &Call{Statement: sqlsyntax.Parse([]byte("t"), sqlsyntax.Dialect{Charset: "utf8mb4"}), ResultCharset: resultCharset}
+	l := Lookup{target: &plan.ReadTarget{Counter: table.Counter(table.Column(read.Rule.Column)), Source: &plan.Source{Table: table, Qualifier: call.All()}}}
+	l.Query = call.render(sqlf("SELECT % FROM % t WHERE %", l.list(), name(table.Name.Schema, table.Name.Name), isKey(l.target.Source, read.Row.Key, call)))
+	return l, true
+}
+
+// Removal is a DELETE of rows with protected columns.
+type Removal plan.Removal
+
+// Lookups find the rows that the statement is about to delete, and lock them if lock is set.
+// They are for those columns whose names wanted accepts.
+func (r *Removal) Lookups(call *Call, lock bool, wanted func(*rules.Rule) bool) (lookups []Lookup) {
+	for _, t := range r.Targets {
+		if !wanted(t.Strictest()) || call.excludes(r.Rows.Conditions, t.Source, t.Rules) {
+			continue
+		}
+		l := Lookup{target: t}
+		query := selectRows(r.Rows, l.list(), nil)
+		if lock {
+			query = append(query, forUpdate(call, []*plan.Source{t.Source})...)
+		}
+		l.Query = call.render(query)
+		lookups = append(lookups, l)
+	}
+	return lookups
+}

@@ -1,0 +1,175 @@
+package rewrite
+
+import (
+	"maps"
+	"slices"
+
+	"stockgate/internal/common/number"
+	"stockgate/rules"
+	"stockgate/rules/plan"
+	"stockgate/rules/schema"
+)
+
+// newRow is the values of one tuple while checks are put around them.
+type newRow struct {
+	tuple int
+	// values has those that differ from the app's; checked adds the checks.
+	values, checked map[*schema.Column]expr
+	spelled         view
+}
+
+func (r *newRow) view(at cell) expr {
+	if value := r.values[at.Column]; value != nil {
+		return value
+	}
+	return r.spelled(at)
+}
+
+func (r *newRow) guard(s *Execution, at cell, bad expr, refusal rules.Refusal) {
+	if bad == nil {
+		return
+	}
+	value := r.checked[at.Column]
+	if value == nil {
+		value = r.view(at)
+	}
+	r.checked[at.Column] = s.guard(value, bad, refusal)
+}
+
+// guardNewRows holds the rows of an INSERT, REPLACE or LOAD DATA to the bounds.
+func (s *Execution) guardNewRows() (edits []edit, refusal *rules.Refusal) {
+	n := s.w.Insert
+	replaced := map[*finding]map[int]*change{}
+	for _, f := range s.findings {
+		replaced[f] = map[int]*change{}
+		for _, c := range f.changes {
+			if n.Replace && c.Probed && c.Rule.Enforced() {
+				replaced[f][c.tuple] = c
+			}
+		}
+	}
+	row := newRow{values: map[*schema.Column]expr{}, checked: map[*schema.Column]expr{}}
+	for row.tuple = range max(len(n.Tuples), 1) {
+		clear(row.values)
+		clear(row.checked)
+		row.spelled = s.newRow(row.tuple)
+		for _, f := range s.findings {
+			if refusal := s.replaceValue(f, &row, replaced[f][row.tuple]); refusal != nil {
+				return nil, refusal
+			}
+		}
+		maps.Copy(row.checked, row.values)
+		for _, f := range s.findings {
+			s.guardNewRow(f, &row, replaced[f][row.tuple])
+		}
+		s.guardNewKeys(&row)
+		if len(row.checked) > 0 && n.Wrapped && n.Borrows {
+			return nil, &rules.Refusal{Rule: s.w.Rule(), Reason: rules.Unsupported, Cause: "an upsert that uses the columns of its query must list them, with no * or UNION"}
+		}
+		edits = append(edits, row.edits(n)...)
+	}
+	return edits, nil
+}
+
+// replaceValue carries out the verdict on a row that REPLACE overwrites. The
+// statement cannot see that row, so its value comes from the probe that locked it.
+func (s *Execution) replaceValue(f *finding, row *newRow, c *change) *rules.Refusal {
+	if c == nil {
+		return nil
+	}
+	if s.w.Insert.Value(row.tuple, f.Column) == nil && c.Value != c.Current {
+		return &rules.Refusal{Rule: c.Rule, Reason: rules.Unsupported, Cause: "REPLACE leaves the column out, which would reset it", Change: &c.Change}
+	}
+	switch action := c.Verdict.Action; {
+	case action == rules.Checked && c.Current != c.Verdict.Base, action == rules.Rebased && c.Current.IsNull():
+		return &rules.Refusal{Rule: c.Rule, Reason: rules.Conflict, Cause: rules.StaleCause, Change: &c.Change}
+	case !c.Verdict.Expect.Met(c.Current, c.Value):
+		return &rules.Refusal{Rule: c.Rule, Reason: rules.Ambiguous, Cause: rules.UnseenCause, Change: &c.Change}
+	case action == rules.Rebased:
+		row.values[f.Column] = text(c.Current.Add(c.Verdict.Delta).String())
+	case action == rules.Unchanged && c.Current != c.Value:
+		row.values[f.Column] = text(c.Current.String())
+	}
+	return nil
+}
+
+func (s *Execution) guardNewRow(f *finding, row *newRow, replaced *change) {
+	n := s.w.Insert
+	restored := replaced == nil && (s.call.Restoring || !n.Upsert && len(n.Tuples) > rules.FewRows)
+	if !f.Strictest().Enforced() || restored || n.Upsert && f.existing[row.tuple] || len(row.values) == 0 && s.plainlyWithinBounds(f, row.tuple) {
+		return
+	}
+	// A value may name the columns before it, so the check stands at the last that matters.
+	carrier := cell{Of: f.Source}
+	for _, column := range n.Columns {
+		if column != nil && f.Involves(column) && (!n.Load || column == f.Column) {
+			carrier.Column = column
+		}
+	}
+	if carrier.Column == nil {
+		return
+	}
+	var before view
+	if replaced != nil {
+		before = func(at cell) expr {
+			if at == f.At() {
+				return text(replaced.Current.String())
+			}
+			return row.view(at)
+		}
+	}
+	effect := newRowEffect(n, row.tuple, f.Needs)
+	for _, rule := range f.Rules {
+		switch {
+		case !rule.Enforced() || rule.Excludes(s.call.tupleWord(n, row.tuple)):
+		case effect != "":
+			row.guard(s, carrier, covers(rule, f.Source, row.view), rules.Refusal{Rule: rule.Rule, Reason: rules.Unsupported, Cause: effect})
+		default:
+			bad := f.outOfBounds(rule, before, row.view, []expr{decimal(row.view(f.At()))})
+			row.guard(s, carrier, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
+		}
+	}
+}
+
+// plainlyWithinBounds spares a dump's rows their checks: it reports whether a
+// tuple's own literals show that no rule can refuse it.
+func (s *Execution) plainlyWithinBounds(f *finding, tuple int) bool {
+	value, spelled := s.tupleNumber(tuple, f.Column)
+	return !slices.ContainsFunc(f.Rules, func(rule *schema.Rule) bool {
+		within := spelled && rule.Fixed && !rule.Limits.Crossed(number.Number{}, value)
+		return !within && (rule.Low != nil || rule.High != nil) && !rule.Excludes(s.call.tupleWord(s.w.Insert, tuple))
+	})
+}
+
+// edits puts a row's checked values into the statement.
+func (r *newRow) edits(n *plan.Insert) (edits []edit) {
+	if len(r.checked) == 0 {
+		return nil
+	}
+	var list []expr
+	for position, column := range n.Columns {
+		value := r.checked[column]
+		if value == nil && !n.Wrapped {
+			continue
+		}
+		switch given := n.Value(r.tuple, column); {
+		case value == nil:
+			list = append(list, wrappedColumn(position))
+		case n.Wrapped:
+			list = append(list, value)
+		case n.Load:
+			list = append(list, sqlf("% = %", r.spelled(n.Into.Cell(column)), value))
+		case given != nil:
+			edits = append(edits, edit{given.Span, value})
+		}
+	}
+	switch {
+	case n.Wrapped:
+		return []edit{{n.Source, wrap(n, join(", ", list))}}
+	case n.LoadSets:
+		return []edit{insertAt(n.End, sqlf(", %", join(", ", list)))}
+	case n.Load:
+		return []edit{insertAt(n.End, sqlf("SET %", join(", ", list)))}
+	}
+	return edits
+}

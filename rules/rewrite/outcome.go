@@ -1,0 +1,121 @@
+package rewrite
+
+import (
+	"slices"
+
+	"stockgate/internal/common/number"
+	"stockgate/rules"
+	"stockgate/rules/schema"
+)
+
+// Changes returns what the statement does to existing rows.
+func (s *Execution) Changes() (changes []*rules.Change) {
+	for _, f := range s.findings {
+		f.noteRepeats()
+		for _, c := range f.changes {
+			c.Bare, c.Guarded = len(s.w.sets) == 1, c.OwnCheck || s.w.Update != nil && s.w.Update.Guard.Mentions(f.At())
+			c.Bulk = c.Bulk || len(f.changes) > rules.FewRows
+			changes = append(changes, &c.Change)
+		}
+	}
+	return changes
+}
+
+// Foresaw reports whether the probes found as many rows as an UPDATE went on to
+// match. If not, the Changes are not what it did.
+func (s *Execution) Foresaw(matched uint64) bool {
+	u := s.w.Update
+	return u == nil || u.Joined || !slices.ContainsFunc(s.findings, func(f *finding) bool { return f.asks && uint64(f.matched) != matched })
+}
+
+// Rows identifies the rows of an UPDATE by the text that chooses them; "" for other statements.
+func (s *Execution) Rows() string {
+	if s.w.Update == nil {
+		return ""
+	}
+	q := s.call.render(selectRows(s.w.Update, nil, nil))
+	for _, arg := range q.Args {
+		q.Text = append(append(q.Text, 0), s.call.Args[arg.Param].Text...)
+	}
+	return string(q.Text)
+}
+
+// Unchecked returns a refusal for each column that the statement may write in
+// a way that cannot be checked. Guarded takes care of those that are enforced.
+func (s *Execution) Unchecked() (refusals []*rules.Refusal) {
+	for _, f := range s.findings {
+		if f.unsupported != "" {
+			refusals = append(refusals, &rules.Refusal{Rule: f.Strictest(), Reason: rules.Unsupported, Cause: f.unsupported})
+		}
+	}
+	return refusals
+}
+
+// NewRows returns an entry for each protected column that the statement may give new rows.
+func (s *Execution) NewRows() (added []rules.NewRows) {
+	n := s.w.Insert
+	for _, f := range s.findings {
+		if n == nil || n.Listed() && len(f.existing) == len(n.Tuples) {
+			continue
+		}
+		rule := f.Rules[0]
+		if i := slices.IndexFunc(f.Rules, func(r *schema.Rule) bool { return !r.Excludes(s.call.tupleWord(n, 0)) }); i > 0 {
+			rule = f.Rules[i]
+		}
+		rows := rules.NewRows{Rule: rule.Rule, Row: rules.Row{Counter: f.Name}}
+		if n.Listed() && len(n.Tuples) == 1 {
+			rows.Value, _ = s.tupleNumber(0, f.Column)
+			rows.Row.Key = s.tupleKey(0)
+			rows.Crosses = rule.Limits.Crossed(number.Number{}, rows.Value)
+		}
+		added = append(added, rows)
+	}
+	return added
+}
+
+func (s *Execution) tupleKey(tuple int) rules.Key {
+	var values []string
+	for _, column := range s.w.Insert.Into.Table.Primary {
+		n, ok := s.tupleNumber(tuple, column)
+		if !ok || column.Kind != schema.Integer || column.AutoIncrement && n.Sign() == 0 {
+			return ""
+		}
+		values = append(values, n.String())
+	}
+	return rules.NewKey(values...)
+}
+
+// NoMatch returns the refusal, if a rule asks for one, for a guarded take that matched no row.
+func (s *Execution) NoMatch() *rules.Refusal {
+	u := s.w.Update
+	for _, f := range s.findings {
+		i := slices.IndexFunc(f.Rules, func(r *schema.Rule) bool { return r.RefuseZeroRows && r.Enforced() })
+		if u == nil || i < 0 || f.Own < 0 || !s.mayTake(f, f.Rules[i]) {
+			continue
+		}
+		if u.OwnCheck(f.Target, f.Rules[i]) {
+			return &rules.Refusal{Rule: f.Rules[i].Rule, Reason: rules.Conflict, Cause: "the app's own compare-and-set matched no row; read it again and retry", Change: f.only()}
+		}
+		if u.Guard.Mentions(f.At()) {
+			return &rules.Refusal{Rule: f.Rules[i].Rule, Reason: rules.Bounds, Cause: "the app's own condition matched no row, and zero_rows is refuse", Change: f.only()}
+		}
+	}
+	return nil
+}
+
+// mayTake is false for a write that plainly gives stock back.
+func (s *Execution) mayTake(f *finding, rule *schema.Rule) bool {
+	if !f.Value.Plain || !f.Value.Relative {
+		return true
+	}
+	delta, ok := s.call.number(f.Value.Amount)
+	return !ok || delta.Sign()*rule.Direction() >= 0
+}
+
+// only returns the finding's change if it has just one.
+func (f *finding) only() *rules.Change {
+	if len(f.changes) == 1 {
+		return &f.changes[0].Change
+	}
+	return nil
+}

@@ -1,0 +1,249 @@
+package rewrite
+
+import (
+	"slices"
+	"strconv"
+
+	"stockgate/internal/common/number"
+	"stockgate/rules"
+	"stockgate/rules/plan"
+	"stockgate/rules/schema"
+)
+
+const (
+	// probedRows is the most rows of one statement that are looked at one by one.
+	probedRows = 10_000
+	// tuplesPerProbe keeps the UNION that looks for an upsert's rows small.
+	tuplesPerProbe = 100
+	// The probes of an upsert repeat its assignments for each tuple. They may
+	// take probedTokens, and tokensPerTuple more for each.
+	probedTokens, tokensPerTuple = 1 << 15, 32
+)
+
+// perProbe is how many SELECTs of a protected table one probe may join with UNION.
+func (c *Call) perProbe() int {
+	if c.LockedTables {
+		return 1
+	}
+	return tuplesPerProbe
+}
+
+var probeLimit = text(" LIMIT " + strconv.Itoa(probedRows+1))
+
+// Probe is a SELECT whose rows an execution needs. It runs on the app's connection.
+type Probe struct {
+	Query Query
+	// Learn takes the rows. Fail is called instead if the server rejects the query.
+	Learn func([]Cells)
+	Fail  func()
+}
+
+// Probes returns the queries that find the statement's rows. With lock, those
+// of an UPDATE take the row locks that it is about to take, and so see past a snapshot.
+func (s *Execution) Probes(lock bool) (probes []Probe) {
+	for _, f := range s.findings {
+		switch {
+		case !f.asks:
+		case s.w.Update != nil:
+			query := selectRows(s.w.Update, s.probeList(f, 0), nil)
+			if lock {
+				query = append(query, forUpdate(s.call, []*plan.Source{f.Source})...)
+			}
+			probes = append(probes, s.probe(f, query))
+		default:
+			tuples := make([]int, len(s.w.Insert.Tuples))
+			for i := range tuples {
+				tuples[i] = i
+			}
+			probes = append(probes, s.tupleProbes(f, tuples, "")...)
+		}
+	}
+	return probes
+}
+
+// noteRepeats makes the change of a row that several tuples write stand for all of them.
+func (f *finding) noteRepeats() {
+	for _, c := range f.changes {
+		if absolute, repeated := f.repeated[c.Row.Key]; repeated {
+			c.repeated, c.Absolute, c.Delta = true, c.Absolute || absolute, number.Number{}
+		}
+	}
+}
+
+// Holds returns the queries, to run after the Probes and inside a transaction,
+// that lock the existing rows which the statement itself cannot check. Keys
+// that are new are left out, since locking their gaps makes inserts deadlock.
+func (s *Execution) Holds() (probes []Probe) {
+	for _, f := range s.findings {
+		var tuples []int
+		for tuple := range f.existing {
+			if f.Strictest().Enforced() && (s.w.Insert.Replace || !s.plainlyWithinBounds(f, tuple)) {
+				tuples = append(tuples, tuple)
+			}
+		}
+		slices.Sort(tuples)
+		f.changes = slices.DeleteFunc(f.changes, func(c *change) bool {
+			_, again := slices.BinarySearch(tuples, c.tuple)
+			if again {
+				delete(f.seen, c.Row.Key)
+			}
+			return again
+		})
+		for _, tuple := range tuples {
+			delete(f.existing, tuple)
+		}
+		probes = append(probes, s.tupleProbes(f, tuples, " FOR UPDATE")...)
+	}
+	return probes
+}
+
+func (s *Execution) tupleProbes(f *finding, tuples []int, lock string) (probes []Probe) {
+	for chunk := range slices.Chunk(tuples, s.call.perProbe()) {
+		var selects []expr
+		for _, tuple := range chunk {
+			if collides := s.collides(tuple); collides != nil {
+				selects = append(selects, sqlf("(SELECT % FROM % WHERE %"+lock+")", s.probeList(f, tuple), tokens(f.Source.Reference), collides))
+			}
+		}
+		if len(selects) > 0 {
+			probes = append(probes, s.probe(f, sqlf("% %", join(" UNION ALL ", selects), unionLimit(selects))))
+		}
+	}
+	return probes
+}
+
+// unionLimit overrides the app's sql_select_limit.
+func unionLimit(selects []expr) expr {
+	if len(selects) == 1 {
+		return nil
+	}
+	return probeLimit
+}
+
+// The columns of a probe, before the primary key.
+const (
+	probeTuple = iota
+	probeRule
+	probeCurrent
+	probeAbsolute
+	probeValue
+	probeCrosses
+	probeMin
+	probeMax
+	probeRekeyed
+	probeHash
+	probeKey
+)
+
+func (s *Execution) probeList(f *finding, tuple int) expr {
+	sets := s.setsFor(tuple)
+	after, current := s.w.after(sets), col(f.Source, f.Column)
+	list := make([]expr, probeKey)
+	for i := range list {
+		list[i] = text("NULL")
+	}
+	list[probeTuple], list[probeRule], list[probeCurrent] = text(strconv.Itoa(tuple)), whichRule(f.Counter, f.Source), sqlf("CONCAT(%)", current)
+	list[probeValue] = sqlf("CONCAT(%)", f.exact(current.with(after)))
+	if n := s.w.Insert; n != nil && n.Replace {
+		list[probeAbsolute] = text("TRUE")
+	} else if absolute := s.absolute(f, sets[:max(f.Own, 0)], s.newRow(tuple)); absolute != nil {
+		list[probeAbsolute] = absolute
+	}
+	list[probeHash] = keyHash(f.Source)
+	if f.Rekeys {
+		key := join(", ", keyColumns(f.Source))
+		list[probeRekeyed] = sqlf("NOT ((%) <=> (%))", key, key.with(after))
+	}
+	// An observed write is not guarded, so what the guard would find is asked here.
+	if i := slices.IndexFunc(f.Rules, func(r *schema.Rule) bool { return !r.Enforced() }); i >= 0 {
+		rule := f.Rules[i]
+		if bad := f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), nil)); bad != nil {
+			list[probeCrosses] = sqlf("(%) IS TRUE", bad)
+		}
+		if rule.Low != nil {
+			list[probeMin] = on(rule.Low, f.Source).with(after)
+		}
+		if rule.High != nil {
+			list[probeMax] = on(rule.High, f.Source).with(after)
+		}
+	}
+	return join(", ", append(list, keyColumns(f.Source)...))
+}
+
+func (s *Execution) probe(f *finding, query expr) Probe {
+	return Probe{
+		Query: s.call.render(query),
+		Learn: func(rows []Cells) { s.learn(f, rows) },
+		// The statement itself most likely fails the same way, and the app should get that error.
+		Fail: func() {
+			s.unknownRows(f)
+			if f.asks = false; len(f.changes) > 0 && f.changes[0].Absolute {
+				f.changes, f.unsupported = nil, "the rows that it writes could not be looked up; the account needs SELECT on the table"
+			}
+		},
+	}
+}
+
+func (s *Execution) learn(f *finding, rows []Cells) {
+	if !f.asks {
+		return
+	}
+	if f.matched += len(rows); len(rows) > probedRows {
+		s.unknownRows(f)
+		f.asks = false
+		return
+	}
+	if f.seen == nil {
+		f.seen, f.repeated, f.existing = map[rules.Key]bool{}, map[rules.Key]bool{}, map[int]bool{}
+	}
+	for _, row := range rows {
+		key, found := keyIn(f.Source.Table, row[probeKey:])
+		tuple, _ := strconv.Atoi(string(row[probeTuple]))
+		if found && s.w.Insert != nil {
+			f.existing[tuple] = true
+		}
+		rule := ruleAt(f.Counter, row[probeRule])
+		if !found || rule == nil || f.Carrier < 0 && !s.w.Insert.Replace {
+			continue
+		}
+		if !f.seen[key] {
+			f.seen[key] = true
+			f.changes = append(f.changes, s.change(f, rule, rules.Row{Counter: f.Name, Key: key}, tuple, row))
+		} else if s.w.Insert != nil { // an UPDATE writes a row once, however often it joins
+			f.repeated[key] = f.repeated[key] || string(row[probeAbsolute]) == "1"
+		}
+	}
+	if s.w.Update != nil && f.Value.Uniform && len(f.changes) > 1 {
+		for _, c := range f.changes {
+			c.Restock = true
+		}
+	}
+}
+
+func (s *Execution) change(f *finding, rule *schema.Rule, row rules.Row, tuple int, cells Cells) *change {
+	hash, _ := strconv.ParseUint(string(cells[probeHash]), 10, 32)
+	c := &change{tuple: tuple, hash: uint32(hash), rekeyed: string(cells[probeRekeyed]) == "1", Change: rules.Change{
+		Rule: rule.Rule, Row: row, Probed: true, Computed: f.Value.Computed, Limits: parseLimits(cells[probeMin], cells[probeMax]),
+		Absolute: string(cells[probeAbsolute]) == "1", Crosses: string(cells[probeCrosses]) == "1"}}
+	c.OwnCheck = c.Absolute && s.w.Update != nil && s.w.Update.OwnCheck(f.Target, rule)
+	c.Current, _ = number.Parse(string(cells[probeCurrent]))
+	value, isNumber := number.Parse(string(cells[probeValue]))
+	switch {
+	case !isNumber && f.Own >= 0 || !isNumber && s.w.Insert != nil:
+		f.unsupported = "the value is not a number"
+	case c.Absolute:
+		c.Value = value
+	default:
+		c.Delta = value.Sub(c.Current)
+	}
+	return c
+}
+
+// keyHash spreads rows evenly, whatever the type and the collation of their key.
+func keyHash(s *plan.Source) expr {
+	parts := keyColumns(s)
+	for i := range parts {
+		parts[i] = sqlf("CAST(% AS BINARY)", parts[i])
+	}
+	return sqlf("CRC32(CONCAT(%))", join(", ", parts))
+}

@@ -1,0 +1,253 @@
+package rewrite
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"stockgate/internal/common/number"
+	"stockgate/rules"
+	"stockgate/rules/plan"
+	"stockgate/rules/schema"
+)
+
+// Read is a SELECT that returns protected values, or counts the rows of a once_per key.
+//
+// The proxy must learn each value with its row. Where the result does not show
+// both, columns are added at the end of the select list, which the proxy
+// takes off again. So what is learnt is what the app saw, in one round trip.
+type Read struct {
+	*plan.Read
+	// Hidden counts the added columns.
+	Hidden int
+	// Into is set when the values go to variables; Variables then fetches the added ones.
+	Into bool
+
+	hidden expr
+	// first has the position of each target's columns among the hidden ones; -1 if they are found by their names.
+	first []int
+}
+
+// The hidden columns of a target: these, then the primary key. For a group
+// they are minimums, followed by the key's maximum, the count of rows and their sum.
+const (
+	hiddenRule = iota
+	hiddenValue
+	hiddenMin
+	hiddenMax
+	hiddenKey
+)
+
+func newRead(p *plan.Read) *Read {
+	if p == nil {
+		return nil
+	}
+	r := &Read{Read: p, Into: p.Query.Targets != nil && p.Targets != nil}
+	for _, t := range p.Targets {
+		r.first = append(r.first, r.addColumns(t))
+	}
+	return r
+}
+
+func (r *Read) addColumns(t *plan.ReadTarget) (first int) {
+	columns := append(hiddenColumns(t), keyColumns(t.Source)...)
+	switch first = r.Hidden; {
+	case r.Query.Grouped:
+		for i, column := range columns {
+			columns[i] = sqlf("MIN(%)", column)
+		}
+		for _, column := range keyColumns(t.Source) {
+			columns = append(columns, sqlf("MAX(%)", column))
+		}
+		columns = append(columns, sqlf("COUNT(%)", keyColumns(t.Source)[0]), sqlf("SUM(%)", col(t.Source, t.Column)))
+	case !t.Listed || r.Joined || r.Into || r.Derived || t.Filtered() || !t.Rules[0].Fixed || t.Column.Type == "float":
+	case t.KeyListed:
+		return -1
+	case t.OneRow: // the hot case, which needs only the key
+		first, columns = -1, keyColumns(t.Source)
+	}
+	for _, column := range columns {
+		r.hide(column)
+	}
+	return first
+}
+
+func (r *Read) hide(column expr) {
+	r.hidden = append(r.hidden, sqlf(", % AS _sg"+strconv.Itoa(r.Hidden), column)...)
+	r.Hidden++
+}
+
+func hiddenColumns(t *plan.ReadTarget) []expr {
+	which, value := whichRule(t.Counter, t.Source), sqlf("CONCAT(%)", col(t.Source, t.Column))
+	if t.Filtered() {
+		value = sqlf("IF((%) IS NULL, NULL, %)", which, value)
+	}
+	return []expr{hiddenRule: which, hiddenValue: value, hiddenMin: hiddenBound(t, func(rule *schema.Rule) schema.Template { return rule.Low }),
+		hiddenMax: hiddenBound(t, func(rule *schema.Rule) schema.Template { return rule.High })}
+}
+
+// hiddenBound selects one bound of the rule that covers the row, unless the rule's bounds are plain numbers.
+func hiddenBound(t *plan.ReadTarget, side func(*schema.Rule) schema.Template) expr {
+	var cases expr
+	for _, rule := range t.Rules {
+		if bound := side(rule); bound != nil && !rule.Fixed {
+			cases = append(cases, sqlf(" WHEN % THEN %", covers(rule, t.Source, asItIs), decimal(signed(on(bound, t.Source))))...)
+		}
+	}
+	if cases == nil {
+		return text("NULL")
+	}
+	return sqlf("CASE% END", cases)
+}
+
+// limitsIn returns the bounds of a row, given its hidden columns.
+func limitsIn(rule *schema.Rule, cells Cells) rules.Limits {
+	if rule.Fixed {
+		return rule.Limits
+	}
+	return parseLimits(cells[hiddenMin], cells[hiddenMax])
+}
+
+func parseLimits(low, high []byte) (l rules.Limits) {
+	l.Min, _ = number.Parse(string(low))
+	l.Max, _ = number.Parse(string(high))
+	return l
+}
+
+// Applies is false if the call's values put it outside every rule.
+func (r *Read) Applies(call *Call) bool {
+	return len(r.Once) > 0 || slices.ContainsFunc(r.Targets, func(t *plan.ReadTarget) bool { return !call.excludes(r.Conditions, t.Source, t.Rules) })
+}
+
+// Has reports whether one of the read's columns has a rule under which these rows take turns.
+func (r *Read) Has(turns rules.Turns) bool {
+	return slices.ContainsFunc(r.Targets, func(t *plan.ReadTarget) bool {
+		return slices.ContainsFunc(t.Rules, func(rule *schema.Rule) bool { return rule.Policy().Turns == turns })
+	})
+}
+
+// Unlearnt lists the protected columns that the read returns, for when its rows cannot be learnt.
+func (r *Read) Unlearnt() (reads []rules.HiddenRead) {
+	for _, t := range r.Targets {
+		reads = append(reads, rules.HiddenRead{Counter: t.Name, Likely: true})
+	}
+	return reads
+}
+
+// Pinned returns the rows that the read will return at most, if the statement itself tells.
+func (r *Read) Pinned(call *Call) (rows []rules.RowRead, ok bool) {
+	for _, t := range r.Targets {
+		key, pinned := call.key(r.Conditions, t.Source)
+		if !pinned || t.Filtered() {
+			return nil, false
+		}
+		rows = append(rows, rules.RowRead{Rule: t.Rules[0].Rule, Row: rules.Row{Counter: t.Name, Key: key}})
+	}
+	return rows, true
+}
+
+// OnceKeys returns the once_per keys, of rules with turns, whose rows the read looks for.
+func (r *Read) OnceKeys(call *Call) (keys []rules.RowRead) {
+	for _, o := range r.Once {
+		values := make([]string, len(o.Key))
+		for i, column := range o.Key {
+			pin, _ := r.Conditions.Pin(o.Source.Cell(column))
+			content, _ := call.spelled(pin.Constant.Token)
+			if values[i] = string(content); column.Kind == schema.Integer {
+				n, _ := call.number(pin.Constant)
+				values[i] = n.String()
+			}
+		}
+		keys = append(keys, rules.RowRead{Rule: o.Rule.Rule, Row: rules.Row{Counter: o.Name(), Key: onceKey(o.Key, values)}, Room: 1})
+	}
+	return keys
+}
+
+// Form says how a read is sent.
+type Form struct {
+	// ForUpdate locks the protected rows, and so reads past the transaction's snapshot.
+	ForUpdate bool
+	// Only limits the read to rows that a Decoder has seen, so that the server
+	// finds them by their keys and locks no others.
+	Only *Decoder
+	// Explain asks for the server's plan instead of the rows.
+	Explain bool
+}
+
+// SQL returns the statement in a form. Changed is false if that is the app's statement as it is.
+func (r *Read) SQL(call *Call, form Form) (query Query, changed bool) {
+	var edits []edit
+	if form.Explain {
+		edits = append(edits, insertAt(r.Start, text("EXPLAIN")))
+	}
+	if r.Hidden > 0 {
+		edits = append(edits, insertAt(r.Query.List.To, r.hidden))
+	}
+	if r.Into {
+		edits = append(edits, insertAt(r.Query.Into.To, text(", "+r.variables())))
+	}
+	if where := r.Query.Filter; form.Only != nil && where.Len() > 0 {
+		edits = append(edits, insertAt(where.From, text("(")), insertAt(where.To, sqlf(") AND %", form.Only.condition(call))))
+	} else if form.Only != nil {
+		edits = append(edits, insertAt(where.To, sqlf("WHERE %", form.Only.condition(call))))
+	}
+	if form.ForUpdate {
+		edits = append(edits, insertAt(r.Query.LockAt, forUpdate(call, r.sources())))
+	}
+	if len(edits) == 0 {
+		return Query{}, false
+	}
+	return call.splice(edits), true
+}
+
+// forUpdate locks the rows of sources. MariaDB cannot spare the other tables of a join.
+func forUpdate(call *Call, sources []*plan.Source) expr {
+	if call.Dialect.MariaDB || call.Dialect.Version < 80001 {
+		return text(" FOR UPDATE")
+	}
+	names := make([]expr, len(sources))
+	for i, s := range sources {
+		names[i] = tokens(s.Qualifier)
+	}
+	return sqlf(" FOR UPDATE OF %", join(", ", names))
+}
+
+func (r *Read) sources() (sources []*plan.Source) {
+	for _, t := range r.Targets {
+		if !slices.Contains(sources, t.Source) {
+			sources = append(sources, t.Source)
+		}
+	}
+	return sources
+}
+
+func (r *Read) variables() string {
+	names := make([]string, r.Hidden)
+	for i := range names {
+		names[i] = fmt.Sprintf("@_sg%d", i)
+	}
+	return strings.Join(names, ", ")
+}
+
+// Variables selects the hidden columns of a SELECT … INTO that has run.
+func (r *Read) Variables() string { return "SELECT " + r.variables() + " LIMIT 1" }
+
+// WriteTest returns a statement that touches no row, and that the server
+// refuses to an account which may not write the first column that the read returns.
+func (r *Read) WriteTest(call *Call) string {
+	t, quote := r.Targets[0], call.Dialect.Quote
+	name, column := t.Source.Table.Name, quote(t.Column.Name)
+	return "EXPLAIN UPDATE " + quote(name.Schema) + "." + quote(name.Name) + " SET " + column + " = " + column + " WHERE FALSE LIMIT 0"
+}
+
+// LocksOneRow reports whether FOR UPDATE plainly locks no more than the row that is read.
+func (r *Read) LocksOneRow(call *Call) bool {
+	return !r.Joined && call.unique(r.Conditions, r.Targets[0].Source)
+}
+
+// Locked reports whether FOR UPDATE locks the rows of the table that EXPLAIN calls alias.
+func (r *Read) Locked(call *Call, alias string) bool {
+	return call.Dialect.MariaDB && !strings.HasPrefix(alias, "<") ||
+		slices.ContainsFunc(r.Targets, func(t *plan.ReadTarget) bool { return strings.EqualFold(t.Source.Name, alias) })
+}

@@ -1,0 +1,112 @@
+package rewrite
+
+import (
+	"encoding/hex"
+	"strconv"
+
+	"stockgate/internal/common/number"
+	"stockgate/rules"
+	"stockgate/rules/plan"
+	"stockgate/rules/schema"
+)
+
+// Cells is a row of a result in text form. NULL is nil.
+type Cells [][]byte
+
+func keyColumns(s *plan.Source) []expr {
+	columns := make([]expr, len(s.Table.Primary))
+	for i, column := range s.Table.Primary {
+		columns[i] = col(s, column)
+	}
+	return columns
+}
+
+// keyIn reads a primary key from cells. It reports false for the NULLs of an outer join.
+func keyIn(t *schema.Protected, cells Cells) (rules.Key, bool) {
+	values := make([]string, len(t.Primary))
+	for i, column := range t.Primary {
+		if cells[i] == nil {
+			return "", false
+		}
+		values[i] = string(cells[i])
+		if column.Kind == schema.Integer || column.Kind == schema.Decimal {
+			n, _ := number.Parse(values[i]) // drops ZEROFILL's zeros
+			values[i] = n.String()
+		}
+	}
+	return rules.NewKey(values...), true
+}
+
+// isKey is the condition that the source's row is the one with this key.
+func isKey(s *plan.Source, key rules.Key, call *Call) expr {
+	var terms []expr
+	for i, value := range key.Values() {
+		column := s.Table.Primary[i]
+		terms = append(terms, sqlf("% = %", col(s, column), literal(column, value, call.ResultCharset)))
+	}
+	return join(" AND ", terms)
+}
+
+// literal spells a value that the server sent in charset, or in the column's own if that is empty.
+func literal(column *schema.Column, value, charset string) expr {
+	if column.HoldsNumbers() {
+		n, _ := number.Parse(value)
+		return text(n.String())
+	}
+	switch {
+	case column.Type == "bit": // compares as a number, which only this spelling is on both servers
+		return text("0x" + hex.EncodeToString([]byte(value)))
+	case column.Kind == schema.Binary:
+		charset = "binary"
+	case column.Charset == "":
+		charset = "ascii"
+	case charset == "" || charset == "binary":
+		charset = column.Charset
+	}
+	return text(schema.HexLiteral(charset, value))
+}
+
+// covers is the condition that the rule covers the source's row, as v sees it.
+func covers(rule *schema.Rule, s *plan.Source, v view) expr {
+	if rule.Filter == nil {
+		return text("TRUE")
+	}
+	return sqlf("((%) IS TRUE)", on(rule.Filter, s).with(v))
+}
+
+// whichRule is the index of the first rule that covers the source's row, or NULL.
+func whichRule(c *schema.Counter, s *plan.Source) expr {
+	if !c.Filtered() {
+		return text("0")
+	}
+	e := text("CASE")
+	for i, rule := range c.Rules {
+		e = append(e, sqlf(" WHEN % THEN %", covers(rule, s, asItIs), text(strconv.Itoa(i)))...)
+	}
+	return append(e, part{text: " END"})
+}
+
+// ruleAt reads what whichRule selected.
+func ruleAt(c *schema.Counter, cell []byte) *schema.Rule {
+	if i, err := strconv.Atoi(string(cell)); err == nil && i < len(c.Rules) {
+		return c.Rules[i]
+	}
+	return nil
+}
+
+// selectRows selects list from the rows that an UPDATE or a DELETE matches, and that meet another condition unless that is nil.
+func selectRows(r *plan.Rows, list, also expr) expr {
+	e := sqlf("% SELECT % FROM %", tokens(r.With), list, tokens(r.From))
+	switch {
+	case r.Where != nil && also != nil:
+		e = append(e, sqlf(" WHERE (%) AND %", tokens(r.Filter), also)...)
+	case r.Where != nil:
+		e = append(e, sqlf(" WHERE %", tokens(r.Filter))...)
+	case also != nil:
+		e = append(e, sqlf(" WHERE %", also)...)
+	}
+	if e = append(e, tokens(r.Tail)...); !r.Limited {
+		e = append(e, probeLimit...)
+	}
+	return e
+}

@@ -1,0 +1,139 @@
+package rewrite
+
+import (
+	"slices"
+	"strconv"
+
+	"stockgate/internal/common/number"
+	"stockgate/rules/plan"
+	"stockgate/rules/schema"
+)
+
+// newRow gives the values of one of an insert's rows. In LOAD DATA the columns themselves hold them.
+func (s *Execution) newRow(tuple int) view {
+	switch n := s.w.Insert; {
+	case n == nil:
+		return asItIs
+	case n.Load:
+		return func(at cell) expr { return name(at.Column.Name) }
+	case n.Wrapped:
+		return wrappedRow(n)
+	}
+	return func(at cell) expr {
+		if value := s.w.Insert.Value(tuple, at.Column); value != nil {
+			return appText(plan.Assigned(s.call.Statement, value, at.Column, plan.Text{{Span: value.Span}}))
+		}
+		return appText(plan.Default(at.Column))
+	}
+}
+
+func wrappedRow(n *plan.Insert) view {
+	return func(at cell) expr {
+		if position := slices.Index(n.Columns, at.Column); position >= 0 {
+			return wrappedColumn(position)
+		}
+		return appText(plan.Default(at.Column))
+	}
+}
+
+func wrappedColumn(position int) expr { return text("_sg" + strconv.Itoa(position)) }
+
+// wrap selects list from an insert's query, whose columns are those of wrappedRow.
+func wrap(n *plan.Insert, list expr) expr {
+	names := make([]expr, len(n.Columns))
+	for i := range names {
+		names[i] = wrappedColumn(i)
+	}
+	return sqlf("WITH _sg (%) AS (%) SELECT % FROM _sg", join(", ", names), tokens(n.Source), list)
+}
+
+// tupleWord gives a tuple's text for a column, in the form of schema.Word.
+func (c *Call) tupleWord(n *plan.Insert, tuple int) func(*schema.Column) (string, bool) {
+	return func(column *schema.Column) (string, bool) {
+		if k, ok := n.Value(tuple, column).Constant(); ok {
+			return c.word(k)
+		}
+		return "", false
+	}
+}
+
+func (s *Execution) tupleNumber(tuple int, column *schema.Column) (number.Number, bool) {
+	if k, ok := s.w.Insert.Value(tuple, column).Constant(); ok {
+		return s.call.number(k)
+	}
+	return number.Number{}, false
+}
+
+// newRowEffect says why a tuple's values for some columns must not be evaluated twice, or is "".
+func newRowEffect(n *plan.Insert, tuple int, needed func(*schema.Column) bool) string {
+	effect := ""
+	if n.Wrapped {
+		effect = n.Query.Expr().SideEffect(nil)
+	}
+	for _, column := range n.Columns {
+		if effect == "" && column != nil && needed(column) {
+			effect = n.Value(tuple, column).SideEffect(n.Volatile)
+		}
+	}
+	return plan.Unrepeatable("the new row uses", effect)
+}
+
+// collides is the condition that an existing row shares a unique key with a
+// tuple. It is nil if none can. A key made by a function such as UUID() is new.
+func (s *Execution) collides(tuple int) expr {
+	n, row := s.w.Insert, s.newRow(tuple)
+	var keys []expr
+	add := func(key schema.LooseKey) {
+		var terms []expr
+		for i, name := range slices.Concat(key.Columns, key.Inputs) {
+			column := n.Into.Table.Column(name)
+			if column == nil { // the schema changed while it was read
+				return
+			}
+			if given := n.Value(tuple, column); given.SideEffect(n.Volatile) != "" || given == nil && column.Default == "" {
+				return
+			}
+			value, format := row(n.Into.Cell(column)), "% = (%)"
+			if column.Kind == schema.Text { // against a number, '7a' equals 7
+				value = sqlf("CONCAT(%)", value)
+			}
+			if i >= len(key.Columns) {
+				format = "% <=> (%)"
+			}
+			terms = append(terms, sqlf(format, col(n.Into, column), value))
+		}
+		for _, computed := range key.Computed {
+			terms = append(terms, sqlf("% IS NOT NULL", text(computed)))
+		}
+		keys = append(keys, sqlf("(%)", join(" AND ", terms)))
+	}
+	for _, index := range n.Into.Table.Indexes {
+		if index.Unique {
+			add(schema.LooseKey{Columns: index.Columns})
+		}
+	}
+	for _, key := range n.Into.Table.LooseKeys {
+		add(key)
+	}
+	return join(" OR ", keys)
+}
+
+// setsFor gives the assignments that a tuple makes to the row that it collides with.
+func (s *Execution) setsFor(tuple int) (sets []assignment) {
+	n, row := s.w.Insert, s.newRow(tuple)
+	switch {
+	case n == nil:
+		return s.w.sets
+	case n.Replace:
+		for i := range n.Into.Table.Columns {
+			at := n.Into.Cell(&n.Into.Table.Columns[i])
+			sets = append(sets, assignment{Cell: at, value: row(at)})
+		}
+		return sets
+	}
+	sets = slices.Clone(s.w.sets)
+	for i := range sets {
+		sets[i].value = sets[i].value.replace(incomingPart, row)
+	}
+	return sets
+}

@@ -1,0 +1,90 @@
+package rules
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"stockgate/internal/common/number"
+)
+
+// Key holds the values of a primary key, or of a once_per key, as the database spells them.
+type Key string
+
+// NewKey joins a key's values.
+func NewKey(values ...string) Key {
+	key := make([]byte, 0, 32)
+	for _, value := range values {
+		key = append(binary.AppendUvarint(key, uint64(len(value))), value...)
+	}
+	return Key(key)
+}
+
+// Values undoes NewKey.
+func (k Key) Values() []string {
+	var values []string
+	for rest := []byte(k); len(rest) > 0; {
+		length, size := binary.Uvarint(rest)
+		values = append(values, string(rest[size:size+int(length)]))
+		rest = rest[size+int(length):]
+	}
+	return values
+}
+
+// Texts returns the values for people to read, in hex where they are not UTF-8.
+func (k Key) Texts() []string {
+	values := k.Values()
+	for i, value := range values {
+		if !utf8.ValidString(value) {
+			values[i] = "0x" + hex.EncodeToString([]byte(value))
+		}
+	}
+	return values
+}
+
+// KeyOfTexts undoes Texts.
+func KeyOfTexts(texts []string) Key {
+	values := slices.Clone(texts)
+	for i, text := range texts {
+		digits, prefixed := strings.CutPrefix(text, "0x")
+		if value, err := hex.DecodeString(digits); prefixed && err == nil && !utf8.Valid(value) {
+			values[i] = string(value)
+		}
+	}
+	return NewKey(values...)
+}
+
+// Row is one protected value: what a base is remembered for and a lock is taken on.
+type Row struct {
+	// Counter is the Name of the rules on the column.
+	Counter string
+	// Key is empty when a statement's rows are not known one by one.
+	Key Key
+}
+
+// FewRows is the most protected rows that one request is taken to buy. A read of more is a listing, and a write an import.
+const FewRows = 32
+
+// RowRead is a protected row that a read returns, or is about to.
+type RowRead struct {
+	Rule  *Rule
+	Row   Row
+	Value number.Number
+	// Room is how far purchases may move Value. It is infinite if no bound is in their way.
+	Room float64
+	// Spent is set when nothing is left to take.
+	Spent  bool
+	Others Others
+	// Total marks the first or last row of a total over several. It is no base,
+	// but readers of the same total take turns on it. Its Room is the total's.
+	Total bool
+}
+
+// HiddenRead is a read of a protected column whose rows and values cannot be learnt.
+type HiddenRead struct {
+	Counter string
+	// Likely is set if the app has probably seen a row's own value. Otherwise it has seen a sum or the like.
+	Likely bool
+}
