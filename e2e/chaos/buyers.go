@@ -7,7 +7,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
-	"sync/atomic"
+	"strings"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
@@ -16,71 +16,32 @@ import (
 )
 
 const (
-	// unitsEach makes a delivery small for its crowd, so that the shelf is often empty while faults strike.
-	unitsEach     = 75
-	deliveryRound = 50 * time.Millisecond
 	// rivals is how many claims in a row are for the same customer.
 	rivals = 4
 	// backOff follows an attempt that did not succeed.
 	backOff = 20 * time.Millisecond
 )
 
-// shop is one mode's stock and voucher.
-type shop struct {
-	mode string
-	// crowd is the number of purchasers on each proxy.
-	crowd int
-	// transactions is the share of purchases that also insert an order. The others are a lone write, which can be merged.
-	transactions float64
+// role is what a buyer does over and over.
+type role int
 
-	attempts atomic.Int64
-	claims   atomic.Int64
-	sales    atomic.Int64
-	// lastSale has, for each proxy, when an acknowledged purchase began most recently.
-	lastSale [proxies]atomic.Pointer[time.Time]
-}
-
-func newShops() []*shop {
-	return []*shop{
-		{mode: "lock", crowd: 3, transactions: 0.75},
-		{mode: "optimistic", crowd: 1, transactions: 0.75},
-		{mode: "rewrite", crowd: 6, transactions: 0.05},
-	}
-}
-
-// restock refills an empty shelf, directly. A delivery that fails is whole or absent.
-func (s *shop) restock(ctx context.Context, db *sql.DB) error {
-	var found int
-	if err := db.QueryRowContext(ctx, "SELECT qty FROM stock_"+s.mode).Scan(&found); err != nil || found > 0 {
-		return err
-	}
-	tx, err := db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback() }()
-	delivery := unitsEach * s.crowd
-	if err := tx.QueryRow("SELECT qty FROM stock_" + s.mode + " WHERE id = 1 FOR UPDATE").Scan(&found); err != nil {
-		return err
-	}
-	if _, err := tx.Exec("INSERT INTO deliveries_"+s.mode+" (found, units) VALUES (?, ?)", found, delivery); err != nil {
-		return err
-	}
-	if _, err := tx.Exec("UPDATE stock_"+s.mode+" SET qty = qty + ? WHERE id = 1", delivery); err != nil {
-		return err
-	}
-	return tx.Commit()
-}
+const (
+	purchaser     role = iota
+	claimant           // claims the voucher
+	looker             // sends the purchasers' read, on a new connection each time, and never writes
+	countedLooker      // does so on a kept connection, and inserts a hit
+)
 
 // buyer is a racy app's worker, with one connection. It never retries an attempt.
 type buyer struct {
 	shop   *shop
+	role   role
 	proxy  int
 	db     *sql.DB
 	random *rand.Rand
-	// claimant is set if it claims the voucher instead of buying.
-	claimant bool
-	attempts []books.Attempt
+
+	attempts            []books.Attempt
+	views, refusedViews int
 }
 
 // work lets its last attempt finish after stop ends, unless ctx ends too.
@@ -92,57 +53,100 @@ func (b *buyer) work(ctx, stop context.Context) {
 			sleep(stop, 5*backOff)
 			continue
 		}
-		began, try := time.Now(), b.purchase
-		if b.claimant {
-			try = b.claim
-		}
-		attempt := try(ctx, conn)
+		sold := b.serve(ctx, conn)
 		_ = conn.Close() // a broken connection is closed already
-		b.attempts = append(b.attempts, attempt)
-		if attempt.Outcome != books.Acknowledged || b.claimant {
+		if !sold {
 			sleep(stop, backOff)
-			continue
 		}
-		b.shop.sales.Add(1)
-		b.shop.noteSale(b.proxy, began)
 	}
 }
 
-func (s *shop) noteSale(proxy int, began time.Time) {
-	for {
-		last := s.lastSale[proxy].Load()
-		if last != nil && last.After(began) || s.lastSale[proxy].CompareAndSwap(last, &began) {
-			return
-		}
+// serve runs one request.
+func (b *buyer) serve(ctx context.Context, conn *sql.Conn) (sold bool) {
+	began, try := time.Now(), b.purchase
+	switch {
+	case b.role == looker, b.role == countedLooker:
+		b.look(ctx, conn)
+		return false
+	case b.role == claimant:
+		try = b.claim
+	case b.shop.orderFirst:
+		try = b.orderThenTake
+	}
+	attempt := try(ctx, conn)
+	attempt.Proxy, attempt.Ended = b.proxy, time.Now()
+	b.attempts = append(b.attempts, attempt)
+	if sold = b.role == purchaser && attempt.Outcome == books.Acknowledged; sold {
+		b.shop.noteSale(b.proxy, began)
+	}
+	return sold
+}
+
+func (b *buyer) read(ctx context.Context, conn *sql.Conn) (qty int64, err error) {
+	err = conn.QueryRowContext(ctx, "SELECT qty FROM stock_"+b.shop.name+" WHERE id = ?", 1).Scan(&qty)
+	return qty, err
+}
+
+func (b *buyer) order(attempt int64) statement {
+	return statement{"INSERT INTO orders_" + b.shop.name + " (attempt) VALUES (?)", []any{attempt}}
+}
+
+// take mostly writes back what was read, less the units.
+func (b *buyer) take(qty, units int64) statement {
+	if b.random.IntN(5) == 0 {
+		return statement{"UPDATE stock_" + b.shop.name + " SET qty = qty - ? WHERE id = 1", []any{units}}
+	}
+	return statement{"UPDATE stock_" + b.shop.name + " SET qty = ? WHERE id = 1", []any{qty - units}}
+}
+
+func (b *buyer) look(ctx context.Context, conn *sql.Conn) {
+	_, err := b.read(ctx, conn)
+	if err == nil && b.role == countedLooker {
+		_, err = conn.ExecContext(ctx, "INSERT INTO hits_"+b.shop.name+" (page) VALUES (?)", 1)
+	}
+	if b.views++; isRefusal(err) {
+		b.refusedViews++
 	}
 }
 
 // purchase reads the stock, checks it and writes it back.
 func (b *buyer) purchase(ctx context.Context, conn *sql.Conn) books.Attempt {
-	mode := b.shop.mode
 	a := books.Attempt{ID: b.shop.attempts.Add(1), Units: 1 + b.random.Int64N(3), Recorded: b.random.Float64() < b.shop.transactions}
-	relative := b.random.IntN(5) == 0
 	a.Outcome = checkThenWrite(ctx, conn, a.Recorded, func() (writes []statement, err error) {
-		var qty int64
-		if err := conn.QueryRowContext(ctx, "SELECT qty FROM stock_"+mode+" WHERE id = ?", 1).Scan(&qty); err != nil || qty <= 0 {
+		qty, err := b.read(ctx, conn)
+		if err != nil || qty <= 0 {
 			return nil, err
 		}
 		a.Units = min(a.Units, qty)
-		take := statement{"UPDATE stock_" + mode + " SET qty = ? WHERE id = 1", []any{qty - a.Units}}
-		if relative {
-			take = statement{"UPDATE stock_" + mode + " SET qty = qty - ? WHERE id = 1", []any{a.Units}}
-		}
 		if a.Recorded { // the order goes first, so a refusal has something to undo
-			writes = append(writes, statement{"INSERT INTO orders_" + mode + " (attempt) VALUES (?)", []any{a.ID}})
+			writes = append(writes, b.order(a.ID))
 		}
-		return append(writes, take), nil
+		return append(writes, b.take(qty, a.Units)), nil
 	})
+	return a
+}
+
+// orderThenTake has no transaction, so its order stays whatever becomes of its take.
+func (b *buyer) orderThenTake(ctx context.Context, conn *sql.Conn) books.Attempt {
+	a := books.Attempt{ID: b.shop.attempts.Add(1), Units: 1}
+	qty, err := b.read(ctx, conn)
+	if err != nil || qty <= 0 {
+		return a
+	}
+	order, take := b.order(a.ID), b.take(qty, a.Units)
+	result, err := conn.ExecContext(ctx, order.sql, order.args...)
+	if a.Order = (&books.Order{Outcome: outcomeOf(err)}); err != nil {
+		return a
+	}
+	row, _ := result.LastInsertId() // which this driver always has
+	_, err = conn.ExecContext(ctx, take.sql, take.args...)
+	a.Order.Row, a.Outcome, a.Refused = uint64(row), outcomeOf(err), isRefusal(err)
 	return a
 }
 
 func (b *buyer) claim(ctx context.Context, conn *sql.Conn) books.Attempt {
 	a := books.Attempt{ID: b.shop.attempts.Add(1), Recorded: true}
-	table, user := "redemptions_"+b.shop.mode, b.shop.claims.Add(1)/rivals
+	table, user := "redemptions_"+b.shop.name, b.shop.claims.Add(1)/rivals
 	a.Outcome = checkThenWrite(ctx, conn, b.random.IntN(2) == 0, func() ([]statement, error) {
 		var used int
 		if err := conn.QueryRowContext(ctx, "SELECT COUNT(*) FROM "+table+" WHERE user_id = ? AND voucher_id = 1", user).Scan(&used); err != nil || used > 0 {
@@ -186,6 +190,23 @@ func checkThenWrite(ctx context.Context, conn *sql.Conn, transaction bool, check
 		}
 	}
 	return books.Acknowledged
+}
+
+// outcomeOf is for a statement that commits by itself.
+func outcomeOf(err error) books.Outcome {
+	switch {
+	case err == nil:
+		return books.Acknowledged
+	case hadNoEffect(err):
+		return books.Declined
+	}
+	return books.Unknown
+}
+
+// isRefusal tells a proxy's refusal from the database's errors, and from a lost connection.
+func isRefusal(err error) bool {
+	refusal, ok := errors.AsType[*mysql.MySQLError](err)
+	return ok && hadNoEffect(err) && strings.HasPrefix(refusal.Message, "stockgate:")
 }
 
 // hadNoEffect reports an error after which an app may take it that nothing was committed.

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"stockgate/e2e/chaos/books"
 	"stockgate/internal/testbed/relay"
 	"stockgate/lockmgr"
 )
@@ -17,8 +18,10 @@ import (
 // fault breaks something, mends it, and says when it was back.
 type fault struct {
 	name   string
-	inject func(ctx context.Context, s *stage, victim *node) (back time.Time, err error)
+	inject injection
 }
+
+type injection func(ctx context.Context, s *stage, victim *node) (back time.Time, err error)
 
 // blow is a fault with the index of the proxy that it is aimed at, if it is aimed at one.
 type blow struct {
@@ -26,10 +29,18 @@ type blow struct {
 	victim int
 }
 
-var processFaults = []fault{
-	{"kill -9 a proxy that holds a lock", killProxy},
-	{"freeze a proxy past its lease", freezeProxy},
-	{"crash the database", crashDatabase},
+// processFaults take turns at their two targets, so that a short run has a kill and a freeze at each.
+func processFaults(round int) []fault {
+	targets := []struct {
+		name  string
+		words []string
+	}{{"that holds a lock", lockedRead}, {"between an order and its take", takeAfterOrder[round/2%2]}}
+	kill, freeze := targets[round%2], targets[1-round%2]
+	return []fault{
+		{"kill -9 a proxy " + kill.name, killProxy(kill.words)},
+		{"freeze a proxy " + freeze.name, freezeProxy(freeze.words)},
+		{"crash the database", crashDatabase},
+	}
 }
 
 var storeFaults = map[string][]fault{
@@ -45,6 +56,10 @@ var (
 	loneWrite   = []string{"UPDATE stock_rewrite"}
 	mergedWrite = []string{"UPDATE stock_rewrite", "IS NOT NULL"}
 	claim       = []string{"INSERT INTO redemptions_"}
+	autoWrite   = []string{"UPDATE stock_auto"}
+	// These have the words for each shop that orders first.
+	firstOrder     = [2][]string{{"INSERT INTO orders_declared"}, {"INSERT INTO orders_learnt"}}
+	takeAfterOrder = [2][]string{{"UPDATE stock_declared"}, {"UPDATE stock_learnt"}}
 )
 
 func cutFaults() (faults []fault) {
@@ -62,6 +77,11 @@ func cutFaults() (faults []fault) {
 		{"cut a backend at COMMIT", backend, commit},
 		{"cut a backend at an autocommit write", backend, loneWrite},
 		{"cut a backend at a merged write", backend, mergedWrite},
+		{"cut a backend at a write in auto mode", backend, autoWrite},
+		{"cut a client at an order that comes first", client, firstOrder[0]},
+		{"cut a backend at an order that comes first", backend, firstOrder[1]},
+		{"cut a client at the take after an order", client, takeAfterOrder[1]},
+		{"cut a backend at the take after an order", backend, takeAfterOrder[0]},
 	} {
 		for _, moment := range relay.Moments {
 			faults = append(faults, fault{cut.name + ": " + string(moment), func(ctx context.Context, _ *stage, n *node) (time.Time, error) {
@@ -76,25 +96,29 @@ func cutFaults() (faults []fault) {
 type dealer struct {
 	random *rand.Rand
 	cuts   []fault // what is left of the pack, which all stages share
+	rounds int     // counts the packs of process and store faults
 }
 
 // deal returns at least n faults, with each process and store fault among them.
 func (d *dealer) deal(store string, n int) (blows []blow) {
-	outages := slices.Concat(processFaults, storeFaults[store])
-	var pack []fault
-	for range max(len(outages), n/3) {
+	outages := func() []fault {
+		d.rounds++
+		return slices.Concat(processFaults(d.rounds), storeFaults[store])
+	}
+	pack := outages()
+	for range max(len(pack), n/3) {
 		blows = append(blows, d.draw(&pack, outages))
 	}
 	for len(blows) < n {
-		blows = append(blows, d.draw(&d.cuts, cutFaults()))
+		blows = append(blows, d.draw(&d.cuts, cutFaults))
 	}
 	d.random.Shuffle(len(blows), func(i, j int) { blows[i], blows[j] = blows[j], blows[i] })
 	return blows
 }
 
-func (d *dealer) draw(pack *[]fault, full []fault) blow {
+func (d *dealer) draw(pack *[]fault, full func() []fault) blow {
 	if len(*pack) == 0 {
-		*pack = slices.Clone(full)
+		*pack = full()
 	}
 	i := d.random.IntN(len(*pack))
 	drawn := (*pack)[i]
@@ -115,22 +139,27 @@ func spring(ctx context.Context, r *relay.Relay, trap relay.Trap) error {
 	}
 }
 
-// killProxy strikes as the proxy sends on a read, for which it has just got the lock.
-func killProxy(ctx context.Context, s *stage, n *node) (time.Time, error) {
-	if err := spring(ctx, n.back, relay.Trap{Words: lockedRead, Do: n.proxy.Kill}); err != nil {
-		return backNow(err)
+// killProxy strikes as the proxy sends on a statement for which it has the row's turn.
+func killProxy(words []string) injection {
+	return func(ctx context.Context, s *stage, n *node) (time.Time, error) {
+		if err := spring(ctx, n.back, relay.Trap{Words: words, Do: n.proxy.Kill}); err != nil {
+			return backNow(err)
+		}
+		s.kills = append(s.kills, books.Kill{Proxy: slices.Index(s.nodes, n), At: time.Now()})
+		return backNow(s.startProxy(ctx, n))
 	}
-	return backNow(s.startProxy(ctx, n))
 }
 
-// freezeProxy strikes at the same point, so the proxy wakes with a stale value for its buyer.
-func freezeProxy(ctx context.Context, _ *stage, n *node) (time.Time, error) {
-	var frozen error
-	if err := spring(ctx, n.back, relay.Trap{Words: lockedRead, Do: func() { frozen = n.proxy.Signal(syscall.SIGSTOP) }}); err != nil {
-		return backNow(err)
+// freezeProxy strikes at the same point, so the proxy wakes past its lease, with stale values for its buyers.
+func freezeProxy(words []string) injection {
+	return func(ctx context.Context, _ *stage, n *node) (time.Time, error) {
+		var frozen error
+		if err := spring(ctx, n.back, relay.Trap{Words: words, Do: func() { frozen = n.proxy.Signal(syscall.SIGSTOP) }}); err != nil {
+			return backNow(err)
+		}
+		sleep(ctx, lease+lease/4)
+		return backNow(errors.Join(frozen, n.proxy.Signal(syscall.SIGCONT)))
 	}
-	sleep(ctx, lease+lease/4)
-	return backNow(errors.Join(frozen, n.proxy.Signal(syscall.SIGCONT)))
 }
 
 func crashDatabase(_ context.Context, s *stage, _ *node) (time.Time, error) {

@@ -116,7 +116,7 @@ func run(ctx context.Context, o options) (err error) {
 		if err != nil {
 			return fmt.Errorf("%s: %w", setting, err)
 		}
-		results = append(results, result{setting, evidence})
+		results = append(results, result{setting, evidence, s.shops})
 		o.faults, o.sales = o.faults-len(evidence.Recoveries), o.sales-s.sold()
 	}
 	printFigures(results)

@@ -29,7 +29,11 @@ func (s *stage) play(ctx context.Context, blows []blow, sales int) (e books.Evid
 	}
 	e.Lease = lease
 	closeShops := s.openShops(ctx)
-	e.Recoveries, err = s.strike(ctx, blows, sales)
+	if err = s.sellInPeace(ctx); err == nil {
+		e.FirstFault = time.Now()
+		e.Recoveries, err = s.strike(ctx, blows, sales)
+		e.Kills = s.kills
+	}
 	if err := errors.Join(err, closeShops()); err != nil {
 		return e, err
 	}
@@ -69,11 +73,26 @@ func (s *stage) openShops(ctx context.Context) (closeShops func() error) {
 	}
 }
 
+// sellInPeace lets the shops that order first sell out a few times with no fault, when every order must get its unit.
+func (s *stage) sellInPeace(ctx context.Context) error {
+	const sellOuts = 3
+	began := time.Now()
+	err := await(ctx, began, func() error {
+		for _, shop := range s.shops {
+			if shop.orderFirst && shop.sellOuts() < sellOuts {
+				return fmt.Errorf("the %s shop has sold out only %d times", shop.name, shop.sellOuts())
+			}
+		}
+		return s.recovered(began)
+	})
+	if err != nil {
+		return fmt.Errorf("before any fault: %w", err)
+	}
+	return nil
+}
+
 // strike spreads the faults over the sales, one at a time.
 func (s *stage) strike(ctx context.Context, blows []blow, sales int) (recoveries []books.Recovery, err error) {
-	if err := s.awaitRecovery(ctx, time.Now()); err != nil {
-		return nil, fmt.Errorf("before any fault: %w", err)
-	}
 	for i, blow := range blows {
 		back, err := blow.inject(ctx, s, s.nodes[blow.victim])
 		if err == nil {
@@ -102,8 +121,12 @@ func (s *stage) sold() (n int) {
 }
 
 func (s *stage) awaitRecovery(ctx context.Context, since time.Time) error {
+	return await(ctx, since, func() error { return s.recovered(since) })
+}
+
+func await(ctx context.Context, since time.Time, check func() error) error {
 	for {
-		err := s.recovered(since)
+		err := check()
 		if err == nil || ctx.Err() != nil || time.Since(since) > patience {
 			return errors.Join(err, ctx.Err())
 		}
@@ -111,12 +134,12 @@ func (s *stage) awaitRecovery(ctx context.Context, since time.Time) error {
 	}
 }
 
-// recovered requires of every proxy a whole purchase in every mode, and that it has its lock store.
+// recovered requires of every proxy a whole purchase in every shop, and that it has its lock store.
 func (s *stage) recovered(since time.Time) error {
 	for _, shop := range s.shops {
 		for i := range s.nodes {
 			if last := shop.lastSale[i].Load(); last == nil || last.Before(since) {
-				return fmt.Errorf("proxy %d sells nothing in %s mode", i+1, shop.mode)
+				return fmt.Errorf("proxy %d sells nothing in the %s shop", i+1, shop.name)
 			}
 		}
 	}
@@ -151,12 +174,16 @@ func (s *stage) collect(ctx context.Context) (shops []books.Shop, err error) {
 		}
 	}
 	for _, shop := range s.shops {
-		evidence := books.Shop{Mode: shop.mode}
+		evidence := books.Shop{Name: shop.name}
 		for _, b := range s.buyers {
-			if b.shop == shop && b.claimant {
+			switch {
+			case b.shop != shop:
+			case b.role == claimant:
 				evidence.Claims = append(evidence.Claims, b.attempts...)
-			} else if b.shop == shop {
+			case b.role == purchaser:
 				evidence.Purchases = append(evidence.Purchases, b.attempts...)
+			default:
+				evidence.Views, evidence.RefusedViews = evidence.Views+b.views, evidence.RefusedViews+b.refusedViews
 			}
 		}
 		err = errors.Join(err, evidence.ReadTables(ctx, s.direct))

@@ -11,33 +11,38 @@ import (
 	"time"
 
 	"stockgate/e2e/chaos/books"
+	"stockgate/rules"
 )
 
 type result struct {
 	setting
 	books.Evidence
+	// apps has the shop behind each of Evidence.Shops.
+	apps []*shop
 }
 
 // figures are sums over shops.
-type figures struct{ sold, unknown, declined, vouchers, merged, leasesLost int }
+type figures struct{ sold, unknown, declined, stranded, views, vouchers, merged, leasesLost int }
 
 func (f *figures) add(s books.Shop) {
 	f.sold += books.Count(s.Purchases, books.Acknowledged)
 	f.unknown += books.Count(s.Purchases, books.Unknown)
 	f.declined += books.Count(s.Purchases, books.Declined)
+	f.stranded += s.Stranded()
+	f.views += s.Views
 	f.vouchers += books.Count(s.Claims, books.Acknowledged)
 	f.merged += s.Audit.Merged
 	f.leasesLost += s.Audit.LeasesLost
 }
 
 func (f figures) String() string {
-	return fmt.Sprintf("%d\t%d\t%d\t%d\t%d\t%d", f.sold, f.unknown, f.declined, f.vouchers, f.merged, f.leasesLost)
+	return fmt.Sprintf("%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d", f.sold, f.unknown, f.declined, f.stranded, f.views, f.vouchers, f.merged, f.leasesLost)
 }
 
 func printFigures(results []result) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer table.Flush()
-	fmt.Fprintln(table, "\nstage\tmode\tsold\tunknown\tdeclined\tvouchers\tmerged\tleases lost")
+	fmt.Fprintln(table, "\nstage\tshop\tsold\tunknown\tdeclined\tstranded\tviews\tvouchers\tmerged\tleases lost")
 	var total figures
 	recoveries, faults := map[string][]time.Duration{}, 0
 	for _, r := range results {
@@ -45,7 +50,7 @@ func printFigures(results []result) {
 			var own figures
 			own.add(shop)
 			total.add(shop)
-			fmt.Fprintf(table, "%s\t%s\t%s\n", r.setting, shop.Mode, own)
+			fmt.Fprintf(table, "%s\t%s\t%s\n", r.setting, shop.Name, own)
 		}
 		for _, recovery := range r.Recoveries {
 			kind, _, _ := strings.Cut(recovery.Fault, ":")
@@ -68,10 +73,10 @@ func expectBalance(results []result) (err error) {
 			err = errors.Join(err, fmt.Errorf("%s: %s", r.setting, finding))
 		}
 		var total figures
-		for _, shop := range r.Shops {
+		for i, shop := range r.Shops {
 			total.add(shop)
-			if books.Count(shop.Claims, books.Acknowledged) == 0 {
-				err = errors.Join(err, fmt.Errorf("%s: no voucher was claimed in %s mode", r.setting, shop.Mode))
+			for _, what := range unreached(r.apps[i], shop) {
+				err = errors.Join(err, fmt.Errorf("%s: %s: %s", r.setting, shop.Name, what))
 			}
 		}
 		if total.merged == 0 || total.leasesLost == 0 {
@@ -82,6 +87,29 @@ func expectBalance(results []result) (err error) {
 		fmt.Println("The books balance.")
 	}
 	return err
+}
+
+// unreached lists what a shop is there to show, and did not.
+func unreached(app *shop, s books.Shop) (missing []string) {
+	want := func(reached bool, otherwise string) {
+		if !reached {
+			missing = append(missing, otherwise)
+		}
+	}
+	want(app.sellOuts() > 0, "it never sold out")
+	want(!app.browsed || s.Views > 0, "no page was viewed")
+	want(app.mode != rules.Auto || s.Audit.Scarce > 0, "no take was logged as scarce")
+	if !app.orderFirst {
+		want(books.Count(s.Claims, books.Acknowledged) > 0, "no voucher was claimed")
+		want(app.mode != rules.Auto || s.Audit.Ample > 0, "no take was logged as ample")
+		return missing
+	}
+	want(s.Audit.Claims > 0, "no order was logged as a claim")
+	want(!app.learns || len(s.Audit.Learnt) > 0, "no proxy learnt where the orders go")
+	for _, table := range s.Audit.Learnt {
+		want(strings.HasSuffix(table, ".orders_"+s.Name), "a proxy took "+table+" for the orders")
+	}
+	return missing
 }
 
 func expectOversell(results []result) error {

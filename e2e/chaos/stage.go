@@ -37,6 +37,7 @@ type stage struct {
 	nodes    []*node
 	// started has every proxy process, the killed ones too.
 	started  []*testbed.Proxy
+	kills    []books.Kill
 	shops    []*shop
 	buyers   []*buyer
 	cleanups []func() error
@@ -50,7 +51,8 @@ type node struct {
 }
 
 func (s *stage) setUp(ctx context.Context) error {
-	s.schema, s.shops = testbed.Name("shop"), newShops()
+	s.schema = testbed.Name("shop")
+	s.shops = newShops(s.schema)
 	s.config = testbed.ProxyConfig{Database: s.db, LockTable: s.schema + ".locks", Locks: "lease: " + lease.String(), Protect: s.rules()}
 	if err := s.createTables(ctx); err != nil {
 		return err
@@ -76,9 +78,7 @@ func (s *stage) tearDown() (err error) {
 func (s *stage) rules() string {
 	var yaml strings.Builder
 	for _, shop := range s.shops {
-		fmt.Fprintf(&yaml, `
-- {table: %[1]s.stock_%[2]s, column: qty, mode: %[2]s, connections: dedicated, lock_reads: always}
-- {table: %[1]s.redemptions_%[2]s, once_per: [user_id, voucher_id], mode: %[2]s}`, s.schema, shop.mode)
+		yaml.WriteString(shop.rules(s.schema))
 	}
 	return yaml.String()
 }
@@ -103,7 +103,7 @@ func (s *stage) createTables(ctx context.Context) error {
 		return err
 	}
 	for _, shop := range s.shops {
-		for _, statement := range books.Schema(shop.mode) {
+		for _, statement := range books.Schema(shop.name) {
 			if _, err := s.direct.ExecContext(ctx, statement); err != nil {
 				return err
 			}
@@ -138,18 +138,21 @@ func (s *stage) startProxy(ctx context.Context, n *node) error {
 	return err
 }
 
-// addBuyers gives each proxy a crowd and a claimant for each mode. A third of each kind,
+// addBuyers gives each proxy the workers of each shop. A third of each kind,
 // on each proxy, use prepared statements. The traps see only the others.
 func (s *stage) addBuyers() error {
-	for mode, shop := range s.shops {
+	for nth, shop := range s.shops {
 		for proxy, n := range s.nodes {
-			for i := range shop.crowd + 1 {
-				db, err := s.open(n.front.Addr, s.schema, fmt.Sprintf("interpolateParams=%t", (mode+proxy+i)%3 > 0))
+			for i, role := range shop.roles() {
+				db, err := s.open(n.front.Addr, s.schema, fmt.Sprintf("interpolateParams=%t", (nth+proxy+i)%3 > 0))
 				if err != nil {
 					return err
 				}
+				if role == looker {
+					db.SetMaxIdleConns(0)
+				}
 				random := rand.New(rand.NewPCG(s.seed, uint64(len(s.buyers))))
-				s.buyers = append(s.buyers, &buyer{shop: shop, proxy: proxy, db: db, random: random, claimant: i == 0})
+				s.buyers = append(s.buyers, &buyer{shop: shop, proxy: proxy, db: db, random: random, role: role})
 			}
 		}
 	}

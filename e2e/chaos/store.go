@@ -3,12 +3,18 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
 	"stockgate/e2e/chaos/sentinel"
 	"stockgate/internal/testbed"
+	"stockgate/lockmgr"
 )
+
+// heartbeat is the lease by which running proxies find each other. It guards no row.
+var heartbeat = string(lockmgr.KeyOf("stockgate proxies"))
 
 func (s *stage) startStore(ctx context.Context) (err error) {
 	switch s.store {
@@ -54,13 +60,14 @@ func (s *stage) heldLocks(ctx context.Context) (held []string, err error) {
 	}
 	sources := []string{named, "information_schema.innodb_trx WHERE trx_mysql_thread_id > 0"}
 	if s.store == "mysql" {
-		sources = append(sources, "locks")
+		sources = append(sources, "locks WHERE lock_key <> '"+heartbeat+"'")
 	} else {
 		client := s.redisClient()
 		defer client.Close()
 		if held, err = client.Keys(ctx, "*").Result(); err != nil {
 			return nil, err
 		}
+		held = slices.DeleteFunc(held, func(key string) bool { return strings.Contains(key, heartbeat) })
 	}
 	for _, source := range sources {
 		var n int

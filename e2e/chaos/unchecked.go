@@ -13,7 +13,7 @@ import (
 )
 
 // guardFunction is the one function that wraps a written value in its check.
-var guardFunction = regexp.MustCompile(`(?m)^func \(s \*Survey\) guard\((\w+),.*\{$`)
+var guardFunction = regexp.MustCompile(`(?m)^func \(s \*Execution\) guard\((\w+),.*\{$`)
 
 // buildUnchecked builds a stockgate whose writes do not check themselves. The
 // change is an overlay, so the product has no switch that could do the same.

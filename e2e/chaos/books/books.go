@@ -26,11 +26,25 @@ type Attempt struct {
 	Outcome Outcome
 	// Recorded is set if its commit includes a row with its ID. A lone UPDATE has none.
 	Recorded bool
+	// Order is set if the order was sent first, to commit by itself. Outcome is then that of the take.
+	Order *Order
+	// Refused is set if the take after such an order was answered with the proxy's own refusal.
+	Refused bool
+	Proxy   int
+	Ended   time.Time
 }
 
-// Shop is the evidence for one mode's stock and voucher.
+// row is what the buyer knows of the row with its ID, and whether it sent one.
+func (a Attempt) row() (outcome Outcome, sent bool) {
+	if a.Order != nil {
+		return a.Order.Outcome, true
+	}
+	return a.Outcome, a.Recorded
+}
+
+// Shop is the evidence for one stock and voucher.
 type Shop struct {
-	Mode              string
+	Name              string
 	Purchases, Claims []Attempt
 	// Delivered is all the stock that there ever was, and Left what remains.
 	Delivered, Left int64
@@ -40,10 +54,12 @@ type Shop struct {
 	Orders, Redemptions map[int64]int
 	// Repeaters counts the customers who have the voucher more than once.
 	Repeaters int
-	Audit     Audit
+	// Views counts the lookers' requests, and RefusedViews those that a proxy refused.
+	Views, RefusedViews int
+	Audit               Audit
 }
 
-// Recovery is how long after a fault's end every proxy had sold in every mode, and was locking again.
+// Recovery is how long after a fault's end every proxy had sold in every shop, and was locking again.
 type Recovery struct {
 	Fault string
 	Took  time.Duration
@@ -54,6 +70,8 @@ type Evidence struct {
 	Shops      []Shop
 	Lease      time.Duration
 	Recoveries []Recovery
+	FirstFault time.Time
+	Kills      []Kill
 	// Locks describes each lock that was still held once the buyers were idle.
 	Locks []string
 }
@@ -66,15 +84,18 @@ type Kind string
 
 // The kinds of finding.
 const (
-	BoundCrossed Kind = "bound crossed"
-	Oversold     Kind = "oversold"
-	StockMissing Kind = "stock missing"
-	Duplicate    Kind = "duplicate"
-	FalseSuccess Kind = "false success"
-	FalseFailure Kind = "false failure"
-	FalseAudit   Kind = "false audit record"
-	LockLeft     Kind = "lock left behind"
-	SlowRecovery Kind = "slow recovery"
+	BoundCrossed  Kind = "bound crossed"
+	Oversold      Kind = "oversold"
+	StockMissing  Kind = "stock missing"
+	Duplicate     Kind = "duplicate"
+	FalseSuccess  Kind = "false success"
+	FalseFailure  Kind = "false failure"
+	FalseAudit    Kind = "false audit record"
+	StrandedOrder Kind = "order without stock"
+	UntracedOrder Kind = "untraced order"
+	RefusedView   Kind = "page view refused"
+	LockLeft      Kind = "lock left behind"
+	SlowRecovery  Kind = "slow recovery"
 )
 
 // Finding is one broken requirement.
@@ -98,9 +119,11 @@ func Check(e Evidence) []Finding {
 	var f findings
 	for _, shop := range e.Shops {
 		f.checkStock(shop)
-		f.checkRows(shop.Mode+" orders", shop.Purchases, shop.Orders)
-		f.checkRows(shop.Mode+" voucher claims", shop.Claims, shop.Redemptions)
-		f.addIf(shop.Repeaters > 0, Duplicate, "%s: %d customers have the voucher twice", shop.Mode, shop.Repeaters)
+		f.checkRows(shop.Name+" orders", shop.Purchases, shop.Orders)
+		f.checkRows(shop.Name+" voucher claims", shop.Claims, shop.Redemptions)
+		f.addIf(shop.Repeaters > 0, Duplicate, "%s: %d customers have the voucher twice", shop.Name, shop.Repeaters)
+		f.checkStranded(e, shop)
+		f.addIf(shop.RefusedViews > 0, RefusedView, "%s: %d of %d", shop.Name, shop.RefusedViews, shop.Views)
 	}
 	for _, lock := range e.Locks {
 		f = append(f, Finding{LockLeft, lock})
@@ -111,23 +134,24 @@ func Check(e Evidence) []Finding {
 	return f
 }
 
-// checkStock leaves no more doubt than it must: an order row settles an attempt that its buyer could not.
+// checkStock leaves no more doubt than it must: an order row that shares a commit with
+// the take settles an attempt that its buyer could not.
 func (f *findings) checkStock(s Shop) {
 	var sold, doubtful int64
 	for _, a := range s.Purchases {
 		switch {
-		case a.Outcome == Acknowledged, a.Outcome == Unknown && s.Orders[a.ID] > 0:
+		case a.Outcome == Acknowledged, a.Outcome == Unknown && a.Recorded && s.Orders[a.ID] > 0:
 			sold += a.Units
 		case a.Outcome == Unknown && !a.Recorded:
 			doubtful += a.Units
 		}
 	}
 	taken := s.Delivered - s.Left
-	f.addIf(s.Lowest < 0, BoundCrossed, "%s: the stock fell to %d", s.Mode, s.Lowest)
-	f.addIf(taken < sold, Oversold, "%s: %d units were sold, but %d taken", s.Mode, sold, taken)
-	f.addIf(taken > sold+doubtful, StockMissing, "%s: %d units were taken, but %d sold and %d in doubt", s.Mode, taken, sold, doubtful)
+	f.addIf(s.Lowest < 0, BoundCrossed, "%s: the stock fell to %d", s.Name, s.Lowest)
+	f.addIf(taken < sold, Oversold, "%s: %d units were sold, but %d taken", s.Name, sold, taken)
+	f.addIf(taken > sold+doubtful, StockMissing, "%s: %d units were taken, but %d sold and %d in doubt", s.Name, taken, sold, doubtful)
 	// A killed proxy loses its last records, so the log may fall short.
-	f.addIf(s.Audit.Taken > taken, FalseAudit, "%s: %d units are logged as committed, but %d were taken", s.Mode, s.Audit.Taken, taken)
+	f.addIf(s.Audit.Taken > taken, FalseAudit, "%s: %d units are logged as committed, but %d were taken", s.Name, s.Audit.Taken, taken)
 }
 
 func (f *findings) checkRows(what string, attempts []Attempt, rows map[int64]int) {
@@ -135,13 +159,14 @@ func (f *findings) checkRows(what string, attempts []Attempt, rows map[int64]int
 	unexplained := len(rows)
 	for _, a := range attempts {
 		n := rows[a.ID]
+		outcome, sent := a.row()
 		if n > 1 {
 			twice++
 		}
-		if n > 0 && a.Outcome != Declined {
+		if n > 0 && outcome != Declined {
 			unexplained--
 		}
-		if n == 0 && a.Recorded && a.Outcome == Acknowledged {
+		if n == 0 && sent && outcome == Acknowledged {
 			absent++
 		}
 	}

@@ -10,36 +10,37 @@ import (
 	"strings"
 )
 
-// Schema returns the statements that make one mode's tables, with an empty shelf.
+// Schema returns the statements that make one shop's tables, with an empty shelf.
 // No unique index helps the proxy.
 //
 // Stock only falls between deliveries, so what each delivery found on the shelf
 // gives the lowest that it has ever been, with no trigger and no sampling.
-func Schema(mode string) []string {
+func Schema(name string) []string {
 	return []string{
-		"CREATE TABLE stock_" + mode + " (id INT PRIMARY KEY, qty INT NOT NULL)",
-		"INSERT INTO stock_" + mode + " VALUES (1, 0)",
-		"CREATE TABLE deliveries_" + mode + " (id SERIAL, found INT NOT NULL, units INT NOT NULL)",
-		"CREATE TABLE orders_" + mode + " (id SERIAL, attempt BIGINT NOT NULL)",
-		"CREATE TABLE redemptions_" + mode + ` (id BIGINT AUTO_INCREMENT PRIMARY KEY, attempt BIGINT NOT NULL,
+		"CREATE TABLE stock_" + name + " (id INT PRIMARY KEY, qty INT NOT NULL)",
+		"INSERT INTO stock_" + name + " VALUES (1, 0)",
+		"CREATE TABLE deliveries_" + name + " (id SERIAL, found INT NOT NULL, units INT NOT NULL)",
+		"CREATE TABLE orders_" + name + " (id SERIAL, attempt BIGINT NOT NULL)",
+		"CREATE TABLE hits_" + name + " (id SERIAL, page INT NOT NULL)",
+		"CREATE TABLE redemptions_" + name + ` (id BIGINT AUTO_INCREMENT PRIMARY KEY, attempt BIGINT NOT NULL,
 			user_id BIGINT NOT NULL, voucher_id INT NOT NULL, KEY (user_id, voucher_id))`,
 	}
 }
 
 // ReadTables fills in what the database holds. db must not go through a proxy.
 func (s *Shop) ReadTables(ctx context.Context, db *sql.DB) (err error) {
-	if err := db.QueryRowContext(ctx, "SELECT qty, LEAST(qty, lowest), delivered FROM stock_"+s.Mode+
-		", (SELECT MIN(found) lowest, SUM(units) delivered FROM deliveries_"+s.Mode+") d").Scan(&s.Left, &s.Lowest, &s.Delivered); err != nil {
+	if err := db.QueryRowContext(ctx, "SELECT qty, LEAST(qty, lowest), delivered FROM stock_"+s.Name+
+		", (SELECT MIN(found) lowest, SUM(units) delivered FROM deliveries_"+s.Name+") d").Scan(&s.Left, &s.Lowest, &s.Delivered); err != nil {
 		return err
 	}
-	if err := db.QueryRowContext(ctx, "SELECT COUNT(*) FROM (SELECT 1 FROM redemptions_"+s.Mode+
+	if err := db.QueryRowContext(ctx, "SELECT COUNT(*) FROM (SELECT 1 FROM redemptions_"+s.Name+
 		" GROUP BY user_id, voucher_id HAVING COUNT(*) > 1) r").Scan(&s.Repeaters); err != nil {
 		return err
 	}
-	if s.Orders, err = rowsByAttempt(ctx, db, "orders_"+s.Mode); err != nil {
+	if s.Orders, err = rowsByAttempt(ctx, db, "orders_"+s.Name); err != nil {
 		return err
 	}
-	s.Redemptions, err = rowsByAttempt(ctx, db, "redemptions_"+s.Mode)
+	s.Redemptions, err = rowsByAttempt(ctx, db, "redemptions_"+s.Name)
 	return err
 }
 
@@ -65,6 +66,12 @@ type Audit struct {
 	// Taken is in units, and the others count records.
 	Taken              int64
 	Merged, LeasesLost int
+	// Ample and Scarce count committed takes by the room of the row, and Claims the orders that claimed it.
+	Ample, Scarce, Claims int
+	// Learnt has each table that a proxy took for that of the orders.
+	Learnt []string
+	// RefusedOrders has the ids of the orders that came last before a refused take.
+	RefusedOrders map[uint64]bool
 }
 
 // ReadAudit adds one audit file to s.Audit. Only its last line may be torn.
@@ -80,24 +87,51 @@ func (s *Shop) ReadAudit(path string) error {
 		if torn != nil {
 			return errors.Join(errors.New(path+" is damaged"), torn)
 		}
-		var record struct {
-			Table, Outcome string
-			Change         int64
-			Merged         int
-			LeaseLost      bool `json:"lease_lost"`
-		}
-		if torn = json.Unmarshal(lines.Bytes(), &record); torn != nil || !strings.HasSuffix(record.Table, ".stock_"+s.Mode) {
-			continue
-		}
-		if record.Outcome == "committed" {
-			s.Audit.Taken -= record.Change
-		}
-		if record.Outcome == "committed" && record.Merged > 1 {
-			s.Audit.Merged++
-		}
-		if record.LeaseLost {
-			s.Audit.LeasesLost++
+		var r record
+		if torn = json.Unmarshal(lines.Bytes(), &r); torn == nil && strings.HasSuffix(r.Table, ".stock_"+s.Name) {
+			s.Audit.add(r)
 		}
 	}
 	return lines.Err()
+}
+
+type record struct {
+	Kind, Table, Outcome, Room, Orders string
+	Change                             int64
+	Merged                             int
+	LeaseLost                          bool `json:"lease_lost"`
+	Inserted                           []struct{ ID uint64 }
+}
+
+func (a *Audit) add(r record) {
+	if r.LeaseLost {
+		a.LeasesLost++
+	}
+	switch {
+	case r.Kind == "learnt" && r.Orders != "":
+		a.Learnt = append(a.Learnt, r.Orders)
+	case r.Kind == "refusal" && r.Orders == "" && len(r.Inserted) > 0:
+		if a.RefusedOrders == nil {
+			a.RefusedOrders = map[uint64]bool{}
+		}
+		a.RefusedOrders[r.Inserted[len(r.Inserted)-1].ID] = true
+	case r.Outcome == "committed":
+		a.addTake(r)
+	}
+}
+
+func (a *Audit) addTake(r record) {
+	a.Taken -= r.Change
+	if r.Merged > 1 {
+		a.Merged++
+	}
+	if r.Orders != "" {
+		a.Claims++
+	}
+	switch r.Room {
+	case "ample":
+		a.Ample++
+	case "scarce":
+		a.Scarce++
+	}
 }

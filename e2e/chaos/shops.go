@@ -1,0 +1,112 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"stockgate/rules"
+)
+
+const deliveryRound = 50 * time.Millisecond
+
+// shop is one stock and its app. Its name ends the names of its tables.
+type shop struct {
+	name string
+	mode rules.Mode
+	// keys has more keys for the stock's rule.
+	keys string
+	// crowd is the number of purchasers on each proxy.
+	crowd int
+	// deliveries has the sizes that it gets in turn. Most are small for the crowd, so that the shelf is often empty while faults strike.
+	deliveries []int
+	// transactions is the share of purchases that also insert an order. The others are a lone write, which can be merged.
+	transactions float64
+	// orderFirst shops commit an order for one unit, and then take it. They have no voucher.
+	orderFirst bool
+	// learns is set if the proxies must find the table of the orders by themselves.
+	learns  bool
+	browsed bool
+
+	attempts, claims, sales atomic.Int64
+	delivered               atomic.Int64
+	// lastSale has, for each proxy, when an acknowledged purchase began most recently.
+	lastSale [proxies]atomic.Pointer[time.Time]
+}
+
+func newShops(schema string) []*shop {
+	const dedicated, queued = "connections: dedicated", "connections: dedicated, lock_reads: always"
+	return []*shop{
+		{name: "lock", mode: rules.Lock, keys: queued, crowd: 3, deliveries: []int{225}, transactions: 0.75},
+		{name: "optimistic", mode: rules.Optimistic, keys: queued, crowd: 1, deliveries: []int{75}, transactions: 0.75},
+		{name: "rewrite", mode: rules.Rewrite, keys: queued, crowd: 6, deliveries: []int{450}, transactions: 0.05},
+		{name: "auto", mode: rules.Auto, keys: dedicated, crowd: 3, deliveries: []int{60, 1000, 60}, transactions: 0.5, browsed: true},
+		{name: "declared", mode: rules.Auto, keys: "step: -1, orders: " + schema + ".orders_declared", crowd: 2, deliveries: []int{30}, orderFirst: true, browsed: true},
+		{name: "learnt", mode: rules.Auto, keys: dedicated, crowd: 2, deliveries: []int{30}, orderFirst: true, learns: true, browsed: true},
+	}
+}
+
+// rules returns the shop's part of the list under protect.
+func (s *shop) rules(schema string) string {
+	yaml := fmt.Sprintf("- {table: %s.stock_%s, column: qty, mode: %s, %s}\n", schema, s.name, s.mode, s.keys)
+	if !s.orderFirst {
+		yaml += fmt.Sprintf("- {table: %s.redemptions_%s, once_per: [user_id, voucher_id], mode: %s}\n", schema, s.name, s.mode)
+	}
+	return yaml
+}
+
+// roles lists the shop's workers on each proxy.
+func (s *shop) roles() (roles []role) {
+	if !s.orderFirst {
+		roles = append(roles, claimant)
+	}
+	for range s.crowd {
+		roles = append(roles, purchaser)
+	}
+	if s.browsed {
+		roles = append(roles, looker, countedLooker)
+	}
+	return roles
+}
+
+// sellOuts counts the deliveries that have been sold to the last unit.
+func (s *shop) sellOuts() int { return max(int(s.delivered.Load())-1, 0) }
+
+// restock refills an empty shelf, directly. A delivery that fails is whole or absent.
+func (s *shop) restock(ctx context.Context, db *sql.DB) error {
+	var found int
+	if err := db.QueryRowContext(ctx, "SELECT qty FROM stock_"+s.name).Scan(&found); err != nil || found > 0 {
+		return err
+	}
+	tx, err := db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	delivery := s.deliveries[int(s.delivered.Load())%len(s.deliveries)]
+	if err := tx.QueryRow("SELECT qty FROM stock_" + s.name + " WHERE id = 1 FOR UPDATE").Scan(&found); err != nil {
+		return err
+	}
+	if _, err := tx.Exec("INSERT INTO deliveries_"+s.name+" (found, units) VALUES (?, ?)", found, delivery); err != nil {
+		return err
+	}
+	if _, err := tx.Exec("UPDATE stock_"+s.name+" SET qty = qty + ? WHERE id = 1", delivery); err != nil {
+		return err
+	}
+	if err = tx.Commit(); err == nil {
+		s.delivered.Add(1)
+	}
+	return err
+}
+
+func (s *shop) noteSale(proxy int, began time.Time) {
+	s.sales.Add(1)
+	for {
+		last := s.lastSale[proxy].Load()
+		if last != nil && last.After(began) || s.lastSale[proxy].CompareAndSwap(last, &began) {
+			return
+		}
+	}
+}
