@@ -110,17 +110,20 @@ func TestExamplesRaceForTheLastUnits(t *testing.T) {
 	}
 }
 
+// Checkout's snapshot is older than its turn, and only lock mode reads past that.
 func TestExamplesLateBuyersReadZero(t *testing.T) {
 	for _, test := range []struct {
 		app      sale.App
 		pool     int
 		settings sale.Settings
 	}{
-		{warehouse.App, 0, sale.Settings{"connections": "dedicated", "step": ""}},
-		{voucher.App, examplePool, nil},
-		{checkout.App, examplePool, nil},
+		{warehouse.App, 0, sale.Settings{"mode": "auto", "connections": "dedicated", "step": ""}},
+		{warehouse.App, 0, sale.Settings{"mode": "lock", "connections": "dedicated", "step": ""}},
+		{voucher.App, examplePool, sale.Settings{"mode": "auto"}},
+		{voucher.App, examplePool, sale.Settings{"mode": "lock"}},
+		{checkout.App, examplePool, sale.Settings{"mode": "lock"}},
 	} {
-		t.Run(test.app.Name, func(t *testing.T) {
+		t.Run(test.app.Name+" in "+test.settings["mode"], func(t *testing.T) {
 			eachExampleSetup(t, func(t *testing.T, setup exampleSetup) {
 				shop := setup.open(t, test.app, exampleStock).protect(test.settings)
 				result := shop.sell(sale.Sale{Buyers: exampleBuyers, Pool: test.pool})
@@ -134,6 +137,14 @@ func TestExamplesLateBuyersReadZero(t *testing.T) {
 			})
 		})
 	}
+}
+
+// By default the buyers whose old snapshots show the last units are refused instead, and leave no order.
+func TestExampleCheckoutRefusesOnlyForBounds(t *testing.T) {
+	eachExampleSetup(t, func(t *testing.T, setup exampleSetup) {
+		shop := setup.open(t, checkout.App, exampleStock).protect()
+		sellOutRefusingOnlyTheLast(t, shop, sale.Sale{Buyers: exampleBuyers, Pool: examplePool})
+	})
 }
 
 func TestExampleCheckoutSellsVaryingAmounts(t *testing.T) {

@@ -44,8 +44,8 @@ func TestExampleVoucherSellsTenToOneCustomerWithoutProxy(t *testing.T) {
 
 func TestExampleVoucherSellsOneToACustomer(t *testing.T) {
 	// With the stock in lock mode the requests take turns from their first read. In
-	// rewrite mode that read fixes their snapshots before they queue for the customer.
-	for _, stockMode := range []string{"lock", "rewrite"} {
+	// the others that read fixes their snapshots before they queue for the customer.
+	for _, stockMode := range []string{"auto", "lock", "rewrite"} {
 		t.Run("stock in "+stockMode, func(t *testing.T) {
 			eachExampleSetup(t, func(t *testing.T, setup exampleSetup) {
 				shop := setup.open(t, voucher.App, 100).protect(sale.Settings{"mode": stockMode})

@@ -13,11 +13,11 @@ import (
 )
 
 func TestExampleWarehouseSellsOutOnItsPools(t *testing.T) {
-	for _, mode := range []string{"lock", "rewrite"} {
+	for _, mode := range []string{"auto", "lock", "rewrite"} {
 		t.Run(mode, func(t *testing.T) {
 			eachExampleSetup(t, func(t *testing.T, setup exampleSetup) {
 				shop := setup.open(t, warehouse.App, exampleStock).protect(sale.Settings{"mode": mode})
-				sellOutWarehouse(t, shop, sale.Sale{Buyers: exampleBuyers, Pool: examplePool})
+				sellOutRefusingOnlyTheLast(t, shop, sale.Sale{Buyers: exampleBuyers, Pool: examplePool})
 			})
 		})
 	}
@@ -32,14 +32,14 @@ func TestExampleWarehouseWithAHundredBuyers(t *testing.T) {
 		if db.Flavor == testbed.MariaDB {
 			setup.store, setup.prepared = "redis", true
 		}
-		sellOutWarehouse(t, setup.open(t, warehouse.App, warehouseStock).protect(), sale.Sale{Buyers: 100, Pool: 10})
+		sellOutRefusingOnlyTheLast(t, setup.open(t, warehouse.App, warehouseStock).protect(), sale.Sale{Buyers: 100, Pool: 10})
 	})
 }
 
-// sellOutWarehouse requires the whole stock to sell, and only buyers who raced for the
+// sellOutRefusingOnlyTheLast requires the whole stock to sell, and only buyers who raced for the
 // last units to be refused: the shelf is empty by the first refusal, so no order that
 // starts after it succeeds, and the refused buyer's next read finds 0.
-func sellOutWarehouse(t *testing.T, shop *exampleShop, flash sale.Sale) {
+func sellOutRefusingOnlyTheLast(t *testing.T, shop *exampleShop, flash sale.Sale) {
 	t.Helper()
 	var firstRefusal, lastSaleStart time.Time
 	refusals := map[int]int{}
@@ -73,7 +73,7 @@ func sellOutWarehouse(t *testing.T, shop *exampleShop, flash sale.Sale) {
 }
 
 func TestExampleWarehouseWithoutStepNeverOversells(t *testing.T) {
-	for _, mode := range []string{"lock", "rewrite"} {
+	for _, mode := range []string{"auto", "lock", "rewrite"} {
 		t.Run(mode, func(t *testing.T) {
 			eachExampleSetup(t, func(t *testing.T, setup exampleSetup) {
 				shop := setup.open(t, warehouse.App, 40).protect(sale.Settings{"mode": mode, "step": ""})
@@ -95,7 +95,7 @@ func TestExampleWarehouseWithoutStepNeverOversells(t *testing.T) {
 // One buyer reads 10 and stalls. A second buys, and a third reads 9. The pool now has
 // two reads that differ, and the third buyer's write of 8 could come from either.
 func TestExampleWarehouseWithoutStepNamesIt(t *testing.T) {
-	for _, mode := range []string{"lock", "rewrite"} {
+	for _, mode := range []string{"auto", "lock", "rewrite"} {
 		t.Run(mode, func(t *testing.T) {
 			eachExampleSetup(t, func(t *testing.T, setup exampleSetup) {
 				shop := setup.open(t, warehouse.App, 10).protect(sale.Settings{"mode": mode, "step": "", "hold": "50ms"})

@@ -31,7 +31,7 @@ func (s *faultShop) relayedProxy() (*testbed.Proxy, *relay.Relay) {
 func TestFaultUnknownCommit(t *testing.T) {
 	t.Parallel()
 	faultEachCut(t, func(t *testing.T, db *testbed.Database, cut relay.Moment) {
-		for _, mode := range []string{"lock", "optimistic", "rewrite"} {
+		for _, mode := range []string{"auto", "lock", "optimistic", "rewrite"} {
 			shop := newFaultShop(t, db, mode)
 			proxy, backend := shop.relayedProxy()
 
@@ -57,13 +57,16 @@ func TestFaultUnknownCommit(t *testing.T) {
 
 // The app cannot tell these two cuts apart, but the audit log must agree with the database.
 func TestFaultClientCutAtCommit(t *testing.T) {
-	t.Parallel()
+	faultEachMode(t, []string{"auto", "lock"}, faultClientCutAtCommit)
+}
+
+func faultClientCutAtCommit(t *testing.T, mode string) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		for cut, want := range map[relay.Moment]struct {
 			outcome audit.Outcome
 			taken   int
 		}{relay.Before: {audit.RolledBack, 0}, relay.Unanswered: {audit.Committed, 1}} {
-			shop := newFaultShop(t, db, "lock")
+			shop := newFaultShop(t, db, mode)
 			proxy := shop.proxy()
 			front := relay.For(t, proxy.Addr)
 			alice := shop.buyerAt(front.Addr)
@@ -98,9 +101,12 @@ func faultWantBooks(t *testing.T, shop *faultShop, proxy *testbed.Proxy, cut rel
 }
 
 func TestFaultUnknownMergedWrite(t *testing.T) {
-	t.Parallel()
+	faultEachMode(t, []string{"auto", "rewrite"}, faultUnknownMergedWrite)
+}
+
+func faultUnknownMergedWrite(t *testing.T, mode string) {
 	faultEachCut(t, func(t *testing.T, db *testbed.Database, cut relay.Moment) {
-		shop := newFaultShop(t, db, "rewrite")
+		shop := newFaultShop(t, db, mode)
 		proxy, backend := shop.relayedProxy()
 		buyers := make([]*faultBuyer, 9)
 		for i := range buyers {

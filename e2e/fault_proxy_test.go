@@ -11,7 +11,7 @@ import (
 // Nothing but the lease's expiry lets bob in, since his wait outlasts the test.
 func TestFaultFrozenProxyLosesNoUpdate(t *testing.T) {
 	t.Parallel()
-	faultEachStore(t, func(t *testing.T, shop *faultShop, _ func()) {
+	faultEachStore(t, "lock", func(t *testing.T, shop *faultShop, _ func()) {
 		frozen := shop.proxy()
 		alice, bob := shop.buyer(frozen), shop.buyer(shop.proxy())
 		qty := alice.read()
@@ -27,10 +27,35 @@ func TestFaultFrozenProxyLosesNoUpdate(t *testing.T) {
 	})
 }
 
+// In auto mode the stale write is rebased, unless the last unit went while its proxy was frozen.
+func TestFaultFrozenProxyRebasesWhatFits(t *testing.T) {
+	t.Parallel()
+	faultEachStore(t, "auto", func(t *testing.T, shop *faultShop, _ func()) {
+		faultExec(t, shop.direct, "UPDATE stock SET qty = 3")
+		frozen := shop.proxy()
+		alice, bob := shop.buyer(frozen), shop.buyer(shop.proxy())
+		overtaken := func() error {
+			qty := alice.read()
+			must(t, frozen.Signal(syscall.SIGSTOP))
+			bob.buy(1)
+			must(t, frozen.Signal(syscall.SIGCONT))
+			return alice.write(qty - 1)
+		}
+		must(t, overtaken())
+		wantRefusal(t, overtaken(), 1644)
+		if left := faultStock - shop.taken(); left != 0 {
+			t.Errorf("3 of 3 units were sold, and %d are left", left)
+		}
+	})
+}
+
 // A lease frees the proxy's lock, and not the row lock of a transaction that the server still has open.
 func TestFaultFrozenTransactionBlocksUntilKilled(t *testing.T) {
-	t.Parallel()
-	shop := newFaultShop(t, testbed.Databases(t)[0], "lock")
+	faultEachMode(t, []string{"auto", "lock"}, faultFrozenTransaction)
+}
+
+func faultFrozenTransaction(t *testing.T, mode string) {
+	shop := newFaultShop(t, testbed.Databases(t)[0], mode)
 	frozen := shop.proxy()
 	alice, bob := shop.buyer(frozen), shop.buyer(shop.proxy())
 	var id int
@@ -51,8 +76,11 @@ func TestFaultFrozenTransactionBlocksUntilKilled(t *testing.T) {
 }
 
 func TestFaultKilledProxyLeavesItsPurchaseUndone(t *testing.T) {
-	t.Parallel()
-	faultEachStore(t, func(t *testing.T, shop *faultShop, _ func()) {
+	faultEachMode(t, []string{"auto", "lock"}, faultKilledProxy)
+}
+
+func faultKilledProxy(t *testing.T, mode string) {
+	faultEachStore(t, mode, func(t *testing.T, shop *faultShop, _ func()) {
 		killed := shop.proxy()
 		alice, bob := shop.buyer(killed), shop.buyer(shop.proxy())
 		must(t, alice.exec("BEGIN"))

@@ -36,6 +36,13 @@ func newFaultShop(t *testing.T, db *testbed.Database, mode string) *faultShop {
 	}}
 }
 
+func faultEachMode(t *testing.T, modes []string, test func(t *testing.T, mode string)) {
+	t.Parallel()
+	for _, mode := range modes {
+		t.Run(mode, func(t *testing.T) { test(t, mode) })
+	}
+}
+
 func (s *faultShop) proxy() *testbed.Proxy { return testbed.ProxyFor(s.t, s.config) }
 
 func (s *faultShop) taken() int {

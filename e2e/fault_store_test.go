@@ -95,15 +95,15 @@ func TestFaultStoreOutage(t *testing.T) {
 }
 
 // faultEachStore runs test on the lock table of each server, and on a Redis of its own.
-func faultEachStore(t *testing.T, test func(t *testing.T, shop *faultShop, deleteLeases func())) {
+func faultEachStore(t *testing.T, mode string, test func(t *testing.T, shop *faultShop, deleteLeases func())) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		t.Parallel()
-		shop := newFaultShop(t, db, "lock")
+		shop := newFaultShop(t, db, mode)
 		test(t, shop, func() { faultExec(t, shop.direct, "DELETE FROM "+db.LockTable(t)) })
 	})
 	t.Run("redis", func(t *testing.T) {
 		t.Parallel()
-		shop, server := newFaultShop(t, testbed.Databases(t)[0], "lock"), testbed.RedisFor(t)
+		shop, server := newFaultShop(t, testbed.Databases(t)[0], mode), testbed.RedisFor(t)
 		shop.config.Store, shop.config.RedisURL = "redis", server.URL()
 		test(t, shop, func() { must(t, faultRedisClient(t, server).FlushAll(t.Context()).Err()) })
 	})
@@ -117,7 +117,7 @@ func faultRedisClient(t *testing.T, server *testbed.Redis) *redis.Client {
 
 func TestFaultLostLeaseIsAudited(t *testing.T) {
 	t.Parallel()
-	faultEachStore(t, func(t *testing.T, shop *faultShop, deleteLeases func()) {
+	faultEachStore(t, "lock", func(t *testing.T, shop *faultShop, deleteLeases func()) {
 		first, second := shop.proxy(), shop.proxy()
 		alice := shop.buyer(first)
 		qty := alice.read()
@@ -139,7 +139,7 @@ func TestFaultLostLeaseIsAudited(t *testing.T) {
 func TestFaultBusyProxiesShareTheSales(t *testing.T) {
 	t.Parallel()
 	const sales = 600 // some thirty turns
-	faultEachStore(t, func(t *testing.T, shop *faultShop, _ func()) {
+	faultEachStore(t, "lock", func(t *testing.T, shop *faultShop, _ func()) {
 		var buyers [3][]*faultBuyer
 		for i, crowd := range []int{2, 6, 18} {
 			proxy := shop.proxy()

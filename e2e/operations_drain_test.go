@@ -73,6 +73,31 @@ func TestDrainLetsOpenWorkFinish(t *testing.T) {
 	})
 }
 
+// A lone proxy in auto mode has one lease, by which others would find it.
+func TestDrainLetsAScarceRowsQueueFinish(t *testing.T) {
+	eachOpsShop(t, "auto", func(t *testing.T, s *opsShop) {
+		_, err := s.direct.Exec(opsSet, 2, "a")
+		must(t, err)
+		buyer, queued := s.connect(), s.connect()
+		buyer.wantRead("a", 2)
+		served := queued.queue("a")
+		s.wantMetric(1, `waiting_reads{rule=%q}`, s.stock)
+		if live := s.leases(); live != 1 {
+			t.Errorf("the proxy has %d leases, want its heartbeat alone", live)
+		}
+
+		s.beginDrain()
+		buyer.do(opsSet, 1, "a")
+		served(1)
+		queued.do(opsSet, 0, "a")
+		s.wantExit(false, audit.Committed, audit.Committed)
+		s.wantLeft("a", 0)
+		if live := s.leases(); live != 0 {
+			t.Errorf("%d leases outlived the proxy", live)
+		}
+	})
+}
+
 func TestDrainCutsWhatOutlastsIt(t *testing.T) {
 	t.Parallel()
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {

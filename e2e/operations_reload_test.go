@@ -36,15 +36,20 @@ func TestReloadKeepsConnectionsAndTheirPreparedStatements(t *testing.T) {
 		_, err = take.Exec(1, "a")
 		wantRefusal(t, err, opsBounds)
 
+		s.reload(s.rules("auto", 5))
+		_, err = take.Exec(1, "a")
+		must(t, err)
+		wantRefusal(t, app.try("EXECUTE take"), opsBounds)
+
 		s.reload("[]")
-		_, err = take.Exec(7, "a")
+		_, err = take.Exec(6, "a")
 		must(t, err)
 		s.wantLeft("a", -1)
 		var mark int
 		if must(t, app.QueryRowContext(t.Context(), "SELECT @mark").Scan(&mark)); mark != 7 {
 			t.Errorf("@mark is %d, want 7", mark)
 		}
-		s.wantMetric(4, `reloads_total{result="ok"}`)
+		s.wantMetric(5, `reloads_total{result="ok"}`)
 	})
 }
 
@@ -78,7 +83,7 @@ func TestReloadDuringASaleDropsAndLosesNothing(t *testing.T) {
 				}
 			})
 		}
-		for least, mode := range []string{"lock", "lock", "rewrite", "rewrite", "lock"} {
+		for least, mode := range []string{"lock", "lock", "rewrite", "rewrite", "auto", "auto", "lock", "auto"} {
 			modesDiffer.Store(least >= 2)
 			s.reload(s.rules(mode, least))
 			before := sold.Load()
@@ -156,7 +161,13 @@ func TestReloadAppliesTheLockTimes(t *testing.T) {
 }
 
 func TestReloadToObserveIsTheOffSwitch(t *testing.T) {
-	eachOpsShop(t, "lock", func(t *testing.T, s *opsShop) {
+	for _, mode := range []string{"auto", "lock"} {
+		t.Run(mode, func(t *testing.T) { reloadToObserve(t, mode) })
+	}
+}
+
+func reloadToObserve(t *testing.T, mode string) {
+	eachOpsShop(t, mode, func(t *testing.T, s *opsShop) {
 		holder, first, second := s.connect(), s.connect(), s.connect()
 		wantRefusal(t, first.try(opsTake, 11, "b"), opsBounds)
 		first.do("INSERT INTO orders (customer) VALUES (1)")
@@ -181,7 +192,7 @@ func TestReloadToObserveIsTheOffSwitch(t *testing.T) {
 		s.wantMetric(0, `observed_would_refuse_total{mode="rewrite",reason="conflict",rule=%q}`, s.stock)
 		s.wantMetric(1, `observed_would_refuse_total{mode="rewrite",reason="bounds",rule=%q}`, s.stock)
 
-		s.reload(s.rules("lock", 0))
+		s.reload(s.rules(mode, 0))
 		wantRefusal(t, first.try(opsTake, 1, "b"), opsBounds)
 	})
 }

@@ -133,7 +133,7 @@ func drawPropertyCase(t *rapid.T) propertyCase {
 func TestProperty(t *testing.T) {
 	cases := rapid.Custom(drawPropertyCase)
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
-		for _, mode := range []string{"lock", "optimistic", "rewrite"} {
+		for _, mode := range []string{"auto", "lock", "optimistic", "rewrite"} {
 			t.Run(mode, func(t *testing.T) {
 				t.Parallel()
 				shop := openPropertyShop(t, db, mode)
@@ -180,7 +180,7 @@ func (s *propertyShop) checkAudit(mode string) {
 		s.t.Errorf("audited %d blind writes, want the feed's %d", seen["blind"], s.restocks)
 	}
 	wanted := []string{string(audit.Committed), string(audit.RolledBack), string(audit.Refused)}
-	if mode == "rewrite" {
+	if mode == "rewrite" || mode == "auto" {
 		wanted = append(wanted, "merged")
 	}
 	for _, what := range wanted {

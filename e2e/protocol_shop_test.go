@@ -33,8 +33,9 @@ type rawShop struct {
 	db                   *testbed.Database
 	name, other, account string
 	direct               *sql.DB
-	// mode is that of the rule on stock.
+	// mode and min are those of the rule on stock.
 	mode string
+	min  int
 	// addr is the proxy's.
 	addr string
 }
@@ -49,6 +50,19 @@ func newRawShop(t *testing.T, db *testbed.Database, ddl ...string) *rawShop {
 	s.createAccount(t, "ALL ON *.*")
 	s.restock(t)
 	return s
+}
+
+// eachRawMode runs test on each server, in the two modes whose reads may wait.
+func eachRawMode(t *testing.T, test func(t *testing.T, shop *rawShop)) {
+	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
+		for _, mode := range []string{"auto", "lock"} {
+			t.Run(mode, func(t *testing.T) {
+				shop := newRawShop(t, db, rawProcedures...)
+				shop.mode = mode
+				test(t, shop)
+			})
+		}
+	})
 }
 
 func (s *rawShop) createAccount(t *testing.T, grant string) {
@@ -69,8 +83,8 @@ func (s *rawShop) createAccount(t *testing.T, grant string) {
 func (s *rawShop) configure(t *testing.T, spec testbed.ProxyConfig, backend []string) string {
 	t.Helper()
 	spec.Database, spec.Store, spec.Locks = s.db, "local", "hold: 5m\nwait: 5m"
-	spec.Protect = fmt.Sprintf("- {table: %s.stock, column: qty, mode: %s, lock_reads: always, connections: dedicated}\n"+
-		"- {table: %[1]s.orders, once_per: [buyer]}", s.name, s.mode)
+	spec.Protect = fmt.Sprintf("- {table: %s.stock, column: qty, mode: %s, min: %d, lock_reads: always, connections: dedicated}\n"+
+		"- {table: %[1]s.orders, once_per: [buyer]}", s.name, s.mode, s.min)
 	path := filepath.Join(t.TempDir(), "config.yaml")
 	text := strings.Replace(spec.YAML(path+".audit"), "backend:", strings.Join(append([]string{"backend:"}, backend...), "\n  "), 1)
 	must(t, os.WriteFile(path, []byte(text), 0o600))

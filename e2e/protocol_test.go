@@ -32,9 +32,8 @@ var rawProcedures = []string{
 }
 
 func TestProtocolFeatures(t *testing.T) {
-	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
-		t.Parallel()
-		newRawShop(t, db, rawProcedures...).serve(t, testbed.ProxyConfig{}).try(t, rawOptions, rawFeatures)
+	eachRawMode(t, func(t *testing.T, shop *rawShop) {
+		shop.serve(t, testbed.ProxyConfig{}).try(t, rawOptions, rawFeatures)
 	})
 }
 

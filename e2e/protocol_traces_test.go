@@ -66,9 +66,8 @@ var rawQuestions = []func(c *rawClient){
 }
 
 func TestProtocolLeavesNoTrace(t *testing.T) {
-	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
-		t.Parallel()
-		shop := newRawShop(t, db, rawProcedures...).serve(t, testbed.ProxyConfig{})
+	eachRawMode(t, func(t *testing.T, shop *rawShop) {
+		shop = shop.serve(t, testbed.ProxyConfig{})
 		for name, step := range rawSideEffects {
 			t.Run(name, func(t *testing.T) {
 				shop.compareOn(t, "stock", rawOptions[1], func(c *rawClient) {

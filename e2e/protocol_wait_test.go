@@ -21,7 +21,7 @@ const rawRead = "SELECT qty FROM stock WHERE sku = 'tea'"
 func rawWaiting() int {
 	var stacks bytes.Buffer
 	_ = pprof.Lookup("goroutine").WriteTo(&stacks, 2)
-	return strings.Count(stacks.String(), "lockmgr.(*Manager).Acquire(")
+	return strings.Count(stacks.String(), "lockmgr.(*Manager).Acquire(") + strings.Count(stacks.String(), "engine.(*Session).await(")
 }
 
 // queue sends a read that must wait for the holder of its row.
@@ -60,8 +60,9 @@ func TestProtocolEndsAWait(t *testing.T) {
 		"KILL directly":    {func(k, v *rawClient) { k.behindItsBack(fmt.Sprint("KILL CONNECTION ", v.id)) }, resultLost},
 		"vanishing client": {func(_, v *rawClient) { _ = v.Close() }, resultLost},
 	}
-	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
-		shop := newRawShop(t, db).serve(t, testbed.ProxyConfig{})
+	eachRawMode(t, func(t *testing.T, shop *rawShop) {
+		shop.min = 9 // which leaves room for one buyer
+		shop = shop.serve(t, testbed.ProxyConfig{})
 		prepared := false
 		for name, k := range kills {
 			prepared = !prepared

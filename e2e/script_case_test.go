@@ -20,7 +20,7 @@ func TestFoldedTableNames(t *testing.T) {
 	if _, err := direct.Exec("CREATE DATABASE shop; CREATE TABLE shop.stock (id INT PRIMARY KEY, qty INT); INSERT INTO shop.stock VALUES (1, 2)"); err != nil {
 		t.Fatal(err)
 	}
-	proxy := testbed.ProxyFor(t, testbed.ProxyConfig{Database: db, Store: "local", Protect: "- {table: Shop.Stock, column: qty}"})
+	proxy := testbed.ProxyFor(t, testbed.ProxyConfig{Database: db, Store: "local", Protect: "- {table: Shop.Stock, column: qty, mode: lock}"})
 	app := testbed.Open(t, db.DSN(proxy.Addr, "SHOP", ""))
 	for _, step := range []struct {
 		sql  string

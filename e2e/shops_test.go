@@ -61,11 +61,17 @@ func playShopRace(t *testing.T, shop, path string) {
 }
 
 // shopRules returns the shipped rules for the tables that the script makes.
+// A script that repeats over modes sets the mode of those that name none.
 func shopRules(t *testing.T, shop string, script *raceScript) string {
 	text, err := os.ReadFile(shopFile(shop + ".yaml"))
 	must(t, err)
 	var file struct{ Protect []map[string]string }
 	must(t, yaml.Unmarshal(text, &file))
+	for _, rule := range file.Protect {
+		if rule["mode"] == "" && slices.ContainsFunc(script.variants(), func(v scriptVariant) bool { return v.has("lock") }) {
+			rule["mode"] = "$mode"
+		}
+	}
 	rules, err := yaml.Marshal(slices.DeleteFunc(file.Protect, func(rule map[string]string) bool {
 		create := "CREATE TABLE " + strings.TrimPrefix(rule["table"], scriptSchema+".") + " "
 		return !slices.ContainsFunc(script.setup, func(line scriptLine) bool { return strings.HasPrefix(line.text, create) })

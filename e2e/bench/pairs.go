@@ -37,10 +37,14 @@ func groups() []group {
 	rewritten := side{label: "read then write back, `rewrite`", app: racy, mode: "rewrite"}
 	locked := side{label: "read then write back, `lock` on `mysql`", app: racy, mode: "lock", store: "mysql"}
 	lockedOnRedis := side{label: "read then write back, `lock` on `redis`", app: racy, mode: "lock", store: "redis"}
+	auto := side{label: "read then write back, `auto`", app: racy, mode: "auto", store: "mysql"}
 	byHand := side{label: "one conditional UPDATE", app: conditional}
 	relayed := side{label: "point selects on an unprotected table", app: pointSelect, mode: "lock", store: "mysql"}
 
 	hot := []pair{
+		{id: "auto", ours: auto, theirs: byHand},
+		{id: "auto-transaction", ours: side{label: "a transaction with its order, `auto`", app: racyOrder, mode: "auto", store: "mysql"},
+			theirs: side{label: "the same with `SELECT … FOR UPDATE`", app: lockedOrder}},
 		{id: "rewrite", ours: rewritten, theirs: byHand, target: 2.5},
 		{id: "conditional", ours: side{label: "one conditional UPDATE, `rewrite`", app: conditional, mode: "rewrite"},
 			theirs: side{label: "the same statement", app: conditional}, target: 10},
@@ -63,11 +67,11 @@ func groups() []group {
 	for _, ours := range []side{
 		{label: "read then write back, `observe`", app: racy, mode: "observe"},
 		{label: "read then write back, `optimistic`", app: racy, mode: "optimistic"},
-		rewritten, lockedOnRedis, locked,
+		auto, rewritten, lockedOnRedis, locked,
 	} {
 		uncontended = append(uncontended, pair{id: "quiet-" + ours.id(), ours: ours, theirs: side{label: "the same app", app: racy}, rows: manyRows})
 	}
-	for _, few := range []side{rewritten, locked} {
+	for _, few := range []side{auto, rewritten, locked} {
 		many := few
 		many.label, many.buyers, few.label = few.label+", 1,000 buyers", 1000, "the same with 100, through stockgate"
 		crowded = append(crowded, pair{id: "crowd-" + few.id(), ours: many, theirs: few, target: 0.8})

@@ -48,14 +48,16 @@ func (c client) test(t *testing.T, db *testbed.Database) {
 	}) {
 		return
 	}
-	t.Run("lock", func(t *testing.T) {
-		s := newShop(t, db).protect(t, shopRules("", c.needs))
-		alice, bob := c.start(t, s), c.start(t, s)
-		expectSame(t, "mixed workload", mixedWorkload(t, s, alice), direct)
-		takeTurns(t, s, alice, bob)
-	})
+	for _, mode := range []string{"auto", "lock"} {
+		t.Run(mode, func(t *testing.T) {
+			s := newShop(t, db).protect(t, shopRules("mode: "+mode, "mode: "+mode+", "+c.needs))
+			alice, bob := c.start(t, s), c.start(t, s)
+			expectSame(t, "mixed workload", mixedWorkload(t, s, alice), direct)
+			takeTurns(t, s, alice, bob)
+		})
+	}
 	t.Run("optimistic", func(t *testing.T) {
-		s := newShop(t, db).protect(t, shopRules("mode: optimistic", c.needs))
+		s := newShop(t, db).protect(t, shopRules("mode: optimistic", "mode: optimistic, "+c.needs))
 		alice, bob := c.start(t, s), c.start(t, s)
 		expectSame(t, "mixed workload", mixedWorkload(t, s, alice), direct)
 		readTogether(t, s, alice, bob, "error 1213", "1")

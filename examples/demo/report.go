@@ -37,10 +37,10 @@ func auditTable(records []audit.Record) string {
 
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "time\trow\tread\tchange\twaited\toutcome\treason")
+	fmt.Fprintln(table, "time\trow\troom\tread\tchange\twaited\toutcome\treason")
 	for _, r := range sample {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%.1f ms\t%s\t%s\n", r.Time.Local().Format("15:04:05.000"),
-			strings.Join(r.Key, ","), cell(r.Read), cell(r.Change), r.WaitedMS, r.Outcome, r.Reason)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%.1f ms\t%s\t%s\n", r.Time.Local().Format("15:04:05.000"),
+			strings.Join(r.Key, ","), r.Room, cell(r.Read), cell(r.Change), r.WaitedMS, r.Outcome, r.Reason)
 	}
 	table.Flush()
 	return text.String()

@@ -10,7 +10,9 @@ protect:
   - table: shop.wp_postmeta
     column: meta_value
     where: meta_key = '_stock'
-  # A coupon's limit is in another row, so it cannot be a bound. Buyers take turns instead.
+  # A coupon's limit is in another row, so it cannot be a bound. Buyers take turns instead,
+  # which needs lock mode: auto cannot tell that a count with no bound is near its limit.
   - table: shop.wp_postmeta
     column: meta_value
     where: meta_key = 'usage_count'
+    mode: lock
