@@ -24,7 +24,6 @@ import (
 
 const (
 	rawRefused = "error 1644 stockgate:"
-	rawStale   = "error 1213 stockgate:"
 )
 
 // rawShop is a schema behind a proxy. Its tables stock and plain are alike, but

@@ -90,8 +90,7 @@ var rawFeatures = []rawFeature{
 		s := c.prepare(rawReadJSON)
 		rawWantJSON(c, s.open())
 		s.fetch(2).want(`["tea"] | 10`)
-		c.behindItsBack(rawTake)
-		c.query("UPDATE stock SET qty = 8 WHERE id = 1").want(rawStale)
+		rawWantBaseOfTen(c)
 	}},
 	{name: "multi-statements", same: func(c *rawClient) {
 		c.query("BEGIN; SELECT qty FROM $t WHERE sku = 'tea'; UPDATE $t SET qty = 9 WHERE id = 1; SELECT ';'; COMMIT;").
@@ -181,8 +180,7 @@ var rawFeatures = []rawFeature{
 		s := c.prepare("SELECT qty FROM stock WHERE sku = ?")
 		s.open(rawText("tea"))
 		s.fetch(9).want("10")
-		c.behindItsBack(rawTake)
-		c.query("UPDATE stock SET qty = 8 WHERE id = 1").want(rawStale)
+		rawWantBaseOfTen(c)
 		c.prepare(rawOversell).open().want(rawRefused)
 	}},
 	{name: "cursor too large to hold", guarded: func(c *rawClient) {
@@ -323,6 +321,17 @@ var rawFeatures = []rawFeature{
 			c.reply().want(result)
 		}
 	}},
+}
+
+// rawWantBaseOfTen shows that the proxy saw the client read 10, by a stale write of two less.
+func rawWantBaseOfTen(c *rawClient) {
+	c.behindItsBack(rawTake)
+	write, left := "ok 1", "7"
+	if c.shop.mode == "lock" {
+		write, left = "error 1213 stockgate:", "9"
+	}
+	c.query("UPDATE stock SET qty = 8 WHERE id = 1").want(write)
+	c.query("SELECT qty FROM stock WHERE id = 1").want(left)
 }
 
 // rawWantJSON wants the first column marked as JSON if, and only if, the client has asked MariaDB for that.
