@@ -36,13 +36,15 @@ type Policy struct {
 	Rebases bool
 	// Merges lets writes that queue for a row share a statement.
 	Merges bool
+	// TakesAfterRestock lets a connection that has read a row both before and after a restock buy from the later read.
+	TakesAfterRestock bool
 }
 
 // Policy is the one place that gives a mode its meaning.
 func (m Mode) Policy() Policy {
 	switch m {
 	case Auto:
-		return Policy{Enforces: true, Turns: ScarceRows, Rebases: true, Merges: true}
+		return Policy{Enforces: true, Turns: ScarceRows, Rebases: true, Merges: true, TakesAfterRestock: true}
 	case Lock:
 		return Policy{Enforces: true, Turns: AllRows}
 	case Optimistic:

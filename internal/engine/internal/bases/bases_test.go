@@ -107,6 +107,32 @@ func TestOpenTransactionLendsItsRead(t *testing.T) {
 	s.write(other, 2, 100, "blind")
 }
 
+func TestTakeAfterARestock(t *testing.T) {
+	s := newShop(t, 0)
+	s.rule.Connections = rules.Dedicated
+	for _, test := range []struct {
+		mode  rules.Mode
+		reads []int64
+		write int64
+		want  string
+	}{
+		{rules.Auto, []int64{0, 30}, 29, "rebased"},
+		{rules.Auto, []int64{3, 30, 28}, 25, "rebased"},
+		{rules.Auto, []int64{3, 30}, 3, "conflict"},
+		{rules.Auto, []int64{3, 30}, 4, "conflict"},
+		{rules.Auto, []int64{10, 12}, 11, "conflict"},
+		{rules.Auto, []int64{0, 30, 20}, 29, "conflict"},
+		{rules.Lock, []int64{0, 30}, 29, "conflict"},
+	} {
+		s.rule.Mode = test.mode
+		c := s.connect("mysqlnd")
+		for _, value := range test.reads {
+			s.read(c, 1, value)
+		}
+		s.write(c, 1, test.write, test.want)
+	}
+}
+
 func TestDisagreeingReadsExpire(t *testing.T) {
 	s := newShop(t, 0)
 	c := s.connect("mysqlnd")

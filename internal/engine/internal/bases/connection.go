@@ -212,7 +212,7 @@ func (t *Ticket) pooledBase(now time.Time) (base rules.Base) {
 }
 
 func (s *scope) base(e *entry, change *rules.Change, trustLast bool) rules.Base {
-	base := e.base(change.Value, trustLast)
+	base := e.base(change.Rule, change.Value, trustLast)
 	if base.Certainty == rules.Known && s.doubts[change.Row.Counter].After(e.at) {
 		base.Certainty = rules.Likely
 	}

@@ -73,9 +73,9 @@ func (h *history) wrote(c *rules.Change) {
 }
 
 // base finds the base of a write of value. Where reads disagree, the last one
-// counts if trustLast is set and the value lies beyond them all.
-func (h *history) base(value number.Number, trustLast bool) rules.Base {
-	beyond := value.Cmp(h.low) < 0 || value.Cmp(h.high) > 0
+// counts if trustLast is set and the value lies beyond them all, or is a take after a restock.
+func (h *history) base(rule *rules.Rule, value number.Number, trustLast bool) rules.Base {
+	beyond := value.Cmp(h.low) < 0 || value.Cmp(h.high) > 0 || h.takesAfterRestock(rule, value)
 	switch {
 	case h.spent:
 		return rules.Base{Certainty: rules.Disagreeing, Why: "the row was not read again after a conflict; read it again and retry"}
@@ -85,4 +85,12 @@ func (h *history) base(value number.Number, trustLast bool) rules.Base {
 		return rules.Base{Certainty: rules.Known, Value: value, Others: h.others}
 	}
 	return rules.Base{Certainty: rules.Known, Value: h.last, Others: h.others}
+}
+
+// takesAfterRestock reports a take from the last read that is nearer to it than to the read
+// with the least room: 29, after reads of 0 and 30. It is no delivery of 29 to the empty row.
+func (h *history) takesAfterRestock(rule *rules.Rule, value number.Number) bool {
+	take := rule.Takes(value.Sub(h.last))
+	return rule.Policy().TakesAfterRestock && rule.Direction() != 0 && take > 0 &&
+		take < max(rule.Takes(h.low.Sub(value)), rule.Takes(h.high.Sub(value)))
 }
