@@ -13,8 +13,17 @@ import (
 	"stockgate/lockmgr"
 )
 
-// heartbeat is the lease by which running proxies find each other. It guards no row.
-var heartbeat = string(lockmgr.KeyOf("stockgate proxies"))
+// rowlessKeys lists the leases that guard no row: the heartbeat by which
+// proxies find each other, and their notice of each order table that they have learnt.
+func (s *stage) rowlessKeys() []string {
+	keys := []string{string(lockmgr.KeyOf("stockgate proxies"))}
+	for _, shop := range s.shops {
+		if shop.learns {
+			keys = append(keys, string(lockmgr.KeyOf(fmt.Sprintf("%[1]s.stock_%[2]s.qty\x00orders\x00%[1]s.orders_%[2]s", s.schema, shop.name))))
+		}
+	}
+	return keys
+}
 
 func (s *stage) startStore(ctx context.Context) (err error) {
 	switch s.store {
@@ -59,15 +68,16 @@ func (s *stage) heldLocks(ctx context.Context) (held []string, err error) {
 		named = "information_schema.metadata_lock_info WHERE lock_type = 'User lock'"
 	}
 	sources := []string{named, "information_schema.innodb_trx WHERE trx_mysql_thread_id > 0"}
+	rowless := s.rowlessKeys()
 	if s.store == "mysql" {
-		sources = append(sources, "locks WHERE lock_key <> '"+heartbeat+"'")
+		sources = append(sources, "locks WHERE lock_key NOT IN ('"+strings.Join(rowless, "', '")+"')")
 	} else {
 		client := s.redisClient()
 		defer client.Close()
 		if held, err = client.Keys(ctx, "*").Result(); err != nil {
 			return nil, err
 		}
-		held = slices.DeleteFunc(held, func(key string) bool { return strings.Contains(key, heartbeat) })
+		held = slices.DeleteFunc(held, func(key string) bool { return slices.Contains(rowless, strings.TrimPrefix(key, "stockgate:lock:")) })
 	}
 	for _, source := range sources {
 		var n int
