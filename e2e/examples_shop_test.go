@@ -74,9 +74,7 @@ func (s *exampleShop) protectWith(config testbed.ProxyConfig, changes ...sale.Se
 	rules, err := s.app.Rules(s.schema, changes...)
 	must(s.t, err)
 	config.Database, config.Store, config.Protect = s.db, s.store, rules
-	for range exampleInstances {
-		s.proxies = append(s.proxies, testbed.ProxyFor(s.t, config))
-	}
+	s.proxies = testbed.ProxiesFor(s.t, config, exampleInstances)
 	return s
 }
 

@@ -72,11 +72,12 @@ func sellOutRefusingOnlyTheLast(t *testing.T, shop *exampleShop, flash sale.Sale
 	}
 }
 
+// In auto mode the waiting reads fill the pool, and keep out the writes that they wait for until hold ends. So hold is short.
 func TestExampleWarehouseWithoutStepNeverOversells(t *testing.T) {
 	for _, mode := range []string{"auto", "lock", "rewrite"} {
 		t.Run(mode, func(t *testing.T) {
 			eachExampleSetup(t, func(t *testing.T, setup exampleSetup) {
-				shop := setup.open(t, warehouse.App, 40).protect(sale.Settings{"mode": mode, "step": ""})
+				shop := setup.open(t, warehouse.App, 40).protect(sale.Settings{"mode": mode, "step": "", "hold": "100ms"})
 				namedStep := 0
 				result := shop.sell(sale.Sale{Buyers: exampleBuyers, Pool: examplePool, Attempts: 120, Watch: func(a sale.Attempt) {
 					if exampleErrorNamesStep(a.Err) {

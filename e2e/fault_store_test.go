@@ -94,6 +94,46 @@ func TestFaultStoreOutage(t *testing.T) {
 	}
 }
 
+// In auto mode a proxy without its store acts as if it were alone.
+func TestFaultStoreOutageKeepsTurnsWithinAProxy(t *testing.T) {
+	t.Parallel()
+	for name, outage := range faultOutages {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			shop := newFaultShop(t, testbed.Databases(t)[0], "auto")
+			faultExec(t, shop.direct, "UPDATE stock SET qty = 5")
+			spoil, mend := outage(shop)
+			first, second := shop.proxy(), shop.proxy()
+			alice, amy, bob := shop.buyer(first), shop.buyer(first), shop.buyer(second)
+			faultAwaitPeers(t, first, second)
+
+			spoil()
+			faultAwaitLog(t, first, faultStoreFailed)
+			faultAwaitLog(t, second, faultStoreFailed)
+			faultWantTurns(t, alice, amy)
+			bob.buy(2)
+			last := alice.read()
+			bob.buy(1)
+			wantRefusal(t, alice.write(last-1), 1644)
+
+			mend()
+			faultAwaitPeers(t, first, second)
+			faultExec(t, shop.direct, "UPDATE stock SET qty = 2")
+			faultWantTurns(t, shop.buyer(second), shop.buyer(first))
+		})
+	}
+}
+
+func faultAwaitPeers(t *testing.T, proxies ...*testbed.Proxy) {
+	t.Helper()
+	for _, proxy := range proxies {
+		eventually(t, patience, "the proxy has peers", func() bool {
+			_, page := adminGet(t, proxy, "/metrics")
+			return strings.Contains(page, "\nstockgate_has_peers 1\n")
+		})
+	}
+}
+
 // faultEachStore runs test on the lock table of each server, and on a Redis of its own.
 func faultEachStore(t *testing.T, mode string, test func(t *testing.T, shop *faultShop, deleteLeases func())) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {

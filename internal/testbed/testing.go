@@ -196,21 +196,39 @@ func (d *Database) LockTable(t testing.TB) string {
 // defaults to the test's own, and RedisURL to the shared Redis.
 func ProxyFor(t testing.TB, cfg ProxyConfig) *Proxy {
 	t.Helper()
-	p, err := StartProxy(t.Context(), ProxyBinary(t), cfg.For(t))
-	if err != nil {
+	return ProxiesFor(t, cfg, 1)[0]
+}
+
+// ProxiesFor starts n proxies side by side, since each one that finds peers pauses before it serves.
+func ProxiesFor(t testing.TB, cfg ProxyConfig, n int) []*Proxy {
+	t.Helper()
+	binary, cfg := ProxyBinary(t), cfg.For(t)
+	proxies, errs := make([]*Proxy, n), make([]error, n)
+	var starting sync.WaitGroup
+	for i := range n {
+		starting.Go(func() { proxies[i], errs[i] = StartProxy(t.Context(), binary, cfg) })
+	}
+	starting.Wait()
+	for _, p := range proxies {
+		if p != nil {
+			t.Cleanup(func() { removeProxy(t, p) })
+		}
+	}
+	if err := errors.Join(errs...); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() {
-		if err := p.Stop(); err != nil {
-			t.Error(err)
-		} else if t.Failed() {
-			t.Logf("log of the proxy at %s:\n%s", p.Addr, p.Log())
-		}
-		if err := p.Remove(); err != nil {
-			t.Error(err)
-		}
-	})
-	return p
+	return proxies
+}
+
+func removeProxy(t testing.TB, p *Proxy) {
+	if err := p.Stop(); err != nil {
+		t.Error(err)
+	} else if t.Failed() {
+		t.Logf("log of the proxy at %s:\n%s", p.Addr, p.Log())
+	}
+	if err := p.Remove(); err != nil {
+		t.Error(err)
+	}
 }
 
 // For fills in the lock store that a test gets unless it names its own.
