@@ -5,6 +5,7 @@
 package shops
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -47,11 +48,14 @@ func TestVendureLostUpdates(t *testing.T) {
 			}
 			t.Run("ample", sellToAll)
 
-			// Late buyers may be refused, and Vendure must be able to roll back to its savepoints.
+			// Late payments may be refused, and nothing before them, since no unit has gone by then.
+			// Vendure must be able to roll back to its savepoints.
 			t.Run("scarce", func(t *testing.T) {
 				got := shop.sell(t, scarceStock)
 				for message, times := range got.errors {
-					t.Logf("%d times: %s", times, message)
+					if t.Logf("%d times: %s", times, message); !strings.HasPrefix(message, "addPaymentToOrder: stockgate:") {
+						t.Errorf("%q is not the refusal of a payment", message)
+					}
 				}
 				expect(t, "units allocated", got.allocated, scarceStock)
 				shop.expectIdlePool(t)

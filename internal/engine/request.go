@@ -183,7 +183,9 @@ func (s *Session) bought(w *pendingWrite, held *section) (among uint64) {
 			other.shapes, other.reads = nil, 0
 		}
 	}
-	if w.checksItself { // such an app deals with its order by itself
+	// An app with its own check deals with its order by itself. A pool's transaction that has inserted rows
+	// holds its own order, and what the connection committed before it was another request's.
+	if w.checksItself || pooled && len(q.tables) > q.committed {
 		q.committed = 0
 	}
 	if v != nil {
