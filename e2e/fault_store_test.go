@@ -101,8 +101,8 @@ func TestFaultStoreOutageKeepsTurnsWithinAProxy(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			shop := newFaultShop(t, testbed.Databases(t)[0], "auto")
-			faultExec(t, shop.direct, "UPDATE stock SET qty = 5")
 			spoil, mend := outage(shop)
+			faultExec(t, shop.direct, "UPDATE stock SET qty = 5")
 			first, second := shop.proxy(), shop.proxy()
 			alice, amy, bob := shop.buyer(first), shop.buyer(first), shop.buyer(second)
 			faultAwaitPeers(t, first, second)

@@ -86,7 +86,10 @@ func (s *stage) rules() string {
 func (s *stage) open(addr, schema, params string) (*sql.DB, error) {
 	db, err := sql.Open("mysql", s.db.DSN(addr, schema, params))
 	if err == nil {
-		s.cleanups = append(s.cleanups, db.Close)
+		s.cleanups = append(s.cleanups, func() error {
+			_ = db.Close() // fails if a fault has broken an idle connection
+			return nil
+		})
 	}
 	return db, err
 }
