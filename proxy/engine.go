@@ -46,5 +46,5 @@ func (e engineConn) Room(read rules.RowRead) (float64, bool) {
 			rows[i] = append(rows[i], []byte(strings.Clone(text)))
 		}
 	}
-	return lookup.Room(rows), true
+	return lookup.Room(rows, read), true
 }

@@ -110,6 +110,8 @@ func (st *statement) track(end reply) (reply, error) {
 	}
 	if st.txn.Note(verb, st.sql(), st.backend.Settings.Dialect, end.Err != nil); end.Err == nil {
 		st.noteSuccess(end)
+	} else {
+		st.engine.InsertFailed()
 	}
 	// The rules must be up to date before the app hears that its DDL is done.
 	if verb == sqltext.Define && (st.rules.MayName(st.sql()) || wideDefinitions.Matches(st.sql())) {

@@ -27,6 +27,15 @@ func (l limits) room(sum number.Number, rows, direction int) float64 {
 	return min(down, up)
 }
 
+// RoomNow corrects the room that the row has at a later value. Where the direction is
+// open, a row that has reached the bound that it was near would else seem to have all the way to the other.
+func (r RowRead) RoomNow(value number.Number, room float64) float64 {
+	if r.Rule.Direction() == 0 && room > r.Room+math.Abs(value.Sub(r.Value).Float()) {
+		return 0
+	}
+	return room
+}
+
 // Takes is the room that a change uses up. It is negative for a change that gives room back.
 func (r *Rule) Takes(change number.Number) float64 {
 	if direction := r.Direction(); direction != 0 {
@@ -60,7 +69,7 @@ func (s *Set) Lookup(read RowRead, resultCharset string) (Lookup, bool) {
 }
 
 // Room reads the lookup's result. A row that is gone has none, and one that no rule covers has no end of it.
-func (l Lookup) Room(rows []Cells) float64 {
+func (l Lookup) Room(rows []Cells, read RowRead) float64 {
 	if len(rows) == 0 {
 		return 0
 	}
@@ -69,7 +78,7 @@ func (l Lookup) Room(rows []Cells) float64 {
 		return math.Inf(1)
 	}
 	value, _ := number.Parse(string(rows[0][hiddenValue]))
-	return rule.limitsIn(rows[0]).room(value, 1, rule.Direction())
+	return read.RoomNow(value, rule.limitsIn(rows[0]).room(value, 1, rule.Direction()))
 }
 
 // limitsIn returns the bounds of a row, given its hidden columns.

@@ -136,7 +136,7 @@ func (s *Session) visitedRules() (visited []*rules.Rule) {
 func (s *Session) isCurrent(v *visit) bool {
 	rule := v.read.Rule
 	longest := max(requestHolds*rule.Hold, requestPurchases*s.engine.counter(v.read.Row.Counter).slowest)
-	return !v.stale && time.Since(v.at) < min(longest, rule.Remember)
+	return (!v.stale || v.refusedAt != 0 && v.refusedAt == s.request.reads) && time.Since(v.at) < min(longest, rule.Remember)
 }
 
 // endRequest counts what a request that took nothing has inserted as a looker's.
@@ -170,13 +170,12 @@ func (s *Session) claimable() (reads []rules.RowRead) {
 			reads = append(reads, v.read)
 		}
 	}
-	for _, v := range s.request.visits {
-		add(v)
-	}
-	if s.client.lends && !s.conn.Txn().Open {
-		for _, v := range s.client.scarce {
-			add(&v)
+	if !s.client.lends || s.conn.Txn().Open {
+		for _, v := range s.request.visits {
+			add(v)
 		}
+	} else if v, found := s.client.scarce[s.client.latest]; found && !s.isCurrent(&visit{read: v.read, at: s.client.mixedAt}) {
+		add(&v) // a pool's order may come from any of its reads, so it is a claim only while those are all of one row
 	}
 	slices.SortFunc(reads, func(a, b rules.RowRead) int { return lockOrder(a.Row, b.Row) })
 	return reads
@@ -199,18 +198,18 @@ func (s *Session) BeforeInsert(table rules.TableName, shape func() string) (refu
 	e.mu.Lock()
 	s.noteRepeat(table)
 	deadline := time.Now().Add(s.conn.LockWait())
-	var claims []*section
+	s.request.claims = s.request.claims[:0]
 	for _, read := range s.claimable() {
 		var claim *section
 		if claim, refusal, cause = s.claim(read, table, deadline); claim != nil {
-			claims = append(claims, claim)
+			s.request.claims = append(s.request.claims, claim)
 		}
 		if refusal != nil || cause != nil { // a basket gets all its lines or none
-			for _, claim := range claims {
-				claim.orders = "" // the refusal's record has it
-				e.endUnlessPinned(claim, endedByRefusal)
-			}
+			s.dropClaims()
 			s.endVisits()
+			if v := s.request.visits[idOf(read)]; v != nil && refusal != nil {
+				v.refusedAt = s.request.reads
+			}
 			break
 		}
 	}
@@ -218,6 +217,24 @@ func (s *Session) BeforeInsert(table rules.TableName, shape func() string) (refu
 		s.refuse(refusal, shape(), table.String())
 	}
 	return refusal, cause
+}
+
+// dropClaims ends the claims of an INSERT that has saved nothing. It needs mu held.
+func (s *Session) dropClaims() {
+	for _, claim := range s.request.claims {
+		claim.orders = ""
+		s.engine.endUnlessPinned(claim, endedByRefusal)
+	}
+	s.request.claims = nil
+}
+
+// InsertFailed is called in the place of AfterInsert if the server has rejected the INSERT.
+func (s *Session) InsertFailed() {
+	if len(s.request.claims) > 0 {
+		s.engine.mu.Lock()
+		defer s.engine.unlock()
+		s.dropClaims()
+	}
 }
 
 func (s *Session) endVisits() {
@@ -252,7 +269,7 @@ func (s *Session) noteRepeat(table rules.TableName) {
 // claim keeps a row's turn for an order, and looks whether enough is left. It is called, and returns, with mu held.
 func (s *Session) claim(read rules.RowRead, table rules.TableName, deadline time.Time) (*section, *rules.Refusal, error) {
 	e := s.engine
-	if yes, maybe := s.holdsOrders(read.Rule, table); !yes && !maybe || s.hasLocked(read.Row) {
+	if yes, maybe := s.holdsOrders(read.Rule, table); !yes && !maybe || s.hasLocked(read.Row) || s.client.ordersWithTake && s.conn.Txn().Open {
 		return nil, nil, nil
 	}
 	row, held := e.rows.get(read), s.adopt(idOf(read), func(held *section) bool { return !held.claimed })
@@ -288,7 +305,7 @@ func (s *Session) claim(read rules.RowRead, table rules.TableName, deadline time
 			why, cause = s.await(read, claim, time.Now().Add(timeout))
 		}
 	}
-	elsewhere := why != "" && row.lease == nil && e.needsLease(row)
+	elsewhere := why != "" && row.lease == nil && e.needsLease(row) && !row.isQuiet()
 	if claim.row == nil {
 		claim.room = e.label(row)
 		row.add(claim)
@@ -323,6 +340,7 @@ func (s *Session) claim(read rules.RowRead, table rules.TableName, deadline time
 func (s *Session) AfterInsert(table rules.TableName, spelled string, id uint64) {
 	s.inserted.note(spelled, id)
 	q := &s.request
+	q.claims = nil
 	known := slices.ContainsFunc(q.tables, func(inserted insertion) bool { return inserted.table == table })
 	if len(q.visits) == 0 || table.Schema == "" || known || len(q.tables) == requestTables {
 		return

@@ -30,6 +30,12 @@ func (r *row) leaseIsOpen() bool {
 	return r.lease != nil && !r.lease.Lost() && (time.Since(r.leasedAt) < leaseTurn || !r.lease.Wanted())
 }
 
+// isQuiet reports whether few buyers want a row that has room for many. An order then need not wait out another proxy's.
+func (r *row) isQuiet() bool {
+	const buyers, takes = 3, 16
+	return len(r.queue)+len(r.sections) <= buyers && r.known && r.room >= takes*r.take()
+}
+
 // ahead counts the sections that a new one must share the room with. A claim
 // is a buyer for certain, so it does not wait for readers, who may be lookers.
 func (r *row) ahead(s *section) (count int) {
@@ -131,7 +137,7 @@ func (s *Session) await(read rules.RowRead, wanted *section, deadline time.Time)
 			checked = now
 			s.refreshRoom(read)
 			continue
-		case now.Before(deadline) && leaseless && wanted.orders != "":
+		case now.Before(deadline) && leaseless && wanted.orders != "" && !r.isQuiet():
 			due = now.Add(leaseTurn)
 		default:
 			why = unlockedByWait

@@ -224,7 +224,7 @@ func (r *Read) reenter(read rules.RowRead) bool {
 	// A holder that only ever reads never idles.
 	if v := s.request.visits[idOf(read)]; !held.pinned && !held.claimed && v != nil && v.reads > rereads && r.browsing(read) {
 		s.engine.end(held, endedByBrowsing)
-	} else if s.conn.Txn().Open {
+	} else if s.conn.Txn().Open && !held.claimed { // a claim outlasts any transaction after its order's
 		if held.inTransaction, held.shared = true, false; held.lock != nil {
 			held.stopTimer()
 		}

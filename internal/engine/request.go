@@ -30,6 +30,8 @@ type request struct {
 	// The first committed of them are no longer in an open transaction.
 	tables    []insertion
 	committed int
+	// claims has those of the INSERT that is under way.
+	claims []*section
 }
 
 type visit struct {
@@ -42,6 +44,8 @@ type visit struct {
 	reads  int
 	// stale is set once the session has finished a purchase of something else, which ends a request.
 	stale bool
+	// refusedAt is the count of the session's reads when an order was refused for the row. It is refused until the next.
+	refusedAt uint64
 }
 
 // client is what the connections of one account, host and driver have shown. Engine.mu guards it.
@@ -53,6 +57,11 @@ type client struct {
 	lends bool
 	// scarce has the latest reads of scarce rows, on any connection, that found some room.
 	scarce map[rowID]visit
+	// latest is the row that it read last, and mixedAt when it last read two different rows in a row.
+	latest  rowID
+	mixedAt time.Time
+	// ordersWithTake is set while its purchases save the order and take the stock in one transaction.
+	ordersWithTake bool
 }
 
 type clientTable struct {
@@ -98,12 +107,15 @@ func (r *Read) visit(rows []rules.RowRead) {
 				e.endUnlessPinned(held, endedSoldOut)
 			}
 		}
-		if read.Spent {
+		if c := s.client; c.latest != id && c.latest.Counter == id.Counter {
+			c.mixedAt = now
+		}
+		if s.client.latest = id; read.Spent {
 			delete(s.request.visits, id)
 			continue
 		}
 		v := s.visitTo(id)
-		v.read, v.at, v.among, v.stale = read, now, among, false
+		v.read, v.at, v.among, v.stale, v.refusedAt = read, now, among, false, 0
 		v.read.Others = nil
 		if read.Rule.Policy().Turns == rules.ScarceRows && s.bases.Pooled(read.Rule) && !e.ample(e.rows.get(read)) {
 			s.client.noteScarce(id, *v)
@@ -181,6 +193,11 @@ func (s *Session) bought(w *pendingWrite, held *section) (among uint64) {
 		case among != 0 && other.among == among:
 			e.scores.Bought(other.shapes, id.Row)
 			other.shapes, other.reads = nil, 0
+		}
+	}
+	for i, inserted := range q.tables {
+		if yes, _ := s.holdsOrders(rule, inserted.table); yes {
+			s.client.ordersWithTake = i >= q.committed
 		}
 	}
 	// An app with its own check deals with its order by itself. A pool's transaction that has inserted rows

@@ -21,8 +21,8 @@ const (
 
 const (
 	rememberedRows = 20_000
-	// takeWindow to twice as many of a row's latest takes are remembered by their largest.
-	takeWindow = 16
+	// A row remembers its latest takeWindow takes. One that is more than outlier times their median is no purchase.
+	takeWindow, outlier = 16, 8
 	// Without step, a take is expected to be at least unknownTake until a row has seen fewTakes.
 	unknownTake, fewTakes = 3, 8
 )
@@ -41,7 +41,8 @@ type row struct {
 	// changedAt is when a write through this proxy last moved the row, and progressAt when its room last fell.
 	changedAt, progressAt time.Time
 	takes                 int
-	largest               [2]float64
+	latest                [takeWindow]float64
+	largest               float64
 
 	// lease is the store's lock, which covers all this proxy's turns on the row. Leasing is set while it is asked for.
 	lease    *lockmgr.Lock
@@ -91,10 +92,16 @@ func (r *row) took(amount float64) {
 	if amount <= 0 {
 		return
 	}
-	if r.takes%takeWindow == 0 {
-		r.largest = [2]float64{0, r.largest[0]}
+	r.latest[r.takes%takeWindow] = amount
+	r.takes, r.progressAt = r.takes+1, r.changedAt
+	latest := r.latest
+	sorted := latest[:min(r.takes, takeWindow)]
+	slices.Sort(sorted)
+	for _, take := range sorted {
+		if take <= outlier*sorted[(len(sorted)-1)/2] {
+			r.largest = take
+		}
 	}
-	r.takes, r.largest[0], r.progressAt = r.takes+1, max(r.largest[0], amount), r.changedAt
 }
 
 // forgetRoom notes a change of unknown size.
@@ -108,7 +115,7 @@ func (r *row) take() float64 {
 	case r.takes == 0:
 		return 1
 	}
-	return max(r.largest[0], r.largest[1])
+	return r.largest
 }
 
 // covers reports whether the room is enough for some buyers and one more, with the last unit to spare.

@@ -165,7 +165,7 @@ func (s *Session) EndTxn(outcome audit.Outcome) {
 		inTable := func(w *pendingWrite) bool { return w.rule.Table == held.rule.Table }
 		sibling := slices.ContainsFunc(written, func(w *pendingWrite) bool { return inTable(w) && (held.total || w.row.Key == held.row.Key) })
 		// A read that shows lots or depots leads to a write on one of them, and is no page view for the others.
-		if held.among != 0 && held.knownEnd == "" && slices.ContainsFunc(written, func(w *pendingWrite) bool { return w.among == held.among }) && !sibling {
+		if held.among != 0 && held.knownEnd == "" && !held.claimed && slices.ContainsFunc(written, func(w *pendingWrite) bool { return w.among == held.among }) && !sibling {
 			held.knownEnd = endedByMoving
 		}
 		switch {
@@ -175,6 +175,8 @@ func (s *Session) EndTxn(outcome audit.Outcome) {
 			held.inTransaction, held.pinned, held.fresh, held.shared = false, false, true, s.bases.Pooled(held.rule)
 		case held.inTransaction || sibling:
 			e.end(held, why)
+		case held.claimed && len(written) > 0: // it is another line of the basket, or a row that was only viewed
+			e.expireAt(held, time.Now().Add(e.counter(held.row.Counter).hold(held.rule)), endedByMoving)
 		case held.knownEnd == endedByMoving && held.lock == nil && len(written) > 0:
 			e.expireAt(held, time.Now().Add(nextLine), endedByMoving)
 		default:
