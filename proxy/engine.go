@@ -49,7 +49,7 @@ func (e engineConn) Room(read rules.RowRead) (float64, bool) {
 		}
 	}
 	if found := lookup.Rows(rows); len(found) > 0 {
-		return found[0].Room, true
+		return read.RoomNow(found[0].Value, found[0].Room), true
 	} else if len(rows) > 0 { // no rule covers it any longer
 		return math.Inf(1), true
 	}

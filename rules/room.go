@@ -36,6 +36,15 @@ func (l Limits) Room(sum number.Number, rows, direction int) float64 {
 	return min(down, up)
 }
 
+// RoomNow corrects the room that the row has at a later value. Where the direction is
+// open, a row that has reached the bound that it was near would else seem to have all the way to the other.
+func (r RowRead) RoomNow(value number.Number, room float64) float64 {
+	if r.Rule.Direction() == 0 && room > r.Room+math.Abs(value.Sub(r.Value).Float()) {
+		return 0
+	}
+	return room
+}
+
 // Takes is the room that a change uses up. It is negative for a change that gives room back.
 func (r *Rule) Takes(change number.Number) float64 {
 	if direction := r.Direction(); direction != 0 {

@@ -3,12 +3,27 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
 	"stockgate/e2e/chaos/sentinel"
 	"stockgate/internal/testbed"
+	"stockgate/lockmgr"
 )
+
+// rowlessKeys lists the leases that guard no row: the heartbeat by which
+// proxies find each other, and their notice of each order table that they have learnt.
+func (s *stage) rowlessKeys() []string {
+	keys := []string{string(lockmgr.KeyOf("stockgate proxies"))}
+	for _, shop := range s.shops {
+		if shop.learns {
+			keys = append(keys, string(lockmgr.KeyOf(fmt.Sprintf("%[1]s.stock_%[2]s.qty\x00orders\x00%[1]s.orders_%[2]s", s.schema, shop.name))))
+		}
+	}
+	return keys
+}
 
 func (s *stage) startStore(ctx context.Context) (err error) {
 	switch s.store {
@@ -53,14 +68,16 @@ func (s *stage) heldLocks(ctx context.Context) (held []string, err error) {
 		named = "information_schema.metadata_lock_info WHERE lock_type = 'User lock'"
 	}
 	sources := []string{named, "information_schema.innodb_trx WHERE trx_mysql_thread_id > 0"}
+	rowless := s.rowlessKeys()
 	if s.store == "mysql" {
-		sources = append(sources, "locks")
+		sources = append(sources, "locks WHERE lock_key NOT IN ('"+strings.Join(rowless, "', '")+"')")
 	} else {
 		client := s.redisClient()
 		defer client.Close()
 		if held, err = client.Keys(ctx, "*").Result(); err != nil {
 			return nil, err
 		}
+		held = slices.DeleteFunc(held, func(key string) bool { return slices.Contains(rowless, strings.TrimPrefix(key, "stockgate:lock:")) })
 	}
 	for _, source := range sources {
 		var n int
