@@ -83,27 +83,3 @@ func (h *heartbeat) beat() {
 	// When a lease expires its line may go with it, and the others need a poll to stand in it again.
 	h.m.hasPeers.Store(now.Sub(h.refusedAt) < 4*peerPoll || state.Contended && now.Sub(h.askedAt) < peerSilence)
 }
-
-// noticeLife is how long a notice stays up. It is a lease that nobody waits for.
-const noticeLife = time.Minute
-
-// Announce tells the other proxies that name is so, for a minute. It waits for the store.
-func (m *Manager) Announce(name string) {
-	key := KeyOf(name)
-	_ = m.queueCall(key, func(ctx context.Context) error { // a failure starts an outage, which is logged
-		owner := Owner{ID: "notice@any", Lease: noticeLife} // the same for all, so that any proxy renews it
-		_, err := m.store.Acquire(ctx, key, owner)
-		return err
-	})
-}
-
-// Announced reports whether a proxy has lately announced name. It waits for the store.
-func (m *Manager) Announced(name string) bool {
-	var state State
-	key := KeyOf(name)
-	err := m.queueCall(key, func(ctx context.Context) (err error) {
-		state, err = m.store.Inspect(ctx, key, m.owner)
-		return err
-	})
-	return err == nil && state.Holder != Nobody
-}

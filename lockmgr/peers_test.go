@@ -35,15 +35,18 @@ func TestProxiesFindEachOther(t *testing.T) {
 	})
 }
 
-func TestANoticeReachesOtherProxiesAndExpires(t *testing.T) {
+func TestMarksReachOtherProxiesAndExpire(t *testing.T) {
 	withProxies(t, func(t *testing.T, a, b, _ proxy) {
-		a.Announce("tea")
-		if !b.Announced("tea") || b.Announced("jam") {
-			t.Fatalf("tea: %v, jam: %v", b.Announced("tea"), b.Announced("jam"))
+		tea, jam := lockmgr.KeyOf("tea"), lockmgr.KeyOf("jam")
+		a.Raise([]lockmgr.Mark{{Key: tea, Value: number.Int(7), Life: time.Minute}}, true)
+		a.Raise([]lockmgr.Mark{{Key: jam, Value: number.Int(1), Life: time.Hour}}, false)
+		if got := b.Marks([]lockmgr.Key{tea, jam}); got[0] != number.Int(7) || !got[1].IsNull() {
+			t.Fatalf("at once the marks are %v", got)
 		}
+		a.Close(t.Context())
 		time.Sleep(2 * time.Minute)
-		if b.Announced("tea") {
-			t.Fatal("the notice is still up")
+		if got := b.Marks([]lockmgr.Key{tea, jam}); !got[0].IsNull() || got[1] != number.Int(1) {
+			t.Fatalf("after a close and two minutes the marks are %v", got)
 		}
 	})
 }

@@ -35,8 +35,8 @@ type conn struct {
 	waits  waits
 
 	multi bool
-	// quit is set once the app has taken leave.
-	quit bool
+	// restoring is set from DDL that makes or empties a protected table until the connection does anything with one but insert.
+	restoring bool
 	// command is the client's latest.
 	command []byte
 
@@ -48,7 +48,7 @@ type conn struct {
 }
 
 func newConn(server *Server, session *login.Session) *conn {
-	c := &conn{Session: session, server: server, rules: server.ruleSets.current.Load(),
+	c := &conn{Session: session, server: server, rules: server.ruleSets.of(session.Account),
 		multi: session.Capabilities&mysql.CLIENT_MULTI_STATEMENTS != 0}
 	c.waits.conn = c
 	c.begin(session.Status)
@@ -78,9 +78,6 @@ func (c *conn) cut() {
 }
 
 func (c *conn) close() {
-	if !c.quit {
-		c.engine.Lose()
-	}
 	c.cut()
 	c.end()
 }
@@ -129,7 +126,7 @@ func (c *conn) readCommand() (err error) {
 
 // updateRules moves on to the current rules, unless work that began under others is in flight.
 func (c *conn) updateRules() {
-	if current := c.server.ruleSets.current.Load(); current.cfg == c.rules.cfg || !c.involved() {
+	if current := c.server.ruleSets.of(c.Account); current.cfg == c.rules.cfg || !c.involved() {
 		c.rules = current
 	}
 }
@@ -162,7 +159,6 @@ func (c *conn) dispatch(command []byte) error {
 	case mysql.COM_STMT_EXECUTE, mysql.COM_STMT_FETCH, mysql.COM_STMT_SEND_LONG_DATA, mysql.COM_STMT_RESET, mysql.COM_STMT_CLOSE:
 		return c.statements.dispatch(command)
 	case mysql.COM_QUIT:
-		c.quit = true
 		return errors.Join(io.EOF, c.backend.Send(command))
 	case mysql.COM_CHANGE_USER:
 		return c.changeUser(command)
@@ -199,6 +195,7 @@ func (c *conn) changeUser(command []byte) error {
 		return err
 	}
 	c.end()
+	c.rules = c.server.ruleSets.of(c.Account)
 	if c.begin(c.Status); changed {
 		return nil
 	}

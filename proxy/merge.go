@@ -204,7 +204,7 @@ func (w *writing) lead(group mergeGroup, batch []*member, turn uint64) (told ord
 		}
 	}()
 	// The table may have got a trigger while the batch queued, or be about to.
-	if m.definitions.Load() > 0 || w.server.ruleSets.current.Load() != w.rules {
+	if m.definitions.Load() > 0 || w.server.ruleSets.of(w.Account) != w.rules {
 		return order{}, reply{}, nil
 	}
 	writes := make([]rewrite.Mergeable, len(batch))

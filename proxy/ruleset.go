@@ -34,6 +34,10 @@ type ruleSet struct {
 	*rewrite.Set
 	cfg     *config.Config
 	catalog *schema.Catalog
+	// exempt has the sets of the accounts that some rule exempts.
+	exempt map[string]*ruleSet
+	// anyColumn is a read that may have shown any protected column.
+	anyColumn []rules.HiddenRead
 	// readCache has the rows that a read, by its text and values, returned last time.
 	readCache *lru.Cache[uint64, []rules.RowRead]
 	// scans has the server's verdicts on locking forms of reads.
@@ -41,9 +45,38 @@ type ruleSet struct {
 }
 
 func newRuleSet(cfg *config.Config, cat *schema.Catalog) *ruleSet {
-	readCache, _ := lru.New[uint64, []rules.RowRead](knownReads) // fails only for a size below 1
-	scans, _ := lru.New[scanKey, scanVerdict](knownPlans)
-	return &ruleSet{Set: rewrite.NewSet(cfg.Rules, cat), cfg: cfg, catalog: cat, readCache: readCache, scans: scans}
+	s := bindRules(cfg, cat, cfg.Rules)
+	s.exempt = map[string]*ruleSet{}
+	for _, rule := range cfg.Rules {
+		for _, account := range rule.Exempt {
+			own := slices.Clone(cfg.Rules)
+			for i := range own {
+				if slices.Contains(own[i].Exempt, account) {
+					own[i].Mode = rules.Exempt
+				}
+			}
+			s.exempt[account] = bindRules(cfg, cat, own)
+		}
+	}
+	return s
+}
+
+func bindRules(cfg *config.Config, cat *schema.Catalog, all []rules.Rule) *ruleSet {
+	s := &ruleSet{Set: rewrite.NewSet(all, cat), cfg: cfg, catalog: cat}
+	s.readCache, _ = lru.New[uint64, []rules.RowRead](knownReads) // fails only for a size below 1
+	s.scans, _ = lru.New[scanKey, scanVerdict](knownPlans)
+	for i := range all {
+		if all[i].Column != "" {
+			s.anyColumn = append(s.anyColumn, rules.HiddenRead{Rule: &all[i]})
+		}
+	}
+	return s
+}
+
+// of returns the current rules as they apply to an account.
+func (l *ruleSets) of(account string) *ruleSet {
+	current := l.current.Load()
+	return cmp.Or(current.exempt[account], current)
 }
 
 func (b *ruleSet) limits() rewrite.Limits {

@@ -33,8 +33,6 @@ const (
 	// closeTimeout bounds the release of leases at shutdown; they expire anyway.
 	closeTimeout = 3 * time.Second
 	acceptPause  = 50 * time.Millisecond
-	// inheritedBytes of the audit log are about 10,000 records.
-	inheritedBytes = 4 << 20
 )
 
 // Server is a running proxy.
@@ -75,7 +73,6 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 			err = errors.Join(err, s.release())
 		}
 	}()
-	inherited := audit.Tail(cfg.Audit.Path, inheritedBytes)
 	if s.audit, err = audit.Open(cfg.Audit, log); err != nil {
 		return nil, err
 	}
@@ -84,7 +81,6 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 		return nil, err
 	}
 	s.engine = engine.New(engine.Options{Store: store, StoreName: cfg.Locks.Store, Lease: cfg.Locks.Lease, Audit: s.audit, Monitor: s.monitor, Log: log})
-	s.engine.Inherit(inherited, cfg.Rules)
 	s.uncommitted = dbpool.New(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
 	s.committed = dbpool.New(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
 	if s.listener, err = listen(cfg.Listen); err != nil {

@@ -178,6 +178,9 @@ func (st *statement) route() (reply, error) {
 			st.text, st.packet = pinned, nil
 		}
 	}
+	if st.verb == sqlsyntax.Call && st.text != nil { // a routine that the proxy may not read can return anything
+		st.engine.Doubt(st.rules.anyColumn)
+	}
 	if !named {
 		return st.forward()
 	}
@@ -223,7 +226,11 @@ func (st *statement) protect() (reply, error) {
 	if err := st.makePlan(); err != nil {
 		return backend.Failure(mysql.ER_MALFORMED_PACKET, "HY000", "stockgate: the statement's parameters cannot be read"), nil //nolint:nilerr // the app gets the error
 	}
+	if failed, err := st.checkColumns(); err != nil || failed.Err != nil {
+		return failed, err
+	}
 	plan := st.plan
+	st.restoring = st.restoring && plan.Read == nil && (plan.Write == nil || plan.Write.Insert != nil)
 	st.engine.Doubt(plan.Hidden)
 	// A prepared statement whose text no longer means what it did cannot be rewritten.
 	outdated := st.origin != nil && !st.origin.readsAlike(st.text, st.backend.Settings.Dialect)
@@ -235,12 +242,34 @@ func (st *statement) protect() (reply, error) {
 			Cause: "sql_mode or the character set has changed since the statement was prepared; prepare it again"})
 	case plan.Write != nil:
 		return st.write()
+	case plan.Removal != nil && !outdated:
+		return st.remove()
 	case plan.Read != nil && outdated:
 		return st.readBlindly()
 	case plan.Read != nil && plan.Read.Applies(st.call):
 		return st.read()
 	}
 	return st.forward()
+}
+
+// checkColumns plans again if the statement goes by the order of a table's columns, and that has changed behind the proxy's back.
+func (st *statement) checkColumns() (failed reply, err error) {
+	if st.plan.Write == nil {
+		return reply{}, nil
+	}
+	query, names := st.plan.Write.ColumnsProbe(st.call)
+	if names == nil {
+		return reply{}, nil
+	}
+	result, err := st.probe(query)
+	if err != nil || result.Reply.Transient() {
+		return result.Reply, err
+	}
+	if slices.EqualFunc(result.Columns, names, func(column wire.Column, name string) bool { return column.Name == name }) {
+		return reply{}, nil
+	}
+	st.refreshRules()
+	return reply{}, st.makePlan()
 }
 
 func (st *statement) makePlan() error {

@@ -115,10 +115,13 @@ func (st *statement) track(end reply) (reply, error) {
 	}
 	// The rules must be up to date before the app hears that its DDL is done.
 	if verb == sqlsyntax.Define && (st.rules.MayName(st.sql()) || wideDefinitions.Matches(st.sql())) {
+		st.restoring = st.restoring || end.Err == nil && st.rules.MayName(st.sql()) && freshTable.Matches(st.sql())
 		st.refreshRules()
 	}
 	return end, nil
 }
+
+var freshTable = sqlsyntax.NewWatchlist("create", "truncate")
 
 var wideDefinitions = sqlsyntax.NewWatchlist("database", "schema", "trigger")
 

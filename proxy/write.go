@@ -24,13 +24,13 @@ type writing struct {
 
 // write finds the rows and their bases, and sends the statement with its checks.
 func (st *statement) write() (reply, error) {
-	st.call.LockedTables = st.txn.LockedTables()
+	st.call.LockedTables, st.call.Restoring = st.txn.LockedTables(), st.restoring || st.backend.Settings.Restoring
 	execution := st.plan.Write.Execute(st.call)
 	if execution == nil {
 		return st.forward()
 	}
 	w := &writing{statement: st, execution: execution, decisions: st.engine.BeforeWrite(execution, st.plan.Shape)}
-	if rule := st.plan.Write.Rule(); !rule.Enforced() && !st.txn.Open() {
+	if rule := st.plan.Write.Rule(); rule.Mode == rules.Observe && !st.txn.Open() {
 		defer w.decisions.OrderObserved(rule, execution.Rows())()
 	}
 	end, refusal, err := w.run()
@@ -49,6 +49,20 @@ func (st *statement) write() (reply, error) {
 		st.engine.AfterWrite(w.decisions, w.result(end))
 	}
 	return end, err
+}
+
+// remove runs a DELETE of rows with protected columns.
+func (st *statement) remove() (reply, error) {
+	for _, lookup := range st.plan.Removal.Lookups(st.call, st.txn.Open(), st.engine.WatchesDeletes) {
+		result, err := st.probe(lookup.Query)
+		if err != nil || result.Reply.Transient() {
+			return result.Reply, err
+		}
+		if refusal := st.engine.BeforeDelete(lookup.Rows(result.Rows), st.plan.Shape); refusal != nil {
+			return st.fail(refusal)
+		}
+	}
+	return st.forward()
 }
 
 func (w *writing) result(end reply) engine.Result {
@@ -75,7 +89,14 @@ func (w *writing) run() (end reply, refusal *rules.Refusal, err error) {
 	if end, refusal, err = w.checkKeys(); err != nil || end.Err != nil || refusal != nil {
 		return end, refusal, err
 	}
-	w.decisions.Decide()
+	if w.decisions.FindBases() {
+		if end, err = w.runProbes(w.execution.CurrentProbes(w.txn.Open())); err != nil || end.Err != nil {
+			return end, nil, err
+		}
+	}
+	if refusal = w.decisions.Decide(); refusal != nil {
+		return reply{}, refusal, nil
+	}
 	query, changed, refusal := w.execution.Guarded()
 	if refusal != nil {
 		return reply{}, refusal, nil
@@ -129,7 +150,7 @@ func (w *writing) runProbes(probes []rewrite.Probe) (failed reply, err error) {
 
 func (w *writing) schemaChanged() bool {
 	w.server.ruleSets.refresh(w.server.running)
-	current := w.server.ruleSets.current.Load()
+	current := w.server.ruleSets.of(w.Account)
 	return current != w.rules && current.cfg == w.rules.cfg
 }
 

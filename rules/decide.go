@@ -48,6 +48,7 @@ const (
 	Unread      Certainty = iota // no read is remembered
 	Known                        // the write was computed from Value
 	Likely                       // from Value, unless from a later read that could not be learned
+	Assumed // no read is known, and the write takes from Value, which the row holds now
 	Disagreeing                  // the app's reads disagree
 	InDoubt                      // there was a read, and it cannot be told which
 )
@@ -65,35 +66,31 @@ type Base struct {
 	Guessed bool
 	// Why explains Disagreeing and InDoubt, and names the setting that would settle it.
 	Why string
-	// Expect is set for an Unread base if the write may be a purchase all the same.
-	Expect Expectation
+	// Unmatched is set for an Unread base if the connection has made a read that may be it all the same.
+	Unmatched Unmatched
 }
 
-// Expectation is what a row must hold for a write with no known base to be harmless, should it be a purchase.
-// While the row holds what was read, a purchase and a feed come to the same. The zero value expects nothing.
-type Expectation struct {
-	// Value is a value that the app has read, and Or another that will do. Either may be NULL for none.
-	Value, Or number.Number
-	// Direction, unless it is 0, is the way that the write must move the row.
-	Direction int
-}
-
-// Met reports whether a write of value may go to a row that holds current.
-func (e Expectation) Met(current, value number.Number) bool {
-	return (e.Value.IsNull() || current == e.Value || !e.Or.IsNull() && current == e.Or) && (e.Direction == 0 || value.Cmp(current) == e.Direction)
+// Unmatched is a connection's read that cannot be matched with its write.
+type Unmatched struct {
+	// Old is the row's value in a read that is older than remember, or NULL.
+	Old number.Number
+	// HiddenAt is the time of a read whose rows are not known, or, with Forgotten, are no longer.
+	HiddenAt  time.Time
+	Forgotten bool
 }
 
 // Action is what runs for a change. Its value is the reason in the audit log.
 type Action string
 
-// The actions. All that write are held to the bounds.
+// The actions. Those that write are held to the bounds.
 const (
 	Relative  Action = "relative"  // runs as it is
 	OwnCheck  Action = "own_check" // runs as it is
-	Blind     Action = "blind"     // runs as it is, if the row meets the Expectation
+	Blind     Action = "blind"     // runs as it is
 	Checked   Action = "checked"   // runs if the row still holds the base
 	Rebased   Action = "rebased"   // becomes the same change to the current value
 	Unchanged Action = "unchanged" // the column keeps its current value
+	Unchecked Action = "exempt" // runs as it is, and is not held to the bounds
 	Refuse    Action = "refuse"
 )
 
@@ -104,30 +101,33 @@ type Verdict struct {
 	Others Others
 	// Delta is what the column moves by if the write succeeds; NULL if not known.
 	Delta   number.Number
-	Expect  Expectation
 	Refusal *Refusal
 }
 
 // UsesBase reports whether the statement must single out the row to carry out the verdict.
 func (v Verdict) UsesBase() bool {
-	return v.Action == Checked || v.Action == Rebased || v.Action == Unchanged || v.Expect != Expectation{}
+	return v.Action == Checked || v.Action == Rebased || v.Action == Unchanged
 }
 
 // Decide says what a change becomes under a mode, given its base. A base of NULL counts as 0.
 func Decide(c *Change, base Base, mode Mode) Verdict {
 	from := Verdict{Base: base.Value, Others: base.Others, Delta: c.Value.Sub(base.Value)}
 	switch {
+	case mode == Exempt && c.Absolute && c.Probed:
+		return Verdict{Action: Unchecked, Delta: c.Value.Sub(c.Current)}
+	case mode == Exempt:
+		return Verdict{Action: Unchecked, Delta: c.Delta}
 	case !c.Absolute:
 		return Verdict{Action: Relative, Delta: c.Delta}
 	case c.OwnCheck:
 		return Verdict{Action: OwnCheck, Base: c.Current, Delta: c.Value.Sub(c.Current)}
 	case c.Restock || base.Certainty == Unread:
-		return Verdict{Action: Blind, Expect: base.Expect}
+		return Verdict{Action: Blind}
 	case base.Certainty == Disagreeing:
 		return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, Conflict, base.Why, c}}
 	case base.Certainty == InDoubt:
 		return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, Ambiguous, base.Why, c}}
-	case base.Certainty == Likely || c.Computed:
+	case base.Certainty == Likely || base.Certainty == Assumed || c.Computed:
 		from.Action = Checked
 	case c.Value == base.Value:
 		from.Action = Unchanged
@@ -147,8 +147,6 @@ func Foresee(c *Change, base Base, mode Mode) Reason {
 	case verdict.Refusal != nil:
 		return verdict.Refusal.Reason
 	case !c.Probed || verdict.Action == Unchanged:
-	case !verdict.Expect.Met(c.Current, c.Value):
-		return Ambiguous
 	case verdict.Action == Checked && c.Current != base.Value:
 		return Conflict
 	case verdict.Action == Rebased && c.Current != base.Value:

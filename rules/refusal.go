@@ -38,12 +38,8 @@ func (r *Refusal) Code() (uint16, string) {
 	return 1644, "45000"
 }
 
-// The causes of a Conflict over the protected value, and of an Ambiguous write that fails its Expectation.
-const (
-	StaleCause  = "the row has changed since it was read; read it again and retry"
-	UnseenCause = "the write may be a purchase from a read that this proxy cannot match with it, and the row has changed since; " +
-		"read it again and retry, or, if this is a feed, give it an account of its own and list that under exempt"
-)
+// StaleCause is that of a Conflict over the protected value.
+const StaleCause = "the row has changed since it was read; read it again and retry"
 
 // BoundsCause is the cause of a refusal for the rule's bounds.
 func (r *Rule) BoundsCause() string {

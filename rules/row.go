@@ -44,18 +44,6 @@ func (k Key) Texts() []string {
 	return values
 }
 
-// KeyOfTexts undoes Texts.
-func KeyOfTexts(texts []string) Key {
-	values := slices.Clone(texts)
-	for i, text := range texts {
-		digits, prefixed := strings.CutPrefix(text, "0x")
-		if value, err := hex.DecodeString(digits); prefixed && err == nil && !utf8.Valid(value) {
-			values[i] = string(value)
-		}
-	}
-	return NewKey(values...)
-}
-
 // Row is one protected value: what a base is remembered for and a lock is taken on.
 type Row struct {
 	// Counter is the Name of the rules on the column.
@@ -84,7 +72,7 @@ type RowRead struct {
 
 // HiddenRead is a read of a protected column whose rows and values cannot be learnt.
 type HiddenRead struct {
-	Counter string
+	Rule *Rule
 	// Likely is set if the app has probably seen a row's own value. Otherwise it has seen a sum or the like.
 	Likely bool
 }

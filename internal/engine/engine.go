@@ -4,7 +4,7 @@
 // Each client connection has a Session, which its goroutine calls around each statement:
 //
 //	BeforeRead  → Queue → the server reads → Remember → AfterRead
-//	BeforeWrite → Decide → the server writes → AfterWrite or Refused
+//	BeforeWrite → FindBases → Decide → the server writes → AfterWrite or Refused
 //	BeforeInsert, AfterInsert   for any table, since an order's INSERT is a claim on what was read
 //	EndTxn, Close
 //
@@ -46,6 +46,7 @@ type Options struct {
 type Engine struct {
 	opts   Options
 	memory *bases.Memory
+	evidence *baseless.Evidence
 	scores *browsing.Scores
 	locks  *lazyLocks
 	// observed orders observed writes, as the row's lock in the server would.
@@ -62,9 +63,11 @@ type Engine struct {
 
 // New returns an engine that has seen nothing yet.
 func New(opts Options) *Engine {
-	return &Engine{opts: opts, memory: bases.New(), scores: browsing.New(), locks: &lazyLocks{opts: opts},
+	e := &Engine{opts: opts, memory: bases.New(), scores: browsing.New(), locks: &lazyLocks{opts: opts},
 		observed: lockmgr.New(local.New(), lockmgr.Options{Lease: time.Minute}),
 		rows:     newRowTable(), counters: map[string]*counter{}, clients: newClientTable()}
+	e.evidence = baseless.New(func() baseless.Store { return e.locks.get() })
+	return e
 }
 
 // unlock releases mu, and then does what was put off under it.
@@ -87,19 +90,6 @@ func (e *Engine) Prepare(inForce []rules.Rule) {
 			e.locks.get().Join()
 		case rules.AllRows:
 			e.locks.get()
-		}
-	}
-}
-
-// Inherit learns from the end of the audit log which rows were selling before a restart,
-// since an app may reconnect between its read and its write.
-func (e *Engine) Inherit(records []audit.Record, inForce []rules.Rule) {
-	now := time.Now()
-	for _, r := range records {
-		for _, rule := range inForce {
-			if keep := rule.Remember - now.Sub(r.Time); keep > 0 && rule.Name() == r.Rule && !r.Read.IsNull() {
-				e.memory.Inherit(r.Account, rules.Row{Counter: r.Rule, Key: rules.KeyOfTexts(r.Key)}, r.Read, now, keep)
-			}
 		}
 	}
 }

@@ -45,6 +45,8 @@ func (w *Write) observe(change *rules.Change, base rules.Base, record *audit.Rec
 func (s *Session) Observe(refusal *rules.Refusal, shape string) {
 	if rule := refusal.Rule; !rule.Enforced() {
 		entry := s.BeforeWrite(nil, shape).enter(rule, rules.Row{Counter: rule.Name()}, string(refusal.Reason))
-		entry.record.Observed = &audit.Observed{WouldRefuse: inEveryMode(refusal.Reason)}
+		if rule.Mode == rules.Observe {
+			entry.record.Observed = &audit.Observed{WouldRefuse: inEveryMode(refusal.Reason)}
+		}
 	}
 }

@@ -68,16 +68,16 @@ func (s *Session) learnOrders(rule *rules.Rule, bought bool) {
 	s.chooseOrders(rule, o, tables)
 	// One proxy may sell all of a small stock before another has seen a purchase.
 	if locks := s.engine.locks.get(); bought && o.learnt.Name != "" && !locks.Alone() && time.Since(o.announcedAt) > announceEvery {
-		name := ordersNotice(rule, o.learnt)
 		o.announcedAt = time.Now()
-		s.engine.later(func() { locks.Announce(name) })
+		notice := lockmgr.Mark{Key: ordersNotice(rule, o.learnt), Value: number.Zero, Life: 2 * announceEvery}
+		s.engine.later(func() { locks.Raise([]lockmgr.Mark{notice}, true) })
 	}
 }
 
 const announceEvery = 30 * time.Second
 
-func ordersNotice(rule *rules.Rule, table rules.TableName) string {
-	return rule.Name() + "\x00orders\x00" + table.String()
+func ordersNotice(rule *rules.Rule, table rules.TableName) lockmgr.Key {
+	return lockmgr.KeyOf(rule.Name() + "\x00orders\x00" + table.String())
 }
 
 // askPeers learns a table that another proxy has learnt. It is called, and returns, with mu held.
@@ -87,7 +87,7 @@ func (s *Session) askPeers(rule *rules.Rule, table rules.TableName) {
 		return
 	}
 	e.unlock()
-	announced := e.locks.get().Announced(ordersNotice(rule, table))
+	announced := slices.Contains(e.locks.get().Marks([]lockmgr.Key{ordersNotice(rule, table)}), number.Zero)
 	e.mu.Lock()
 	if o := &e.counter(rule.Name()).orders; announced && o.scores[table] == 0 {
 		o.add(table, 1)

@@ -275,8 +275,8 @@ func (r *Read) Drop(rows []rules.RowRead) {
 
 // Remember is called with each value before the app can see it, since a write may come from it at once.
 func (r *Read) Remember(read rules.RowRead) {
-	if !read.Total {
-		r.session.bases.Read(read, r.session.conn.Txn().Open, r.OwnLock)
+	if s := r.session; !read.Total && read.Rule.Mode != rules.Exempt {
+		s.engine.evidence.Read(s.id.Account, read, s.bases.Read(read, s.conn.Txn().Open, r.OwnLock), time.Now())
 	}
 }
 

@@ -95,10 +95,13 @@ func (r *Read) visit(rows []rules.RowRead) {
 	e.mu.Lock()
 	defer e.unlock()
 	for _, read := range rows {
+		id := idOf(read)
 		if !read.Rule.TakesTurns() {
+			if read.Rule.Enforced() {
+				*s.visitTo(id) = visit{read: read, at: now, stale: true}
+			}
 			continue
 		}
-		id := idOf(read)
 		for _, held := range slices.Clone(s.own()) {
 			if held.row.rowID != id || held.byValue && !slices.Contains(r.opened, held) {
 				continue

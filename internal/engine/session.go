@@ -57,6 +57,8 @@ type Session struct {
 	// writes and rowLocks are the open transaction's.
 	writes   []*pendingWrite
 	rowLocks rowLocks
+	// staleDelete is the refusal that an INSERT gets, after the transaction has deleted a row that it had read before a change.
+	staleDelete *rules.Refusal
 	// abortedBy is why the proxy is about to roll the transaction back, if it is.
 	abortedBy endReason
 	contended bool
@@ -184,7 +186,7 @@ func (s *Session) EndTxn(outcome audit.Outcome) {
 		}
 	})
 	s.request.endTxn(outcome)
-	s.rowLocks, s.abortedBy = rowLocks{}, ""
+	s.rowLocks, s.staleDelete, s.abortedBy = rowLocks{}, nil, ""
 	s.bases.EndTransaction()
 }
 
@@ -193,9 +195,6 @@ const nextLine = 25 * time.Millisecond
 
 // ChainTxn is for a transaction that has ended unseen, with another in its place and no stake of the rules in either.
 func (s *Session) ChainTxn() { s.bases.EndTransaction() }
-
-// Lose is called before the app can learn that its connection is lost, since it may send its write again on another.
-func (s *Session) Lose() { s.bases.Lose() }
 
 // Close ends the session. Outcome is that of its open transaction.
 func (s *Session) Close(outcome audit.Outcome) {
@@ -209,8 +208,8 @@ func (s *Session) Close(outcome audit.Outcome) {
 // Doubt notes that the app is about to see values of these columns that cannot be learnt.
 func (s *Session) Doubt(reads []rules.HiddenRead) {
 	for _, read := range reads {
-		if read.Likely {
-			s.bases.Doubt(read.Counter, s.conn.Txn().Open)
+		if s.engine.evidence.Hidden(s.id.Account, read.Rule, time.Now()); read.Likely {
+			s.bases.Doubt(read.Rule.Name(), s.conn.Txn().Open)
 		}
 	}
 }

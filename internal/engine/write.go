@@ -24,6 +24,8 @@ type pendingWrite struct {
 	moves bool
 	// checksItself is set when the app has its own condition on the column, and so is told if the stock is gone.
 	checksItself bool
+	// usesRead is set if it uses up one of the account's reads.
+	usesRead bool
 	section      *section
 	ticket       *bases.Ticket
 	// among is the number of the read that showed the row among others, and totals has the totals that it was read in.
@@ -49,6 +51,7 @@ type Write struct {
 	shape     string
 	// first is the index of its first write among the transaction's.
 	first int
+	bases []basis
 }
 
 // BeforeWrite starts a write. The caller ends it with AfterWrite or Refused, unless the connection is lost.
@@ -60,28 +63,65 @@ func (w *Write) entries() []*pendingWrite { return w.session.writes[w.first:] }
 
 func (w *Write) enter(rule *rules.Rule, row rules.Row, reason string) *pendingWrite {
 	entry := &pendingWrite{rule: rule, row: row, record: w.session.newRecord(audit.Write, rule, row, w.shape)}
-	entry.record.Reason = reason
+	if entry.record.Reason = reason; rule.Mode == rules.Exempt {
+		entry.record.Reason = string(rules.Unchecked)
+	}
 	w.session.writes = append(w.session.writes, entry)
 	return entry
 }
 
-// Decide gives each of the execution's changes its verdict, once its probes have run.
-func (w *Write) Decide() {
+// FindBases looks for the base of each of the execution's changes, once its probes have run.
+// It reports whether the caller must fill in the Current of those that have none, before Decide.
+func (w *Write) FindBases() (needsCurrent bool) {
 	s, changes := w.session, w.execution.Changes()
 	for i, change := range changes {
-		ticket := s.bases.Base(change, w.shape)
-		if ticket.FoundPool {
+		found := basis{change: change, ticket: s.bases.Base(change, w.shape)}
+		base := &found.ticket.Base
+		if found.ticket.FoundPool {
 			s.reportPool(change.Rule)
 		}
-		if ticket.Base.Inferred {
-			ticket.Base.Inferred = !s.vouchesFor(ticket.Base, changes, i)
+		if base.Inferred = base.Inferred && !s.vouchesFor(*base, changes, i); base.Inferred && s.engine.evidence.Unfamiliar(w.of(change)) {
+			base.Certainty = rules.Likely
+		}
+		if base.Certainty == rules.Unread && change.NeedsBase() && !change.Bulk && change.Row.Key != "" && change.Rule.Mode != rules.Exempt {
+			found.suspicion = s.engine.evidence.Suspect(w.of(change), base.Unmatched)
+		}
+		w.bases, needsCurrent = append(w.bases, found), needsCurrent || found.suspicion != nil && !change.Probed
+	}
+	return needsCurrent
+}
+
+// basis is what is known of where a change comes from.
+type basis struct {
+	change    *rules.Change
+	ticket    *bases.Ticket
+	suspicion *baseless.Suspicion
+}
+
+func (w *Write) of(change *rules.Change) baseless.Write {
+	return baseless.Write{Account: w.session.id.Account, Shape: w.shape, Change: change, Now: time.Now()}
+}
+
+// Decide gives each change its verdict. It returns a refusal that concerns the statement as a whole, or nil.
+func (w *Write) Decide() *rules.Refusal {
+	s := w.session
+	for _, found := range w.bases {
+		change, ticket := found.change, found.ticket
+		if found.suspicion != nil {
+			ticket.Base = found.suspicion.Judge(change)
 		}
 		change.Verdict = rules.Decide(change, ticket.Base, change.Rule.Mode)
 		entry := w.enter(change.Rule, change.Row, string(change.Verdict.Action))
 		entry.ticket = ticket
 		entry.record.Read, entry.record.Wrote, entry.record.Change = change.Verdict.Base, change.Value, change.Verdict.Delta
 		entry.moves = change.Verdict.Action != rules.Unchanged && (change.Absolute || change.Delta.Sign() != 0 || change.Delta.IsNull())
-		if !change.Rule.Enforced() {
+		if ticket.Base.Certainty == rules.Assumed {
+			entry.record.Reason, entry.record.Read = string(rules.Blind), number.Number{}
+		}
+		if entry.usesRead = ticket.FollowsRead || change.Verdict.UsesBase(); entry.moves && change.Verdict.Delta.Sign() != 0 && !change.Bulk {
+			s.engine.evidence.Taking(w.of(change), change.Verdict.Base, entry.usesRead && ticket.Base.Certainty != rules.Assumed)
+		}
+		if change.Rule.Mode == rules.Observe {
 			w.observe(change, ticket.Base, &entry.record)
 		}
 		if entry.moves {
@@ -90,14 +130,18 @@ func (w *Write) Decide() {
 		}
 	}
 	for _, rows := range w.execution.NewRows() {
+		if s.staleDelete != nil && s.staleDelete.Change.Row.Counter == rows.Row.Counter {
+			return s.staleDelete
+		}
 		record := &w.enter(rows.Rule, rows.Row, inserted).record
-		if record.Wrote = rows.Value; !rows.Rule.Enforced() && rows.Crosses {
+		if record.Wrote = rows.Value; rows.Rule.Mode == rules.Observe && rows.Crosses {
 			record.Observed = &audit.Observed{CrossedBound: true, WouldRefuse: inEveryMode(rules.Bounds)}
 		}
 	}
 	for _, refusal := range w.execution.Unchecked() {
 		s.Observe(refusal, w.shape)
 	}
+	return nil
 }
 
 // vouchesFor reports whether more than the want of another read speaks for the base of a pool's write:
@@ -123,7 +167,7 @@ func (s *Session) reportPool(rule *rules.Rule) {
 // AddKey enters a once_per key that the statement gives to a row. Taken says that it has a row already.
 func (w *Write) AddKey(rule *rules.Rule, key rules.Row, taken bool) {
 	entry := w.enter(rule, key, inserted)
-	if w.session.attach(entry, false); !rule.Enforced() && taken {
+	if w.session.attach(entry, false); rule.Mode == rules.Observe && taken {
 		entry.record.Observed = &audit.Observed{Duplicate: true, WouldRefuse: inEveryMode(rules.Duplicate)}
 	}
 }
@@ -276,8 +320,11 @@ func (s *Session) settle(first int, outcome audit.Outcome) {
 		if entry.record.Outcome = outcome; outcome == audit.NoMatch || outcome == audit.Failed {
 			entry.record.Change = number.Number{}
 		}
+		if stands && entry.moves && entry.usesRead {
+			e.evidence.Used(s.id.Account, entry.row, time.Now())
+		}
 		absorbed := false
-		if entry.rule.TakesTurns() {
+		if entry.rule.TakesTurns() || entry.rule.Mode == rules.Exempt {
 			e.mu.Lock()
 			if stands && (entry.moves || entry.record.Reason == inserted) {
 				e.noteChange(entry)

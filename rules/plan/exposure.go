@@ -56,9 +56,7 @@ func (sc *scope) expose(e *sqlsyntax.Expr, shown bool, x exposure) {
 			sc.expose(e, false, x)
 			return false
 		case sc.routine(e) != nil:
-			for _, read := range sc.routine(e).Hidden {
-				x.add(origin{counter: &schema.Counter{Name: read.Counter}}, shown && read.Likely)
-			}
+			x.addAll(sc.routine(e).hidden, shown)
 		}
 		return true
 	})

@@ -14,6 +14,8 @@ type Insert struct {
 	Into *Source
 	// Columns has nil for a name that the table lacks.
 	Columns []*schema.Column
+	// Unlisted is set if the statement lists none, so that its values go by the order of the table's.
+	Unlisted bool
 	// Tuples has the values of each row. For a query it is the one row of its select list, unless the query must be wrapped.
 	Tuples [][]*sqlsyntax.Expr
 	// End follows the statement's last token.
@@ -64,9 +66,7 @@ func (sc *scope) planInsert(tree *sqlsyntax.Tree) {
 		return
 	}
 	if n.Columns == nil {
-		n.Columns = into.Table.Visible()
-		// The schema is polled, so it is asked for only if the statement disagrees with it or would overwrite rows by it.
-		sc.plan.NeedsSchema = sc.plan.NeedsSchema || !n.Load && (n.Replace || len(n.Tuples) == 0 || len(n.Tuples[0]) != len(n.Columns))
+		n.Columns, n.Unlisted = into.Table.Visible(), !n.Load
 	}
 	w := &Write{Insert: n, Sets: sc.assignments(tree), Ordered: !sc.Dialect.Simultaneous}
 	if n.Query != nil {

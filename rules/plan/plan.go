@@ -22,6 +22,7 @@ type Plan struct {
 	Removal *Removal
 	// Hidden has the protected values that the statement returns in a way that hides their rows.
 	Hidden []rules.HiddenRead
+	hidden exposure
 	// NeedsSchema is set when the plan could be wrong, and not merely fail, if the schema has changed since the Set was made.
 	NeedsSchema bool
 }
@@ -75,14 +76,13 @@ func (s *Set) Table(name rules.TableName) *schema.Protected { return s.tables[s.
 
 // Plan says what a statement does, with database as the default one.
 func (s *Set) Plan(st *sqlsyntax.Statement, tree *sqlsyntax.Tree, database string) *Plan {
-	p := &planner{Statement: st, set: s, database: database, plan: &Plan{}, hidden: exposure{}}
+	p := &planner{Statement: st, set: s, database: database, hidden: exposure{}}
+	p.plan = &Plan{hidden: p.hidden}
 	p.statement(tree)
-	likely := map[string]bool{}
 	for from, shown := range p.hidden {
-		likely[from.counter.Name] = likely[from.counter.Name] || shown
-	}
-	for _, name := range slices.Sorted(maps.Keys(likely)) {
-		p.plan.Hidden = append(p.plan.Hidden, rules.HiddenRead{Counter: name, Likely: likely[name]})
+		if read := (rules.HiddenRead{Rule: from.counter.Strictest(), Likely: shown}); !slices.Contains(p.plan.Hidden, read) {
+			p.plan.Hidden = append(p.plan.Hidden, read)
+		}
 	}
 	if p.plan.Refusal != nil {
 		p.plan.Read, p.plan.Write, p.plan.Removal = nil, nil, nil

@@ -240,7 +240,6 @@ func (s *Execution) guardExisting(f *finding, sets []assignment, value expr) exp
 		}
 		value = s.guard(value, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
 	}
-	value = s.guard(value, s.perRow(f, f.unexpected, text("FALSE")), rules.Refusal{Rule: f.Strictest(), Reason: rules.Ambiguous, Cause: rules.UnseenCause, Change: f.only()})
 	return s.guard(value, s.stale(f, sets), rules.Refusal{Rule: f.Strictest(), Reason: rules.Conflict, Cause: rules.StaleCause, Change: f.only()})
 }
 
@@ -289,20 +288,4 @@ func (s *Execution) stale(f *finding, sets []assignment) expr {
 		return otherwise
 	}
 	return bad
-}
-
-// unexpected is the condition that a row does not meet the expectation of a write with no known base, or nil if it has none.
-func (f *finding) unexpected(c *change) expr {
-	expect, current := c.Verdict.Expect, decimal(col(f.Source, f.Column))
-	var terms []expr
-	if !expect.Value.IsNull() {
-		terms = append(terms, sqlf("(% IN (%, %)) IS NOT TRUE", current, amount(expect.Value), amount(expect.Or)))
-	}
-	if expect.Direction != 0 {
-		terms = append(terms, sqlf("SIGN(% - COALESCE(%, 0)) <> "+strconv.Itoa(expect.Direction), amount(c.Value), current))
-	}
-	if !c.Rule.Enforced() {
-		return nil
-	}
-	return join(" OR ", terms)
 }

@@ -83,8 +83,6 @@ func (s *Execution) replaceValue(f *finding, row *newRow, c *change) *rules.Refu
 	switch action := c.Verdict.Action; {
 	case action == rules.Checked && c.Current != c.Verdict.Base, action == rules.Rebased && c.Current.IsNull():
 		return &rules.Refusal{Rule: c.Rule, Reason: rules.Conflict, Cause: rules.StaleCause, Change: &c.Change}
-	case !c.Verdict.Expect.Met(c.Current, c.Value):
-		return &rules.Refusal{Rule: c.Rule, Reason: rules.Ambiguous, Cause: rules.UnseenCause, Change: &c.Change}
 	case action == rules.Rebased:
 		row.values[f.Column] = text(c.Current.Add(c.Verdict.Delta).String())
 	case action == rules.Unchanged && c.Current != c.Value:

@@ -116,7 +116,7 @@ func (s *Execution) keyProbe(c *KeyCheck, query expr) Probe {
 // row instead, it selects the tuple's number, counted down from -1.
 func (s *Execution) tupleOnceKey(o *onceTarget, tuple int) expr {
 	n := s.w.Insert
-	row := s.newRow(tuple)
+	row := s.lockingRow(tuple)
 	added := covers(o.Rule, o.Source, row)
 	if collides := s.collides(tuple); (n.Upsert || n.Replace) && collides != nil {
 		added = sqlf("IF(EXISTS (SELECT 1 FROM % WHERE %), %, %)", tokens(o.Source.Reference), collides, text(strconv.Itoa(-1-tuple)), added)

@@ -61,6 +61,36 @@ func (s *Execution) Probes(lock bool) (probes []Probe) {
 	return probes
 }
 
+// CurrentProbes returns the queries that fill in Current where the Probes had no need to.
+func (s *Execution) CurrentProbes(lock bool) (probes []Probe) {
+	for _, f := range s.findings {
+		if !f.certain {
+			continue
+		}
+		c, query := f.changes[0], selectRows(s.w.Update, sqlf("CONCAT(%)", col(f.Source, f.Column)), nil)
+		if lock {
+			query = append(query, forUpdate(s.call, []*plan.Source{f.Source})...)
+		}
+		probes = append(probes, Probe{Query: s.call.render(query), Fail: func() {}, Learn: func(rows []Cells) {
+			if c.Probed = len(rows) > 0; c.Probed {
+				c.Current, _ = number.Parse(string(rows[0][0]))
+			}
+		}})
+	}
+	return probes
+}
+
+// ColumnsProbe returns a query for the table's columns, and their names as the plan has them, if the statement goes by their order.
+func (w *Write) ColumnsProbe(call *Call) (query Query, names []string) {
+	if w.Insert == nil || !w.Insert.Unlisted {
+		return query, nil
+	}
+	for _, column := range w.Insert.Columns {
+		names = append(names, call.Dialect.Encode(column.Name))
+	}
+	return call.render(sqlf("SELECT * FROM % LIMIT 0", tokens(w.Insert.Into.Reference))), names
+}
+
 // noteRepeats makes the change of a row that several tuples write stand for all of them.
 func (f *finding) noteRepeats() {
 	for _, c := range f.changes {

@@ -130,7 +130,7 @@ func (r *Read) Has(turns rules.Turns) bool {
 // Unlearnt lists the protected columns that the read returns, for when its rows cannot be learnt.
 func (r *Read) Unlearnt() (reads []rules.HiddenRead) {
 	for _, t := range r.Targets {
-		reads = append(reads, rules.HiddenRead{Counter: t.Name, Likely: true})
+		reads = append(reads, rules.HiddenRead{Rule: t.Strictest(), Likely: true})
 	}
 	return reads
 }

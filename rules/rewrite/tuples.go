@@ -27,6 +27,30 @@ func (s *Execution) newRow(tuple int) view {
 	}
 }
 
+// lockingRow is newRow for a probe. The INSERT's own subqueries will read past the transaction's snapshot, so these must too.
+func (s *Execution) lockingRow(tuple int) view {
+	return func(at cell) expr {
+		value := s.w.Insert.Value(tuple, at.Column)
+		var ends []int
+		value.Find(func(e *sqlsyntax.Expr) bool {
+			if q := e.Query; q != nil && q.Tables != nil && !q.Locking {
+				ends = append(ends, q.LockAt)
+			}
+			return false
+		})
+		if ends == nil {
+			return s.newRow(tuple)(at)
+		}
+		slices.Sort(ends)
+		var e expr
+		from := value.From
+		for _, end := range ends {
+			e, from = append(e, sqlf("% LOCK IN SHARE MODE", tokens(sqlsyntax.Span{From: from, To: end}))...), end
+		}
+		return append(e, tokens(sqlsyntax.Span{From: from, To: value.To})...)
+	}
+}
+
 func wrappedRow(n *plan.Insert) view {
 	return func(at cell) expr {
 		if position := slices.Index(n.Columns, at.Column); position >= 0 {

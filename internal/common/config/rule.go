@@ -15,7 +15,7 @@ import (
 )
 
 // oncePerKeys are the keys that a once_per rule takes.
-var oncePerKeys = []string{"table", "once_per", "mode", "where"}
+var oncePerKeys = []string{"table", "once_per", "mode", "where", "exempt"}
 
 func ruleFields(r *rules.Rule) []field {
 	return []field{
@@ -33,6 +33,7 @@ func ruleFields(r *rules.Rule) []field {
 		{name: "remember", read: duration(&r.Remember, time.Millisecond)},
 		{name: "lock_reads", read: toggle(&r.AlwaysLock, "auto", "always")},
 		{name: "hold", read: duration(&r.Hold, time.Millisecond)},
+		{name: "exempt", read: list(&r.Exempt, nonBlank)},
 		{name: "zero_rows", read: toggle(&r.RefuseZeroRows, "pass", "refuse")},
 	}
 }
@@ -143,7 +144,7 @@ func (l *loader) checkColumnRule(r *rules.Rule, at lines) {
 func (l *loader) checkOncePerRule(r *rules.Rule, at lines) {
 	for _, f := range ruleFields(r) {
 		if at.has(f.name) && !slices.Contains(oncePerKeys, f.name) {
-			l.add(at.of(f.name), f.name+": only a column rule takes this key; a once_per rule takes mode and where")
+			l.add(at.of(f.name), f.name+": only a column rule takes this key; a once_per rule takes mode, where and exempt")
 		}
 	}
 	seen := map[string]bool{}

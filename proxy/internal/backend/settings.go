@@ -22,6 +22,8 @@ type Settings struct {
 	ReadOnly   bool
 	// StrictSnapshots is MariaDB's innodb_snapshot_isolation, under which a locking read of a newer row fails.
 	StrictSnapshots bool
+	// Restoring is set while the checks of both foreign and unique keys are off, as at the start of a dump.
+	Restoring bool
 	ReadTimeout     time.Duration
 	// Fingerprint is equal for two connections on which a write does the same.
 	Fingerprint string
@@ -37,6 +39,8 @@ const (
 	askedReadOnly
 	askedStrictSnapshots
 	askedReadTimeout
+	askedForeignKeys
+	askedUniqueKeys
 )
 
 func settingsQuery(dialect sqlsyntax.Dialect) string {
@@ -49,7 +53,7 @@ func settingsQuery(dialect sqlsyntax.Dialect) string {
 		}
 	}
 	items := []string{"@@sql_mode", "@@character_set_client", "@@character_set_results", "DATABASE()", isolation, readOnly, strictSnapshots,
-		"@@net_read_timeout", "CURRENT_USER()", "@@collation_connection", "@@time_zone", "@@foreign_key_checks", "@@unique_checks", "@@sql_log_bin",
+		"@@net_read_timeout", "@@foreign_key_checks + 0", "@@unique_checks + 0", "CURRENT_USER()", "@@collation_connection", "@@time_zone", "@@sql_log_bin",
 		"@@sql_safe_updates", "@@innodb_lock_wait_timeout", "@@lock_wait_timeout", "@@lc_messages", "@@lc_time_names", "@@sql_notes",
 		"@@session_track_transaction_info", "IF(ABS(@@timestamp - UNIX_TIMESTAMP(SYSDATE())) > 2, @@timestamp, 0)", extra}
 	if dialect.MariaDB || dialect.Version >= 80000 {
@@ -83,6 +87,7 @@ func (c *Conn) LearnSettings(next Statement) (Reply, error) {
 		Repeatable:      string(row[askedIsolation]) == "REPEATABLE-READ",
 		ReadOnly:        string(row[askedReadOnly]) == "1",
 		StrictSnapshots: string(row[askedStrictSnapshots]) == "1",
+		Restoring: string(row[askedForeignKeys]) == "0" && string(row[askedUniqueKeys]) == "0",
 		ReadTimeout:     time.Duration(seconds) * time.Second,
 		Fingerprint:     string(bytes.Join(row, []byte{0})),
 	}

@@ -24,7 +24,7 @@ type Connection struct {
 type scope struct {
 	rows *simplelru.LRU[rules.Row, *entry]
 	// doubts has, for a column, the time of the latest read that is not in rows.
-	doubts map[string]time.Time
+	doubts map[string]rules.Unmatched
 }
 
 type entry struct {
@@ -43,15 +43,13 @@ func (m *Memory) Connection(client Client, now func() time.Time) *Connection {
 	return &Connection{memory: m, client: client, state: m.stateOf(client), now: now}
 }
 
-// Client returns the client that the connection belongs to.
-func (c *Connection) Client() Client { return c.client }
-
-// Read remembers a value that the app is about to see.
-func (c *Connection) Read(seen rules.RowRead, inTransaction, locking bool) {
+// Read remembers a value that the app is about to see. Repeat is set if the same request seems to have read the row already.
+func (c *Connection) Read(seen rules.RowRead, inTransaction, locking bool) (repeat bool) {
 	rule, now := seen.Rule, c.now()
 	pooled, overlaps := c.Pooled(rule), false
 	if inTransaction {
 		e := c.entry(&c.current, seen, now)
+		repeat = e.unused > 0
 		if e.read(seen, locking, now, math.MaxInt64); pooled && !e.tried {
 			c.lend(seen.Row, e, now)
 		}
@@ -68,6 +66,7 @@ func (c *Connection) Read(seen rules.RowRead, inTransaction, locking bool) {
 			v.at, s.overlaps, v.others = now, s.overlaps || overlaps, seen.Others.Over(v.others)
 		})
 	}
+	return repeat || overlaps && !pooled
 }
 
 // lend lets the pool's other connections write from a read while its transaction
@@ -97,13 +96,13 @@ func (c *Connection) entry(s *scope, seen rules.RowRead, now time.Time) *entry {
 		return e
 	}
 	for row, oldest, found := s.rows.GetOldest(); found; row, oldest, found = s.rows.GetOldest() {
-		expired := s == &c.recent && now.Sub(oldest.at) > oldest.rule.Remember
+		expired := s == &c.recent && now.Sub(oldest.at) > max(oldest.rule.Remember, baseless.Horizon)
 		if !expired && s.rows.Len() < RowsPerConnection && (s.rows.Len() < fewestRows || c.memory.rows.Load() < connectionRows) {
 			break
 		}
 		s.rows.Remove(row)
 		c.memory.rows.Add(-1)
-		s.doubt(row.Counter, oldest.at)
+		s.doubt(row.Counter, oldest.at, true)
 	}
 	e := &entry{rule: seen.Rule}
 	s.rows.Add(seen.Row, e)
@@ -119,18 +118,20 @@ func (s *scope) find(row rules.Row) *entry {
 	return e
 }
 
-func (s *scope) doubt(counter string, at time.Time) {
+func (s *scope) doubt(counter string, at time.Time, forgotten bool) {
 	if s.doubts == nil {
-		s.doubts = map[string]time.Time{}
+		s.doubts = map[string]rules.Unmatched{}
 	}
-	s.doubts[counter] = later(s.doubts[counter], at)
+	if at.After(s.doubts[counter].HiddenAt) {
+		s.doubts[counter] = rules.Unmatched{HiddenAt: at, Forgotten: forgotten}
+	}
 }
 
 // Doubt notes that the app is about to see values of a column that cannot be learned.
 func (c *Connection) Doubt(counter string, inTransaction bool) {
 	now := c.now()
-	if c.recent.doubt(counter, now); inTransaction {
-		c.current.doubt(counter, now)
+	if c.recent.doubt(counter, now, false); inTransaction {
+		c.current.doubt(counter, now, false)
 	} else {
 		c.memory.doubt(markKey{c.client, counter}, now)
 	}
@@ -142,6 +143,8 @@ type Ticket struct {
 	Base rules.Base
 	// FoundPool is set if the write is the first sign that its client has a pool.
 	FoundPool bool
+	// FollowsRead is set if the connection has read the row and not written it since.
+	FollowsRead bool
 
 	c      *Connection
 	shape  string
@@ -163,30 +166,29 @@ func (c *Connection) Base(change *rules.Change, shape string) *Ticket {
 		own.tried = true
 		c.recall(change.Row, own, c.now())
 	}
-	if !change.NeedsBase() {
+	recent := c.recent.find(change.Row)
+	if t.FollowsRead = own != nil && own.unused > 0 || recent != nil && recent.unused > 0; !change.NeedsBase() {
 		return t
 	}
 	now, rule := c.now(), change.Rule
-	_, doubted := c.current.doubts[change.Row.Counter]
+	hidden, doubted := c.current.doubts[change.Row.Counter]
 	switch {
 	case change.Row.Key == "":
-		if doubted || c.hasRead(change, now) {
+		if !change.Bulk && (doubted || c.hasRead(change, now)) {
 			t.Base = rules.Base{Certainty: rules.InDoubt, Why: "the rows that it writes cannot be matched with what the app has read; " +
-				"write fewer at a time, or from an account that does not read them"}
+				"write to each row by its key, or list a feed's account under exempt"}
 		}
 	case own != nil:
 		t.Base = c.baseIn(&c.current, own, change, own.locking)
 	case doubted:
-		t.Base = unlearned
-	case c.onTrial(rule):
+		t.Base.Unmatched = hidden
+	case change.Bulk && c.Pooled(rule): // the pool's other reads are no import's
+	case c.onTrial(rule) && !change.Bulk:
 		t.Base = t.trialBase(now)
 	case c.Pooled(rule):
 		t.Base = t.pooledBase(now)
 	default:
 		t.Base = c.dedicatedBase(change, now)
-	}
-	if t.Base.Certainty == rules.Unread && c.memory.takesFrom(predecessor(c.client.Account), change, time.Time{}, now) {
-		t.Base = rules.Base{Certainty: rules.InDoubt, Why: "the proxy has restarted since this account read the row; read it again and retry"}
 	}
 	return t
 }
@@ -217,7 +219,7 @@ func (c *Connection) baseIn(s *scope, e *entry, change *rules.Change, trustLast 
 		direction = usual.change.Sign()
 	}
 	base := e.base(change, trustLast, direction)
-	if base.Certainty == rules.Known && s.doubts[change.Row.Counter].After(e.at) {
+	if base.Certainty == rules.Known && s.doubts[change.Row.Counter].HiddenAt.After(e.at) && !change.Bulk {
 		base.Certainty = rules.Likely
 	}
 	return base
@@ -231,11 +233,10 @@ func (c *Connection) dedicatedBase(change *rules.Change, now time.Time) rules.Ba
 			own.otherAt = time.Time{}
 		}
 		return c.baseIn(&c.recent, own, change, true)
-	case now.Sub(c.recent.doubts[change.Row.Counter]) <= rule.Remember:
-		return unlearned
-	case c.memory.takesFrom(c.client.lost(), change, time.Time{}, now):
-		return rules.Base{Certainty: rules.InDoubt, Why: "a connection of this app was lost after it read the row, and this one has not read it; " +
-			"read it again and retry"}
+	case now.Sub(c.recent.doubts[change.Row.Counter].HiddenAt) <= rule.Remember:
+		return rules.Base{Unmatched: c.recent.doubts[change.Row.Counter]}
+	case own != nil && now.Sub(own.at) <= baseless.Horizon && own.unused > 0:
+		return rules.Base{Unmatched: rules.Unmatched{Old: own.last}}
 	}
 	return rules.Base{}
 }
@@ -254,7 +255,7 @@ func (c *Connection) hasRead(change *rules.Change, now time.Time) bool {
 	if c.Pooled(change.Rule) {
 		return c.memory.hasRead(c.client, change, now)
 	}
-	return now.Sub(c.recent.doubts[change.Row.Counter]) <= change.Rule.Remember
+	return now.Sub(c.recent.doubts[change.Row.Counter].HiddenAt) <= change.Rule.Remember
 }
 
 // Done moves the base to the value that the app has written. A blind write makes none.
@@ -342,20 +343,6 @@ func (c *Connection) EndTransaction() {
 			c.memory.note(sharedKey{c.client, row}, e.last, 0, now, e.rule.Remember)
 		default:
 			c.memory.note(sharedKey{c.client, row}, e.last, 1, now, e.rule.Remember)
-		}
-	}
-}
-
-// Lose is called before Close when the app did not take leave. It may then connect
-// again and send the write that a read here led to, which must not pass for a restock.
-func (c *Connection) Lose() {
-	if c.recent.rows == nil {
-		return
-	}
-	now := c.now()
-	for _, row := range c.recent.rows.Keys() {
-		if e := c.recent.find(row); now.Sub(e.at) <= e.rule.Remember {
-			c.memory.note(sharedKey{c.client.lost(), row}, e.last, 0, now, e.rule.Remember)
 		}
 	}
 }

@@ -35,22 +35,6 @@ const (
 // Client is an app instance, as far as the wire tells.
 type Client struct {
 	Account, Host, Driver string
-	gone                  bool
-}
-
-// lost stands for the client's dedicated connections that were lost.
-func (c Client) lost() Client {
-	c.gone = true
-	return c
-}
-
-// predecessor stands for an account's connections to the proxy that ran before this one.
-func predecessor(account string) Client { return Client{Account: account}.lost() }
-
-// Inherit notes a value that an account read through the proxy that ran before
-// this one. For keep more, a write that takes from it is no restock.
-func (m *Memory) Inherit(account string, row rules.Row, value number.Number, now time.Time, keep time.Duration) {
-	m.note(sharedKey{predecessor(account), row}, value, 0, now, keep)
 }
 
 // Memory is shared by all connections.
@@ -82,7 +66,11 @@ type mark struct {
 }
 
 // gaps says what is missing from a client's reads: any value, or a read that a write may still use.
-type gaps struct{ any, unused bool }
+type gaps struct {
+	any, unused bool
+	// missing stands for the latest such read.
+	missing rules.Unmatched
+}
 
 // New returns an empty Memory.
 func New() *Memory {
@@ -168,28 +156,11 @@ func (m *Memory) doubt(at markKey, now time.Time) {
 func (m *Memory) gaps(client Client, c *rules.Change, now time.Time) gaps {
 	mark, _ := m.marks.Peek(markKey{client, c.Row.Counter})
 	unused := mark.unused.After(now) || now.Sub(mark.unlearned) < c.Rule.Remember
-	return gaps{any: unused || mark.forgotten.After(now), unused: unused}
-}
-
-// takesFrom reports whether a write looks like a purchase from a value that the client has read since a time.
-func (m *Memory) takesFrom(client Client, c *rules.Change, since, now time.Time) (found bool) {
-	m.edit(sharedKey{client, c.Row}, now, func(s *sharedReads) {
-		for _, v := range s.values {
-			found = found || takes(c, v.value) && !v.at.Before(since)
-		}
-	})
-	return found
-}
-
-// isRestock reports whether a write adds to every value that the client has seen, and has no read to come from.
-func (m *Memory) isRestock(client Client, c *rules.Change, now time.Time) (restock bool) {
-	m.edit(sharedKey{client, c.Row}, now, func(s *sharedReads) {
-		restock = s.unused() == 0 && !m.gaps(client, c, now).any
-		for _, v := range s.values {
-			restock = restock && c.Value != v.value && !takes(c, v.value)
-		}
-	})
-	return restock
+	missing := rules.Unmatched{HiddenAt: mark.unlearned}
+	if now.Sub(mark.unlearned) >= c.Rule.Remember {
+		missing = rules.Unmatched{HiddenAt: now.Add(-c.Rule.Remember), Forgotten: true}
+	}
+	return gaps{any: unused || mark.forgotten.After(now), unused: unused, missing: missing}
 }
 
 // hasRead reports whether a client may have read any row of a column that a write could still come from.

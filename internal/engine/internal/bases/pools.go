@@ -142,18 +142,15 @@ func (t *Ticket) trialBase(now time.Time) rules.Base {
 	const settle = "set connections: pooled if the app has a pool, or connections: dedicated if it has none"
 	switch {
 	case pooled:
-		base := t.pooledBase(now)
-		if base.Certainty == rules.InDoubt && c.memory.isRestock(c.client, change, now) {
-			return rules.Base{}
-		}
-		return base
+		return t.pooledBase(now)
 	case found == ofPool:
 		t.c.memory.edit(sharedKey{c.client, change.Row}, now, func(s *sharedReads) { s.refuseOne(change) })
+		if own.Certainty == rules.Unread {
+			return own
+		}
 		return rules.Base{Certainty: rules.InDoubt, Why: "the write seems to come from a read on another connection of this app; " + settle}
 	case found == doubtful:
 		return rules.Base{Certainty: rules.InDoubt, Why: "the write may come from a read on another connection of this app; " + settle}
-	case own.Certainty == rules.Unread && c.memory.takesFrom(c.client, change, now.Add(-change.Rule.Hold), now):
-		return rules.Base{Certainty: rules.InDoubt, Why: "another connection of this app has just read the row, and this one has not; " + settle}
 	}
 	return own
 }

@@ -149,15 +149,35 @@ func (s *sharedReads) stepBase(c *rules.Change, gaps gaps) (base rules.Base, use
 	case from != nil && from.unused > 0:
 		return rules.Base{Certainty: rules.Known, Value: from.value}, from
 	case gaps.unused || s.lostUnused && s.mayHaveHeld(c.Value.Sub(c.Rule.Step)):
-		return unlearned, nil
+		return rules.Base{Unmatched: gaps.missing}, nil
 	case s.find(c.Value) != nil:
-		return rules.Base{Certainty: rules.Known, Value: c.Value}, nil
-	case from != nil: // a second purchase, from the value that the first one wrote
+		return s.savedBase(c), nil
+	// A second purchase comes from the value that the first one wrote, unless an unused read makes it a larger one.
+	case from != nil && s.nearest(c) == nil:
 		return rules.Base{Certainty: rules.Known, Value: from.value}, nil
 	case gaps.any || s.mayHaveHeld(c.Value):
-		return unlearned, nil
+		return rules.Base{Unmatched: gaps.missing}, nil
 	}
 	return rules.Base{}, nil
+}
+
+// savedBase is for a write of a value that the row has held. That is a save which leaves the
+// column alone, unless the row has been read since, when it may as well be a restock.
+func (s *sharedReads) savedBase(c *rules.Change) rules.Base {
+	same := s.find(c.Value)
+	for _, v := range slices.Backward(s.values) {
+		switch {
+		case v.unused == 0 || !v.at.After(same.at) && same.unused > 0 || v.value == c.Value:
+		case same.unused > 0:
+			return rules.Base{Certainty: rules.Likely, Value: c.Value}
+		default:
+			return rules.Base{Certainty: rules.Likely, Value: v.value}
+		}
+	}
+	if c.Bare { // nobody saves one column as it was
+		return rules.Base{Certainty: rules.Likely, Value: c.Value}
+	}
+	return rules.Base{Certainty: rules.Known, Value: c.Value}
 }
 
 // agreedBase finds the base of a write under a rule with no step.
@@ -170,8 +190,8 @@ func (s *sharedReads) agreedBase(c *rules.Change, gaps gaps) (base rules.Base, u
 	}
 	switch {
 	case gaps.unused || s.lostUnused, len(s.values) == 0 && gaps.any:
-		return unlearned, nil
-	case len(s.values) == 0:
+		return rules.Base{Unmatched: gaps.missing}, nil
+	case distinct == 0 && !gaps.any && !slices.ContainsFunc(s.values, func(v sharedValue) bool { return v.value == c.Value || takes(c, v.value) }):
 		return rules.Base{}, nil
 	case distinct == 1 && used.value == c.Value:
 		return rules.Base{Certainty: rules.Known, Value: c.Value}, nil
@@ -179,7 +199,7 @@ func (s *sharedReads) agreedBase(c *rules.Change, gaps gaps) (base rules.Base, u
 		return rules.Base{Certainty: rules.Known, Value: used.value, Inferred: true}, used
 	}
 	base = rules.Base{Certainty: rules.InDoubt, Why: "it cannot be told which of the pool's reads this write comes from; " +
-		"set step if every purchase takes the same amount, or connections: dedicated if the app has no pool"}
+		"set step if every purchase takes the same amount, or connections: dedicated if the app has no pool, or list a feed's account under exempt"}
 	if used = nil; c.Rule.Enforced() {
 		s.refuseOne(c)
 	} else {
@@ -207,6 +227,3 @@ func takes(c *rules.Change, from number.Number) bool {
 	moves := c.Value.Cmp(from)
 	return moves != 0 && moves != -c.Rule.Direction()
 }
-
-var unlearned = rules.Base{Certainty: rules.InDoubt, Why: "the app has read the column in a way that hides the row, or has read " +
-	"more rows than are remembered; have it read this row by its key first, or shorten remember"}
