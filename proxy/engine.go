@@ -3,11 +3,11 @@ package proxy
 import (
 	"context"
 	"math"
-	"strings"
 	"time"
 
 	"go.uber.org/zap"
 
+	"stockgate/internal/common/database"
 	"stockgate/internal/engine"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
@@ -35,17 +35,15 @@ func (e engineConn) Room(read rules.RowRead) (float64, bool) {
 	}
 	ctx, cancel := context.WithTimeout(c.server.running, min(read.Rule.Hold, e.LockWait()))
 	defer cancel()
-	result, err := c.server.committed.Query(ctx, string(lookup.Text))
+	result, err := database.Query(ctx, c.server.committed, string(lookup.Text))
 	if err != nil {
 		c.server.log.Warn("a row's current value could not be read", zap.String("rule", read.Row.Counter), zap.Error(err))
 		return 0, false
 	}
-	defer result.Close()
-	rows := make([]rewrite.Cells, result.RowNumber())
-	for i := range rows {
-		for j := range result.ColumnNumber() {
-			text, _ := result.GetString(i, j) // which fails only out of range, and makes NULL blank
-			rows[i] = append(rows[i], []byte(strings.Clone(text)))
+	rows := make([]rewrite.Cells, len(result))
+	for i, row := range result {
+		for _, cell := range row {
+			rows[i] = append(rows[i], []byte(cell.Text))
 		}
 	}
 	if found := lookup.Rows(rows); len(found) > 0 {

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"slices"
 	"strconv"
@@ -9,7 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
 	"stockgate/rules"
@@ -121,15 +122,14 @@ func (w *writing) unlockKeys(end *reply) error {
 	return err
 }
 
-func (w *writing) lookFor(pool *dbpool.Pool, check *rewrite.KeyCheck, chunk []rewrite.OnceKey) (*rewrite.OnceKey, error) {
+func (w *writing) lookFor(pool *sql.DB, check *rewrite.KeyCheck, chunk []rewrite.OnceKey) (*rewrite.OnceKey, error) {
 	ctx, cancel := context.WithTimeout(w.server.running, w.rules.cfg.Locks.Wait)
 	defer cancel()
-	found, err := pool.Query(ctx, check.Taken(chunk, sqlsyntax.Dialect{Charset: "utf8mb4"}))
-	if err != nil || found.RowNumber() == 0 {
+	found, err := database.Query(ctx, pool, check.Taken(chunk, sqlsyntax.Dialect{Charset: "utf8mb4"}))
+	if err != nil || len(found) == 0 {
 		return nil, err
 	}
-	index, err := found.GetInt(0, 0)
-	return keyAt(chunk, strconv.FormatInt(index, 10)), err
+	return keyAt(chunk, found[0][0].Text), nil
 }
 
 func keyAt(chunk []rewrite.OnceKey, index string) *rewrite.OnceKey {

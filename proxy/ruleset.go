@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"reflect"
 	"slices"
@@ -14,7 +15,7 @@ import (
 
 	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/config"
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 	"stockgate/rules/schema"
@@ -59,12 +60,12 @@ type ruleSets struct {
 	log       *zap.Logger
 
 	mu       sync.Mutex
-	pool     *dbpool.Pool
+	pool     *sql.DB
 	lookedAt time.Time
 }
 
 func openRuleSets(ctx context.Context, cfg *config.Config, log *zap.Logger) (*ruleSets, error) {
-	l := &ruleSets{backend: cfg.Backend, log: log, pool: dbpool.New(cfg.Backend, 1)}
+	l := &ruleSets{backend: cfg.Backend, log: log, pool: database.Open(cfg.Backend, 1)}
 	if err := l.replace(ctx, cfg); err != nil {
 		l.close()
 		return nil, err
@@ -79,7 +80,7 @@ func (l *ruleSets) close() { l.pool.Close() }
 // global grant sees the grant, but not the triggers that it reveals.
 func (l *ruleSets) reconnect() {
 	l.pool.Close()
-	l.pool = dbpool.New(l.backend, 1)
+	l.pool = database.Open(l.backend, 1)
 }
 
 func (l *ruleSets) load(ctx context.Context, cfg *config.Config) (*schema.Catalog, error) {

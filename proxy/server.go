@@ -7,6 +7,7 @@ package proxy
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,7 +21,7 @@ import (
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/common/config"
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/internal/engine"
 	"stockgate/internal/serving/admin"
 	"stockgate/internal/serving/login"
@@ -51,7 +52,7 @@ type Server struct {
 	engine *engine.Engine
 	merger merger
 	// uncommitted and committed look for the rows of once_per keys, and at the room of claimed rows.
-	uncommitted, committed *dbpool.Pool
+	uncommitted, committed *sql.DB
 
 	// draining ends when shutdown begins, and running when connections are cut.
 	draining, running context.Context
@@ -85,8 +86,8 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 	}
 	s.engine = engine.New(engine.Options{Store: store, StoreName: cfg.Locks.Store, Lease: cfg.Locks.Lease, Audit: s.audit, Monitor: s.monitor, Log: log})
 	s.engine.Inherit(inherited, cfg.Rules)
-	s.uncommitted = dbpool.New(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
-	s.committed = dbpool.New(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+	s.uncommitted = database.Open(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+	s.committed = database.Open(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
 	if s.listener, err = listen(cfg.Listen); err != nil {
 		return nil, fmt.Errorf("listen: %w", err)
 	}

@@ -7,7 +7,7 @@ import (
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/lockmgr"
 )
 
@@ -30,7 +30,7 @@ func (s *Store) check(ctx context.Context) error {
 		"UPDATE {table} SET asks = 0 WHERE FALSE",
 		"DELETE FROM {table} WHERE FALSE",
 	} {
-		_, err := s.pool.Query(ctx, s.render(template, "", lockmgr.Owner{}))
+		_, err := database.Exec(ctx, s.pool, s.render(template, "", lockmgr.Owner{}))
 		if missing(err) {
 			absent = true
 		} else if err != nil {
@@ -48,19 +48,19 @@ func (s *Store) check(ctx context.Context) error {
 
 // checkCreate prepares a CREATE TABLE, which tests the grant and runs nothing.
 func (s *Store) checkCreate(ctx context.Context) error {
-	found, err := s.pool.Query(ctx,
-		"SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = "+dbpool.Text(s.name.Schema))
+	found, err := database.Query(ctx, s.pool,
+		"SELECT 1 FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = "+database.Text(s.name.Schema))
 	if err != nil {
 		return err
 	}
 	table := s.table
-	if found.RowNumber() == 0 {
+	if len(found) == 0 {
 		// Creating the database takes a grant on all of it, which any other name tests.
-		table = dbpool.Ident(s.name.Schema, "any_table")
+		table = database.Ident(s.name.Schema, "any_table")
 	}
 	create := strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace("CREATE TABLE " + table + definition)
-	_, err = s.pool.Query(ctx, "PREPARE stockgate_check FROM '"+create+"'")
-	if dbpool.Code(err) == gomysql.ER_BAD_DB_ERROR {
+	_, err = database.Exec(ctx, s.pool, "PREPARE stockgate_check FROM '"+create+"'")
+	if database.Code(err) == gomysql.ER_BAD_DB_ERROR {
 		return nil
 	}
 	return err

@@ -4,7 +4,7 @@ package mysql
 
 import (
 	"context"
-	"errors"
+	"database/sql"
 	"fmt"
 	"strconv"
 	"strings"
@@ -13,7 +13,7 @@ import (
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/common/config"
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/lockmgr"
 	"stockgate/rules"
 )
@@ -60,7 +60,7 @@ const giveUpSQL = "SET lock_wait_timeout = 2, innodb_lock_wait_timeout = 2"
 
 // Store implements lockmgr.Store on a table. Expiry goes by the database's clock.
 type Store struct {
-	pool     *dbpool.Pool
+	pool     *sql.DB
 	name     rules.TableName
 	table    string        // name, quoted
 	creating chan struct{} // held while this proxy creates the table
@@ -70,9 +70,9 @@ type Store struct {
 // does not connect yet.
 func New(backend config.Backend, table rules.TableName) *Store {
 	return &Store{
-		pool:     dbpool.New(backend, lockmgr.StoreCalls, giveUpSQL),
+		pool:     database.Open(backend, lockmgr.StoreCalls, giveUpSQL),
 		name:     table,
-		table:    dbpool.Ident(table.Schema, table.Name),
+		table:    database.Ident(table.Schema, table.Name),
 		creating: make(chan struct{}, 1),
 	}
 }
@@ -99,20 +99,12 @@ func (s *Store) Renew(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner)
 
 // Inspect implements lockmgr.Store.
 func (s *Store) Inspect(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	result, err := s.query(ctx, s.render(inspectSQL, key, owner))
-	if err != nil {
+	rows, err := s.query(ctx, s.render(inspectSQL, key, owner))
+	if err != nil || len(rows) == 0 {
 		return lockmgr.State{}, err
 	}
-	defer result.Close()
-	if result.RowNumber() == 0 {
-		return lockmgr.State{}, nil
-	}
-	holder, holderErr := result.GetString(0, 0)
-	line, lineErr := result.GetString(0, 1)
-	micros, ttlErr := result.GetInt(0, 2)
-	asks, asksErr := result.GetInt(0, 3)
-	state := owner.Sees(holder, strings.Fields(line), time.Duration(micros)*time.Microsecond, asks)
-	return state, errors.Join(holderErr, lineErr, ttlErr, asksErr)
+	holder, line, micros, asks := rows[0][0].Text, rows[0][1].Text, rows[0][2].Int(), rows[0][3].Int()
+	return owner.Sees(holder, strings.Fields(line), time.Duration(micros)*time.Microsecond, asks), nil
 }
 
 // Release implements lockmgr.Store. It goes round again only if the line
@@ -137,68 +129,67 @@ func (s *Store) Nudge(ctx context.Context, key lockmgr.Key) error {
 }
 
 // Close implements lockmgr.Store.
-func (s *Store) Close() { s.pool.Close() }
+func (s *Store) Close() { _ = s.pool.Close() }
 
 // render fills in a template's {names}. What it puts in is not scanned again.
 func (s *Store) render(template string, key lockmgr.Key, owner lockmgr.Owner) string {
-	var sql strings.Builder
+	var out strings.Builder
 	for {
 		before, rest, found := strings.Cut(template, "{")
-		sql.WriteString(before)
+		out.WriteString(before)
 		if !found {
-			return sql.String()
+			return out.String()
 		}
 		var name string
 		name, template, _ = strings.Cut(rest, "}")
 		switch name {
 		case "table":
-			sql.WriteString(s.table)
+			out.WriteString(s.table)
 		case "key":
-			sql.WriteString(ascii(string(key)))
+			out.WriteString(ascii(string(key)))
 		case "me":
-			sql.WriteString(ascii(owner.ID))
+			out.WriteString(ascii(owner.ID))
 		case "entry":
-			sql.WriteString(ascii(owner.ID + " "))
+			out.WriteString(ascii(owner.ID + " "))
 		case "lease":
-			sql.WriteString(after(owner.Lease))
+			out.WriteString(after(owner.Lease))
 		case "offer":
-			sql.WriteString(after(owner.Offer()))
+			out.WriteString(after(owner.Offer()))
 		}
 	}
 }
 
-func ascii(s string) string { return "_ascii " + dbpool.Bytes(s) }
+func ascii(s string) string { return "_ascii " + database.Bytes(s) }
 
 func after(d time.Duration) string {
 	return "UTC_TIMESTAMP(6) + INTERVAL " + strconv.FormatInt(d.Microseconds(), 10) + " MICROSECOND"
 }
 
 // change runs a write and returns its count of changed rows.
-func (s *Store) change(ctx context.Context, sql string) (uint64, error) {
-	result, err := s.query(ctx, sql)
-	if err != nil {
-		return 0, err
-	}
-	defer result.Close()
-	return result.AffectedRows, nil
+func (s *Store) change(ctx context.Context, statement string) (int64, error) {
+	return run(ctx, s, database.Exec, statement)
 }
 
-// query runs sql, again if it lost a deadlock or the table had to be created first.
-func (s *Store) query(ctx context.Context, sql string) (*gomysql.Result, error) {
+func (s *Store) query(ctx context.Context, statement string) ([][]database.Cell, error) {
+	return run(ctx, s, database.Query, statement)
+}
+
+// run sends a statement, again if it lost a deadlock or the table had to be created first.
+func run[T int64 | [][]database.Cell](ctx context.Context, s *Store, send func(context.Context, *sql.DB, string) (T, error), statement string) (T, error) {
 	const attempts = 5
 	for attempt := 1; ; attempt++ {
-		result, err := s.pool.Query(ctx, sql)
+		result, err := send(ctx, s.pool, statement)
 		switch {
 		case err == nil:
 			return result, nil
 		case attempt == attempts:
-		case dbpool.Code(err) == gomysql.ER_LOCK_DEADLOCK:
+		case database.Code(err) == gomysql.ER_LOCK_DEADLOCK:
 			continue
 		case missing(err):
 			if err = s.create(ctx); err == nil {
 				continue
 			}
 		}
-		return nil, fmt.Errorf("lock table %s: %w", s.name, err)
+		return result, fmt.Errorf("lock table %s: %w", s.name, err)
 	}
 }

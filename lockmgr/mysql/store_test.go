@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"stockgate/internal/common/config"
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/internal/testbed"
 	"stockgate/lockmgr"
 	"stockgate/lockmgr/internal/locktest"
@@ -39,7 +39,7 @@ func TestProxiesCreateTheTableAtOnce(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		schema, admin := db.Schema(t)
 		table := rules.TableName{Schema: schema, Name: "it's `{key}` \\ löcks"}
-		for _, drop := range []string{"DROP TABLE " + dbpool.Ident(schema, table.Name), "DROP DATABASE " + schema, "DO 0"} {
+		for _, drop := range []string{"DROP TABLE " + database.Ident(schema, table.Name), "DROP DATABASE " + schema, "DO 0"} {
 			if err := open(t, locktest.Backend(db), table).Check(t.Context()); err != nil {
 				t.Fatal(err)
 			}

@@ -8,7 +8,7 @@ import (
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/lockmgr"
 )
 
@@ -25,7 +25,7 @@ const definition = ` (
 const sweepBatch = 500
 
 func missing(err error) bool {
-	code := dbpool.Code(err)
+	code := database.Code(err)
 	return code == gomysql.ER_NO_SUCH_TABLE || code == gomysql.ER_BAD_DB_ERROR
 }
 
@@ -39,10 +39,10 @@ func (s *Store) create(ctx context.Context) error {
 		return context.Cause(ctx)
 	}
 	createTable := "CREATE TABLE IF NOT EXISTS " + s.table + definition
-	_, err := s.pool.Query(ctx, createTable)
-	if dbpool.Code(err) == gomysql.ER_BAD_DB_ERROR {
-		if _, err = s.pool.Query(ctx, "CREATE DATABASE IF NOT EXISTS "+dbpool.Ident(s.name.Schema)); err == nil {
-			_, err = s.pool.Query(ctx, createTable)
+	_, err := database.Exec(ctx, s.pool, createTable)
+	if database.Code(err) == gomysql.ER_BAD_DB_ERROR {
+		if _, err = database.Exec(ctx, s.pool, "CREATE DATABASE IF NOT EXISTS "+database.Ident(s.name.Schema)); err == nil {
+			_, err = database.Exec(ctx, s.pool, createTable)
 		}
 	}
 	if err != nil {
@@ -68,17 +68,17 @@ func (s *Store) Run(ctx context.Context, owner lockmgr.Owner, _ func(lockmgr.Key
 // sweep deletes a batch of expired rows and returns how many. It finds them
 // with a plain read, since a DELETE that scans would lock the live rows too.
 // Failure is left for the manager's own calls to report.
-func (s *Store) sweep(ctx context.Context) uint64 {
+func (s *Store) sweep(ctx context.Context) int64 {
 	ctx, cancel := context.WithTimeout(ctx, lockmgr.StoreTimeout)
 	defer cancel()
 	expired := " FROM " + s.table + " WHERE expires_at <= UTC_TIMESTAMP(6)"
-	found, err := s.pool.Query(ctx, fmt.Sprintf("SELECT lock_key%s LIMIT %d", expired, sweepBatch))
-	if err != nil || found.RowNumber() == 0 {
+	found, err := database.Query(ctx, s.pool, fmt.Sprintf("SELECT lock_key%s LIMIT %d", expired, sweepBatch))
+	if err != nil || len(found) == 0 {
 		return 0
 	}
-	keys := make([]string, found.RowNumber())
-	for i, row := range found.Values {
-		keys[i] = ascii(string(row[0].AsString()))
+	keys := make([]string, len(found))
+	for i, row := range found {
+		keys[i] = ascii(row[0].Text)
 	}
 	deleted, _ := s.change(ctx, "DELETE"+expired+" AND lock_key IN ("+strings.Join(keys, ", ")+")")
 	return deleted

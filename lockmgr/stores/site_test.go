@@ -8,7 +8,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"stockgate/internal/common/config"
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/internal/testbed"
 	"stockgate/lockmgr"
 	"stockgate/lockmgr/internal/locktest"
@@ -46,8 +46,8 @@ func must[T any](t testing.TB) func(T, error) T {
 
 func tableSite(t testing.TB, db *testbed.Database) site {
 	table := locktest.Table(t, db)
-	admin := dbpool.New(locktest.Backend(db), 1)
-	t.Cleanup(admin.Close)
+	admin := database.Open(locktest.Backend(db), 1)
+	t.Cleanup(func() { _ = admin.Close() })
 	return site{
 		addr: db.Addr,
 		open: func(addr string) lockmgr.Store {
@@ -56,14 +56,14 @@ func tableSite(t testing.TB, db *testbed.Database) site {
 			return must[lockmgr.Store](t)(stores.Open(config.Locks{Store: "mysql", Table: table}, backend))
 		},
 		count: func() int64 {
-			result, err := admin.Query(t.Context(), "SELECT 1 FROM "+table.String())
+			rows, err := database.Query(t.Context(), admin, "SELECT 1 FROM "+table.String())
 			if err != nil {
 				t.Fatal(err)
 			}
-			return int64(result.RowNumber())
+			return int64(len(rows))
 		},
 		wipe: func() {
-			if _, err := admin.Query(t.Context(), "DROP TABLE "+table.String()); err != nil {
+			if _, err := admin.ExecContext(t.Context(), "DROP TABLE "+table.String()); err != nil {
 				t.Fatal(err)
 			}
 		},

@@ -5,6 +5,7 @@ package check
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,7 +19,7 @@ import (
 
 	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/config"
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/lockmgr/stores"
 	"stockgate/rules"
 	"stockgate/rules/schema"
@@ -43,7 +44,7 @@ type checker struct {
 	*Report
 	cfg             *config.Config
 	catalog         *schema.Catalog
-	pool, inspector *dbpool.Pool
+	pool, inspector *sql.DB
 }
 
 // Run checks the configuration at path. Whatever goes wrong is a finding.
@@ -98,13 +99,13 @@ func (c *checker) run(ctx context.Context) {
 
 // loginDenied covers both of MariaDB's answers to an unknown account, which it picks by a hash of the name.
 func loginDenied(err error) bool {
-	code := dbpool.Code(err)
+	code := database.Code(err)
 	return code == mysql.ER_ACCESS_DENIED_ERROR || code == mysql.ER_ACCESS_DENIED_NO_PASSWORD_ERROR
 }
 
 // readOnly returns a pool on which the server itself refuses any write.
-func readOnly(backend config.Backend) *dbpool.Pool {
-	return dbpool.New(backend, 1, "SET SESSION TRANSACTION READ ONLY", "SET sql_quote_show_create = 1")
+func readOnly(backend config.Backend) *sql.DB {
+	return database.Open(backend, 1, "SET SESSION TRANSACTION READ ONLY", "SET sql_quote_show_create = 1")
 }
 
 func (c *checker) step(ctx context.Context, do func(context.Context) error) error {
@@ -168,8 +169,8 @@ func (c *checker) checkStore(ctx context.Context) {
 	if c.cfg.Locks.Store == "mysql" {
 		key = "locks.table"
 	}
-	if code := dbpool.Code(err); code == mysql.ER_TABLEACCESS_DENIED_ERROR || code == mysql.ER_DBACCESS_DENIED_ERROR {
-		cause += fmt.Sprintf("; grant the account SELECT, INSERT, UPDATE, DELETE, CREATE ON %s.*", dbpool.Ident(c.cfg.Locks.Table.Schema))
+	if code := database.Code(err); code == mysql.ER_TABLEACCESS_DENIED_ERROR || code == mysql.ER_DBACCESS_DENIED_ERROR {
+		cause += fmt.Sprintf("; grant the account SELECT, INSERT, UPDATE, DELETE, CREATE ON %s.*", database.Ident(c.cfg.Locks.Table.Schema))
 	}
 	if slices.ContainsFunc(c.cfg.Rules, func(rule rules.Rule) bool { return rule.TakesTurns() }) {
 		c.add(Error, "store", c.cfg.Source.Problem(key, cause))

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"stockgate/internal/common/catalog"
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/schema"
@@ -26,7 +26,7 @@ func (s subject) warn(key, code, cause string) {
 	s.add(Warning, code, s.cfg.Source.RuleProblem(s.index, key, cause))
 }
 
-func (s subject) from() string { return dbpool.Ident(s.table.Name.Schema, s.table.Name.Name) }
+func (s subject) from() string { return database.Ident(s.table.Name.Schema, s.table.Name.Name) }
 
 // firstOfTable keeps what concerns a whole table from being said for each of its rules.
 func (s subject) firstOfTable() bool {
@@ -122,12 +122,11 @@ var (
 
 // checkCascades reads SHOW CREATE TABLE, which needs no privilege beyond the SELECT that a rule takes.
 func (s subject) checkCascades(ctx context.Context) error {
-	result, err := s.pool.Query(ctx, "SHOW CREATE TABLE "+s.from())
+	rows, err := database.Query(ctx, s.pool, "SHOW CREATE TABLE "+s.from())
 	if err != nil {
 		return err
 	}
-	definition, err := result.GetString(0, 1)
-	for _, key := range foreignKey.FindAllStringSubmatch(definition, -1) {
+	for _, key := range foreignKey.FindAllStringSubmatch(rows[0][1].Text, -1) {
 		action := changesColumns.FindString(key[3])
 		for column := range sqlsyntax.Names([]byte(key[2]), sqlsyntax.Dialect{}) {
 			if action != "" && s.watches(column) {
@@ -136,5 +135,5 @@ func (s subject) checkCascades(ctx context.Context) error {
 			}
 		}
 	}
-	return err
+	return nil
 }

@@ -4,12 +4,12 @@ package catalog
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
-	"strconv"
 	"strings"
 	"unicode"
 
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/rules"
 	"stockgate/rules/schema"
 )
@@ -24,7 +24,7 @@ import (
 // A connection keeps the global privileges that it logged in with. NoTriggers
 // can therefore be wrong on a pool older than a GRANT TRIGGER ON *.*, and a
 // caller that polls should use a new pool each time. Narrower grants apply at once.
-func Load(ctx context.Context, pool *dbpool.Pool, names []rules.TableName) (*schema.Catalog, error) {
+func Load(ctx context.Context, pool *sql.DB, names []rules.TableName) (*schema.Catalog, error) {
 	cat, err := load(ctx, pool, names)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the table definitions: %w", err)
@@ -32,7 +32,7 @@ func Load(ctx context.Context, pool *dbpool.Pool, names []rules.TableName) (*sch
 	return cat, nil
 }
 
-func load(ctx context.Context, pool *dbpool.Pool, names []rules.TableName) (*schema.Catalog, error) {
+func load(ctx context.Context, pool *sql.DB, names []rules.TableName) (*schema.Catalog, error) {
 	src, err := newSource(ctx, pool)
 	if err != nil {
 		return nil, err
@@ -74,20 +74,20 @@ func possible(name rules.TableName) bool {
 
 // source is a server's information_schema.
 type source struct {
-	pool   *dbpool.Pool
+	pool   *sql.DB
 	server schema.Server
 	// grantee is the pool's account as the privilege tables spell it.
 	grantee        string
 	partialRevokes bool
 }
 
-func newSource(ctx context.Context, pool *dbpool.Pool) (*source, error) {
+func newSource(ctx context.Context, pool *sql.DB) (*source, error) {
 	s := &source{pool: pool}
 	rows, err := s.query(ctx, "SELECT VERSION(), @@lower_case_table_names, CURRENT_USER()")
 	if err != nil {
 		return nil, err
 	}
-	version, account := rows[0][0].text, rows[0][2].text
+	version, account := rows[0][0].Text, rows[0][2].Text
 	var major, minor, patch int
 	if _, err := fmt.Sscanf(version, "%d.%d.%d", &major, &minor, &patch); err != nil {
 		return nil, fmt.Errorf("the server's version %q is not three numbers", version)
@@ -95,7 +95,7 @@ func newSource(ctx context.Context, pool *dbpool.Pool) (*source, error) {
 	s.server = schema.Server{
 		MariaDB:   strings.Contains(version, "MariaDB"),
 		Version:   major*10000 + minor*100 + patch,
-		FoldNames: rows[0][1].int() != 0,
+		FoldNames: rows[0][1].Int() != 0,
 	}
 	if at := strings.LastIndexByte(account, '@'); at >= 0 {
 		s.grantee = "'" + account[:at] + "'@'" + account[at+1:] + "'"
@@ -104,7 +104,7 @@ func newSource(ctx context.Context, pool *dbpool.Pool) (*source, error) {
 		if rows, err = s.query(ctx, "SELECT @@partial_revokes"); err != nil {
 			return nil, err
 		}
-		s.partialRevokes = rows[0][0].int() != 0
+		s.partialRevokes = rows[0][0].Int() != 0
 	}
 	return s, nil
 }
@@ -118,35 +118,8 @@ func (s *source) fold(name string) string {
 	return name
 }
 
-// cell is one value of a result.
-type cell struct {
-	text string
-	null bool
-}
+type cell = database.Cell
 
-// int is 0 for NULL.
-func (c cell) int() int64 {
-	n, _ := strconv.ParseInt(c.text, 10, 64)
-	return n
-}
-
-func (s *source) query(ctx context.Context, sql string) ([][]cell, error) {
-	result, err := s.pool.Query(ctx, sql)
-	if err != nil {
-		return nil, err
-	}
-	defer result.Close()
-	rows := make([][]cell, len(result.Values))
-	for i, values := range result.Values {
-		rows[i] = make([]cell, len(values))
-		for j := range values {
-			text, err := result.GetString(i, j)
-			if err != nil {
-				return nil, err
-			}
-			// The result's memory is reused once it is closed.
-			rows[i][j] = cell{strings.Clone(text), values[j].Value() == nil}
-		}
-	}
-	return rows, nil
+func (s *source) query(ctx context.Context, statement string) ([][]cell, error) {
+	return database.Query(ctx, s.pool, statement)
 }

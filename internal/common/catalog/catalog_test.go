@@ -9,7 +9,7 @@ import (
 
 	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/config"
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/internal/testbed"
 	"stockgate/rules"
 	"stockgate/rules/schema"
@@ -17,18 +17,18 @@ import (
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
-func poolAs(t testing.TB, db *testbed.Database, user, password string) *dbpool.Pool {
-	pool := dbpool.New(config.Backend{Address: config.Address{Network: "tcp", Address: db.Addr}, User: user, Password: password}, 1)
-	t.Cleanup(pool.Close)
+func poolAs(t testing.TB, db *testbed.Database, user, password string) *sql.DB {
+	pool := database.Open(config.Backend{Address: config.Address{Network: "tcp", Address: db.Addr}, User: user, Password: password}, 1)
+	t.Cleanup(func() { _ = pool.Close() })
 	return pool
 }
 
-func adminPool(t testing.TB, db *testbed.Database) *dbpool.Pool {
+func adminPool(t testing.TB, db *testbed.Database) *sql.DB {
 	return poolAs(t, db, db.User, db.Password)
 }
 
 // accountWith returns a pool for a new account with grants such as "SELECT ON a.b".
-func accountWith(t *testing.T, db *testbed.Database, admin *sql.DB, grants ...string) (string, *dbpool.Pool) {
+func accountWith(t *testing.T, db *testbed.Database, admin *sql.DB, grants ...string) (string, *sql.DB) {
 	user := testbed.Name("u")
 	exec(t, admin, "CREATE USER "+user+" IDENTIFIED BY 'pw'")
 	t.Cleanup(func() { exec(t, admin, "DROP USER "+user) })
@@ -45,7 +45,7 @@ func exec(t testing.TB, conn *sql.DB, statement string) {
 	}
 }
 
-func load(t testing.TB, pool *dbpool.Pool, dbName string, tables ...string) *schema.Catalog {
+func load(t testing.TB, pool *sql.DB, dbName string, tables ...string) *schema.Catalog {
 	t.Helper()
 	var names []rules.TableName
 	for _, table := range tables {
@@ -58,7 +58,7 @@ func load(t testing.TB, pool *dbpool.Pool, dbName string, tables ...string) *sch
 	return cat
 }
 
-func loadOne(t *testing.T, pool *dbpool.Pool, dbName, table string) *schema.Table {
+func loadOne(t *testing.T, pool *sql.DB, dbName, table string) *schema.Table {
 	t.Helper()
 	found := load(t, pool, dbName, table).Tables[rules.TableName{Schema: dbName, Name: table}]
 	if found == nil {
@@ -201,7 +201,7 @@ func TestNoTriggersNeedsProof(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		dbName, conn := db.Schema(t, "CREATE TABLE plain (n INT)", "CREATE TABLE wired (n INT)",
 			"CREATE TRIGGER g BEFORE UPDATE ON wired FOR EACH ROW SET NEW.n = 1")
-		exact, pattern := "`"+strings.ReplaceAll(dbName, "_", `\_`)+"`.*", "`"+schema[:len(dbName)-1]+"%`.*"
+		exact, pattern := "`"+strings.ReplaceAll(dbName, "_", `\_`)+"`.*", "`"+dbName[:len(dbName)-1]+"%`.*"
 		for _, c := range []struct {
 			grants []string
 			proven bool
@@ -238,7 +238,7 @@ func TestLoadDoesNotWaitForTableLocks(t *testing.T) {
 		exec(t, conn, "LOCK TABLES t WRITE")
 		defer exec(t, conn, "UNLOCK TABLES")
 		pool := adminPool(t, db)
-		if _, err := pool.Query(t.Context(), "SET lock_wait_timeout = 1"); err != nil {
+		if _, err := pool.ExecContext(t.Context(), "SET lock_wait_timeout = 1"); err != nil {
 			t.Fatal(err)
 		}
 		wantEqual(t, loadOne(t, pool, dbName, "t").Key, []string{"id"})

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/text/encoding/charmap"
 
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/rules/schema"
 )
 
@@ -24,11 +24,11 @@ var (
 // Neither reports every value whole: a character outside utf8mb3 arrives as ?,
 // and a binary value is damaged from its first byte that is not text.
 func columnDefault(c *schema.Column, reported cell, mariaDB, computed bool) string {
-	text := reported.text
+	text := reported.Text
 	switch {
-	case c.Generated || c.AutoIncrement || reported.null && !c.Nullable:
+	case c.Generated || c.AutoIncrement || reported.Null && !c.Nullable:
 		return ""
-	case reported.null || mariaDB && text == "NULL":
+	case reported.Null || mariaDB && text == "NULL":
 		return "NULL"
 	case isNumeric(c) && numeric.MatchString(text), c.Type == "bit" && strings.HasPrefix(text, "b'"):
 		return text
@@ -50,9 +50,9 @@ func isNumeric(c *schema.Column) bool {
 
 func literal(c *schema.Column, value string) string {
 	if c.Kind == schema.Binary {
-		return dbpool.Bytes(value)
+		return database.Bytes(value)
 	}
-	return dbpool.Text(value)
+	return database.Text(value)
 }
 
 // expression writes the strings of an expression in hex, which no sql_mode or character set changes.
@@ -64,9 +64,9 @@ func expression(sql string) string {
 		}
 		value := unescape.Replace(rest[:len(rest)-1])
 		if word == "" {
-			return dbpool.Text(value)
+			return database.Text(value)
 		}
-		return word + " " + dbpool.Bytes(value)
+		return word + " " + database.Bytes(value)
 	}) + ")"
 }
 

@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/rules"
 )
 
@@ -28,19 +28,19 @@ type grants struct {
 }
 
 func (s *source) grants(ctx context.Context, grantee, privilege string) (*grants, error) {
-	rows, err := s.query(ctx, fmt.Sprintf(grantsSQL, dbpool.Text(grantee), privilege))
+	rows, err := s.query(ctx, fmt.Sprintf(grantsSQL, database.Text(grantee), privilege))
 	if err != nil {
 		return nil, err
 	}
 	g := &grants{source: s, schemas: map[string]bool{}, tables: map[rules.TableName]bool{}}
 	for _, row := range rows {
-		switch schema, table := s.fold(row[1].text), s.fold(row[2].text); {
-		case row[0].text != grantee:
-		case row[1].null:
+		switch schema, table := s.fold(row[1].Text), s.fold(row[2].Text); {
+		case row[0].Text != grantee:
+		case row[1].Null:
 			// information_schema does not show the databases that a global grant was revoked from.
 			g.global = !s.partialRevokes
-		case row[2].null:
-			g.schemas[schema] = g.schemas[schema] || row[3].int() == 1
+		case row[2].Null:
+			g.schemas[schema] = g.schemas[schema] || row[3].Int() == 1
 		default:
 			g.tables[rules.TableName{Schema: schema, Name: table}] = true
 		}

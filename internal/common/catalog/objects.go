@@ -3,11 +3,11 @@ package catalog
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
 
-	"stockgate/internal/common/dbpool"
 	"stockgate/rules"
 )
 
@@ -27,7 +27,7 @@ type Object struct {
 const objectsSQL = "SELECT %[1]s, %[2]s, %[3]s, %[4]s, %[5]s FROM information_schema.%[6]s WHERE %[2]s NOT IN ('mysql', 'sys')"
 
 // Objects lists those that the account can see, in every database but the server's own.
-func Objects(ctx context.Context, pool *dbpool.Pool) ([]Object, error) {
+func Objects(ctx context.Context, pool *sql.DB) ([]Object, error) {
 	var objects []Object
 	for _, sql := range []string{
 		fmt.Sprintf(objectsSQL, "routine_type", "routine_schema", "routine_name", "routine_definition", "''", "routines"),
@@ -40,11 +40,11 @@ func Objects(ctx context.Context, pool *dbpool.Pool) ([]Object, error) {
 			return nil, err
 		}
 		for _, row := range rows {
-			o := Object{Kind: strings.ToLower(row[0].text), Name: rules.TableName{Schema: row[1].text, Name: row[2].text}, Body: row[3].text}
+			o := Object{Kind: strings.ToLower(row[0].Text), Name: rules.TableName{Schema: row[1].Text, Name: row[2].Text}, Body: row[3].Text}
 			if o.Kind == "view" {
-				o.Updatable = row[4].text == "YES"
+				o.Updatable = row[4].Text == "YES"
 			} else {
-				o.On = row[4].text
+				o.On = row[4].Text
 			}
 			objects = append(objects, o)
 		}
@@ -64,7 +64,7 @@ type BlindSpot struct {
 }
 
 // BlindSpots says what Objects may leave out. It counts no privilege that comes through a role.
-func BlindSpots(ctx context.Context, pool *dbpool.Pool) ([]BlindSpot, error) {
+func BlindSpots(ctx context.Context, pool *sql.DB) ([]BlindSpot, error) {
 	s, err := newSource(ctx, pool)
 	if err != nil {
 		return nil, err
@@ -93,7 +93,7 @@ func BlindSpots(ctx context.Context, pool *dbpool.Pool) ([]BlindSpot, error) {
 }
 
 // MaySeeTriggers tells a table that has triggers from one whose triggers are hidden, when NoTriggers is not set.
-func MaySeeTriggers(ctx context.Context, pool *dbpool.Pool, table rules.TableName) (bool, error) {
+func MaySeeTriggers(ctx context.Context, pool *sql.DB, table rules.TableName) (bool, error) {
 	s, err := newSource(ctx, pool)
 	if err != nil {
 		return false, err
@@ -108,7 +108,7 @@ const insertersSQL = `SELECT grantee FROM information_schema.user_privileges WHE
 
 // InsertOnly lists, as 'user'@'host', the accounts that hold INSERT on a table and not SELECT.
 // The server shows other accounts' grants only to one with SELECT on the mysql database.
-func InsertOnly(ctx context.Context, pool *dbpool.Pool, table rules.TableName) ([]string, error) {
+func InsertOnly(ctx context.Context, pool *sql.DB, table rules.TableName) ([]string, error) {
 	s, err := newSource(ctx, pool)
 	if err != nil {
 		return nil, err
@@ -119,19 +119,19 @@ func InsertOnly(ctx context.Context, pool *dbpool.Pool, table rules.TableName) (
 	}
 	var accounts []string
 	for _, row := range rows {
-		inserts, err := s.grants(ctx, row[0].text, "INSERT")
+		inserts, err := s.grants(ctx, row[0].Text, "INSERT")
 		if err != nil {
 			return nil, err
 		}
 		if !inserts.cover(table) {
 			continue
 		}
-		selects, err := s.grants(ctx, row[0].text, "SELECT")
+		selects, err := s.grants(ctx, row[0].Text, "SELECT")
 		if err != nil {
 			return nil, err
 		}
 		if !selects.cover(table) {
-			accounts = append(accounts, row[0].text)
+			accounts = append(accounts, row[0].Text)
 		}
 	}
 	return accounts, nil

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/rules"
 	"stockgate/rules/schema"
 )
@@ -32,25 +32,25 @@ const (
 )
 
 // tables returns the wanted tables of one database, by their folded names.
-func (s *source) tables(ctx context.Context, database string, wanted []rules.TableName, grants *grants) (map[string]*schema.Table, error) {
+func (s *source) tables(ctx context.Context, schemaName string, wanted []rules.TableName, grants *grants) (map[string]*schema.Table, error) {
 	literals := make([]string, len(wanted))
 	for i, name := range wanted {
-		literals[i] = dbpool.Text(s.fold(name.Name))
+		literals[i] = database.Text(s.fold(name.Name))
 	}
 	var results [4]map[string][][]cell
 	for i, format := range []string{tablesSQL, columnsSQL, fmt.Sprintf(indexesSQL, s.hiddenIndex(), s.indexExpression()), triggersSQL} {
-		rows, err := s.query(ctx, fmt.Sprintf(format, dbpool.Text(database), strings.Join(literals, ",")))
+		rows, err := s.query(ctx, fmt.Sprintf(format, database.Text(schemaName), strings.Join(literals, ",")))
 		if err != nil {
 			return nil, err
 		}
-		results[i] = s.byTable(database, rows)
+		results[i] = s.byTable(schemaName, rows)
 	}
 	found, columns, indexes, triggers := results[0], results[1], results[2], results[3]
 	tables := make(map[string]*schema.Table, len(found))
 	for key, rows := range found {
 		t := &schema.Table{
-			Name:          rules.TableName{Schema: rows[0][0].text, Name: rows[0][1].text},
-			Transactional: rows[0][2].int() == 1,
+			Name:          rules.TableName{Schema: rows[0][0].Text, Name: rows[0][1].Text},
+			Transactional: rows[0][2].Int() == 1,
 		}
 		t.NoTriggers = len(triggers[key]) == 0 && grants.cover(t.Name)
 		rowEnd := s.addColumns(t, columns[key])
@@ -60,11 +60,11 @@ func (s *source) tables(ctx context.Context, database string, wanted []rules.Tab
 	return tables, nil
 }
 
-func (s *source) byTable(database string, rows [][]cell) map[string][][]cell {
+func (s *source) byTable(schemaName string, rows [][]cell) map[string][][]cell {
 	groups := map[string][][]cell{}
 	for _, row := range rows {
-		if s.fold(row[0].text) == database {
-			key := s.fold(row[1].text)
+		if s.fold(row[0].Text) == schemaName {
+			key := s.fold(row[1].Text)
 			groups[key] = append(groups[key], row)
 		}
 	}
@@ -101,17 +101,17 @@ var kinds = map[string]schema.Kind{
 
 // addColumns returns the name of the column that ends a system-versioned row's life, if there is one.
 func (s *source) addColumns(t *schema.Table, rows [][]cell) (rowEnd string) {
-	slices.SortFunc(rows, func(a, b []cell) int { return cmp.Compare(a[2].int(), b[2].int()) })
+	slices.SortFunc(rows, func(a, b []cell) int { return cmp.Compare(a[2].Int(), b[2].Int()) })
 	for _, row := range rows {
-		reported, extra, generation := row[9], strings.ToUpper(row[11].text), row[12].text
+		reported, extra, generation := row[9], strings.ToUpper(row[11].Text), row[12].Text
 		c := schema.Column{
-			Name:          row[3].text,
-			Type:          strings.ToLower(row[4].text),
-			Length:        row[5].int(),
-			Scale:         int(row[6].int()),
-			Charset:       row[7].text,
-			Collation:     row[8].text,
-			Nullable:      row[10].text == "YES",
+			Name:          row[3].Text,
+			Type:          strings.ToLower(row[4].Text),
+			Length:        row[5].Int(),
+			Scale:         int(row[6].Int()),
+			Charset:       row[7].Text,
+			Collation:     row[8].Text,
+			Nullable:      row[10].Text == "YES",
 			AutoIncrement: strings.Contains(extra, "AUTO_INCREMENT"),
 			Generated:     generation != "",
 			Invisible:     strings.Contains(extra, "INVISIBLE"),
@@ -128,16 +128,16 @@ func (s *source) addColumns(t *schema.Table, rows [][]cell) (rowEnd string) {
 
 // addIndexes leaves out rowEnd, which MariaDB adds to unique keys and which is the same in all current rows.
 func addIndexes(t *schema.Table, rows, columns [][]cell, rowEnd string) {
-	slices.SortFunc(rows, func(a, b []cell) int { return cmp.Compare(a[3].int(), b[3].int()) })
+	slices.SortFunc(rows, func(a, b []cell) int { return cmp.Compare(a[3].Int(), b[3].Int()) })
 	byName := map[string][][]cell{}
 	for _, row := range rows {
-		if row[4].null || row[4].text != rowEnd {
-			byName[row[2].text] = append(byName[row[2].text], row)
+		if row[4].Null || row[4].Text != rowEnd {
+			byName[row[2].Text] = append(byName[row[2].Text], row)
 		}
 	}
 	// Whole values tell rows apart even when the primary key holds only their prefixes.
 	for _, part := range byName["PRIMARY"] {
-		t.Key = append(t.Key, part[4].text)
+		t.Key = append(t.Key, part[4].Text)
 	}
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
 		if index := plainIndex(byName[name]); len(index.Columns) > 0 {
@@ -152,39 +152,39 @@ func addIndexes(t *schema.Table, rows, columns [][]cell, rowEnd string) {
 // looseKey describes a unique index that is not on whole, stored columns alone.
 func looseKey(parts, columns [][]cell) (key schema.LooseKey, ok bool) {
 	for _, part := range parts {
-		name, formula := part[4].text, part[8].text
-		generated := slices.IndexFunc(columns, func(row []cell) bool { return row[3].text == name && row[12].text != "" })
+		name, formula := part[4].Text, part[8].Text
+		generated := slices.IndexFunc(columns, func(row []cell) bool { return row[3].Text == name && row[12].Text != "" })
 		switch {
 		case generated >= 0:
-			formula, key.Computed = columns[generated][12].text, append(key.Computed, dbpool.Ident(name))
-		case part[4].null:
+			formula, key.Computed = columns[generated][12].Text, append(key.Computed, database.Ident(name))
+		case part[4].Null:
 			key.Computed = append(key.Computed, expression(unescape.Replace(undoLatin1(formula))))
 		default:
 			key.Columns = append(key.Columns, name)
 		}
 		for _, row := range columns {
-			if strings.Contains(strings.ToLower(formula), strings.ToLower(dbpool.Ident(row[3].text))) {
-				key.Inputs = append(key.Inputs, row[3].text)
+			if strings.Contains(strings.ToLower(formula), strings.ToLower(database.Ident(row[3].Text))) {
+				key.Inputs = append(key.Inputs, row[3].Text)
 			}
 		}
-		ok = ok || formula != "" || !part[5].null
+		ok = ok || formula != "" || !part[5].Null
 	}
-	return key, ok && parts[0][6].int() == 0
+	return key, ok && parts[0][6].Int() == 0
 }
 
 // plainIndex keeps the parts before the first prefix or expression. Columns
 // after that would seem to find rows by themselves, which they do not.
 func plainIndex(parts [][]cell) schema.Index {
-	index := schema.Index{Unique: parts[0][6].int() == 0}
-	if hidden := parts[0][7].int() == 1; hidden && !index.Unique {
+	index := schema.Index{Unique: parts[0][6].Int() == 0}
+	if hidden := parts[0][7].Int() == 1; hidden && !index.Unique {
 		return index
 	}
 	for _, part := range parts {
-		if column, prefix := part[4], part[5]; column.null || !prefix.null {
+		if column, prefix := part[4], part[5]; column.Null || !prefix.Null {
 			index.Unique = false
 			break
 		}
-		index.Columns = append(index.Columns, part[4].text)
+		index.Columns = append(index.Columns, part[4].Text)
 	}
 	return index
 }

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"regexp"
@@ -11,7 +12,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/common/config"
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/schema"
@@ -20,7 +21,7 @@ import (
 // Verify checks the rules against a catalog of their tables, and changes
 // nothing. If rules are at fault the error is a config.Problems with every
 // mistake; any other error means that the server could not be asked.
-func Verify(ctx context.Context, pool *dbpool.Pool, cfg *config.Config, cat *schema.Catalog) error {
+func Verify(ctx context.Context, pool *sql.DB, cfg *config.Config, cat *schema.Catalog) error {
 	problems := cfg.RepeatedRules(cat.Server.FoldNames)
 	src := &source{pool: pool, server: cat.Server}
 	for i := range cfg.Rules {
@@ -49,7 +50,7 @@ func (c ruleCheck) run(ctx context.Context, account string) error {
 	}
 	// With grants on only some columns, the catalog would lack the others.
 	_, err := c.query(ctx, "SELECT * FROM "+c.from()+" LIMIT 0")
-	if code := dbpool.Code(err); code == mysql.ER_TABLEACCESS_DENIED_ERROR || code == mysql.ER_COLUMNACCESS_DENIED_ERROR {
+	if code := database.Code(err); code == mysql.ER_TABLEACCESS_DENIED_ERROR || code == mysql.ER_COLUMNACCESS_DENIED_ERROR {
 		c.report("table", fmt.Sprintf("the account %q may not read all of %q; grant it SELECT on the table", account, c.rule.Table))
 		return nil
 	} else if err != nil {
@@ -66,7 +67,7 @@ func (c ruleCheck) run(ctx context.Context, account string) error {
 		c.checkExpression(ctx, "where", c.rule.Where))
 }
 
-func (c ruleCheck) from() string { return dbpool.Ident(c.table.Name.Schema, c.table.Name.Name) }
+func (c ruleCheck) from() string { return database.Ident(c.table.Name.Schema, c.table.Name.Name) }
 
 // checkExists says why the table that a key names cannot be found.
 func (c ruleCheck) checkExists(ctx context.Context, key string, name rules.TableName, account string) error {
@@ -78,7 +79,7 @@ func (c ruleCheck) checkExists(ctx context.Context, key string, name rules.Table
 		return err
 	}
 	schemas = slices.DeleteFunc(schemas, func(row []cell) bool {
-		return slices.Contains([]string{"information_schema", "performance_schema", "mysql", "sys"}, row[0].text)
+		return slices.Contains([]string{"information_schema", "performance_schema", "mysql", "sys"}, row[0].Text)
 	})
 	const missing = "the %s %q does not exist, or the account %q has no grant on it%s"
 	if c.find(schemas, name.Schema) == nil {
@@ -86,13 +87,13 @@ func (c ruleCheck) checkExists(ctx context.Context, key string, name rules.Table
 		return nil
 	}
 	tables, err := c.query(ctx, "SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = "+
-		dbpool.Text(c.fold(name.Schema)))
+		database.Text(c.fold(name.Schema)))
 	if err != nil {
 		return err
 	}
 	switch row := c.find(tables, name.Name); {
 	case row != nil && key == "orders":
-	case row != nil && row[1].text == "VIEW":
+	case row != nil && row[1].Text == "VIEW":
 		c.report(key, fmt.Sprintf("%q is a view; name the table that it reads", name))
 	default:
 		c.report(key, fmt.Sprintf(missing, "table", name, account, hint(name.Name, tables)))
@@ -103,7 +104,7 @@ func (c ruleCheck) checkExists(ctx context.Context, key string, name rules.Table
 // find returns the row that starts with name.
 func (s *source) find(rows [][]cell, name string) []cell {
 	for _, row := range rows {
-		if s.fold(row[0].text) == s.fold(name) {
+		if s.fold(row[0].Text) == s.fold(name) {
 			return row
 		}
 	}
@@ -113,7 +114,7 @@ func (s *source) find(rows [][]cell, name string) []cell {
 func hint(name string, rows [][]cell) string {
 	names := make([]string, len(rows))
 	for i, row := range rows {
-		names[i] = row[0].text
+		names[i] = row[0].Text
 	}
 	slices.Sort(names)
 	return config.Hint(name, names)
@@ -182,14 +183,13 @@ func (c ruleCheck) checkExpression(ctx context.Context, key, sql string) error {
 		}
 	}
 	_, err := c.query(ctx, "SELECT 1 FROM "+c.from()+" WHERE ("+sql+") IS NULL LIMIT 0")
-	answer, rejected := errors.AsType[*mysql.MyError](err)
-	if !rejected {
+	if database.Code(err) == 0 {
 		return err
 	}
-	switch unknown := unknownColumn.FindStringSubmatch(answer.Message); {
+	switch unknown := unknownColumn.FindStringSubmatch(database.Message(err)); {
 	case unknown == nil:
 		c.report(key, fmt.Sprintf("the server rejects %q as an expression on %q: %s",
-			sql, c.rule.Table, strings.Join(strings.Fields(answer.Message), " ")))
+			sql, c.rule.Table, strings.Join(strings.Fields(database.Message(err)), " ")))
 	case key != "where" && unknown[1] == sql:
 		c.report(key, c.noColumn(sql, "none"))
 	default:

@@ -11,7 +11,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"go.uber.org/zap"
 
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/internal/serving/wire"
 )
 
@@ -69,11 +69,7 @@ func (x *exchange) clearCount() error {
 
 // logInAsProxy logs in on conn, which is about to greet, and leaves.
 func (x *exchange) logInAsProxy(conn net.Conn) error {
-	own, err := dbpool.LogIn(x.ctx, conn, x.gate.cfg.Backend)
-	if err != nil {
-		return err
-	}
-	return own.Quit()
+	return database.LogInAndQuit(x.ctx, conn, x.gate.cfg.Backend)
 }
 
 // replay is a connection with some bytes put back.

@@ -1,4 +1,4 @@
-package dbpool
+package database
 
 import (
 	"encoding/hex"

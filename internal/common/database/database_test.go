@@ -1,18 +1,20 @@
-package dbpool_test
+package database_test
 
 import (
 	"bytes"
 	"context"
+	"database/sql"
 	"errors"
 	"io"
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"stockgate/internal/common/config"
-	"stockgate/internal/common/dbpool"
+	"stockgate/internal/common/database"
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/testbed"
 )
@@ -23,22 +25,21 @@ func backend(db *testbed.Database) config.Backend {
 	return config.Backend{Address: config.Address{Network: "tcp", Address: db.Addr}, User: db.User, Password: db.Password}
 }
 
-func open(t *testing.T, b config.Backend, size int, initSQL ...string) *dbpool.Pool {
-	pool := dbpool.New(b, size, initSQL...)
-	t.Cleanup(pool.Close)
+func open(t *testing.T, b config.Backend, size int, initSQL ...string) *sql.DB {
+	pool := database.Open(b, size, initSQL...)
+	t.Cleanup(func() { _ = pool.Close() })
 	return pool
 }
 
-// value returns the one value that sql selects.
-func value(t *testing.T, pool *dbpool.Pool, sql string) string {
+// value returns the one value that a statement selects.
+func value(t *testing.T, pool *sql.DB, statement string) string {
 	t.Helper()
-	result, err := pool.Query(t.Context(), sql)
+	rows, err := database.Query(t.Context(), pool, statement)
 	if err != nil {
 		t.Error(err)
 		return ""
 	}
-	text, _ := result.GetString(0, 0)
-	return text
+	return rows[0][0].Text
 }
 
 func TestSessionAndQuoting(t *testing.T) {
@@ -47,18 +48,18 @@ func TestSessionAndQuoting(t *testing.T) {
 		b.Address = config.Address{Network: "unix", Address: db.Socket}
 		pool := open(t, b, 1, "SET @init = 'ran'")
 		const awkward = "it's a \\ `name` \"é\""
-		for sql, want := range map[string]string{
+		for query, want := range map[string]string{
 			"SELECT CONCAT_WS(' ', @init, @@autocommit + 0, @@character_set_client)": "ran 1 utf8mb4",
 
-			"SELECT " + dbpool.Text(awkward+"\x00🛒"): awkward + "\x00🛒",
-			"SELECT " + dbpool.Text("a\xff"):         "a\uFFFD",
-			"SELECT " + dbpool.Text(""):              "",
-			"SELECT " + dbpool.Bytes("\xff'"):        "\xff'",
+			"SELECT " + database.Text(awkward+"\x00🛒"): awkward + "\x00🛒",
+			"SELECT " + database.Text("a\xff"):         "a\uFFFD",
+			"SELECT " + database.Text(""):              "",
+			"SELECT " + database.Bytes("\xff'"):        "\xff'",
 
-			"SELECT " + dbpool.Ident("t", awkward) + " FROM (SELECT 'x' AS " + dbpool.Ident(awkward) + ") t": "x",
+			"SELECT " + database.Ident("t", awkward) + " FROM (SELECT 'x' AS " + database.Ident(awkward) + ") t": "x",
 		} {
-			if got := value(t, pool, sql); got != want {
-				t.Errorf("%s: got %q, want %q", sql, got, want)
+			if got := value(t, pool, query); got != want {
+				t.Errorf("%s: got %q, want %q", query, got, want)
 			}
 		}
 	})
@@ -71,7 +72,7 @@ func TestConnectionsAreBoundedAndKept(t *testing.T) {
 		var callers sync.WaitGroup
 		for i := range ids {
 			callers.Go(func() {
-				if _, err := pool.Query(t.Context(), "SELECT nothing"); dbpool.Code(err) != 1054 {
+				if _, err := database.Exec(t.Context(), pool, "SELECT nothing"); database.Code(err) != 1054 {
 					t.Errorf("got %v, want error 1054", err)
 				}
 				ids[i] = value(t, pool, "SELECT CONNECTION_ID()")
@@ -86,7 +87,7 @@ func TestConnectionsAreBoundedAndKept(t *testing.T) {
 			t.Errorf("a pool of 2 used the connections %v", distinct)
 		}
 		pool.Close()
-		if _, err := pool.Query(t.Context(), "DO 0"); !errors.Is(err, dbpool.ErrClosed) {
+		if _, err := database.Exec(t.Context(), pool, "DO 0"); err == nil {
 			t.Errorf("after Close: %v", err)
 		}
 	})
@@ -96,7 +97,7 @@ func TestDeadIdleConnectionIsReplaced(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		pool := open(t, backend(db), 1)
 		id := value(t, pool, "SELECT CONNECTION_ID()")
-		if _, err := open(t, backend(db), 1).Query(t.Context(), "KILL "+id); err != nil {
+		if _, err := database.Exec(t.Context(), open(t, backend(db), 1), "KILL "+id); err != nil {
 			t.Fatal(err)
 		}
 		if value(t, pool, "SELECT CONNECTION_ID()") == id {
@@ -105,11 +106,52 @@ func TestDeadIdleConnectionIsReplaced(t *testing.T) {
 	})
 }
 
+// A firewall that has forgotten a connection says so only when the next statement arrives.
+func TestSilentlyDroppedConnectionIsReplaced(t *testing.T) {
+	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer listener.Close()
+		var forgotten atomic.Bool
+		forward := func(client net.Conn) {
+			defer client.Close()
+			server, err := net.Dial("tcp", db.Addr)
+			if err != nil {
+				return
+			}
+			defer server.Close()
+			go func() { _, _ = io.Copy(client, server) }()
+			for buffer := make([]byte, 4096); ; {
+				n, err := client.Read(buffer)
+				if err != nil || forgotten.Swap(false) {
+					return
+				}
+				_, _ = server.Write(buffer[:n])
+			}
+		}
+		go func() {
+			for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+				go forward(client)
+			}
+		}()
+		b := backend(db)
+		b.Address.Address = listener.Addr().String()
+		pool := open(t, b, 1)
+		id := value(t, pool, "SELECT CONNECTION_ID()")
+		if forgotten.Store(true); value(t, pool, "SELECT CONNECTION_ID()") == id {
+			t.Error("the dropped connection answered")
+		}
+	})
+}
+
 func TestDeadlines(t *testing.T) {
-	timesOut := func(t *testing.T, pool *dbpool.Pool) {
-		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	timesOut := func(t *testing.T, pool *sql.DB) {
+		late := errors.New("too late")
+		ctx, cancel := context.WithTimeoutCause(t.Context(), 100*time.Millisecond, late)
 		defer cancel()
-		if _, err := pool.Query(ctx, "SELECT SLEEP(10)"); !errors.Is(err, context.DeadlineExceeded) {
+		if _, err := database.Query(ctx, pool, "SELECT SLEEP(10)"); !errors.Is(err, late) {
 			t.Errorf("got %v", err)
 		}
 	}
@@ -132,8 +174,8 @@ func TestWrongPasswordIsNotQuoted(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		b := backend(db)
 		b.Password = "wrong-secret"
-		_, err := open(t, b, 1).Query(t.Context(), "DO 0")
-		if dbpool.Code(err) != 1045 || strings.Contains(err.Error(), b.Password) {
+		_, err := database.Exec(t.Context(), open(t, b, 1), "DO 0")
+		if database.Code(err) != 1045 || strings.Contains(err.Error(), b.Password) {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -146,10 +188,10 @@ func TestLongPasswordAfterAPluginSwitch(t *testing.T) {
 		t.Run(plugin, func(t *testing.T) {
 			b := backend(db)
 			b.User, b.Password = testbed.Name("long"), "a password that is longer than the nonce"
-			if _, err := admin.Query(t.Context(), "CREATE USER "+b.User+" IDENTIFIED WITH "+plugin+" BY '"+b.Password+"'"); err != nil {
+			if _, err := admin.ExecContext(t.Context(), "CREATE USER "+b.User+" IDENTIFIED WITH "+plugin+" BY '"+b.Password+"'"); err != nil {
 				t.Fatal(err)
 			}
-			defer func() { _, _ = admin.Query(t.Context(), "DROP USER "+b.User) }()
+			defer func() { _, _ = admin.ExecContext(t.Context(), "DROP USER "+b.User) }()
 			for _, login := range []string{"first", "cached"} {
 				b.Address.Address = greetNatively(t, db.Addr)
 				if got := value(t, open(t, b, 1), "SELECT CURRENT_USER()"); got != b.User+"@%" {
