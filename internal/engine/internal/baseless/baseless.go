@@ -80,12 +80,12 @@ type taken struct {
 
 // account is what an account has done with a protected column.
 type account struct {
-	// shapes has those of its purchases, and direction is theirs.
-	shapes    []string
+	// shapes has those of its purchases, each with the period for which the store has it. Direction is theirs.
+	shapes    map[string]period
 	direction int
 	hiddenAt  time.Time
-	// announced is the period for which the store knows that it reads here, and shapesIn that for which it has its shapes.
-	announced, shapesIn period
+	// announced is the period for which the store knows that it reads here.
+	announced period
 }
 
 // New returns an Evidence that has seen nothing. Store is called only for rules that take turns.
@@ -148,12 +148,12 @@ func (e *Evidence) Taking(w Write, from number.Number, known bool) {
 	}
 	direction, marks := w.Verdict.Delta.Sign(), []mark(nil)
 	// A counter with no max goes up although its rule points down, so adding is a purchase until there has been a take.
-	if known && (w.Rule.Takes(w.Verdict.Delta) > 0 || a.direction != w.Rule.Direction()) {
-		if a.direction != direction || a.shapesIn != periodOf(w.Now, Horizon) {
-			a.shapes, a.direction, a.shapesIn = slices.Clip(a.shapes[:0]), direction, periodOf(w.Now, Horizon)
+	if known && (w.Rule.Takes(w.Verdict.Delta) > 0 || a.direction == 0 || a.direction != w.Rule.Direction()) {
+		if a.direction != direction {
+			a.shapes, a.direction = map[string]period{}, direction
 		}
-		if !slices.Contains(a.shapes, w.Shape) && len(a.shapes) < shapesKept {
-			a.shapes, marks = append(a.shapes, w.Shape), e.marks.purchase(w, direction)
+		if now := periodOf(w.Now, Horizon); a.shapes[w.Shape] != now && len(a.shapes) < shapesKept {
+			a.shapes[w.Shape], marks = now, e.marks.purchase(w, direction)
 		}
 	}
 	before, u := t.first(direction), e.reads.find(readKey{w.Account, w.Row}, w.Now)
@@ -191,7 +191,7 @@ func (e *Evidence) Unfamiliar(w Write) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	shapes := e.account(w.Account, w.Rule, w.Now).shapes
-	return len(shapes) > 0 && len(shapes) < shapesKept && !slices.Contains(shapes, w.Shape)
+	return len(shapes) > 0 && len(shapes) < shapesKept && shapes[w.Shape] == 0
 }
 
 // Suspicion is what speaks for a write being a purchase.
