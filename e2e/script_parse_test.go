@@ -47,6 +47,7 @@ const (
 	actDisconnect scriptAction = "disconnects"
 	actReset      scriptAction = "resets"
 	actSleep      scriptAction = "sleep"
+	actRestart    scriptAction = "the proxy restarts"
 )
 
 type scriptStep struct {
@@ -292,6 +293,10 @@ func (s *raceScript) parseAction(step *scriptStep) (err error) {
 		if step.pause, err = time.ParseDuration(pause); err != nil {
 			return step.errorf("%w", err)
 		}
+		return nil
+	}
+	if step.text == string(actRestart) {
+		step.action = actRestart
 		return nil
 	}
 	match := scriptActionSyntax.FindStringSubmatch(step.text)

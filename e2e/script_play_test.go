@@ -80,6 +80,13 @@ func (p *scriptPlayer) play(step scriptStep) error {
 	switch step.action {
 	case actSleep:
 		time.Sleep(step.pause)
+	case actRestart:
+		for name := range p.conns {
+			p.disconnect(name)
+		}
+		if err := p.restartProxy(); err != nil {
+			return step.errorf("%w", err)
+		}
 	case actDisconnect:
 		p.disconnect(step.conn)
 		// Nothing answers a disconnect, so give the other end time to see it.

@@ -92,6 +92,18 @@ func (s *scriptStage) startProxies() error {
 	return nil
 }
 
+// restartProxy puts a new proxy, with a new audit log, in the place of the first.
+func (s *scriptStage) restartProxy() error {
+	if s.proxies[1] == nil {
+		return nil
+	}
+	if err := s.proxies[1].stop(); err != nil {
+		return err
+	}
+	delete(s.proxies, 1)
+	return s.startProxies()
+}
+
 func (s *scriptStage) proxyConfig() (testbed.ProxyConfig, error) {
 	// No timer fires unless the script sets it, however slowly its steps go.
 	locks := map[string]string{"hold": "5m", "wait": "5m"}
@@ -107,7 +119,8 @@ func (s *scriptStage) proxyConfig() (testbed.ProxyConfig, error) {
 		cfg.Locks += key + ": " + value + "\n"
 	}
 	for name, user := range s.accounts {
-		cfg.Extra = regexp.MustCompile(`\b`+regexp.QuoteMeta(name)+`\b`).ReplaceAllLiteralString(cfg.Extra, user)
+		word := regexp.MustCompile(`\b` + regexp.QuoteMeta(name) + `\b`)
+		cfg.Extra, cfg.Protect = word.ReplaceAllLiteralString(cfg.Extra, user), word.ReplaceAllLiteralString(cfg.Protect, user)
 	}
 	return cfg.For(s.t), nil
 }

@@ -41,7 +41,7 @@ func (m *Manager) call(key Key, do func(context.Context) error) error {
 		return err // Close cut it short; the store is not to blame
 	}
 	if began {
-		m.opts.Log.Error("the lock store failed: reads go on unlocked until it is back", zap.Error(err))
+		m.opts.Log.Error("the lock store failed: proxies do not wait for each other until it is back", zap.Error(err))
 	}
 	if m.opts.OnStoreError != nil {
 		m.opts.OnStoreError()

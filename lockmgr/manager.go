@@ -62,12 +62,12 @@ type Manager struct {
 	abortCalls context.CancelFunc
 	slots      chan struct{} // one token for each store call in flight
 	closing    chan struct{}
-	failed     chan struct{}  // tells the monitor that an outage began
-	nudged     chan struct{}  // tells the nudger that it has work
+	failed     chan struct{} // tells the monitor that an outage began
+	nudged     chan struct{} // tells the nudger that it has work
 	// marked tells the sender of marks that it has work, and awaited that somebody waits for it.
 	marked, awaited chan struct{}
-	workers    sync.WaitGroup // the goroutines that end by themselves once closing
-	background sync.WaitGroup // those that end with calls
+	workers         sync.WaitGroup // the goroutines that end by themselves once closing
+	background      sync.WaitGroup // those that end with calls
 
 	joined   sync.Once
 	hasPeers atomic.Bool
@@ -77,7 +77,7 @@ type Manager struct {
 	byKey   map[Key]*row
 	waiting int
 	nudges  map[string]struct{}
-	batch *markBatch
+	batch   *markBatch
 	outage  *outage // nil while the store works
 	closed  bool
 }
@@ -96,9 +96,9 @@ func New(store Store, opts Options) *Manager {
 		closing: make(chan struct{}),
 		failed:  make(chan struct{}, 1),
 		nudged:  make(chan struct{}, 1),
-		marked: make(chan struct{}, 1),
-awaited: make(chan struct{}, 1),
-batch: &markBatch{sent: make(chan struct{})},
+		marked:  make(chan struct{}, 1),
+		awaited: make(chan struct{}, 1),
+		batch:   &markBatch{sent: make(chan struct{})},
 		rows:    map[string]*row{},
 		byKey:   map[Key]*row{},
 		nudges:  map[string]struct{}{},

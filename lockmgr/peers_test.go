@@ -3,6 +3,8 @@ package lockmgr_test
 import (
 	"testing"
 	"time"
+
+	"stockgate/internal/common/number"
 )
 
 func TestProxiesFindEachOther(t *testing.T) {

@@ -1,6 +1,10 @@
 package rules
 
-import "stockgate/internal/common/number"
+import (
+	"time"
+
+	"stockgate/internal/common/number"
+)
 
 // Change is what a statement asks of one row's protected column.
 type Change struct {
@@ -48,7 +52,7 @@ const (
 	Unread      Certainty = iota // no read is remembered
 	Known                        // the write was computed from Value
 	Likely                       // from Value, unless from a later read that could not be learned
-	Assumed // no read is known, and the write takes from Value, which the row holds now
+	Assumed                      // no read is known, and the write takes from Value, which the row holds now
 	Disagreeing                  // the app's reads disagree
 	InDoubt                      // there was a read, and it cannot be told which
 )
@@ -90,7 +94,7 @@ const (
 	Checked   Action = "checked"   // runs if the row still holds the base
 	Rebased   Action = "rebased"   // becomes the same change to the current value
 	Unchanged Action = "unchanged" // the column keeps its current value
-	Unchecked Action = "exempt" // runs as it is, and is not held to the bounds
+	Unchecked Action = "exempt"    // runs as it is, and is not held to the bounds
 	Refuse    Action = "refuse"
 )
 

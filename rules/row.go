@@ -3,8 +3,6 @@ package rules
 import (
 	"encoding/binary"
 	"encoding/hex"
-	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"stockgate/internal/common/number"

@@ -1,5 +1,11 @@
 package engine
 
+import (
+	"time"
+
+	"stockgate/rules"
+)
+
 // An app may save a row by deleting it and inserting it again, which is a write like any other.
 // In a transaction it is the INSERT that is refused. Under autocommit that would lose the row, so it is the DELETE.
 

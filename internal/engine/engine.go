@@ -20,6 +20,7 @@ import (
 	"go.uber.org/zap"
 
 	"stockgate/internal/common/audit"
+	"stockgate/internal/engine/internal/baseless"
 	"stockgate/internal/engine/internal/bases"
 	"stockgate/internal/engine/internal/browsing"
 	"stockgate/internal/serving/monitor"
@@ -44,11 +45,11 @@ type Options struct {
 
 // Engine is what the sessions of one proxy share. It is safe for concurrent use.
 type Engine struct {
-	opts   Options
-	memory *bases.Memory
+	opts     Options
+	memory   *bases.Memory
 	evidence *baseless.Evidence
-	scores *browsing.Scores
-	locks  *lazyLocks
+	scores   *browsing.Scores
+	locks    *lazyLocks
 	// observed orders observed writes, as the row's lock in the server would.
 	observed *lockmgr.Manager
 

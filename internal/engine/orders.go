@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"stockgate/internal/common/audit"
+	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
 

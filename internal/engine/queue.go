@@ -129,6 +129,8 @@ func (s *Session) await(read rules.RowRead, wanted *section, deadline time.Time)
 	wanted.isTurn, r.queue = true, append(r.queue, w)
 	e.advance(r)
 	asked, checked := time.Now(), time.Time{}
+	s.client.waiting++
+	defer func() { s.client.waiting-- }()
 	for cause == nil && wanted.row == nil {
 		due, leaseless := later(asked, r.progressAt).Add(longestStall(read.Rule)), r.lease == nil && e.needsLease(r)
 		switch now := time.Now(); {

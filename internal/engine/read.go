@@ -131,6 +131,8 @@ func (r *Read) enter(read rules.RowRead, mayWait bool) error {
 	row, txn := e.rows.get(read), s.conn.Txn()
 	writesValues, hasWritten := s.client.writesValues[read.Row.Counter]
 	byValue := !txn.Open && read.Rule.Column != "" && read.Rule.Step.IsNull() && !read.Total && (writesValues || !hasWritten) && s.bases.Pooled(read.Rule)
+	// A pool whose connections all wait has none left for the write that they wait for.
+	mayWait = mayWait && (!s.client.lends || s.client.waiting+1 < s.client.connections)
 	mayWait = mayWait && !r.stale && !r.OwnLock && (!ran || r.MayRepeat)
 	if i := slices.IndexFunc(r.opened, func(held *section) bool { return held.row == row && held.owner == s }); i >= 0 {
 		if held := r.opened[i]; held.isTurn || !mayWait || !ran || e.ample(row) {

@@ -60,6 +60,8 @@ type client struct {
 	// latest is the row that it read last, and mixedAt when it last read two different rows in a row.
 	latest  rowID
 	mixedAt time.Time
+	// connections counts those that are open, and waiting those of them that are in a queue.
+	connections, waiting int
 	// ordersWithTake is set while its purchases save the order and take the stock in one transaction.
 	ordersWithTake bool
 }

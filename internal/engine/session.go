@@ -69,6 +69,7 @@ func (e *Engine) Session(conn Conn, id Identity) *Session {
 	key := bases.Client{Account: id.Account, Host: id.Host, Driver: id.Driver}
 	e.mu.Lock()
 	defer e.unlock()
+	e.clients.get(key).connections++
 	return &Session{engine: e, conn: conn, id: id, bases: e.memory.Connection(key, time.Now), client: e.clients.get(key)}
 }
 
@@ -203,6 +204,9 @@ func (s *Session) Close(outcome audit.Outcome) {
 	s.eachSection(func(held *section) { s.engine.end(held, endedByDisconnect) })
 	s.endRequest()
 	s.bases.Close()
+	s.engine.mu.Lock()
+	defer s.engine.unlock()
+	s.client.connections--
 }
 
 // Doubt notes that the app is about to see values of these columns that cannot be learnt.

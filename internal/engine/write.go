@@ -3,11 +3,13 @@ package engine
 import (
 	"context"
 	"slices"
+	"time"
 
 	"go.uber.org/zap"
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/common/number"
+	"stockgate/internal/engine/internal/baseless"
 	"stockgate/internal/engine/internal/bases"
 	"stockgate/rules"
 )
@@ -26,8 +28,8 @@ type pendingWrite struct {
 	checksItself bool
 	// usesRead is set if it uses up one of the account's reads.
 	usesRead bool
-	section      *section
-	ticket       *bases.Ticket
+	section  *section
+	ticket   *bases.Ticket
 	// among is the number of the read that showed the row among others, and totals has the totals that it was read in.
 	among  uint64
 	totals []rowID

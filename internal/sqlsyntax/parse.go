@@ -120,7 +120,7 @@ func (p *parser) delete(t *Tree) {
 	if p.take("from") {
 		names, tables = tables, p.clause()
 	}
-	if using := p.Find(tables, "using"); names.Len() == 0 && using < tables.To && !p.Is(using+1, "(") {
+	if using := p.Find(tables, "using"); names.Len() == 0 && using < tables.To && p.Find(tables, "join") > using {
 		names, tables.From = Span{tables.From, using}, using+1
 	}
 	for _, name := range p.List(names) {

@@ -175,34 +175,28 @@ func (p *parser) operands(e *Expr, word string, level int) (name string) {
 	return name
 }
 
-// prefixed reads an operand. A run of prefixes is one node, which has a Name only if it has one of them.
+// prefixLevels has the level above which each prefix operator's operand is.
+var prefixLevels = map[string]int{"-": unaryLevel, "+": unaryLevel, "~": unaryLevel, "!": unaryLevel, "binary": unaryLevel,
+	"exists": unaryLevel, "not": notLevel, "interval": notLevel}
+
+// prefixed reads an operand. Prefixes nest with no parentheses, so past mostPrefixes they are Opaque.
 func (p *parser) prefixed() *Expr {
-	from, level, intervals := p.at, unaryLevel, 0
-	for ; p.at+1 < p.end && p.peek("-", "+", "~", "!", "not", "binary", "interval", "exists") && !p.intervalCall(); p.at++ {
-		switch {
-		case p.peek("interval"):
-			level, intervals = min(level, compareLevel), intervals+1
-		case p.peek("not"):
-			level = notLevel
-		}
-	}
-	if p.at == from {
+	from := p.at
+	if p.at+1 >= p.end || !p.peek("-", "+", "~", "!", "binary", "exists", "not", "interval") || p.intervalCall() {
 		return p.primary()
 	}
-	e := &Expr{Op: Operator}
-	if p.at == from+1 {
-		if e.Name = p.Lower(from); e.Name == "-" {
-			e.Name = "neg"
-		}
-	}
-	// What follows NOT or INTERVAL could hold another, and so nest with no parentheses.
+	e := &Expr{Op: Operator, Name: p.Lower(from)}
+	p.at++
 	if p.prefixes++; p.prefixes > p.Depth+mostPrefixes {
-		e.Op, e.Args = Opaque, []*Expr{p.primary()}
+		e.Op = Opaque
 	} else {
-		e.Args = []*Expr{p.expr(level)}
+		e.Args = []*Expr{p.expr(prefixLevels[e.Name])}
 	}
-	p.prefixes--
-	p.at = min(p.at+intervals, p.end) // the units
+	if p.prefixes--; e.Name == "interval" {
+		p.at = min(p.at+1, p.end) // the unit
+	} else if e.Name == "-" {
+		e.Name = "neg"
+	}
 	e.Span = Span{from, p.at}
 	return e
 }

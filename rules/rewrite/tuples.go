@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"stockgate/internal/common/number"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/plan"
 	"stockgate/rules/schema"
 )

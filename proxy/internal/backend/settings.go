@@ -23,8 +23,8 @@ type Settings struct {
 	// StrictSnapshots is MariaDB's innodb_snapshot_isolation, under which a locking read of a newer row fails.
 	StrictSnapshots bool
 	// Restoring is set while the checks of both foreign and unique keys are off, as at the start of a dump.
-	Restoring bool
-	ReadTimeout     time.Duration
+	Restoring   bool
+	ReadTimeout time.Duration
 	// Fingerprint is equal for two connections on which a write does the same.
 	Fingerprint string
 }
@@ -87,7 +87,7 @@ func (c *Conn) LearnSettings(next Statement) (Reply, error) {
 		Repeatable:      string(row[askedIsolation]) == "REPEATABLE-READ",
 		ReadOnly:        string(row[askedReadOnly]) == "1",
 		StrictSnapshots: string(row[askedStrictSnapshots]) == "1",
-		Restoring: string(row[askedForeignKeys]) == "0" && string(row[askedUniqueKeys]) == "0",
+		Restoring:       string(row[askedForeignKeys]) == "0" && string(row[askedUniqueKeys]) == "0",
 		ReadTimeout:     time.Duration(seconds) * time.Second,
 		Fingerprint:     string(bytes.Join(row, []byte{0})),
 	}

@@ -7,7 +7,6 @@
 package baseless
 
 import (
-	"slices"
 	"sync"
 	"time"
 

@@ -22,7 +22,9 @@ type mark = lockmgr.Mark
 // period numbers a stretch of time. A mark belongs to one, and is looked for in that and the next, so it never outlives its use.
 type period int64
 
-func periodOf(now time.Time, length time.Duration) period { return period(now.UnixNano() / int64(length)) }
+func periodOf(now time.Time, length time.Duration) period {
+	return period(now.UnixNano() / int64(length))
+}
 
 // lifeOf is how long a value that a row has held is kept in mind.
 func lifeOf(rule *rules.Rule) time.Duration { return max(rule.Remember, time.Minute) }
@@ -48,7 +50,9 @@ func keyOf(subject string, direction int, in period) lockmgr.Key {
 	return lockmgr.KeyOf(fmt.Sprint("mark\x00", subject, "\x00", direction > 0, in))
 }
 
-func readerSubject(name string, rule *rules.Rule) string { return "reader\x00" + name + "\x00" + rule.Name() }
+func readerSubject(name string, rule *rules.Rule) string {
+	return "reader\x00" + name + "\x00" + rule.Name()
+}
 
 func buyerSubject(w Write, shape string) string {
 	return "buyer\x00" + w.Account + "\x00" + w.Row.Counter + "\x00" + shape

@@ -7,6 +7,7 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"stockgate/internal/common/number"
+	"stockgate/internal/engine/internal/baseless"
 	"stockgate/rules"
 )
 
