@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"time"
+
+	"stockgate/internal/common/number"
 )
 
 // Limits that a Store may rely on.
@@ -18,7 +20,7 @@ const (
 	StoreTimeout = time.Second
 )
 
-// Store keeps, for each key, a lease and the line of proxies that wait for it.
+// Store keeps, for each key, a lease, the line of proxies that wait for it, and a Mark.
 // Each change is atomic, and safe to repeat after an error. Every method is
 // safe for concurrent use and returns by its context's deadline.
 type Store interface {
@@ -35,6 +37,11 @@ type Store interface {
 	Release(ctx context.Context, key Key, owner Owner) error
 	// Nudge counts an ask, if anyone holds the key.
 	Nudge(ctx context.Context, key Key) error
+	// Raise keeps, for each key, the greater of Value and the mark that has not expired, and makes
+	// it last for at least Life. It is atomic for each key, and takes one round trip for up to MarkBatch marks.
+	Raise(ctx context.Context, marks []Mark) error
+	// Marks returns each key's mark, or NULL where there is none, in one round trip.
+	Marks(ctx context.Context, keys []Key) ([]number.Number, error)
 	// Run does the store's background work until ctx ends. A store that can
 	// calls wake when owner is passed a lease, or is asked for one that it holds.
 	Run(ctx context.Context, owner Owner, wake func(Key))

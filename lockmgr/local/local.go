@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
 	"stockgate/lockmgr"
 )
 
@@ -15,6 +17,7 @@ type Store struct {
 	mu     sync.Mutex
 	leases map[lockmgr.Key]*lease
 	wakers map[string]func(lockmgr.Key) // by owner
+	marks  *simplelru.LRU[lockmgr.Key, mark]
 }
 
 type lease struct {
@@ -26,7 +29,8 @@ type lease struct {
 
 // New returns an empty store.
 func New() *Store {
-	return &Store{leases: map[lockmgr.Key]*lease{}, wakers: map[string]func(lockmgr.Key){}}
+	marks, _ := simplelru.NewLRU[lockmgr.Key, mark](maxMarks, nil) // fails only for a size below 1
+	return &Store{marks: marks, leases: map[lockmgr.Key]*lease{}, wakers: map[string]func(lockmgr.Key){}}
 }
 
 // Acquire implements lockmgr.Store.

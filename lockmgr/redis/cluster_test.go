@@ -1,13 +1,17 @@
 package redis_test
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
+	"stockgate/internal/common/number"
 	"stockgate/internal/testbed"
+	"stockgate/lockmgr"
 	"stockgate/lockmgr/internal/locktest"
 )
 
@@ -54,11 +58,26 @@ func awaitReplication(t *testing.T, replica *goredis.Client) {
 	})
 }
 
+// expectMarks uses enough keys to reach every primary.
+func expectMarks(t *testing.T, url string) {
+	store, keys, want := open(t, url), []lockmgr.Key{lockmgr.KeyOf("unmarked")}, []number.Number{{}}
+	var marks []lockmgr.Mark
+	for i := range int64(50) {
+		mark := lockmgr.Mark{Key: lockmgr.KeyOf(strconv.FormatInt(i, 10)), Value: number.Int(i), Life: time.Hour}
+		marks, keys, want = append(marks, mark), append(keys, mark.Key), append(want, mark.Value)
+	}
+	check(t, store.Raise(t.Context(), marks))
+	if got, err := store.Marks(t.Context(), keys); err != nil || !slices.Equal(got, want) {
+		t.Errorf("got the marks %v and error %v", got, err)
+	}
+}
+
 func TestCluster(t *testing.T) {
 	t.Parallel()
 	nodes := startCluster(t)
 	url := "redis+cluster://shop:pass@" + nodes[0].Addr + "?addr=" + nodes[1].Addr
 	check(t, open(t, url).Check(t.Context()))
+	expectMarks(t, url)
 	a, b := manager(t, url), manager(t, url)
 	const rows = 8
 	for i := range rows {

@@ -127,6 +127,7 @@ func TestAccounts(t *testing.T) {
 		t.Errorf("Check left keys: %s", keyspace)
 	}
 	expectWakeUps(t, full, "woken")
+	expectMarks(t, full)
 
 	noChannels := user("mute", "~stockgate:* resetchannels "+commands)
 	takeTurns(t, manager(t, noChannels), manager(t, noChannels), "polled")

@@ -1,11 +1,16 @@
 package stores_test
 
 import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"stockgate/internal/common/number"
 	"stockgate/internal/testbed"
 	"stockgate/lockmgr"
 	"stockgate/lockmgr/internal/locktest"
@@ -84,6 +89,27 @@ func (p party) awaitExpiry() {
 	locktest.Eventually(p.t, "the lease expires", func() bool {
 		return must[lockmgr.State](p.t)(p.store.Inspect(p.t.Context(), p.key, p.owner)).Holder == lockmgr.Nobody
 	})
+}
+
+func (p party) raise(text string, life time.Duration) {
+	p.t.Helper()
+	value, _ := number.Parse(text)
+	if err := p.store.Raise(p.t.Context(), []lockmgr.Mark{{Key: p.key, Value: value, Life: life}}); err != nil {
+		p.t.Fatal(err)
+	}
+}
+
+func (p party) mark() number.Number {
+	p.t.Helper()
+	return must[[]number.Number](p.t)(p.store.Marks(p.t.Context(), []lockmgr.Key{p.key}))[0]
+}
+
+// hasMark takes "" for none.
+func (p party) hasMark(want string) {
+	p.t.Helper()
+	if got := p.mark().String(); got != cmp.Or(want, "NULL") {
+		p.t.Fatalf("the mark is %s, want %q", got, want)
+	}
 }
 
 var contract = map[string]func(t *testing.T, a, b, c party){
@@ -201,6 +227,73 @@ var contract = map[string]func(t *testing.T, a, b, c party){
 		}
 		racers.Wait()
 		a.sees(free)
+	},
+	"a mark only rises": func(_ *testing.T, a, _, _ party) {
+		a.hasMark("")
+		const huge = "99999999999999999999999999999999999.99999999999999999999999999999"
+		rising := []string{"-" + huge, "-10", "-9.5", "-9.25", "-0.1", "0", "0.000000000000000000000000000001", "9", "9.25", "9.5", "10",
+			"9007199254740992", "9007199254740993", huge + "8", huge + "9"}
+		for i, value := range rising {
+			a.raise(value, time.Hour)
+			a.hasMark(value)
+			a.raise(rising[max(i-1, 0)], time.Hour)
+			a.raise("", time.Hour)
+			a.hasMark(value)
+		}
+	},
+	"a mark lasts for its longest life": func(t *testing.T, a, b, c party) {
+		b.key, c.key = lockmgr.KeyOf("extended"), lockmgr.KeyOf("brief")
+		a.raise("1", time.Hour)
+		a.raise("2", time.Microsecond)
+		b.raise("5", time.Second)
+		b.raise("4", time.Hour)
+		c.raise("9", time.Second)
+		locktest.Eventually(t, "the mark expires", func() bool { return c.mark().IsNull() })
+		a.hasMark("2")
+		b.hasMark("5")
+		c.raise("-3", time.Hour)
+		c.hasMark("-3")
+	},
+	"a mark and a lease share a key": func(_ *testing.T, a, _, _ party) {
+		a.raise("7", time.Hour)
+		a.acquire(mine)
+		a.raise("8", time.Hour)
+		a.sees(mine)
+		a.release()
+		a.hasMark("8")
+	},
+	"batches of marks race": func(t *testing.T, a, _, _ party) {
+		const racers, rounds = 4, 3
+		keys := make([]lockmgr.Key, lockmgr.MarkBatch)
+		for i := range keys {
+			keys[i] = lockmgr.KeyOf(strconv.Itoa(i))
+		}
+		keys[1] = keys[2]
+		var running sync.WaitGroup
+		for racer := range racers {
+			running.Go(func() {
+				for round := range rounds {
+					var batch []lockmgr.Mark
+					for _, i := range rand.Perm(len(keys) - 1) {
+						batch = append(batch, lockmgr.Mark{Key: keys[i+1], Value: number.Int(int64((i+1)*100 + racer*rounds + round)), Life: time.Hour})
+					}
+					if err := a.store.Raise(t.Context(), batch); err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		}
+		running.Wait()
+		want := make([]number.Number, len(keys)) // the first has no mark
+		for i := 1; i < len(keys); i++ {
+			want[i] = number.Int(int64(max(i, 2)*100 + racers*rounds - 1))
+		}
+		if got, err := a.store.Marks(t.Context(), keys); err != nil || !slices.Equal(got, want) {
+			t.Errorf("got %v and error %v", got, err)
+		}
+		if got, err := a.store.Marks(t.Context(), nil); len(got) > 0 || err != nil || a.store.Raise(t.Context(), nil) != nil {
+			t.Errorf("an empty batch gave %v and error %v", got, err)
+		}
 	},
 	"check passes": func(t *testing.T, a, _, _ party) {
 		if err := a.store.Check(t.Context()); err != nil {
