@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"stockgate/internal/common/number"
+	"stockgate/lockmgr"
 )
 
 func TestProxiesFindEachOther(t *testing.T) {

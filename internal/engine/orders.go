@@ -10,6 +10,7 @@ import (
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/common/number"
+	"stockgate/lockmgr"
 	"stockgate/rules"
 )
 

@@ -293,9 +293,15 @@ func (p *parser) parenthesised(inside Span) *Expr {
 	return row
 }
 
+// startsQuery tells (SELECT 1) UNION … and (SELECT 1) LIMIT 1 from (SELECT 1) + 1.
 func (s *Statement) startsQuery(span Span) bool {
-	return s.Is(span.From, "select", "with", "table") || s.Is(span.From, "values") && s.Is(span.From+1, "row") ||
-		s.Is(span.From, "(") && s.Next(span.From) < span.To && s.Is(s.Next(span.From), "union", "except", "intersect", "order", "limit")
+	first := span.From
+	if next := s.Next(first); s.Is(first, "(") && next < span.To && s.Is(next, "union", "except", "intersect", "order", "limit") {
+		for s.Is(first, "(") {
+			first++
+		}
+	}
+	return s.Is(first, "select", "with", "table") || s.Is(first, "values") && s.Is(first+1, "row")
 }
 
 func (p *parser) cases(inside Span) *Expr {

@@ -17,6 +17,8 @@ type Value struct {
 	MaySet bool
 	// Computed is set when a value that it sets may depend on other columns, or be chosen by this one.
 	Computed bool
+	// Derived is set when it has no value of the app's own, but takes each from another column or table.
+	Derived bool
 	// Uniform is set when every row gets the same value.
 	Uniform bool
 	// Inside is the value without its clamps; nil if it has none.
@@ -35,7 +37,7 @@ type analysis struct {
 
 func (sc *scope) analyse(set Assignment) Value {
 	a := &analysis{sc, set.Cell, map[*sqlsyntax.Expr]bool{}, map[*sqlsyntax.Expr]*sqlsyntax.Expr{}}
-	v := Value{Mentions: a.scan(set.Value), Uniform: sc.isConstant(set.Value), Computed: a.computed(set.Value)}
+	v := Value{Mentions: a.scan(set.Value), Uniform: sc.isConstant(set.Value), Computed: a.computed(set.Value), Derived: a.derived(set.Value)}
 	if v.Amount, v.Plain = set.Value.Constant(); !v.Plain {
 		v.Amount, v.Plain = a.move(set.Value)
 		v.Relative = v.Plain
@@ -128,4 +130,14 @@ func (a *analysis) computed(e *sqlsyntax.Expr) bool {
 	}
 	_, moves := a.move(e)
 	return !moves && !a.is(e, a.at) && !a.isConstant(e)
+}
+
+func (a *analysis) derived(e *sqlsyntax.Expr) bool {
+	if _, results := e.Choice(); results != nil {
+		return !slices.ContainsFunc(results, func(result *sqlsyntax.Expr) bool { return !a.derived(result) })
+	}
+	return e.Find(func(e *sqlsyntax.Expr) bool {
+		_, incoming := a.incoming(e)
+		return e.Op == sqlsyntax.Column && !a.is(e, a.at) && !incoming || e.Query != nil && e.Query.Tables != nil
+	}) != nil
 }

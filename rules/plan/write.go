@@ -114,6 +114,8 @@ func (sc *scope) assignments(tree *sqlsyntax.Tree) (sets []Assignment) {
 		if at, found := sc.resolve(set.Path); found {
 			value := unreported(set.Value, at)
 			sets = append(sets, Assignment{at, value, sc.value(value, at.Column)})
+		} else if len(candidates) == 1 && candidates[0].Table != nil { // a protected column may have just got this name
+			sc.plan.NeedsSchema = true
 		}
 	}
 	return sets

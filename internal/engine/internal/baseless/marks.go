@@ -107,7 +107,7 @@ func (m marks) look(w Write) (s stored) {
 	}
 	for i, value := range m.store().Marks(keys) {
 		direction := 1 - i/2%2*2
-		if direction > 0 {
+		if direction > 0 && !value.IsNull() {
 			value = value.Neg()
 		}
 		switch subject := i / 4; {
