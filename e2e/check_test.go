@@ -199,7 +199,6 @@ func TestCheckWarnsOfSQLInsideTheServer(t *testing.T) {
 	eachCheckSite(t, []string{
 		"CREATE TABLE log (n INT)",
 		"CREATE PROCEDURE take(i INT) UPDATE stock SET qty = qty - 1 WHERE id = i",
-		"CREATE FUNCTION clear() RETURNS INT DETERMINISTIC BEGIN DELETE FROM stock; RETURN 1; END",
 		"CREATE PROCEDURE made(t TEXT) BEGIN SET @q = t; PREPARE q FROM @q; EXECUTE q; END",
 		"CREATE TRIGGER sell AFTER INSERT ON log FOR EACH ROW UPDATE `stock` s SET s.qty = s.qty - NEW.n",
 		"CREATE TRIGGER own BEFORE UPDATE ON stock FOR EACH ROW SET NEW.qty = NEW.qty - 1",
@@ -207,7 +206,8 @@ func TestCheckWarnsOfSQLInsideTheServer(t *testing.T) {
 		"CREATE VIEW shelf AS SELECT * FROM stock",
 		"CREATE VIEW total AS SELECT SUM(qty) AS units FROM shelf",
 		"CREATE PROCEDURE empty_shelf() UPDATE shelf SET qty = 0",
-		// These change no stock.
+		// These break no rule.
+		"CREATE FUNCTION clear() RETURNS INT DETERMINISTIC BEGIN DELETE FROM stock; RETURN 1; END",
 		"CREATE PROCEDURE look() SELECT qty FROM stock FOR UPDATE",
 		"CREATE PROCEDURE note() INSERT INTO log SELECT qty FROM stock",
 		"CREATE PROCEDURE other() UPDATE elsewhere.stock SET qty = 0",
@@ -215,11 +215,23 @@ func TestCheckWarnsOfSQLInsideTheServer(t *testing.T) {
 		"CREATE VIEW notes AS SELECT * FROM log",
 	}, func(t *testing.T, s *checkSite) {
 		s.write("table: shop.stock, column: qty")
-		s.want(s.seeingAll(),
-			"5 warning routine: procedure shop.take may write shop.stock", "5 warning routine: function shop.clear",
-			"5 warning routine: shop.made builds SQL", "5 warning routine: shop.empty_shelf",
-			"5 warning trigger: shop.sell may write", "5 warning trigger: shop.own may set shop.stock.qty",
-			"5 warning event: shop.refill", "5 warning view: shop.shelf can write", "5 warning view: shop.total reads")
+		always := []string{"5 warning routine: shop.made builds SQL", "5 warning event: shop.refill may write shop.stock.qty, and that write bypasses",
+			"5 warning trigger: shop.sell may write", "5 warning trigger: shop.own may set shop.stock.qty"}
+		s.want(s.seeingAll(), append(always,
+			"5 warning routine: procedure shop.take may write shop.stock.qty, and calls of it pass unchecked",
+			"5 warning routine: shop.empty_shelf may write shop.stock.qty, and calls of it pass unchecked",
+			"5 warning view: shop.shelf reaches shop.stock.qty and is not seen through", "5 warning view: shop.total reaches shop.stock.qty and is hidden")...)
+
+		routines := "SHOW_ROUTINE ON *.*"
+		if s.db.Flavor == testbed.MariaDB {
+			routines = "SELECT ON mysql.proc"
+		}
+		s.do("GRANT " + routines + " TO " + s.user)
+		s.do("GRANT SHOW VIEW ON shop.* TO " + s.user)
+		s.want(s.seeingAll(), append(always,
+			"5 warning routine: shop.take may write shop.stock.qty, so a call of it is refused through the proxy unless the account is listed under exempt",
+			"5 warning routine: shop.empty_shelf may write shop.stock.qty, so a call of it is refused",
+			"5 warning view: shop.shelf reaches shop.stock.qty and is seen through", "5 warning view: shop.total reaches shop.stock.qty and is not seen through")...)
 	})
 }
 

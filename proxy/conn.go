@@ -139,6 +139,11 @@ func (c *conn) refreshRules() {
 	c.updateRules()
 }
 
+func (c *conn) refreshAllRules() {
+	c.server.ruleSets.refreshAll(c.server.running)
+	c.updateRules()
+}
+
 // involved reports whether a rule has a stake in what the connection does next.
 func (c *conn) involved() bool { return c.engine.Busy() || c.txn.RollbackOnly() != nil }
 
@@ -261,7 +266,7 @@ func (c *conn) runUnseen(command []byte) error {
 		c.engine.ChainTxn()
 	}
 	if defines {
-		c.refreshRules()
+		c.refreshAllRules()
 	}
 	return c.answer(end, err)
 }

@@ -25,8 +25,10 @@ const (
 	// schemaPoll is how often the schema is looked at for changes made behind the proxy's back.
 	schemaPoll    = time.Second
 	schemaTimeout = 5 * time.Second
-	knownReads    = 16_384
-	knownPlans    = 1024
+	// scanTimeout bounds a look at all the tables, views or routines, of which a server may have very many.
+	scanTimeout = time.Minute
+	knownReads  = 16_384
+	knownPlans  = 1024
 )
 
 // ruleSet is the rules under one configuration and one state of the schema,
@@ -62,10 +64,17 @@ type ruleSets struct {
 	mu       sync.Mutex
 	pool     *sql.DB
 	lookedAt time.Time
+
+	// The scan for views and routines has its own lock and connection, so that a slow one
+	// holds up no statement that needs only the tables. scanMu is taken before mu.
+	scanMu     sync.Mutex
+	scanPool   *sql.DB
+	scannedAt  time.Time
+	scanFailed bool
 }
 
 func openRuleSets(ctx context.Context, cfg *config.Config, log *zap.Logger) (*ruleSets, error) {
-	l := &ruleSets{backend: cfg.Backend, log: log, pool: database.Open(cfg.Backend, 1)}
+	l := &ruleSets{backend: cfg.Backend, log: log, pool: database.Open(cfg.Backend, 1), scanPool: database.Open(cfg.Backend, 1)}
 	if err := l.replace(ctx, cfg); err != nil {
 		l.close()
 		return nil, err
@@ -74,7 +83,10 @@ func openRuleSets(ctx context.Context, cfg *config.Config, log *zap.Logger) (*ru
 	return l, nil
 }
 
-func (l *ruleSets) close() { l.pool.Close() }
+func (l *ruleSets) close() {
+	l.pool.Close()
+	l.scanPool.Close()
+}
 
 // reconnect is for a load that will be used. A connection that is older than a
 // global grant sees the grant, but not the triggers that it reveals.
@@ -98,6 +110,11 @@ func (l *ruleSets) load(ctx context.Context, cfg *config.Config) (*schema.Catalo
 }
 
 func (l *ruleSets) replace(ctx context.Context, cfg *config.Config) error {
+	l.scanMu.Lock()
+	defer l.scanMu.Unlock()
+	l.scanPool.Close()
+	l.scanPool = database.Open(l.backend, 1)
+	l.scanPool.SetConnMaxLifetime(time.Minute) // only a new connection has the global grants made since
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.reconnect()
@@ -106,30 +123,49 @@ func (l *ruleSets) replace(ctx context.Context, cfg *config.Config) error {
 		err = catalog.Verify(ctx, l.pool, cfg, cat)
 	}
 	if err == nil {
+		cat, err = catalog.LoadStored(ctx, l.scanPool, cat, cfg.Rules)
+	}
+	if err == nil {
 		l.current.Store(newRuleSet(cfg, cat))
 	}
 	return err
 }
 
-// refresh brings the rule set up to the schema as it is now. Callers that arrive
+// reload reads the tables again, and keeps the earlier catalog's views and routines.
+func (l *ruleSets) reload(ctx context.Context, cfg *config.Config, earlier *schema.Catalog, searchRenamed bool) (*schema.Catalog, error) {
+	bounded, cancel := context.WithTimeout(ctx, schemaTimeout)
+	defer cancel()
+	cat, err := l.load(bounded, cfg)
+	if err != nil {
+		return nil, err
+	}
+	cat.Views, cat.Routines = earlier.Views, earlier.Routines
+	bounded, cancel = context.WithTimeout(ctx, scanTimeout)
+	defer cancel()
+	return cat, catalog.AddRenamed(bounded, l.pool, cat, earlier, searchRenamed)
+}
+
+// refresh brings the rule set up to the tables as they are now. Callers that arrive
 // together share one look. If the look fails, the rule set stays as it is.
-func (l *ruleSets) refresh(ctx context.Context) {
+func (l *ruleSets) refresh(ctx context.Context) { l.refreshTables(ctx, false) }
+
+func (l *ruleSets) refreshTables(ctx context.Context, searchRenamed bool) {
 	asked := time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.lookedAt.After(asked) {
+	if l.lookedAt.After(asked) && !searchRenamed {
 		return
 	}
 	l.lookedAt = time.Now()
-	bounded, cancel := context.WithTimeout(ctx, schemaTimeout)
-	defer cancel()
 	old := l.current.Load()
-	cat, err := l.load(bounded, old.cfg)
+	cat, err := l.reload(ctx, old.cfg, old.catalog, searchRenamed)
 	if err == nil && !reflect.DeepEqual(cat, old.catalog) {
 		l.reconnect()
-		if cat, err = l.load(bounded, old.cfg); err == nil {
+		if cat, err = l.reload(ctx, old.cfg, cat, false); err == nil {
 			l.current.Store(newRuleSet(old.cfg, cat))
 			l.log.Info("a protected table has changed")
+			bounded, cancel := context.WithTimeout(ctx, schemaTimeout)
+			defer cancel()
 			if err := catalog.Verify(bounded, l.pool, old.cfg, cat); err != nil {
 				l.log.Warn("the rules no longer fit the schema", zap.String("problems", err.Error()))
 			}
@@ -140,18 +176,74 @@ func (l *ruleSets) refresh(ctx context.Context) {
 	}
 }
 
+// refreshAll is refresh, and a scan of every database for views and routines.
+func (l *ruleSets) refreshAll(ctx context.Context) {
+	asked := time.Now()
+	l.scanMu.Lock()
+	defer l.scanMu.Unlock()
+	if l.scannedAt.Before(asked) {
+		l.scannedAt = time.Now()
+		l.refreshTables(ctx, true)
+		l.scan(ctx)
+	}
+}
+
+// scan needs scanMu held, which also keeps the configuration as it is.
+func (l *ruleSets) scan(ctx context.Context) {
+	if !l.reachable.Load() {
+		return
+	}
+	bounded, cancel := context.WithTimeout(ctx, scanTimeout)
+	defer cancel()
+	old := l.current.Load()
+	found, err := catalog.LoadStored(bounded, l.scanPool, old.catalog, old.cfg.Rules)
+	if err != nil && !l.scanFailed && ctx.Err() == nil {
+		l.log.Warn("the views and routines cannot be read; the last ones known stay in use", zap.Error(err))
+	}
+	if l.scanFailed = err != nil; l.scanFailed || reflect.DeepEqual(found, old.catalog) {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	cat := *l.current.Load().catalog // the tables may have changed during the scan
+	cat.Views, cat.Routines = found.Views, found.Routines
+	l.current.Store(newRuleSet(old.cfg, &cat))
+	l.log.Info("a view or routine that may reach a protected table has changed")
+}
+
 // follow polls the schema until ctx ends, less often if a look is slow.
 func (l *ruleSets) follow(ctx context.Context) {
+	var scanning sync.WaitGroup
+	defer scanning.Wait()
+	scanning.Go(func() { l.poll(ctx, l.pollStored) })
+	l.poll(ctx, func(ctx context.Context) time.Duration {
+		start := time.Now()
+		l.refresh(ctx)
+		return min(100*time.Since(start), 5*schemaPoll)
+	})
+}
+
+// pollStored has no cap on its pause, so that the scan never takes over 1% of the time.
+func (l *ruleSets) pollStored(ctx context.Context) time.Duration {
+	l.scanMu.Lock()
+	defer l.scanMu.Unlock()
+	start := time.Now()
+	if l.current.Load().catalog.Renamed != nil {
+		l.refreshTables(ctx, true)
+	}
+	l.scan(ctx)
+	return 100 * time.Since(start)
+}
+
+// poll calls look, which returns the pause that it needs, until ctx ends.
+func (l *ruleSets) poll(ctx context.Context, look func(context.Context) time.Duration) {
 	for pause := schemaPoll; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
-		start := time.Now()
-		if l.refresh(ctx); l.reachable.Load() {
-			pause = min(max(100*time.Since(start), schemaPoll), 5*schemaPoll)
-		} else {
+		if pause = max(look(ctx), schemaPoll); !l.reachable.Load() {
 			pause = schemaPoll
 		}
 	}

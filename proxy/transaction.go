@@ -112,13 +112,15 @@ func (st *statement) track(end reply) (reply, error) {
 		st.noteSuccess(end)
 	}
 	// The rules must be up to date before the app hears that its DDL is done.
-	if verb == sqlsyntax.Define && (st.rules.MayName(st.sql()) || wideDefinitions.Matches(st.sql())) {
+	if verb == sqlsyntax.Define && wideDefinitions.Matches(st.sql()) {
+		st.refreshAllRules()
+	} else if verb == sqlsyntax.Define && st.rules.MayName(st.sql()) {
 		st.refreshRules()
 	}
 	return end, nil
 }
 
-var wideDefinitions = sqlsyntax.NewWatchlist("database", "schema", "trigger")
+var wideDefinitions = sqlsyntax.NewWatchlist("database", "schema", "trigger", "view", "procedure", "function", "package", "rename")
 
 func (st *statement) noteSuccess(end reply) {
 	lastName := func() string {

@@ -1,5 +1,5 @@
-// Package catalog reads the definitions of protected tables from the server,
-// and checks a configuration's rules against them.
+// Package catalog reads the definitions of protected tables, and of the views and
+// routines that reach them, and checks a configuration's rules against them.
 package catalog
 
 import (

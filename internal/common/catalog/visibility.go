@@ -1,59 +1,11 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
-	"fmt"
-	"slices"
-	"strings"
 
 	"stockgate/rules"
 )
-
-// Object is a routine, trigger, event or view: SQL that runs where no proxy sees it.
-type Object struct {
-	// Kind is procedure, function, package body, trigger, event or view.
-	Kind string
-	Name rules.TableName
-	// Body is empty if the account may not read it. The server may have dropped the escapes from its strings.
-	Body string
-	// On is a trigger's table, in the trigger's database.
-	On string
-	// Updatable marks a view that takes writes.
-	Updatable bool
-}
-
-const objectsSQL = "SELECT %[1]s, %[2]s, %[3]s, %[4]s, %[5]s FROM information_schema.%[6]s WHERE %[2]s NOT IN ('mysql', 'sys')"
-
-// Objects lists those that the account can see, in every database but the server's own.
-func Objects(ctx context.Context, pool *sql.DB) ([]Object, error) {
-	var objects []Object
-	for _, sql := range []string{
-		fmt.Sprintf(objectsSQL, "routine_type", "routine_schema", "routine_name", "routine_definition", "''", "routines"),
-		fmt.Sprintf(objectsSQL, "'trigger'", "trigger_schema", "trigger_name", "action_statement", "event_object_table", "triggers"),
-		fmt.Sprintf(objectsSQL, "'event'", "event_schema", "event_name", "event_definition", "''", "events"),
-		fmt.Sprintf(objectsSQL, "'view'", "table_schema", "table_name", "view_definition", "is_updatable", "views"),
-	} {
-		rows, err := (&source{pool: pool}).query(ctx, sql)
-		if err != nil {
-			return nil, err
-		}
-		for _, row := range rows {
-			o := Object{Kind: strings.ToLower(row[0].Text), Name: rules.TableName{Schema: row[1].Text, Name: row[2].Text}, Body: row[3].Text}
-			if o.Kind == "view" {
-				o.Updatable = row[4].Text == "YES"
-			} else {
-				o.On = row[4].Text
-			}
-			objects = append(objects, o)
-		}
-	}
-	slices.SortFunc(objects, func(a, b Object) int {
-		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name.String(), b.Name.String()))
-	})
-	return objects, nil
-}
 
 // BlindSpot is a kind of Object that the account may not see all of.
 type BlindSpot struct {
