@@ -113,9 +113,11 @@ func (st *statement) track(end reply) (reply, error) {
 	} else {
 		st.engine.InsertFailed()
 	}
+	st.restoring = st.restoring || verb == sqlsyntax.Define && end.Err == nil && st.rules.MayName(st.sql()) && freshTable.Matches(st.sql())
 	// The rules must be up to date before the app hears that its DDL is done.
-	if verb == sqlsyntax.Define && (st.rules.MayName(st.sql()) || wideDefinitions.Matches(st.sql())) {
-		st.restoring = st.restoring || end.Err == nil && st.rules.MayName(st.sql()) && freshTable.Matches(st.sql())
+	if verb == sqlsyntax.Define && wideDefinitions.Matches(st.sql()) {
+		st.refreshAllRules()
+	} else if verb == sqlsyntax.Define && st.rules.MayName(st.sql()) {
 		st.refreshRules()
 	}
 	return end, nil
@@ -123,7 +125,7 @@ func (st *statement) track(end reply) (reply, error) {
 
 var freshTable = sqlsyntax.NewWatchlist("create", "truncate")
 
-var wideDefinitions = sqlsyntax.NewWatchlist("database", "schema", "trigger")
+var wideDefinitions = sqlsyntax.NewWatchlist("database", "schema", "trigger", "view", "procedure", "function", "package", "rename")
 
 func (st *statement) noteSuccess(end reply) {
 	lastName := func() string {
