@@ -66,7 +66,7 @@ func (m *Manager) beginOutage(key Key) (began bool) {
 	m.hasPeers.Store(false)
 	for _, r := range m.rows {
 		r.dismissWaiters()
-		signal(r.alarm)
+		signal(r.wakeup)
 	}
 	signal(m.failed)
 	return true
@@ -79,7 +79,7 @@ func (m *Manager) endOutage(o *outage) {
 	m.outage = nil
 	for _, r := range m.rows {
 		r.stale = true
-		signal(r.alarm)
+		signal(r.wakeup)
 	}
 }
 

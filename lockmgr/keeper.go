@@ -121,7 +121,7 @@ func (r *row) keep() {
 		timer.Reset(delay)
 		select {
 		case <-timer.C:
-		case <-r.alarm:
+		case <-r.wakeup:
 		}
 	}
 }
@@ -138,7 +138,7 @@ func (r *row) untilDue() (delay time.Duration, alive bool) {
 		delete(r.m.byKey, r.key)
 		return 0, false
 	}
-	r.alarmAt = due
+	r.wakeAt = due
 	return due.Sub(now), true
 }
 

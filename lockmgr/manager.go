@@ -138,7 +138,7 @@ func (m *Manager) enqueue(name string) (*waiter, error) {
 	case m.waiting >= MaxWaiters:
 		return nil, fmt.Errorf("%w: %d wait in this proxy, which is the limit", ErrQueueFull, m.waiting)
 	case r == nil:
-		r = &row{m: m, name: name, key: KeyOf(name), alarm: make(chan struct{}, 1)}
+		r = &row{m: m, name: name, key: KeyOf(name), wakeup: make(chan struct{}, 1)}
 		m.rows[name], m.byKey[r.key] = r, r
 		m.workers.Go(r.keep)
 	case r.queue.Len() >= MaxRowWaiters:
@@ -183,7 +183,7 @@ func (m *Manager) Close(ctx context.Context) {
 	for _, r := range m.rows {
 		r.dismissWaiters()
 		r.loseLease()
-		signal(r.alarm)
+		signal(r.wakeup)
 	}
 	if m.outage != nil {
 		m.abortCalls()
@@ -202,7 +202,7 @@ func (m *Manager) wake(key Key) {
 	defer m.mu.Unlock()
 	if r := m.byKey[key]; r != nil {
 		r.stale = true
-		signal(r.alarm)
+		signal(r.wakeup)
 	}
 }
 

@@ -32,8 +32,8 @@ type row struct {
 	claimed      bool      // the store may list this proxy as the holder or in line
 	waitingSince time.Time // when this proxy last joined the line
 
-	alarm   chan struct{} // wakes the keeper
-	alarmAt time.Time     // when it wakes by itself; in the past while it is awake
+	wakeup chan struct{} // wakes the keeper
+	wakeAt time.Time     // when it wakes by itself; in the past while it is awake
 }
 
 func (r *row) first() *waiter {
@@ -58,8 +58,8 @@ func (r *row) join(now time.Time) *waiter {
 // wakes the keeper only if its next step is due before it would wake anyway.
 func (r *row) advance(now time.Time) {
 	r.grant(now)
-	if _, due := r.nextStep(now); due.Before(r.alarmAt) {
-		signal(r.alarm)
+	if _, due := r.nextStep(now); due.Before(r.wakeAt) {
+		signal(r.wakeup)
 	}
 }
 
@@ -83,7 +83,7 @@ func (r *row) turnOver(now time.Time) bool {
 func (r *row) checkExpiry(now time.Time) {
 	if r.leased && !now.Before(r.validUntil) {
 		r.loseLease()
-		signal(r.alarm)
+		signal(r.wakeup)
 	}
 }
 

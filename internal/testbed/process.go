@@ -15,9 +15,9 @@ import (
 	"time"
 )
 
-// patience bounds every wait for a process. It is long because a busy machine
+// processTimeout bounds every wait for a process. It is long because a busy machine
 // is no reason to fail.
-const patience = 2 * time.Minute
+const processTimeout = 2 * time.Minute
 
 var errExited = errors.New("exited before it was ready")
 
@@ -59,7 +59,7 @@ func spawn(cmd *exec.Cmd, logPath string) (*process, error) {
 
 // await polls until ready holds. If it never does, the process is killed.
 func (p *process) await(ctx context.Context, ready func(context.Context) bool) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, processTimeout)
 	defer cancel()
 	for !ready(ctx) {
 		select {
@@ -76,7 +76,7 @@ func (p *process) await(ctx context.Context, ready func(context.Context) bool) e
 
 // wait returns how the process ended, and kills it if ctx ends first.
 func (p *process) wait(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, processTimeout)
 	defer cancel()
 	select {
 	case <-p.exited:

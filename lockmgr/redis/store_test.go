@@ -73,7 +73,7 @@ func takeTurns(t *testing.T, a, b *lockmgr.Manager, name string) {
 // expectWakeUps requires a message for an ask and one for a hand-over, with no manager to poll.
 func expectWakeUps(t *testing.T, url, name string) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), locktest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), locktest.WaitTimeout)
 	defer cancel()
 	key := lockmgr.KeyOf(name)
 	join := func() (*redis.Store, lockmgr.Owner, func()) {

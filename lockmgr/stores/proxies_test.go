@@ -27,7 +27,7 @@ func sell(t testing.TB, managers []*lockmgr.Manager, sales int64, section time.D
 	for i := range 10 * len(managers) {
 		buyers.Go(func() {
 			for sold.Load() < sales {
-				lock, err := managers[i%len(managers)].Acquire(t.Context(), name, locktest.Patience)
+				lock, err := managers[i%len(managers)].Acquire(t.Context(), name, locktest.WaitTimeout)
 				if err != nil {
 					t.Error(err)
 					return
@@ -67,7 +67,7 @@ func visit(t testing.TB, m *lockmgr.Manager, rows int64) {
 	for range 50 {
 		buyers.Go(func() {
 			for row := next.Add(1); row <= rows; row = next.Add(1) {
-				lock, err := m.Acquire(t.Context(), strconv.FormatInt(row, 10), locktest.Patience)
+				lock, err := m.Acquire(t.Context(), strconv.FormatInt(row, 10), locktest.WaitTimeout)
 				if err != nil {
 					t.Error(err)
 					return

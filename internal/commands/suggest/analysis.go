@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
+	"github.com/pingcap/tidb/pkg/parser"
 
 	"stockgate/internal/commands/generallog"
 	"stockgate/internal/sqlsyntax"
@@ -39,8 +40,9 @@ type Options struct {
 func Analyze(log io.Reader, options Options) (*Report, error) {
 	a := &analysis{
 		options:     options,
+		parser:      parser.New(),
 		connections: newCache[uint64, *connection](maxConnections),
-		shapes:      newCache[uint64, []*selection](maxShapes),
+		shapes:      newCache[uint64, *parsed](maxShapes),
 		reads:       newCache[reader, *[]*read](maxReadLists),
 		tables:      newCache[table, *facts](maxTables),
 		counters:    newCache[counterID, *counter](maxCandidates),
@@ -57,12 +59,13 @@ func Analyze(log io.Reader, options Options) (*Report, error) {
 type analysis struct {
 	options Options
 	report  Report
+	parser  *parser.Parser
 	// now and line are those of the entry in hand.
 	now  time.Time
 	line int
 
 	connections *simplelru.LRU[uint64, *connection]
-	shapes      *simplelru.LRU[uint64, []*selection]
+	shapes      *simplelru.LRU[uint64, *parsed]
 	reads       *simplelru.LRU[reader, *[]*read]
 	tables      *simplelru.LRU[table, *facts]
 	counters    *simplelru.LRU[counterID, *counter]
@@ -98,8 +101,8 @@ type connection struct {
 	statements, inserted, wrote int
 	// unsold has the counters that it wrote lately with no INSERT before.
 	unsold []*counter
-	// counted has the habits that one of its writes has gone into.
-	counted []*habits
+	// counted has the tallies that one of its writes has gone into.
+	counted []*autocommitWrites
 	// active is the time of its latest statement.
 	active  time.Time
 	request request
@@ -166,10 +169,14 @@ func (a *analysis) statement(c *connection, text []byte) {
 		switch {
 		case !s.sound():
 			a.report.Skipped++
-		case verb == sqlsyntax.Select:
-			a.read(c, s)
-		default:
-			a.write(c, s)
+		case verb == sqlsyntax.Select || s.Is(s.Find(s.All(), "update", "insert", "replace", "delete"), "update", "insert", "replace"):
+			p := a.parse(s)
+			if p.rejected {
+				a.report.Unparsed++
+				a.report.FirstUnparsed = cmp.Or(a.report.FirstUnparsed, a.line)
+			}
+			a.read(c, s, p.selections)
+			a.write(c, s, p.writes)
 		}
 	case sqlsyntax.Begin:
 		c.begun = true
@@ -208,8 +215,8 @@ func (c *connection) set(s statement) {
 	}
 }
 
-func (a *analysis) write(c *connection, s statement) {
-	for _, w := range s.writes() {
+func (a *analysis) write(c *connection, s statement, writes []*write) {
+	for _, w := range writes {
 		t, ok := c.resolve(w.table)
 		if !ok {
 			continue

@@ -43,7 +43,7 @@ type counter struct {
 	// flags wrote 0 or 1, fractions wrote no integer, and unchanged repeated the row's last value.
 	flags, fractions, unchanged int
 	down, up                    steps
-	bare                        habits
+	autocommit                  autocommitWrites
 	// ceilings has the columns that came with this one every time, and were never below it.
 	ceilings    []string
 	hasCeilings bool
@@ -62,9 +62,9 @@ func (st *steps) add(size number.Number) {
 	st.count, st.size = st.count+1, size
 }
 
-// habits counts the absolute writes outside transactions that followed a read.
+// autocommitWrites counts the absolute writes outside transactions that followed a read.
 // Only for those do step and connections matter.
-type habits struct {
+type autocommitWrites struct {
 	writes int
 	// own had an unused read on their connection, and fresh had a connection of their own too.
 	own, fresh int
@@ -106,7 +106,9 @@ type event struct {
 	numbers int
 }
 
-func (a *analysis) assign(c *connection, s statement, w *write, t table) {
+func (a *analysis) assign(c *connection, s statement, shape *write, t table) {
+	w := new(*shape)
+	w.assignments = s.evaluate(shape)
 	// A compare-and-set pins what it assigns, which is no part of the row's name.
 	lookup := *w.source
 	lookup.pins = slices.DeleteFunc(slices.Clone(w.pins), func(p pinned) bool { return w.assigns(p.column.name) })
@@ -142,8 +144,7 @@ func counterFor(s statement, w *write, t table, value column) counterID {
 	}
 	for _, p := range w.pins {
 		if len(p.values) == 1 && isKeyColumn(p.column.spelled, value.spelled) {
-			key, _ := s.literal(p.values[0])
-			id.keyColumn, id.where = p.column.name, keyCondition(p.column.spelled, key)
+			id.keyColumn, id.where = p.column.name, keyCondition(p.column.spelled, s.text(p.values[0]))
 		}
 	}
 	return id
@@ -153,7 +154,7 @@ func counterFor(s statement, w *write, t table, value column) counterID {
 // with an app's own version column or a state.
 func isVersion(s statement, w *write, as assignment) bool {
 	return slices.ContainsFunc(w.pins, func(p pinned) bool {
-		return p.column.name == as.column.name && (as.sign > 0 || as.form == absolute && as.value.Cmp(s.quantity(p.values[0])) >= 0)
+		return p.column.name == as.column.name && (as.sign > 0 || as.form == absolute && as.value.Cmp(quantity(s.text(p.values[0]))) >= 0)
 	})
 }
 
@@ -199,7 +200,7 @@ func (a *analysis) countReads(n *counter, e event, as assignment, row *history) 
 	n.otherRead += oneIf(len(own) == 0)
 	n.locked += oneIf(slices.ContainsFunc(own, func(r *read) bool { return r.locks }))
 	if resaved := row.writer == c && row.last == as.value; as.form == absolute && !c.inTransaction() && !resaved {
-		a.countHabits(&n.bare, c, own, all)
+		a.countAutocommit(&n.autocommit, c, own, all)
 	}
 	if i := slices.IndexFunc(reads, func(r *read) bool { return r.singlesOut(name) }); i >= 0 {
 		n.singledOut++
@@ -208,7 +209,7 @@ func (a *analysis) countReads(n *counter, e event, as assignment, row *history) 
 	return reads[0]
 }
 
-func (a *analysis) countHabits(h *habits, c *connection, own, all []*read) {
+func (a *analysis) countAutocommit(h *autocommitWrites, c *connection, own, all []*read) {
 	now := a.report.Statements
 	unused := func(r *read) bool { return r.usedBy == 0 || r.usedBy == now }
 	h.writes++

@@ -172,7 +172,7 @@ func (n *counter) offerMax(r *Rule, limit string, f *facts) {
 // offerConnections takes a long-lived connection that keeps to its own reads
 // as proof of nothing, since a pool does that too until it is busy.
 func (n *counter) offerConnections(r *Rule) {
-	switch h := n.bare; {
+	switch h := n.autocommit; {
 	case h.writes < enough:
 	case h.moved >= 3 && h.moved*20 >= h.writes:
 		r.Connections = "pooled"
@@ -186,7 +186,7 @@ func (n *counter) offerConnections(r *Rule) {
 func (n *counter) offerStep(r *Rule) {
 	usual, others := n.lead()
 	switch {
-	case n.bare.writes == 0 || r.Connections == "dedicated":
+	case n.autocommit.writes == 0 || r.Connections == "dedicated":
 	case usual.count >= enough && !usual.varied && others.count*10 <= usual.count:
 		r.Step = usual.size
 		r.weigh(true, 0, fmt.Sprintf("step: all %d changes in that direction were the same.", usual.count))

@@ -27,8 +27,7 @@ func (s statement) pins(list []pinned) []pin {
 	var pins []pin
 	for _, p := range list {
 		for _, value := range p.values {
-			text, _ := s.literal(value)
-			pins = appendUpTo(pins, maxColumns, pin{p.column.name, maphash.String(seed, strings.ToLower(text))})
+			pins = appendUpTo(pins, maxColumns, pin{p.column.name, maphash.String(seed, strings.ToLower(s.text(value)))})
 		}
 	}
 	return pins
@@ -73,8 +72,8 @@ type reader struct {
 	table      table
 }
 
-func (a *analysis) read(c *connection, s statement) {
-	for _, sel := range a.selections(s) {
+func (a *analysis) read(c *connection, s statement, selections []*selection) {
+	for _, sel := range selections {
 		t, ok := c.resolve(sel.table)
 		if !ok {
 			continue
@@ -87,17 +86,6 @@ func (a *analysis) read(c *connection, s statement) {
 		a.keep(reader{c, t}, r, ownReads)
 		a.keep(reader{nil, t}, r, sharedReads)
 	}
-}
-
-// selections parses each shape once.
-func (a *analysis) selections(s statement) []*selection {
-	shape := maphash.String(seed, s.Shape(len(s.Raw)*3))
-	selections, ok := a.shapes.Get(shape)
-	if !ok {
-		selections = s.selections()
-		a.shapes.Add(shape, selections)
-	}
-	return selections
 }
 
 // keep lets a read replace a connection's earlier one that is just like it,
@@ -172,7 +160,7 @@ func (f *facts) learn(s statement, src *source) {
 	}
 	for _, p := range src.pins {
 		// A list of what has sold out looks rows up by their stock.
-		if text, _ := s.literal(p.values[0]); text != "0" {
+		if s.text(p.values[0]) != "0" {
 			f.keys[p.column.name] = true
 		}
 	}

@@ -24,6 +24,9 @@ type Report struct {
 	Connections int `json:"connections"`
 	// Skipped counts the statements that were too large, too deep or wrongly quoted.
 	Skipped int `json:"skipped"`
+	// Unparsed counts the reads and writes that the parser rejected, and FirstUnparsed is the line of the first.
+	Unparsed      int `json:"unparsed"`
+	FirstUnparsed int `json:"first_unparsed,omitempty"`
 	// Found counts the rules before Options.Top cut the list.
 	Found int    `json:"found"`
 	Rules []Rule `json:"rules"`
@@ -68,6 +71,9 @@ func (r *Report) WriteYAML(to io.Writer) error {
 	fmt.Fprintf(out, "# Read %s of %s.\n", plain.Count(r.Statements, "statement"), plain.Count(r.Connections, "connection"))
 	if r.Skipped > 0 {
 		fmt.Fprintf(out, "# Skipped %d: over 1 MiB, nested too deeply, or with quotes that do not pair up.\n", r.Skipped)
+	}
+	if r.Unparsed > 0 {
+		fmt.Fprintf(out, "# Could not parse %s, the first on line %d. No rule is based on those.\n", plain.Count(r.Unparsed, "statement"), r.FirstUnparsed)
 	}
 	if len(r.Rules) == 0 {
 		fmt.Fprint(out, "# Found no counter and no check before an insert. The log must cover a purchase.\nprotect: []\n")

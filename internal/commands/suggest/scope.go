@@ -1,6 +1,11 @@
 package suggest
 
 import (
+	"cmp"
+
+	"github.com/pingcap/tidb/pkg/parser/ast"
+	"github.com/pingcap/tidb/pkg/parser/opcode"
+
 	"slices"
 	"strings"
 )
@@ -33,7 +38,7 @@ type source struct {
 // pinned is column = literal, or column IN (literals).
 type pinned struct {
 	column column
-	values []span
+	values []literal
 }
 
 // comparison has a limit if the column must stay below that other column.
@@ -55,89 +60,69 @@ func (sc scope) owners(c column) scope {
 	return nil
 }
 
-func (s statement) tableAt(i int) (t table, next int, ok bool) {
-	if !s.IsName(i) {
-		return t, i, false
+// newScope reads a list of tables and joins, and the WHERE that goes with it. Either may be nil.
+func newScope(tables *ast.TableRefsClause, where ast.ExprNode) (sc scope) {
+	var conditions []ast.ExprNode
+	if tables != nil {
+		tables.Accept(visitor(func(n ast.Node) bool {
+			switch n := n.(type) {
+			case *ast.OnCondition:
+				conditions = append(conditions, n.Expr)
+				return false
+			case *ast.TableSource:
+				if name, ok := n.Source.(*ast.TableName); ok && printableName(name.Name.O) && (name.Schema.O == "" || printableName(name.Schema.O)) {
+					t := table{strings.Clone(name.Schema.O), strings.Clone(name.Name.O)}
+					sc = appendUpTo(sc, maxSources, &source{table: t, alias: cmp.Or(strings.Clone(n.AsName.O), t.name)})
+				}
+				_, nested := n.Source.(*ast.Join)
+				return nested
+			}
+			return true
+		}))
 	}
-	if s.Is(i+1, ".") && s.IsName(i+2) {
-		t.database, i = s.Name(i), i+2
-	}
-	t.name = s.Name(i)
-	return t, i + 1, printableName(t.name) && (t.database == "" || printableName(t.database))
-}
-
-// scope reads a list of tables and joins, and the WHERE that goes with it.
-func (s statement) scope(tables, where span) scope {
-	var sc scope
-	for _, condition := range append(s.addSources(&sc, tables), where) {
-		s.addCondition(sc, condition, true)
+	for _, condition := range append(conditions, where) {
+		sc.addCondition(condition, true)
 	}
 	return sc
 }
 
-// addSources returns the conditions of the joins.
-func (s statement) addSources(sc *scope, tables span) (conditions []span) {
-	for _, part := range s.Split(tables, ",", "join", "straight_join") {
-		if on := s.Find(part, "on"); on < part.To {
-			end := s.Find(between(on, part.To), "left", "right", "inner", "cross", "natural")
-			conditions = append(conditions, between(on+1, end))
-		}
-		if s.Is(part.From, "(") && !s.IsSubquery(part.From) {
-			conditions = append(conditions, s.addSources(sc, s.Inside(part.From))...)
-		}
-		t, next, ok := s.tableAt(part.From)
-		if !ok || len(*sc) == maxSources {
-			continue
-		}
-		src := &source{table: t, alias: t.name}
-		if s.Is(next, "as") {
-			next++
-		}
-		if next < part.To && s.IsName(next) &&
-			!s.Is(next, "on", "using", "left", "right", "inner", "cross", "natural", "use", "force", "ignore", "partition") {
-			src.alias = s.Name(next)
-		}
-		*sc = append(*sc, src)
-	}
-	return conditions
-}
-
 // addCondition takes pins only from a condition that is binding, as a branch of OR is not.
-func (s statement) addCondition(sc scope, condition span, binding bool) {
-	condition = s.Bare(condition)
-	if condition.Len() <= 0 {
+func (sc scope) addCondition(condition ast.ExprNode, binding bool) {
+	switch e := bare(condition).(type) {
+	case nil:
 		return
-	}
-	for _, words := range [][]string{{"or", "||"}, {"and", "&&"}} {
-		if parts := s.Split(condition, words...); len(parts) > 1 {
-			for _, part := range parts {
-				s.addCondition(sc, part, binding && words[0] == "and")
-			}
+	case *ast.PatternInExpr:
+		if binding && !e.Not && sc.addEquality(e.Expr, e.List...) {
 			return
 		}
-	}
-	operator := s.Find(condition, "=", "<=>", "in", "<", "<=", ">", ">=")
-	left, right := between(condition.From, operator), between(operator+1, condition.To)
-	switch {
-	case operator == condition.To:
-	case s.Is(operator, "<", "<="):
-		s.addComparison(sc, left, right)
-	case s.Is(operator, ">", ">="):
-		s.addComparison(sc, right, left)
-	case binding && (s.addEquality(sc, left, right) || s.addEquality(sc, right, left)):
-		return
+	case *ast.BinaryOperationExpr:
+		switch e.Op {
+		case opcode.LogicAnd, opcode.LogicOr:
+			sc.addCondition(e.L, binding && e.Op == opcode.LogicAnd)
+			sc.addCondition(e.R, binding && e.Op == opcode.LogicAnd)
+			return
+		case opcode.LT, opcode.LE:
+			sc.addComparison(e.L, e.R)
+		case opcode.GT, opcode.GE:
+			sc.addComparison(e.R, e.L)
+		case opcode.EQ, opcode.NullEQ:
+			if binding && (sc.addEquality(e.L, e.R) || sc.addEquality(e.R, e.L)) {
+				return
+			}
+		}
 	}
 	for _, src := range sc {
 		src.filtered = true
 	}
 }
 
-func (s statement) addEquality(sc scope, left, right span) bool {
-	c, ok := s.onlyColumn(left)
-	if !ok {
+// addEquality notes that left equals one of choices.
+func (sc scope) addEquality(left ast.ExprNode, choices ...ast.ExprNode) bool {
+	c, ok := onlyColumn(left)
+	if !ok || len(choices) == 0 || len(choices) > maxInList {
 		return false
 	}
-	if other, ok := s.onlyColumn(right); ok {
+	if other, ok := onlyColumn(choices[0]); ok && len(choices) == 1 {
 		for _, side := range []column{c, other} {
 			for _, src := range sc.owners(side) {
 				src.joined = appendUpTo(src.joined, maxPins, side.name)
@@ -145,12 +130,11 @@ func (s statement) addEquality(sc scope, left, right span) bool {
 		}
 		return true
 	}
-	values := s.List(s.Bare(right))
-	if len(values) == 0 || len(values) > maxInList {
-		return false
-	}
-	if _, ok := s.literal(values[0]); !ok {
-		return false
+	values := make([]literal, len(choices))
+	for i, choice := range choices {
+		if values[i], ok = literalOf(choice); !ok && i == 0 {
+			return false
+		}
 	}
 	for _, src := range sc.owners(c) {
 		src.pins = appendUpTo(src.pins, maxPins, pinned{c, values})
@@ -159,21 +143,21 @@ func (s statement) addEquality(sc scope, left, right span) bool {
 }
 
 // addComparison notes low < high. Both "used + 1 <= total" and "0 < total - used" give used a limit.
-func (s statement) addComparison(sc scope, low, high span) {
-	if _, constant := s.literal(low); constant {
-		if terms := s.Split(s.Bare(high), "-"); len(terms) == 2 && len(s.columns(terms[1])) == 1 {
-			low, high = terms[1], terms[0]
+func (sc scope) addComparison(low, high ast.ExprNode) {
+	if _, constant := literalOf(low); constant {
+		if e, ok := bare(high).(*ast.BinaryOperationExpr); ok && e.Op == opcode.Minus && len(columns(e.R)) == 1 {
+			low, high = e.R, e.L
 		}
 	}
-	limit, limited := s.onlyColumn(high)
-	for _, c := range s.columns(low) {
+	limit, limited := onlyColumn(high)
+	for _, c := range columns(low) {
 		found := comparison{column: c.name}
 		if limited && limit.qualifier == c.qualifier && limit.name != c.name && (c.qualifier != "" || len(sc) == 1) {
 			found.limit = limit.spelled
 		}
 		sc.compare(c, found)
 	}
-	for _, c := range s.columns(high) {
+	for _, c := range columns(high) {
 		sc.compare(c, comparison{column: c.name})
 	}
 }

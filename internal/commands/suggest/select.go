@@ -1,6 +1,11 @@
 package suggest
 
-import "slices"
+import (
+	"slices"
+	"strings"
+
+	"github.com/pingcap/tidb/pkg/parser/ast"
+)
 
 // narrow is the most columns that a read may return and still be about each of them.
 const narrow = 3
@@ -28,63 +33,80 @@ func (sel *selection) singlesOut(name string) bool {
 	return sel.focused && slices.Contains(sel.returns, name) || slices.Contains(sel.summed, name)
 }
 
-// selections covers subqueries and the arms of a UNION too.
-func (s statement) selections() []*selection {
-	var all []*selection
-	for i, blocks := 0, 0; i < s.All().To && max(blocks, len(all)) < maxSources; i++ {
-		if s.Is(i, "select") {
-			blocks++
-			end := s.Find(between(i, s.All().To), ")", "union", "except", "intersect")
-			all = append(all, s.selectBlock(between(i, end))...)
+// selections covers subqueries and the arms of a UNION too. Offsets are those of the tokens in the template.
+func (s statement) selections(tree ast.Node, offsets []int) (all []*selection) {
+	var tested ast.Node // the query of the latest EXISTS
+	blocks := 0
+	tree.Accept(visitor(func(n ast.Node) bool {
+		switch n := n.(type) {
+		case *ast.ExistsSubqueryExpr:
+			if subquery, ok := n.Sel.(*ast.SubqueryExpr); ok {
+				tested = subquery.Query
+			}
+		case *ast.SelectStmt:
+			if blocks++; n.Fields != nil && n.Kind == ast.SelectStmtKindSelect && max(blocks-1, len(all)) < maxSources {
+				firstItem, _ := slices.BinarySearch(offsets, n.Fields.Fields[0].Offset)
+				all = append(all, selectBlock(n, n == tested, s.selectShape(firstItem))...)
+			}
 		}
-	}
+		return true
+	}))
 	return all
 }
 
-func (s statement) selectBlock(block span) []*selection {
-	from := s.Find(block, "from")
-	end := s.Find(between(from, block.To), "group", "having", "order", "limit", "for", "lock", "into", "window")
-	where := s.Find(between(from, end), "where")
-	sc := s.scope(between(from+1, where), between(where+1, end))
-	list := between(block.From+1, s.Find(between(block.From, from), "into"))
-	for s.Is(list.From, "distinct", "all", "sql_no_cache", "sql_cache", "sql_calc_found_rows", "straight_join", "high_priority") {
-		list.From++
+// selectShape prints the SELECT that has its first item at a token.
+func (s statement) selectShape(start int) string {
+	for start > 0 && !s.Is(start, "select") {
+		start--
 	}
-	items := s.List(list)
+	end := s.Find(between(start, s.All().To), ")", "union", "except", "intersect")
+	from := s.Find(between(start, end), "from")
+	return s.shape(between(start, from), 70) + " " + s.shape(between(from, end), 160)
+}
+
+func selectBlock(block *ast.SelectStmt, inExists bool, shape string) []*selection {
+	sc, items := newScope(block.From, block.Where), block.Fields.Fields
+	var returned, summed []column
+	counts := false
+	for _, item := range items {
+		if item.WildCard != nil {
+			returned = append(returned, column{qualifier: item.WildCard.Table.O, name: "*"})
+			continue
+		}
+		returned = append(returned, columns(item.Expr)...)
+		_, counts = literalOf(item.Expr)
+		walk(item.Expr, func(n ast.Node) bool {
+			call, ok := n.(*ast.AggregateFuncExpr)
+			if counts = counts || ok && strings.EqualFold(call.F, "count"); ok && strings.EqualFold(call.F, "sum") {
+				summed = append(summed, columns(call)...)
+			}
+			return !ok
+		})
+	}
 	common := selection{
 		focused: len(items) <= narrow,
 		alone:   len(sc) == 1,
-		counts:  len(items) == 1 && (s.Is(list.From, "count") && s.Is(list.From+1, "(") || s.IsValue(list.From)) || s.Is(block.From-2, "exists"),
-		locks:   s.Find(block, "for", "lock") < block.To,
-		shape:   s.shape(between(block.From, from), 70) + " " + s.shape(between(from, block.To), 160),
+		counts:  inExists || counts && len(items) == 1 && len(summed) == 0,
+		locks:   block.LockInfo != nil && block.LockInfo.LockType != ast.SelectLockNone,
+		shape:   shape,
 	}
 	selections := make([]*selection, len(sc))
 	for i, src := range sc {
 		sel := common
-		sel.source = src
-		for _, item := range items {
-			s.addItem(&sel, sc, item)
+		if sel.source = src; !sel.counts {
+			sel.returns, sel.summed = sc.namesIn(src, returned), sc.namesIn(src, summed)
 		}
 		selections[i] = &sel
 	}
 	return selections
 }
 
-func (s statement) addItem(sel *selection, sc scope, item span) {
-	if sel.counts {
-		return
-	}
-	mentioned := s.columns(item)
-	if s.Is(item.From, "*") {
-		mentioned = []column{{name: "*"}}
-	}
+// namesIn keeps the columns that may belong to src.
+func (sc scope) namesIn(src *source, mentioned []column) (names []string) {
 	for _, c := range mentioned {
-		if !slices.Contains(sc.owners(c), sel.source) {
-			continue
-		}
-		sel.returns = appendUpTo(sel.returns, maxColumns, c.name)
-		if s.Is(item.From, "sum") || s.Is(item.From+2, "sum") {
-			sel.summed = appendUpTo(sel.summed, maxColumns, c.name)
+		if slices.Contains(sc.owners(c), src) {
+			names = appendUpTo(names, maxColumns, c.name)
 		}
 	}
+	return names
 }

@@ -110,20 +110,51 @@ func TestPatterns(t *testing.T) {
 		"exists":             {"SELECT EXISTS(SELECT * FROM t WHERE a = 1)|INSERT t SET a = 1, c = NOW()", "s.t a"},
 		"get or create":      {"SELECT * FROM t WHERE a = 1 AND b = 2|INSERT INTO t (a, b) VALUES (1, 2)", "s.t a+b"},
 
-		"restock":       {"UPDATE t SET n = 7 WHERE id = 1", ""},
-		"another row":   {read + "|UPDATE t SET n = 7 WHERE id = 2", ""},
-		"another field": {read + "|UPDATE t SET m = 7 WHERE id = 1", ""},
-		"statistic":     {"UPDATE t SET n = n + 1 WHERE id = 1", ""},
-		"flag":          {"SELECT * FROM t WHERE id = 1|UPDATE t SET n = 1 WHERE id = 1", ""},
-		"time":          {read + "|UPDATE t SET n = 1709975101, d = d - INTERVAL 1 DAY WHERE id = 1", ""},
-		"reference":     {"SELECT ownerId FROM t WHERE id = 1|UPDATE t SET ownerId = 7 WHERE id = 1", ""},
-		"system table":  {"UPDATE mysql.t SET n = n - 1", ""},
-		"another key":   {"SELECT COUNT(*) FROM t WHERE a = 1 AND b = 2|INSERT INTO t (a, b) VALUES (1, 3)", ""},
-		"unique index":  {"SELECT COUNT(*) FROM t WHERE a = 1|INSERT IGNORE INTO t (a) VALUES (1)", ""},
+		"index hint":      {"SELECT n FROM t USE INDEX FOR JOIN (i) WHERE id = 1|UPDATE t SET n = 7 WHERE id = 1", "s.t n"},
+		"row alias":       {"INSERT INTO t (id, n) VALUES (1, -1), (2, -1) AS new ON DUPLICATE KEY UPDATE n = t.n + new.n", "s.t n"},
+		"MariaDB upsert":  {"INSERT INTO t (id, n) VALUES (1, -1) ON DUPLICATE KEY UPDATE n = n + VALUE(n) RETURNING n", "s.t n"},
+		"into a variable": {"SELECT n, m INTO @n, @m FROM t WHERE id = 1|SET STATEMENT a = 1 FOR UPDATE t SET n = 7 WHERE id = 1", "s.t n"},
+		"odd literals":    {"UPDATE t SET n = n - 1 WHERE a = _cp1251'x' 'y' AND b LIKE 'z' ESCAPE '' AND c = 0x1f AND d < 1e400 AND e = TRUE", "s.t n"},
+
+		"another table's column": {"UPDATE t s JOIN feed f ON f.id = s.id SET s.qty = f.qty - 1", ""},
+		"hinted, another row":    {"SELECT n FROM t USE INDEX FOR JOIN (i) WHERE id = 1|UPDATE t SET n = 7 WHERE id = 2", ""},
+		"restock":                {"UPDATE t SET n = 7 WHERE id = 1", ""},
+		"another row":            {read + "|UPDATE t SET n = 7 WHERE id = 2", ""},
+		"another field":          {read + "|UPDATE t SET m = 7 WHERE id = 1", ""},
+		"statistic":              {"UPDATE t SET n = n + 1 WHERE id = 1", ""},
+		"flag":                   {"SELECT * FROM t WHERE id = 1|UPDATE t SET n = 1 WHERE id = 1", ""},
+		"time":                   {read + "|UPDATE t SET n = 1709975101, d = d - INTERVAL 1 DAY WHERE id = 1", ""},
+		"reference":              {"SELECT ownerId FROM t WHERE id = 1|UPDATE t SET ownerId = 7 WHERE id = 1", ""},
+		"system table":           {"UPDATE mysql.t SET n = n - 1", ""},
+		"another key":            {"SELECT COUNT(*) FROM t WHERE a = 1 AND b = 2|INSERT INTO t (a, b) VALUES (1, 3)", ""},
+		"unique index":           {"SELECT COUNT(*) FROM t WHERE a = 1|INSERT IGNORE INTO t (a) VALUES (1)", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			wantRules(t, inShop, strings.Split(test.log, "|"), slices.DeleteFunc([]string{test.want}, func(s string) bool { return s == "" })...)
 		})
+	}
+}
+
+func TestEvidenceComesFromTheTree(t *testing.T) {
+	const sums, locks = "reads it by itself, or sums it", "locks the row"
+	for read, want := range map[string][]string{
+		"SELECT 100 - COALESCE(SUM(n), 0) FROM t WHERE id = 1":          {sums},
+		"SELECT a, b, c, 100 - COALESCE(SUM(n), 0) FROM t WHERE id = 1": {sums},
+		"SELECT * FROM t USE INDEX FOR JOIN (i) WHERE id = 1":           nil,
+		"SELECT * FROM t WHERE id = 1 LOCK IN SHARE MODE":               {locks},
+	} {
+		_, text, _ := analyze(t, inShop, logOf(read, "UPDATE t SET n = n - 1 WHERE id = 1"))
+		got := slices.DeleteFunc([]string{sums, locks}, func(sentence string) bool { return !strings.Contains(text, sentence) })
+		if !slices.Equal(got, want) || !strings.Contains(text, "1 followed a read on the same connection") {
+			t.Errorf("%s gave:\n%s", read, text)
+		}
+	}
+}
+
+func TestRejectedStatementsAreCounted(t *testing.T) {
+	report, text, _ := analyze(t, inShop, logOf("SELECT 1", "SELECT FROM t WHERE a = 1", "SELECT FROM t WHERE a = 2", "UPDATE t SET"))
+	if report.Unparsed != 3 || !strings.Contains(text, "Could not parse 3 statements, the first on line 2.") {
+		t.Error(text)
 	}
 }
 

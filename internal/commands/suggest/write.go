@@ -4,10 +4,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pingcap/tidb/pkg/parser/ast"
+	"github.com/pingcap/tidb/pkg/parser/opcode"
+
 	"stockgate/internal/common/number"
 )
 
-// write is what an UPDATE, INSERT or REPLACE does to one table.
+// write is what an UPDATE, INSERT or REPLACE does to one table. Like a source, it serves every statement of one shape.
 type write struct {
 	*source
 	// inserted has the first new row's literals.
@@ -32,69 +35,55 @@ type assignment struct {
 	column column
 	whole  span
 	form   form
-	// value is the new value or the change, and NULL if that is not a literal.
+	// terms add up to the new value or the change. There are none if that is not made of literals.
+	terms []literal
+	// perRow is set for a CASE with a value for each row, as in an ORM's bulk update. Terms has the first.
+	perRow bool
+	// value is the sum of the terms in one statement, or NULL.
 	value number.Number
 	// sign is the direction of a relative assignment.
 	sign int
 }
 
-func (s statement) writes() []*write {
-	verb := s.Find(s.All(), "update", "insert", "replace", "delete")
-	start := verb + 1
-	for s.Is(start, "low_priority", "high_priority", "delayed", "ignore", "into") {
-		start++
+func (s statement) update(tree *ast.UpdateStmt) (writes []*write) {
+	set := s.Find(s.All(), "set")
+	if set == 0 { // SET STATEMENT
+		set = s.Find(between(1, s.All().To), "set")
 	}
-	switch {
-	case s.Is(verb, "update"):
-		return s.update(start)
-	case s.Is(verb, "insert", "replace"):
-		return s.insert(verb, start)
-	}
-	return nil
-}
-
-func (s statement) update(start int) []*write {
-	set := s.Find(between(start, s.All().To), "set")
-	end := s.Find(between(set, s.All().To), "order", "limit", "returning")
-	where := s.Find(between(set, end), "where")
-	sc := s.scope(between(start, set), between(where+1, end))
-	list := between(set+1, where)
-	assignments := s.assignments(list, nil)
-	var writes []*write
+	list := between(set+1, s.Find(between(set, s.All().To), "where", "order", "limit", "returning"))
+	sc := newScope(tree.TableRefs, tree.Where)
 	for _, src := range sc {
-		w := &write{source: src, head: between(0, set+1), list: list, tail: between(where, s.All().To)}
-		for _, a := range assignments {
-			// Only the catalog knows whose a bare name in a join is; mostly it is the first table's.
-			if owners := sc.owners(a.column); len(owners) > 0 && owners[0] == src {
-				w.assignments = append(w.assignments, a)
-			}
-		}
-		if len(w.assignments) > 0 {
+		w := &write{source: src, head: between(0, set+1), list: list, tail: between(list.To, s.All().To)}
+		if w.addAssignments(sc, tree.List, s.List(list)); len(w.assignments) > 0 {
 			writes = append(writes, w)
 		}
 	}
 	return writes
 }
 
-func (s statement) insert(verb, start int) []*write {
-	t, next, ok := s.tableAt(start)
-	if !ok {
+func (s statement) insert(tree *ast.InsertStmt) []*write {
+	sc := newScope(tree.Table, nil)
+	if len(sc) == 0 {
 		return nil
 	}
-	all := s.All()
-	upsert := s.Find(between(next, all.To), "update")
-	w := &write{source: &source{table: t}, head: all}
-	w.inserted = s.firstRow(between(next, s.Find(between(next, upsert), "on", "returning")))
+	w := &write{source: sc[0], head: s.All()}
+	for i := 0; len(tree.Lists) > 0 && i < min(len(tree.Columns), len(tree.Lists[0]), maxColumns); i++ {
+		c, named := columnOf(tree.Columns[i])
+		if value, constant := literalOf(tree.Lists[0][i]); named && constant {
+			w.inserted = append(w.inserted, pinned{c, []literal{value}})
+		}
+	}
 	switch {
-	case upsert < all.To:
-		w.head, w.list = between(0, upsert+1), between(upsert+1, all.To)
-		w.assignments = s.assignments(w.list, w.inserted)
-	case s.Is(verb, "replace"):
+	case len(tree.OnDuplicate) > 0:
+		update := min(s.Find(s.All(), "update")+1, s.All().To)
+		w.head, w.list = between(0, update), between(update, s.All().To)
+		w.addAssignments(sc, tree.OnDuplicate, s.List(w.list))
+	case tree.IsReplace:
 		for _, field := range w.inserted[min(1, len(w.inserted)):] {
-			w.assignments = append(w.assignments, s.assignment(field.column, field.values[0], nil))
+			w.assignments = append(w.assignments, assignment{column: field.column, form: absolute, terms: field.values})
 		}
 	default:
-		w.plainInsert = s.Find(between(verb, start), "ignore") == start
+		w.plainInsert = !tree.IgnoreErr
 	}
 	// What such a write does not assign names its row.
 	for _, field := range w.inserted {
@@ -109,120 +98,115 @@ func (w *write) assigns(name string) bool {
 	return slices.ContainsFunc(w.assignments, func(a assignment) bool { return a.column.name == name })
 }
 
-// firstRow reads "(a, b) VALUES (1, 2)" or "SET a = 1, b = 2".
-func (s statement) firstRow(body span) []pinned {
-	var names, values []span
-	if s.Is(body.From, "set") {
-		for _, item := range s.List(between(body.From+1, body.To)) {
-			equals := s.Find(item, "=")
-			names, values = append(names, between(item.From, equals)), append(values, between(equals+1, item.To))
-		}
-	} else if keyword := s.Next(body.From); s.Is(body.From, "(") && s.Is(keyword, "values", "value") {
-		names, values = s.List(s.Inside(body.From)), s.List(s.Inside(keyword+1))
-	}
-	var row []pinned
-	for i := range min(len(names), len(values), maxColumns) {
-		c, named := s.onlyColumn(names[i])
-		if _, constant := s.literal(values[i]); named && constant {
-			row = append(row, pinned{c, values[i : i+1]})
+// addAssignments takes those of list that are to w's table. Spans has their tokens.
+func (w *write) addAssignments(sc scope, list []*ast.Assignment, spans []span) {
+	for i, item := range list[:min(len(list), len(spans), maxColumns)] {
+		// Only the catalog knows whose a bare name in a join is; mostly it is the first table's.
+		if c, ok := columnOf(item.Column); ok && slices.Index(sc.owners(c), w.source) == 0 {
+			a := w.assignment(sc, c, item.Expr)
+			a.column, a.whole = c, spans[i]
+			w.assignments = append(w.assignments, a)
 		}
 	}
-	return row
 }
 
-func (s statement) assignments(list span, inserted []pinned) []assignment {
-	var all []assignment
-	for _, item := range s.List(list) {
-		if c, next, ok := s.columnAt(item.From); ok && s.Is(next, "=", ":=") && len(all) < maxColumns {
-			a := s.assignment(c, between(next+1, item.To), inserted)
-			a.whole = item
-			all = append(all, a)
+func (w *write) assignment(sc scope, c column, expr ast.ExprNode) assignment {
+	if terms := w.terms(expr); terms != nil {
+		return assignment{form: absolute, terms: terms}
+	}
+	own := func(e ast.ExprNode) bool { return slices.Contains(sc.namesIn(w.source, columns(e)), c.name) }
+	if sign, amount := change(expr, own); sign != 0 {
+		return assignment{form: relative, sign: sign, terms: w.terms(amount)}
+	}
+	if choice, ok := bare(expr).(*ast.CaseExpr); ok {
+		if first, ok := literalOf(choice.WhenClauses[0].Result); ok {
+			return assignment{form: absolute, terms: []literal{first}, perRow: true}
+		}
+	}
+	return assignment{}
+}
+
+// terms reads a literal, an upsert's VALUES(qty) or new.qty, or a sum such as "10 - 1",
+// which an app that builds its SQL from text may send. It returns nil for anything else.
+func (w *write) terms(expr ast.ExprNode) []literal {
+	if value, ok := literalOf(expr); ok {
+		return []literal{value}
+	}
+	inserted := ""
+	switch e := bare(expr).(type) {
+	case *ast.ValuesExpr:
+		inserted = e.Column.Name.Name.L
+	case *ast.ColumnNameExpr:
+		if e.Name.Table.O != "" && !strings.EqualFold(e.Name.Table.O, w.alias) {
+			inserted = e.Name.Name.L
+		}
+	case *ast.BinaryOperationExpr:
+		left, leftOK := literalOf(e.L)
+		if right, ok := literalOf(e.R); ok && leftOK && (e.Op == opcode.Plus || e.Op == opcode.Minus) {
+			return []literal{left, {right.token, right.negated != (e.Op == opcode.Minus)}}
+		}
+	}
+	if i := slices.IndexFunc(w.inserted, func(field pinned) bool { return field.column.name == inserted }); i >= 0 {
+		return w.inserted[i].values
+	}
+	return nil
+}
+
+// change finds "column ± amount" anywhere in expr, also inside CASE or a clamp. Own says
+// whether an expression mentions the column. The amount is nil if there are several.
+func change(expr ast.ExprNode, own func(ast.ExprNode) bool) (sign int, amount ast.ExprNode) {
+	walk(expr, func(n ast.Node) bool {
+		e, ok := n.(*ast.BinaryOperationExpr)
+		switch {
+		case sign != 0:
+		case !ok || e.Op != opcode.Plus && e.Op != opcode.Minus:
+			return true
+		case own(e.L):
+			sign, amount = 1, e.R
+			for ; e != nil && (e.Op == opcode.Plus || e.Op == opcode.Minus); e, _ = bare(e.L).(*ast.BinaryOperationExpr) {
+				if sign = 1 - 2*oneIf(e.Op == opcode.Minus); e.R != amount {
+					amount = nil
+				}
+			}
+		case e.Op == opcode.Plus && own(e.R):
+			sign, amount = 1, e.L
+		}
+		return false
+	})
+	return sign, amount
+}
+
+// evaluate returns a write's assignments with the values that they have in this statement.
+func (s statement) evaluate(w *write) []assignment {
+	all := slices.Clone(w.assignments)
+	for i := range all {
+		a := &all[i]
+		for _, term := range a.terms {
+			value := quantity(s.text(literal{token: term.token}))
+			if value.IsNull() {
+				a.value = value
+				break
+			}
+			if term.negated != (a.sign < 0) {
+				value = value.Neg()
+			}
+			if !a.value.IsNull() {
+				value = value.Add(a.value)
+			}
+			a.value = value
+		}
+		switch {
+		case a.form == relative && a.value.Sign() != 0:
+			a.sign = a.value.Sign()
+		case a.form == absolute && a.value.IsNull() && len(a.terms) == 1 && !a.perRow:
+			a.form = textual
+		case a.form == absolute && a.value.IsNull():
+			a.form = opaque
+		case a.form == relative, a.perRow:
+			a.value = number.Number{}
 		}
 	}
 	return all
-}
-
-func (s statement) assignment(c column, expr span, inserted []pinned) assignment {
-	a := assignment{column: c}
-	expr = s.insertedValue(expr, inserted)
-	if text, ok := s.literal(expr); ok {
-		if a.value, a.form = quantity(text), absolute; a.value.IsNull() {
-			a.form = textual
-		}
-	} else if a.sign, a.value = s.change(expr, c.name, inserted); a.sign != 0 {
-		a.form = relative
-	} else if a.value = s.sum(expr); !a.value.IsNull() {
-		a.form = absolute
-	} else if s.Is(expr.From, "case") { // one value for each row, as in an ORM's bulk update
-		then := s.Find(s.Inside(expr.From), "then")
-		if !s.quantity(between(then+1, then+2)).IsNull() {
-			a.form = absolute
-		}
-	}
-	return a
-}
-
-// insertedValue resolves an upsert's VALUES(qty).
-func (s statement) insertedValue(expr span, inserted []pinned) span {
-	expr = s.Bare(expr)
-	if s.Is(expr.From, "values", "value") && s.Next(expr.From+1) == expr.To {
-		c, _ := s.onlyColumn(s.Inside(expr.From + 1))
-		for _, field := range inserted {
-			if field.column.name == c.name {
-				return field.values[0]
-			}
-		}
-	}
-	return expr
-}
-
-// change finds "column ± amount" anywhere in expr, also inside CASE or a clamp.
-func (s statement) change(expr span, name string, inserted []pinned) (sign int, by number.Number) {
-	expr = s.Bare(expr)
-	operator := s.Find(between(s.Next(expr.From), expr.To), "+", "-")
-	own, amount := between(expr.From, operator), between(operator+1, expr.To)
-	if s.Is(operator, "+") && !s.mentions(own, name) {
-		own, amount = amount, own
-	}
-	if operator < expr.To && s.mentions(own, name) && !s.Is(amount.From, "interval") {
-		sign, by = 1, s.quantity(s.insertedValue(amount, inserted))
-		if s.Is(operator, "-") {
-			sign, by = -1, by.Neg()
-		}
-		if by.Sign() == 0 {
-			return sign, number.Number{}
-		}
-		return by.Sign(), by
-	}
-	for i := range s.Outer(expr) {
-		if !s.Is(i, "(", "case") || s.IsSubquery(i) {
-			continue
-		}
-		for _, branch := range s.Split(s.Inside(i), ",", "when", "then", "else") {
-			if sign, by = s.change(branch, name, inserted); sign != 0 {
-				return sign, by
-			}
-		}
-	}
-	return 0, number.Number{}
-}
-
-// sum works out "10 - 1", which an app that builds its SQL from text may send.
-func (s statement) sum(expr span) number.Number {
-	operator := s.Find(between(expr.From+1, expr.To), "+", "-")
-	left, right := s.quantity(between(expr.From, operator)), s.quantity(between(operator+1, expr.To))
-	switch {
-	case left.IsNull() || right.IsNull():
-		return number.Number{}
-	case s.Is(operator, "-"):
-		return left.Sub(right)
-	}
-	return left.Add(right)
-}
-
-func (s statement) quantity(expr span) number.Number {
-	text, _ := s.literal(expr)
-	return quantity(text)
 }
 
 // quantity returns NULL for what is no number, or is a code such as 007 or a Unix time.

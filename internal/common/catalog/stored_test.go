@@ -14,9 +14,9 @@ import (
 
 const stockDDL = "CREATE TABLE stock (id INT PRIMARY KEY, qty INT)"
 
-func loadStored(t *testing.T, pool *sql.DB, dbName, column string) *schema.Catalog {
+func loadStored(t *testing.T, pool *sql.DB, dbName string) *schema.Catalog {
 	t.Helper()
-	rule := rules.Rule{Table: rules.TableName{Schema: dbName, Name: "stock"}, Column: column}
+	rule := rules.Rule{Table: rules.TableName{Schema: dbName, Name: "stock"}, Column: "qty"}
 	cat, err := catalog.LoadStored(t.Context(), pool, load(t, pool, dbName, "stock"), []rules.Rule{rule})
 	if err != nil {
 		t.Fatal(err)
@@ -48,7 +48,7 @@ func TestViewsAndRoutinesThatReachATable(t *testing.T) {
 		exec(t, pool, "SET sql_mode = 'ANSI_QUOTES'")
 		exec(t, pool, `CREATE PROCEDURE `+shop+`.quoted() DELETE FROM "stock"`)
 
-		cat := loadStored(t, adminPool(t, db), shop, "qty")
+		cat := loadStored(t, adminPool(t, db), shop)
 		views, _ := within(cat.Views, shop, far)
 		wantEqual(t, views, []string{"report", "shelf"})
 		names, routines := within(cat.Routines, shop, far)
@@ -56,7 +56,7 @@ func TestViewsAndRoutinesThatReachATable(t *testing.T) {
 		if !strings.HasSuffix(routines["clear"].SQL, body) || routines["quoted"].Mode != "ANSI_QUOTES" {
 			t.Errorf("got %+v", routines)
 		}
-		_, again := within(loadStored(t, adminPool(t, db), shop, "qty").Routines, shop, far)
+		_, again := within(loadStored(t, adminPool(t, db), shop).Routines, shop, far)
 		wantEqual(t, again, routines)
 	})
 }
@@ -71,7 +71,7 @@ func TestAViewHasItsOwnColumnNames(t *testing.T) {
 			"CREATE VIEW both_forms (qty, `a``b`) AS WITH c AS (SELECT * FROM stock) (SELECT id, qty FROM c LIMIT 1) UNION SELECT 1, 2",
 			"CREATE VIEW ordered (qty, `a``b`) AS SELECT id, qty AS n FROM stock ORDER BY id",
 			"CREATE VIEW scalar (qty, `a``b`) AS SELECT 1, (SELECT MAX(qty) FROM stock)")
-		names, views := within(loadStored(t, adminPool(t, db), shop, "qty").Views, shop)
+		names, views := within(loadStored(t, adminPool(t, db), shop).Views, shop)
 		wantEqual(t, len(names), 7)
 		for _, view := range views {
 			rows, err := conn.Query(view.SQL)
@@ -91,7 +91,7 @@ func TestAHiddenViewIsKnownByItsColumns(t *testing.T) {
 		shop, conn := db.Schema(t, stockDDL, "CREATE VIEW shelf AS SELECT id, qty AS QTY FROM stock",
 			"CREATE VIEW ids AS SELECT id FROM stock", "CREATE PROCEDURE clear() DELETE FROM stock")
 		_, pool := accountWith(t, db, conn, "SELECT, EXECUTE ON "+shop+".*")
-		cat := loadStored(t, pool, shop, "qty")
+		cat := loadStored(t, pool, shop)
 		wantEqual(t, cat.Views, []schema.Stored{{Name: rules.TableName{Schema: shop, Name: "shelf"}, Columns: []string{"id", "QTY"}}})
 		wantEqual(t, cat.Routines, nil)
 
@@ -100,7 +100,7 @@ func TestAHiddenViewIsKnownByItsColumns(t *testing.T) {
 			routines = "SELECT ON mysql.proc"
 		}
 		_, pool = accountWith(t, db, conn, "SELECT, SHOW VIEW ON "+shop+".*", routines)
-		cat = loadStored(t, pool, shop, "qty")
+		cat = loadStored(t, pool, shop)
 		views, _ := within(cat.Views, shop)
 		wantEqual(t, views, []string{"ids", "shelf"})
 		if _, found := within(cat.Routines, shop); !strings.HasPrefix(found["clear"].SQL, "CREATE") {

@@ -45,10 +45,10 @@ type Session struct {
 }
 
 // ReadCommand appends a command that has begun to arrive to buf. It returns
-// os.ErrDeadlineExceeded if the client falls silent for patience before its end.
-func (s *Session) ReadCommand(buf []byte, patience time.Duration) ([]byte, error) {
-	s.socket.SetPatience(patience)
-	defer s.socket.SetPatience(0)
+// os.ErrDeadlineExceeded if the client falls silent for readTimeout before its end.
+func (s *Session) ReadCommand(buf []byte, readTimeout time.Duration) ([]byte, error) {
+	s.socket.SetReadTimeout(readTimeout)
+	defer s.socket.SetReadTimeout(0)
 	return s.Client.ReadPacket(buf, wire.MaxPacket)
 }
 

@@ -18,8 +18,8 @@ import (
 	"stockgate/rules"
 )
 
-// Patience bounds every wait for something that should happen. Only a failing test sits it out.
-const Patience = 30 * time.Second
+// WaitTimeout bounds every wait for something that should happen. Only a failing test sits it out.
+const WaitTimeout = 30 * time.Second
 
 // Main runs a package's tests, and fails them if a goroutine is left behind.
 func Main(m *testing.M) {
@@ -41,7 +41,7 @@ func Main(m *testing.M) {
 // Eventually waits until done reports true.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !done(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(WaitTimeout); !done(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -60,7 +60,7 @@ func Acquire(t testing.TB, m *lockmgr.Manager, name string) (lock *lockmgr.Lock)
 	t.Helper()
 	var err error
 	Eventually(t, "the store is up", func() bool {
-		lock, err = m.Acquire(t.Context(), name, Patience)
+		lock, err = m.Acquire(t.Context(), name, WaitTimeout)
 		return !errors.Is(err, lockmgr.ErrStoreDown)
 	})
 	if err != nil {
