@@ -7,8 +7,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"stockgate/internal/common/database"
 	"stockgate/internal/engine"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
@@ -26,30 +26,27 @@ func (e engineConn) LockWait() time.Duration { return e.c.rules.cfg.Locks.Wait }
 
 func (e engineConn) Wait(call func(context.Context)) error { return e.c.waits.during(call) }
 
-// Room asks on a connection of the proxy's own, which has no snapshot and leaves no trace on the app's.
-func (e engineConn) Room(read rules.RowRead) (float64, bool) {
+// Room asks on a connection of the proxy's own.
+func (e engineConn) Room(read rules.RowRead) (room float64, ok bool) {
 	c := e.c
-	lookup, found := c.rules.Lookup(read, c.backend.Settings.ResultCharset)
-	if !found {
-		return 0, false
+	var rows []rewrite.Cells
+	var err error
+	if g := c.rules.Group(read); g != nil {
+		if rows, err = c.look(committed, rewrite.SumsSQL([]*rewrite.Group{g}, sqlsyntax.Dialect{Charset: "utf8mb4"})); err == nil {
+			tally := rewrite.TallyIn(rows[0])
+			return tally.Limits.Room(tally.Sum, 1, read.Rule.Direction()), true
+		}
+	} else if lookup, found := c.rules.Lookup(read, c.backend.Settings.ResultCharset); found {
+		rows, err = c.look(committed, string(lookup.Text))
+		if now := lookup.Rows(rows); len(now) > 0 {
+			room = read.RoomNow(now[0].Value, now[0].Room)
+		} else if len(rows) > 0 { // no rule covers it any longer
+			room = math.Inf(1)
+		}
+		ok = err == nil
 	}
-	ctx, cancel := context.WithTimeout(c.server.running, min(read.Rule.Hold, e.LockWait()))
-	defer cancel()
-	result, err := database.Query(ctx, c.server.committed, string(lookup.Text))
 	if err != nil {
 		c.server.log.Warn("a row's current value could not be read", zap.String("rule", read.Row.Counter), zap.Error(err))
-		return 0, false
 	}
-	rows := make([]rewrite.Cells, len(result))
-	for i, row := range result {
-		for _, cell := range row {
-			rows[i] = append(rows[i], []byte(cell.Text))
-		}
-	}
-	if found := lookup.Rows(rows); len(found) > 0 {
-		return read.RoomNow(found[0].Value, found[0].Room), true
-	} else if len(rows) > 0 { // no rule covers it any longer
-		return math.Inf(1), true
-	}
-	return 0, true
+	return room, ok
 }

@@ -37,8 +37,8 @@ func (st *statement) read() (reply, error) {
 	r := &reading{statement: st, restarts: snapshots && st.txn.Empty() && !plan.OwnLock && !plan.Has(rules.AllRows)}
 	r.turns = st.engine.BeforeRead(engine.Query{Shape: st.plan.Shape, OwnLock: plan.OwnLock, MayWait: mayWait,
 		MayRepeat: plan.Repeatable && (!snapshots || r.restarts)})
-	if keys := plan.OnceKeys(st.call); mayWait && keys != nil {
-		if cause := r.turns.QueueForKeys(keys); cause != nil {
+	if keys := plan.Groups(st.call); mayWait && keys != nil {
+		if cause := r.turns.QueueForGroups(keys); cause != nil {
 			return interrupted(cause)
 		}
 	}

@@ -130,13 +130,7 @@ func (l *ruleSets) reconnect() {
 }
 
 func (l *ruleSets) load(ctx context.Context, cfg *config.Config) (*schema.Catalog, error) {
-	var names []rules.TableName
-	for _, rule := range cfg.Rules {
-		if !slices.Contains(names, rule.Table) {
-			names = append(names, rule.Table)
-		}
-	}
-	cat, err := catalog.Load(ctx, l.pool, names)
+	cat, err := catalog.Load(ctx, l.pool, schema.TablesOf(cfg.Rules))
 	if err != nil {
 		return nil, fmt.Errorf("reading the schema from %s: %w", l.backend.Address.Address, err)
 	}

@@ -7,7 +7,6 @@ package proxy
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -21,7 +20,6 @@ import (
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/common/config"
-	"stockgate/internal/common/database"
 	"stockgate/internal/engine"
 	"stockgate/internal/serving/admin"
 	"stockgate/internal/serving/login"
@@ -30,7 +28,6 @@ import (
 )
 
 const (
-	checkConnections = 8
 	// closeTimeout bounds the release of leases at shutdown; they expire anyway.
 	closeTimeout = 3 * time.Second
 	acceptPause  = 50 * time.Millisecond
@@ -47,10 +44,9 @@ type Server struct {
 	monitor  *monitor.Monitor
 	admin    *admin.Listener // nil unless one is configured
 
-	engine *engine.Engine
-	merger merger
-	// uncommitted and committed look for the rows of once_per keys, and at the room of claimed rows.
-	uncommitted, committed *sql.DB
+	engine  *engine.Engine
+	merger  merger
+	lookers *lookers
 
 	// draining ends when shutdown begins, and running when connections are cut.
 	draining, running context.Context
@@ -82,8 +78,7 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 		return nil, err
 	}
 	s.engine = engine.New(engine.Options{Store: store, StoreName: cfg.Locks.Store, Lease: cfg.Locks.Lease, Audit: s.audit, Monitor: s.monitor, Log: log})
-	s.uncommitted = database.Open(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
-	s.committed = database.Open(cfg.Backend, checkConnections, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+	s.lookers = newLookers(cfg.Backend)
 	if s.listener, err = listen(cfg.Listen); err != nil {
 		return nil, fmt.Errorf("listen: %w", err)
 	}
@@ -163,8 +158,7 @@ func (s *Server) release() error {
 		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()
 		s.engine.Close(ctx)
-		s.uncommitted.Close()
-		s.committed.Close()
+		s.lookers.close()
 	}
 	if s.audit == nil {
 		return nil

@@ -241,10 +241,10 @@ func (st *statement) protect() (reply, error) {
 	case plan.Write != nil && outdated:
 		return st.refuseOrObserve(&rules.Refusal{Rule: plan.Write.Rule(), Reason: rules.Unsupported,
 			Cause: "sql_mode or the character set has changed since the statement was prepared; prepare it again"})
-	case plan.Write != nil:
-		return st.write()
 	case plan.Removal != nil && !outdated:
 		return st.remove()
+	case plan.Write != nil:
+		return st.write()
 	case plan.Read != nil && outdated:
 		return st.readBlindly()
 	case plan.Read != nil && plan.Read.Applies(st.call):

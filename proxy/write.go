@@ -16,8 +16,9 @@ type writing struct {
 	decisions *engine.Write
 	// wrapped is set while it runs in a transaction of the proxy's own.
 	wrapped bool
-	// keysLocked is set while the connection holds the locks of once_per keys.
-	keysLocked []string
+	// checks are those of totals, and groupLocks the server's locks that the connection holds for them.
+	checks     []*rewrite.TotalCheck
+	groupLocks []string
 	// merged counts the writes that shared its statement.
 	merged int
 }
@@ -35,7 +36,7 @@ func (st *statement) write() (reply, error) {
 	}
 	end, refusal, err := w.run()
 	if err == nil {
-		err = w.unlockKeys(&end)
+		err = w.unlockGroups(&end)
 	}
 	if err == nil && w.wrapped {
 		end, err = w.unwrap(end, refusal == nil)
@@ -46,6 +47,11 @@ func (st *statement) write() (reply, error) {
 	case refusal != nil:
 		w.decisions.Refused(refusal, func() { end, err = st.fail(refusal) })
 	default:
+		for _, check := range w.checks {
+			if end.Err == nil {
+				st.txn.Touch(check.Name(), check.Touched)
+			}
+		}
 		st.engine.AfterWrite(w.decisions, w.result(end))
 	}
 	return end, err
@@ -62,11 +68,14 @@ func (st *statement) remove() (reply, error) {
 			return st.fail(refusal)
 		}
 	}
+	if st.plan.Write != nil {
+		return st.write()
+	}
 	return st.forward()
 }
 
 func (w *writing) result(end reply) engine.Result {
-	result := engine.Result{Matched: end.Affected, Changed: end.Affected, IsUpdate: w.plan.Write.Update != nil, HasRows: end.Rows,
+	result := engine.Result{Matched: end.Affected, Changed: end.Affected, IsUpdate: w.plan.Write.Update != nil && !w.plan.Write.Deletes, HasRows: end.Rows,
 		Merged: w.merged, Rule: w.plan.Write.Rule()}
 	switch {
 	case end.Err != nil && !w.txn.Open() && !end.Own && !end.Undone():
@@ -86,7 +95,7 @@ func (w *writing) run() (end reply, refusal *rules.Refusal, err error) {
 	if end, err = w.runHolds(w.execution.Holds()); err != nil || end.Err != nil {
 		return end, nil, err
 	}
-	if end, refusal, err = w.checkKeys(); err != nil || end.Err != nil || refusal != nil {
+	if end, refusal, err = w.checkTotals(); err != nil || end.Err != nil || refusal != nil {
 		return end, refusal, err
 	}
 	if w.decisions.FindBases() {
@@ -112,7 +121,9 @@ func (w *writing) run() (end reply, refusal *rules.Refusal, err error) {
 	case err != nil:
 	case end.Err != nil:
 		refusal = w.execution.GuardError(end.Err.Code, end.Err.Message)
-	case w.plan.Write.Update != nil:
+	case w.plan.Write.Update == nil || w.plan.Write.Deletes:
+		refusal = w.execution.Overran(end.Affected)
+	default:
 		if matched, _ := end.Matched(end.Packet); matched == 0 {
 			refusal = w.execution.NoMatch()
 		}

@@ -26,7 +26,7 @@ type Change struct {
 	// Current is the column's value just before the write, if Probed or OwnCheck.
 	Current number.Number
 	Probed  bool
-	// Crosses is set, in observe mode, when the write goes out of bounds, and Limits are then the row's.
+	// Crosses is set, in observe mode and for a total, when the write goes out of bounds. Limits are the row's, if it was probed.
 	Crosses bool
 	Limits  Limits
 	// Bulk marks a write of an import: one of many in its statement, or one whose value comes from another table.
@@ -115,12 +115,19 @@ func (v Verdict) UsesBase() bool {
 
 // Decide says what a change becomes under a mode, given its base. A base of NULL counts as 0.
 func Decide(c *Change, base Base, mode Mode) Verdict {
+	overfull := c.Rule.IsTotal() && c.Crosses && mode.Policy().Enforces
 	from := Verdict{Base: base.Value, Others: base.Others, Delta: c.Value.Sub(base.Value)}
 	switch {
 	case mode == Exempt && c.Absolute && c.Probed:
 		return Verdict{Action: Unchecked, Delta: c.Value.Sub(c.Current)}
 	case mode == Exempt:
 		return Verdict{Action: Unchecked, Delta: c.Delta}
+	case overfull && c.Rule.During != nil:
+		return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, Duplicate, "its time overlaps that of another row with this key", c}}
+	case overfull && c.Rule.OncePer:
+		return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, Duplicate, "a row with this key exists already", c}}
+	case overfull:
+		return Verdict{Action: Refuse, Delta: c.Delta, Refusal: &Refusal{c.Rule, Bounds, c.Rule.BoundsCause(), c}}
 	case !c.Absolute:
 		return Verdict{Action: Relative, Delta: c.Delta}
 	case c.OwnCheck:
@@ -135,7 +142,7 @@ func Decide(c *Change, base Base, mode Mode) Verdict {
 		from.Action = Checked
 	case c.Value == base.Value:
 		from.Action = Unchanged
-	case c.Value.IsNull() || base.Inferred && c.Rule.Takes(from.Delta) < 0:
+	case c.Value.IsNull() || from.Delta.IsNull() || base.Inferred && c.Rule.Takes(from.Delta) < 0:
 		from.Action = Checked
 	case mode.Policy().Rebases || from.Delta == c.Rule.Step:
 		from.Action = Rebased

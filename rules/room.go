@@ -14,13 +14,16 @@ func (l Limits) Crossed(from, to number.Number) bool {
 	out := func(bound number.Number, side int) bool {
 		return !bound.IsNull() && to.Cmp(bound) == side && (from.IsNull() || to.Cmp(from) == side)
 	}
-	return !to.IsNull() && (out(l.Min, -1) || out(l.Max, 1))
+	return !to.IsNull() && !to.IsWord() && (out(l.Min, -1) || out(l.Max, 1))
 }
 
 // Room is how far purchases may move rows that add up to sum, if each has these bounds. With no bound in
 // their way it is infinite. Where the direction is open, it is the way to the nearer bound that is not reached yet.
 func (l Limits) Room(sum number.Number, rows, direction int) float64 {
 	down, up := math.Inf(1), math.Inf(1)
+	if sum.IsWord() {
+		return up
+	}
 	if !l.Min.IsNull() {
 		down = sum.Float() - l.Min.Float()*float64(rows)
 	}

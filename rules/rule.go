@@ -4,6 +4,7 @@
 package rules
 
 import (
+	"cmp"
 	"strings"
 	"time"
 
@@ -40,11 +41,19 @@ type Orders struct {
 }
 
 // Rule is one entry under protect, with its defaults filled in.
-// It protects either Column or OncePer.
+// It protects either a Column, or a Total over each group of rows that agree on Per.
 type Rule struct {
-	Table   TableName
-	Column  string
-	OncePer []string
+	Table  TableName
+	Column string
+	Total  string
+	Per    []string
+	// OncePer marks the total that once_per stands for: a count of at most 1. During then has the start and end of a row's time, if it has one.
+	OncePer bool
+	During  []string
+	// Join is the SQL for a total's parent table.
+	Join string
+	// Message replaces the text of the refusals that a buyer may see.
+	Message string
 	Mode    Mode
 	// Where is the SQL condition for the rows that the rule covers; empty covers all.
 	Where    string
@@ -63,12 +72,23 @@ type Rule struct {
 }
 
 // Name identifies the rule in messages, audit records and metrics:
-// shop.stock.qty, or shop.orders(user_id,voucher_id).
+// shop.stock.qty, shop.orders(user_id,voucher_id) or shop.moves.SUM(n) per item_id.
 func (r *Rule) Name() string {
-	if len(r.OncePer) > 0 {
-		return r.Table.String() + "(" + strings.Join(r.OncePer, ",") + ")"
+	switch {
+	case r.OncePer:
+		return r.Table.String() + "(" + strings.Join(r.Per, ",") + ")"
+	case r.IsTotal():
+		return r.Table.String() + "." + r.Total + " per " + cmp.Or(strings.Join(r.Per, ","), "table")
 	}
 	return r.Table.String() + "." + r.Column
+}
+
+// IsTotal is false for a rule on a column.
+func (r *Rule) IsTotal() bool { return r.Total != "" }
+
+// HasFloor reports whether taking rows out of a total can break its min. A count cannot go below 0.
+func (r *Rule) HasFloor() bool {
+	return r.Min.SQL != "" && (r.Min.SQL != "0" || !strings.HasPrefix(strings.ToUpper(r.Total), "COUNT"))
 }
 
 // Direction is the sign of a purchase's change, or 0 if the rule leaves it open.

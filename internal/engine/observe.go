@@ -16,7 +16,7 @@ func inEveryMode(reason rules.Reason) map[string]string {
 
 // observe makes a record say what an unchecked write does, and what each mode would have done.
 func (w *Write) observe(change *rules.Change, base rules.Base, record *audit.Record) {
-	observed := &audit.Observed{CrossedBound: change.Crosses}
+	observed := &audit.Observed{CrossedBound: change.Crosses && !change.Rule.OncePer, Duplicate: change.Crosses && change.Rule.OncePer}
 	for _, mode := range rules.EnforcingModes {
 		if reason := rules.Foresee(change, base, mode); reason != "" {
 			if observed.WouldRefuse == nil {
@@ -24,6 +24,9 @@ func (w *Write) observe(change *rules.Change, base rules.Base, record *audit.Rec
 			}
 			observed.WouldRefuse[string(mode)] = string(reason)
 		}
+	}
+	if change.Rule.OncePer && !change.Crosses {
+		return
 	}
 	if record.Observed = observed; !change.Absolute {
 		return

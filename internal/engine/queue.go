@@ -171,7 +171,7 @@ func (s *Session) await(read rules.RowRead, wanted *section, deadline time.Time)
 
 // refreshRoom asks the server about a row. It is called, and returns, with mu held.
 func (s *Session) refreshRoom(read rules.RowRead) {
-	if read.Total || read.Rule.Column == "" {
+	if read.Total || read.Rule.OncePer {
 		return
 	}
 	e, asOf := s.engine, time.Now()

@@ -93,13 +93,13 @@ func (r *Read) Queue(rows []rules.RowRead) (again bool, err error) {
 	return r.again, nil
 }
 
-// QueueForKeys waits for the turns on the once_per keys whose rows the read looks for. It comes before Queue.
-func (r *Read) QueueForKeys(keys []rules.RowRead) error {
+// QueueForGroups waits for the turns on the groups of totals that the read looks at. It comes before Queue.
+func (r *Read) QueueForGroups(keys []rules.RowRead) error {
 	if _, err := r.Queue(keys); err != nil {
 		return err
 	}
 	r.visit(keys)
-	r.opened, r.skipped = nil, nil // no result shows a key, and these sections outlast that
+	r.opened, r.skipped = nil, nil // no result shows a group, and these sections outlast that
 	return nil
 }
 
@@ -129,6 +129,14 @@ func (r *Read) enter(read rules.RowRead, mayWait bool) error {
 	e.mu.Lock()
 	defer e.unlock()
 	row, txn := e.rows.get(read), s.conn.Txn()
+	// The result will not show a group's room, so the server is asked before anybody waits for it.
+	if group := read.Rule.IsTotal() && !read.Rule.OncePer; group && !row.known && (row.inUse() || !e.locks.get().Alone()) && !r.browsing(read) {
+		s.refreshRoom(read)
+		row = e.rows.get(read)
+	}
+	if read.Rule.IsTotal() && row.known && row.room <= 0 {
+		return nil
+	}
 	writesValues, hasWritten := s.client.writesValues[read.Row.Counter]
 	byValue := !txn.Open && read.Rule.Column != "" && read.Rule.Step.IsNull() && !read.Total && (writesValues || !hasWritten) && s.bases.Pooled(read.Rule)
 	// A pool whose connections all wait has none left for the write that they wait for.
@@ -159,7 +167,7 @@ func (r *Read) enter(read rules.RowRead, mayWait bool) error {
 		r.keep(row.add(wanted))
 		return nil
 	// With nothing known of a row, its first reader looks without the lease, since most rows are ample.
-	case !row.known && !row.inUse() && read.Rule.Column != "" && !ran:
+	case !row.known && !row.inUse() && !read.Rule.OncePer && !ran:
 		r.keep(row.add(wanted))
 		return nil
 	case e.mayEnter(row, wanted):
@@ -172,7 +180,13 @@ func (r *Read) enter(read rules.RowRead, mayWait bool) error {
 	timeout, full := s.lockTimeout(read, time.Until(r.deadline))
 	wanted.hasValue, r.again = false, true
 	why, cause := s.await(read, wanted, time.Now().Add(timeout))
+	if wanted.row != nil && read.Rule.IsTotal() && !row.known {
+		s.refreshRoom(read)
+	}
 	switch {
+	case wanted.row != nil && read.Rule.IsTotal() && row.known && row.room <= 0:
+		e.end(wanted, endedSoldOut)
+		return cause
 	case wanted.row != nil && cause == nil && !r.browsing(read):
 		r.keep(wanted)
 		for _, held := range s.own() { // the time spent waiting is not the app's

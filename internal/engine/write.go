@@ -117,10 +117,13 @@ func (w *Write) Decide() *rules.Refusal {
 		entry.ticket = ticket
 		entry.record.Read, entry.record.Wrote, entry.record.Change = change.Verdict.Base, change.Value, change.Verdict.Delta
 		entry.moves = change.Verdict.Action != rules.Unchanged && (change.Absolute || change.Delta.Sign() != 0 || change.Delta.IsNull())
+		if change.Rule.IsTotal() {
+			s.noteGroup(entry, change)
+		}
 		if ticket.Base.Certainty == rules.Assumed {
 			entry.record.Reason, entry.record.Read = string(rules.Blind), number.Number{}
 		}
-		if entry.usesRead = ticket.FollowsRead || change.Verdict.UsesBase(); entry.moves && change.Verdict.Delta.Sign() != 0 && !change.Bulk {
+		if entry.usesRead = ticket.FollowsRead || change.Verdict.UsesBase(); entry.moves && change.Verdict.Delta.Sign() != 0 && !change.Bulk && !change.Rule.IsTotal() {
 			s.engine.evidence.Taking(w.of(change), change.Verdict.Base, entry.usesRead && ticket.Base.Certainty != rules.Assumed)
 		}
 		if change.Rule.Mode == rules.Observe {
@@ -166,11 +169,19 @@ func (s *Session) reportPool(rule *rules.Rule) {
 		zap.String("rule", r.Rule), zap.String("account", s.id.Account), zap.String("host", s.id.Host), zap.String("driver", s.id.Driver))
 }
 
-// AddKey enters a once_per key that the statement gives to a row. Taken says that it has a row already.
-func (w *Write) AddKey(rule *rules.Rule, key rules.Row, taken bool) {
-	entry := w.enter(rule, key, inserted)
-	if w.session.attach(entry, false); rule.Mode == rules.Observe && taken {
-		entry.record.Observed = &audit.Observed{Duplicate: true, WouldRefuse: inEveryMode(rules.Duplicate)}
+// noteGroup learns a group's room from its check.
+func (s *Session) noteGroup(entry *pendingWrite, change *rules.Change) {
+	if entry.moves = true; change.Rule.OncePer {
+		if entry.record.Change = (number.Number{}); change.Rule.Mode != rules.Exempt {
+			entry.record.Reason = inserted
+		}
+		return
+	}
+	if entry.record.Read = change.Current; change.Probed && change.Rule.Policy().Turns == rules.ScarceRows {
+		s.engine.mu.Lock()
+		defer s.engine.unlock()
+		row := s.engine.rows.get(rules.RowRead{Rule: change.Rule, Row: change.Row})
+		row.learn(change.Limits.Room(change.Current, 1, change.Rule.Direction()), time.Now())
 	}
 }
 

@@ -68,7 +68,7 @@ func (sc *scope) planInsert(tree *sqlsyntax.Tree) {
 	if n.Columns == nil {
 		n.Columns, n.Unlisted = into.Table.Visible(), !n.Load
 	}
-	w := &Write{Insert: n, Sets: sc.assignments(tree), Ordered: !sc.Dialect.Simultaneous}
+	w := &Write{Insert: n, Ignores: tree.Ignore, Sets: sc.assignments(tree), Ordered: !sc.Dialect.Simultaneous}
 	if n.Query != nil {
 		sc.readQuery(n, tree.Sets)
 	}

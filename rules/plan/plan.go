@@ -43,21 +43,24 @@ type Set struct {
 // NewSet binds rules to the catalog.
 func NewSet(all []rules.Rule, catalog *schema.Catalog) *Set {
 	s := &Set{Server: catalog.Server, Names: map[string]*rules.Rule{}, tables: map[rules.TableName]*schema.Protected{}}
-	byTable := map[rules.TableName][]*rules.Rule{}
-	for i := range all {
-		name := s.Server.Fold(all[i].Table)
-		byTable[name], s.anyRule = append(byTable[name], &all[i]), rules.Stricter(s.anyRule, &all[i])
-		s.watch(name, &all[i])
-	}
-	for name, own := range byTable {
-		if s.tables[name] = nil; catalog.Tables[own[0].Table] != nil {
-			s.tables[name] = schema.Bind(catalog.Tables[own[0].Table], own)
+	for _, name := range schema.TablesOf(all) {
+		if s.tables[s.Server.Fold(name)] = nil; catalog.Tables[name] != nil {
+			s.tables[s.Server.Fold(name)] = schema.Protect(catalog.Tables[name])
 		}
-		for _, renamed := range catalog.Renamed[own[0].Table] {
-			if heir := s.Server.Fold(renamed.Name); byTable[heir] == nil {
-				rule := s.Names[strings.ToLower(name.Name)]
-				s.tables[heir] = &schema.Protected{Table: renamed, Unfit: rule}
-				s.watch(heir, rule)
+	}
+	for i := range all {
+		rule := &all[i]
+		join, _ := schema.JoinOf(rule) // a rule with a bad one does not load
+		if s.anyRule = rules.Stricter(s.anyRule, rule); s.Table(rule.Table) != nil {
+			s.Table(rule.Table).Bind(rule, s.Table(join.Table))
+		}
+		for _, name := range schema.TablesOf(all[i : i+1]) {
+			s.watch(name, rule)
+			for _, renamed := range catalog.Renamed[name] {
+				if heir := s.Server.Fold(renamed.Name); s.tables[heir] == nil {
+					s.tables[heir] = &schema.Protected{Table: renamed, Unfit: rule}
+					s.watch(heir, rule)
+				}
 			}
 		}
 	}
@@ -152,7 +155,7 @@ func (p *Plan) Writes() *rules.Rule {
 	switch {
 	case p.Refusal != nil:
 		return p.Refusal.Rule
-	case p.Write != nil:
+	case p.Write != nil && (!p.Write.Deletes || slices.ContainsFunc(p.Write.Totals, func(t *TotalTarget) bool { return t.HasFloor() })):
 		return p.Write.Rule()
 	}
 	return nil

@@ -7,13 +7,13 @@ import (
 	"stockgate/rules/schema"
 )
 
-// Read is the plan of a SELECT that returns protected values, or counts the rows of a once_per key.
+// Read is the plan of a SELECT that returns protected values, or looks at one group of a total.
 type Read struct {
 	Query *sqlsyntax.Query
 	// Start is the query's first token, which follows any SET STATEMENT … FOR.
 	Start      int
 	Targets    []*ReadTarget
-	Once       []*OnceTarget
+	Totals     []*TotalTarget
 	Conditions Conditions
 	Joined     bool
 	// Repeatable is set when the statement can run twice with no harm.
@@ -79,7 +79,7 @@ func (sc *scope) planSelect(tree *sqlsyntax.Tree) {
 			})
 		}
 	}
-	if sc.hidden.addAll(returned, true); len(r.Targets)+len(r.Once) > 0 {
+	if sc.hidden.addAll(returned, true); len(r.Targets)+len(r.Totals) > 0 {
 		sc.plan.Read = r
 	}
 }
@@ -101,9 +101,9 @@ func (r *Read) addTargets(s *Source, returned exposure, lists func(*schema.Colum
 			r.OwnLock = s.relation.locking || s.relation.isView && r.OwnLock
 		}
 	}
-	for _, rule := range s.Table.Once {
-		if rule.TakesTurns() && r.Conditions.Pins(s, rule.Key, func(c Condition) bool { return c.IsConstant }) {
-			r.Once = append(r.Once, &OnceTarget{Rule: rule, Source: s})
+	for _, rule := range s.Table.Totals {
+		if rule.TakesTurns() && s.Table == rule.Lines && (rule.OncePer || r.Query.Grouped) && r.Conditions.Pins(s, rule.Key, func(c Condition) bool { return c.IsConstant }) {
+			r.Totals = append(r.Totals, &TotalTarget{Rule: rule, Source: s})
 		}
 	}
 }

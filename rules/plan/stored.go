@@ -117,8 +117,15 @@ func (p *planner) routine(call *sqlsyntax.Expr) *Plan {
 	if len(call.Path) > 1 {
 		name.Schema = call.Path[len(call.Path)-2]
 	}
-	if routine := p.set.routines[p.set.routineName(name)]; routine != nil {
-		return routine()
+	// The qualifier may be one of MariaDB's packages, which counts as one routine.
+	inPackage := rules.TableName{Schema: p.database, Name: name.Schema}
+	if len(call.Path) > 2 {
+		inPackage.Schema = call.Path[0]
+	}
+	for _, name := range []rules.TableName{name, inPackage}[:min(len(call.Path), 2)] {
+		if routine := p.set.routines[p.set.routineName(name)]; routine != nil {
+			return routine()
+		}
 	}
 	return nil
 }

@@ -40,7 +40,7 @@ func (sc *scope) planUpdate(tree *sqlsyntax.Tree) {
 	if tree.Opaque {
 		sc.refuseAll(unreadableCause)
 	}
-	w := &Write{Update: rows, Sets: sc.assignments(tree), Ordered: !rows.Joined && !sc.Dialect.Simultaneous}
+	w := &Write{Update: rows, Ignores: tree.Ignore, Sets: sc.assignments(tree), Ordered: !rows.Joined && !sc.Dialect.Simultaneous}
 	if sc.finish(w); tree.From == 0 && tree.Returning == nil && rows.With.Len() == 0 && len(w.Sets) == len(tree.Sets) {
 		w.Merge = sc.planMerge(tree, w)
 	}
@@ -61,16 +61,27 @@ type Removal struct {
 
 func (sc *scope) planDelete(tree *sqlsyntax.Tree) {
 	r := &Removal{Rows: sc.rows(tree)}
-	if r.Rows == nil || r.Rows.Effect != "" || tree.Opaque {
+	if r.Rows == nil {
 		return
 	}
+	w := &Write{Update: r.Rows, Deletes: true, Ignores: tree.Ignore}
 	for _, s := range sc.sources {
 		named := func(path []string) bool { return slices.Contains(sc.candidates(path), s) }
-		if s.Table == nil || s.written() == nil || len(s.Table.Primary) == 0 || tree.Deleted != nil && !slices.ContainsFunc(tree.Deleted, named) {
+		if s.written() == nil || tree.Deleted != nil && !slices.ContainsFunc(tree.Deleted, named) {
 			continue
 		}
-		for _, c := range s.Table.Counters {
-			if c.Strictest().Enforced() && s.NameOf(c.Column) != "" {
+		for _, table := range s.written() {
+			for _, rule := range table.Totals {
+				if s.relation == nil && !tree.Opaque {
+					w.addTotal(&TotalTarget{Rule: rule, Source: s, IsParent: table == rule.Parent})
+					sc.plan.Write = w
+				} else if rule.HasFloor() {
+					sc.refuse(rule.Rule, "it deletes rows through a view, or in a form that is not understood; delete from the table itself")
+				}
+			}
+		}
+		for i := 0; s.Table != nil && len(s.Table.Primary) > 0 && r.Rows.Effect == "" && !tree.Opaque && i < len(s.Table.Counters); i++ {
+			if c := s.Table.Counters[i]; c.Strictest().Enforced() && s.NameOf(c.Column) != "" {
 				r.Targets, sc.plan.Removal = append(r.Targets, &ReadTarget{Counter: c, Source: s}), r
 			}
 		}
@@ -88,11 +99,11 @@ var sessionValues = []string{"connection_id", "last_insert_id", "user", "current
 
 func (sc *scope) planMerge(tree *sqlsyntax.Tree, w *Write) *Merge {
 	u := w.Update
-	if len(w.Targets) != 1 || len(w.Once) > 0 || u.Joined || u.Effect != "" || !u.Conditions.Complete || tree.Ignore {
+	if len(w.Targets) != 1 || len(w.Totals) > 0 || u.Joined || u.Effect != "" || !u.Conditions.Complete || tree.Ignore {
 		return nil
 	}
 	t := w.Targets[0]
-	usesColumn := func(r *schema.Rule) bool { return slices.Concat(r.Filter, r.Low, r.High).Uses(t.Column) }
+	usesColumn := func(r *schema.Rule) bool { return r.Remote || slices.Concat(r.Filter, r.Low, r.High).Uses(t.Column) }
 	ofSession := func(e *sqlsyntax.Expr) bool {
 		return e.Op == sqlsyntax.UserValue || slices.Contains(sessionValues, e.Name)
 	}

@@ -15,14 +15,15 @@ const largestValue = 1 << 18
 // Write is the plan of a statement that may change protected values.
 type Write struct {
 	Targets []*Target
-	Once    []*OnceTarget
+	Totals  []*TotalTarget
 	// Sets are the assignments to existing rows of protected tables: an UPDATE's or an upsert's.
 	Sets []Assignment
 	// Ordered is set when an assignment sees those before it.
 	Ordered bool
-	// One of Update and Insert is set.
-	Update *Rows
-	Insert *Insert
+	// One of Update and Insert is set. With Deletes, Update has the rows of a DELETE. Ignores is set by IGNORE.
+	Deletes, Ignores bool
+	Update           *Rows
+	Insert           *Insert
 	// Merge is set for an UPDATE of which n executions equal one that moves the column n times as far.
 	Merge *Merge
 }
@@ -56,11 +57,13 @@ type Target struct {
 // At is the target's column in its table.
 func (t *Target) At() Cell { return Cell{t.Source, t.Column} }
 
-// OnceTarget is a once_per rule on one of a statement's tables.
-type OnceTarget struct {
+// TotalTarget is a total that one of a statement's tables has a part in.
+type TotalTarget struct {
 	*schema.Rule
 	Source *Source
-	// Unsupported says why the keys that assignments give to existing rows cannot be worked out.
+	// IsParent is set if that is the table which the total joins.
+	IsParent bool
+	// Unsupported says why what assignments give to existing rows cannot be worked out.
 	Unsupported string
 }
 
@@ -69,7 +72,7 @@ func (w *Write) Rule() (rule *rules.Rule) {
 	for _, t := range w.Targets {
 		rule = rules.Stricter(rule, t.Strictest())
 	}
-	for _, o := range w.Once {
+	for _, o := range w.Totals {
 		rule = rules.Stricter(rule, o.Rule.Rule)
 	}
 	return rule
@@ -128,7 +131,7 @@ func (sc *scope) refuseUnseen(s *Source, name string) {
 		if s.relation != nil {
 			column = s.relation.outputs[strings.ToLower(name)].column
 		}
-		checked := s.relation == nil || s.Table != nil && !s.relation.joined && len(table.Once) == 0 && sc.insert == nil &&
+		checked := s.relation == nil || s.Table != nil && !s.relation.joined && len(table.Totals) == 0 && sc.insert == nil &&
 			!slices.ContainsFunc(table.Counters, func(c *schema.Counter) bool { return c.Involves(column) && s.NameOf(c.Column) == "" })
 		switch {
 		case column == nil && name != "":
@@ -186,15 +189,24 @@ func (sc *scope) finish(w *Write) {
 				w.Targets = append(w.Targets, t)
 			}
 		}
-		for _, rule := range s.Table.Once {
-			if w.Insert != nil || w.FirstSet(s, rule.Keyed) >= 0 {
-				w.Once = append(w.Once, &OnceTarget{rule, s, sc.uncheckable(w, s, rule.Keyed)})
+		for _, rule := range s.Table.Totals {
+			stamped := slices.ContainsFunc(s.Table.Visible(), func(column *schema.Column) bool { return column.AutoUpdated && rule.Uses(column) })
+			if w.Insert == nil && w.FirstSet(s, func(column *schema.Column) bool { return stamped || rule.Uses(column) }) < 0 {
+				continue
 			}
+			w.addTotal(&TotalTarget{rule, s, s.Table == rule.Parent, sc.uncheckable(w, s, rule.Uses)})
 		}
 	}
-	if len(w.Targets)+len(w.Once) > 0 {
+	if len(w.Targets)+len(w.Totals) > 0 {
 		sc.plan.Write = w
 	}
+}
+
+func (w *Write) addTotal(t *TotalTarget) {
+	if slices.ContainsFunc(w.Totals, func(other *TotalTarget) bool { return other.Rule == t.Rule }) {
+		t.Unsupported = "it writes two of the total's tables at once; write one at a time"
+	}
+	w.Totals = append(w.Totals, t)
 }
 
 func (sc *scope) target(w *Write, s *Source, c *schema.Counter) *Target {

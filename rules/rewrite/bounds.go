@@ -9,7 +9,7 @@ import (
 // exact makes e compute with the column in decimal arithmetic.
 func (f *finding) exact(e expr) expr {
 	return e.with(func(at cell) expr {
-		if at == f.At() {
+		if at == f.At() && f.Column.Kind != schema.Other {
 			return decimal(col(f.Source, f.Column))
 		}
 		return nil
@@ -115,7 +115,7 @@ func (s *Execution) absolute(f *finding, sets []assignment, incoming view) expr 
 	switch {
 	case f.Own < 0 || f.Value.Relative:
 		return nil
-	case !f.Value.Mentions:
+	case !f.Value.Mentions || f.Column.Kind == schema.Other:
 		return text("TRUE")
 	}
 	value := s.w.sets[f.Own].value
@@ -133,4 +133,17 @@ func (s *Execution) absolute(f *finding, sets []assignment, incoming view) expr 
 	}
 	return sqlf("((%) <=> (%) OR (%) <=> (%) OR (%) <=> (%))", at("%"), at("COALESCE(%, 0) + "+nudge), at("%"), at("COALESCE(%, 0) - "+nudge),
 		at("COALESCE(% * 0, 0) + "+ample), at("COALESCE(% * 0, 0) + "+ample+" + "+nudge))
+}
+
+// withLimits is a rule with one row's bounds in the place of its subqueries.
+func withLimits(rule *schema.Rule, limits rules.Limits) *schema.Rule {
+	own := *rule
+	own.Low, own.High, own.Limits, own.Fixed = nil, nil, limits, true
+	if !limits.Min.IsNull() {
+		own.Low = schema.Template{{Text: limits.Min.String()}}
+	}
+	if !limits.Max.IsNull() {
+		own.High = schema.Template{{Text: limits.Max.String()}}
+	}
+	return &own
 }

@@ -96,11 +96,7 @@ func (d *Decoder) decode(seen []rules.RowRead, t *plan.ReadTarget, cells Cells, 
 		seen, read.Row.Key = append(seen, read), last
 		return append(seen, read)
 	}
-	var isNumber bool
-	if read.Value, isNumber = number.Parse(string(cells[hiddenValue])); !isNumber {
-		d.doubt(t, true)
-		return seen
-	}
+	read.Value = number.ParseOrWord(string(cells[hiddenValue]))
 	read.Room, read.Others = limitsIn(rule, cells).Room(read.Value, 1, rule.Direction()), others
 	read.Spent = read.Room <= 0 && rule.Direction() != 0 && !read.Value.IsNull()
 	return append(seen, read)

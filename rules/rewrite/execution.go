@@ -52,10 +52,10 @@ func (w *Write) after(sets []assignment) view {
 // Execution is one execution of a Write. The caller runs its Probes, fills in a
 // Verdict for each of its Changes, and then sends the Guarded statement.
 type Execution struct {
-	w         *Write
-	call      *Call
-	findings  []*finding
-	keyChecks []*KeyCheck
+	w        *Write
+	call     *Call
+	findings []*finding
+	totals   []*TotalCheck
 	// guards maps the number in a guard's error to the refusal that it stands for.
 	guards []*rules.Refusal
 }
@@ -85,6 +85,8 @@ type finding struct {
 	// itself pins the one row in changes.
 	asks, certain bool
 	matched       int
+	// newLimits has the bounds of each tuple, where they are remote.
+	newLimits map[int]rules.Limits
 	// unsupported says why no covered row may be written.
 	unsupported string
 }
@@ -97,7 +99,7 @@ func (w *Write) Execute(call *Call) *Execution {
 			s.findings = append(s.findings, s.begin(t))
 		}
 	}
-	if len(s.findings)+len(w.Once) == 0 {
+	if len(s.findings)+len(w.Totals) == 0 {
 		return nil
 	}
 	return s
@@ -175,7 +177,7 @@ func (s *Execution) incomingEffect(t *plan.Target) string {
 func (s *Execution) known(f *finding) bool {
 	u, rule := s.w.Update, f.Rules[0]
 	key, pinned := s.call.key(u.Conditions, f.Source)
-	if !pinned || f.Filtered() || !rule.Enforced() {
+	if !pinned || f.Filtered() || f.remote() || f.Column.Kind == schema.Other || !rule.Enforced() {
 		return false
 	}
 	c := &change{Change: rules.Change{Rule: rule.Rule, Row: rules.Row{Counter: f.Name, Key: key}, Delta: number.Zero}}
@@ -217,6 +219,12 @@ func (s *Execution) unknownRows(f *finding) {
 		c.Bulk = s.imports(f)
 	}
 	f.changes = []*change{{Change: c}}
+}
+
+// remote reports whether a bound has a subquery. The probe then evaluates it, since in the write
+// it would lock the rows that it reads, and on MySQL could not read the written table.
+func (f *finding) remote() bool {
+	return slices.ContainsFunc(f.Rules, func(r *schema.Rule) bool { return r.Remote })
 }
 
 // imports reports whether an insert's values for the column are many, or come from a file or another table.

@@ -61,6 +61,8 @@ func on(t schema.Template, s *plan.Source) expr {
 	e := make(expr, len(t))
 	for i, piece := range t {
 		switch e[i].text = piece.Text; {
+		case piece.OfParent:
+			e[i] = part{kind: columnPart, Cell: parentSource.Cell(piece.Column)}
 		case piece.Column != nil:
 			e[i] = part{kind: columnPart, Cell: s.Cell(piece.Column)}
 		case piece.IsName:
@@ -83,7 +85,7 @@ func text(sql string) expr            { return expr{{text: sql}} }
 func tokens(span sqlsyntax.Span) expr { return expr{{kind: tokensPart, span: span}} }
 
 func amount(n number.Number) expr {
-	if n.IsNull() {
+	if n.IsNull() || n.IsWord() {
 		return text("NULL")
 	}
 	return expr{{kind: numberPart, number: n}}
@@ -206,7 +208,9 @@ func (c *Call) appendExpr(q *Query, e expr) {
 				c.appendExpr(q, tokens(p.span))
 				continue
 			}
-			c.appendTokens(q, p.Of.Qualifier)
+			if c.appendTokens(q, p.Of.Qualifier); p.Of.Qualifier.Len() == 0 {
+				q.Text = append(q.Text, c.Dialect.Quote(p.Of.Name)...)
+			}
 			q.Text = append(append(q.Text, '.'), c.Dialect.Quote(p.Of.NameOf(p.Column))...)
 		}
 	}

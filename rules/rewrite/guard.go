@@ -49,6 +49,11 @@ func (s *Execution) guard(value, bad expr, refusal rules.Refusal) expr {
 // Guarded returns the statement that checks itself. Changed is false if that
 // is the app's statement as it is.
 func (s *Execution) Guarded() (query Query, changed bool, refusal *rules.Refusal) {
+	for _, c := range s.totals {
+		if i := slices.IndexFunc(c.Groups, func(g *Group) bool { return g.Verdict.Refusal != nil }); i >= 0 {
+			return Query{}, false, c.Groups[i].Verdict.Refusal
+		}
+	}
 	for _, f := range s.findings {
 		for _, c := range f.changes {
 			if c.Verdict.Refusal != nil && c.Rule.Enforced() {
@@ -113,9 +118,9 @@ func (s *Execution) guardSets() (edits []edit) {
 		}
 		wrap(f.Carrier, s.guardExisting(f, plain, sets[f.Carrier].value))
 	}
-	for _, c := range s.keyChecks {
-		if i := s.w.FirstSet(c.target.Source, c.target.Keyed); i >= 0 && c.Rule.Enforced() {
-			sets[i].value, edited[i] = s.guardMoved(c, plain[i:], sets[i].value), true
+	for _, c := range s.totals {
+		if i := s.w.FirstSet(c.Source, c.Uses); i >= 0 && c.Enforced() {
+			sets[i].value, edited[i] = c.guardUnprobed(plain[i:], sets[i].value), true
 		}
 	}
 	for i, a := range sets {
@@ -136,7 +141,9 @@ func (s *Execution) alone(f *finding) bool {
 func (s *Execution) perRow(f *finding, of func(*change) expr, otherwise expr) expr {
 	var arms []arm
 	for _, c := range f.changes {
-		if e := of(c); e != nil && (f.certain || c.rekeyed && s.alone(f)) {
+		if e := of(c); c.Row.Key == "" && !f.certain {
+			continue
+		} else if e != nil && (f.certain || c.rekeyed && s.alone(f)) {
 			return e
 		} else if e != nil {
 			arms = append(arms, arm{c, e})
@@ -231,12 +238,19 @@ func (s *Execution) guardExisting(f *finding, sets []assignment, value expr) exp
 		inside = appText(f.Value.Inside).with(s.w.after(sets[f.Carrier:f.Own]))
 	}
 	for _, rule := range slices.Backward(f.Rules) {
-		if !rule.Enforced() {
+		if !rule.Enforced() || f.holdsStates() {
 			continue
 		}
 		bad, simple := f.movedOutOfBounds(rule)
-		if !simple {
-			bad = f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), inside))
+		if values := f.newValues(current.with(after), inside); rule.Remote {
+			bad = s.perRow(f, func(c *change) expr { return f.outOfBounds(withLimits(rule, c.Limits), asItIs, after, values) }, text("FALSE"))
+			unprobed := sqlf("% AND CONCAT(%) <=> CONCAT(%)", covers(rule, f.Source, after), current, current)
+			if known := s.perRow(f, func(c *change) expr { return text("FALSE") }, unprobed); known != nil {
+				unprobed = known
+			}
+			value = s.guard(value, unprobed, rules.Refusal{Rule: rule.Rule, Reason: rules.Conflict, Cause: "it writes a row whose bounds were not looked up; retry, with fewer rows"})
+		} else if !simple {
+			bad = f.outOfBounds(rule, asItIs, after, values)
 		}
 		value = s.guard(value, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
 	}
@@ -257,6 +271,9 @@ func (f *finding) enforced() expr {
 // stale is the condition that a row is not as its verdict assumed.
 func (s *Execution) stale(f *finding, sets []assignment) expr {
 	current := decimal(col(f.Source, f.Column))
+	if f.holdsStates() {
+		current = col(f.Source, f.Column)
+	}
 	// A probe of an UPDATE may have found another row than the one it now meets, or none.
 	u := s.w.Update
 	var absolute expr
@@ -273,6 +290,8 @@ func (s *Execution) stale(f *finding, sets []assignment) expr {
 	}
 	bad := s.perRow(f, func(c *change) expr {
 		switch enforced := c.Rule.Enforced(); {
+		case enforced && c.Verdict.Action == rules.Checked && f.holdsStates():
+			return sqlf("NOT (NULLIF(CONCAT(%), '') <=> %)", col(f.Source, f.Column), s.state(f, c.Verdict.Base))
 		case enforced && c.Verdict.Action == rules.Checked && f.Column.Kind == schema.Integer: // which compares exactly as it is
 			return sqlf("NOT (% <=> %)", col(f.Source, f.Column), amount(c.Verdict.Base))
 		case enforced && c.Verdict.Action == rules.Checked:
@@ -288,4 +307,18 @@ func (s *Execution) stale(f *finding, sets []assignment) expr {
 		return otherwise
 	}
 	return bad
+}
+
+// holdsStates reports whether the column's values are words here. They have no bounds, and a stale write is a conflict.
+func (f *finding) holdsStates() bool {
+	return f.Column.Kind == schema.Other || slices.ContainsFunc(f.changes, func(c *change) bool {
+		return c.Value.IsWord() || c.Current.IsWord() || c.Verdict.Base.IsWord()
+	})
+}
+
+func (s *Execution) state(f *finding, value number.Number) expr {
+	if value.IsNull() {
+		return text("NULL")
+	}
+	return literal(f.Column, value.String(), s.call.ResultCharset)
 }

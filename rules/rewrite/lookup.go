@@ -32,9 +32,9 @@ func (s *Set) Lookup(read rules.RowRead, resultCharset string) (Lookup, bool) {
 	if table == nil || len(read.Row.Key.Values()) != len(table.Primary) || table.Counter(table.Column(read.Rule.Column)) == nil {
 		return Lookup{}, false
 	}
-	call := &Call{Statement: sqlsyntax.Parse([]byte("t"), sqlsyntax.Dialect{Charset: "utf8mb4"}), ResultCharset: resultCharset}
-	l := Lookup{target: &plan.ReadTarget{Counter: table.Counter(table.Column(read.Rule.Column)), Source: &plan.Source{Table: table, Qualifier: call.All()}}}
-	l.Query = call.render(sqlf("SELECT % FROM % t WHERE %", l.list(), name(table.Name.Schema, table.Name.Name), isKey(l.target.Source, read.Row.Key, call)))
+	call := &Call{Statement: ownCall.Statement, ResultCharset: resultCharset}
+	l := Lookup{target: &plan.ReadTarget{Counter: table.Counter(table.Column(read.Rule.Column)), Source: ownSource(table)}}
+	l.Query = call.render(sqlf("SELECT % FROM % WHERE %", l.list(), tableAs(table, l.target.Source), isKey(l.target.Source, read.Row.Key, call)))
 	return l, true
 }
 

@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -62,7 +63,9 @@ func (s *Execution) guardNewRows() (edits []edit, refusal *rules.Refusal) {
 		for _, f := range s.findings {
 			s.guardNewRow(f, &row, replaced[f][row.tuple])
 		}
-		s.guardNewKeys(&row)
+		for _, c := range s.totals {
+			c.guardNewRow(&row)
+		}
 		if len(row.checked) > 0 && n.Wrapped && n.Borrows {
 			return nil, &rules.Refusal{Rule: s.w.Rule(), Reason: rules.Unsupported, Cause: "an upsert that uses the columns of its query must list them, with no * or UNION"}
 		}
@@ -86,7 +89,7 @@ func (s *Execution) replaceValue(f *finding, row *newRow, c *change) *rules.Refu
 	case action == rules.Rebased:
 		row.values[f.Column] = text(c.Current.Add(c.Verdict.Delta).String())
 	case action == rules.Unchanged && c.Current != c.Value:
-		row.values[f.Column] = text(c.Current.String())
+		row.values[f.Column] = s.state(f, c.Current)
 	}
 	return nil
 }
@@ -94,7 +97,7 @@ func (s *Execution) replaceValue(f *finding, row *newRow, c *change) *rules.Refu
 func (s *Execution) guardNewRow(f *finding, row *newRow, replaced *change) {
 	n := s.w.Insert
 	restored := replaced == nil && (s.call.Restoring || !n.Upsert && len(n.Tuples) > rules.FewRows)
-	if !f.Strictest().Enforced() || restored || n.Upsert && f.existing[row.tuple] || len(row.values) == 0 && s.plainlyWithinBounds(f, row.tuple) {
+	if !f.Strictest().Enforced() || restored || f.holdsStates() || n.Upsert && f.existing[row.tuple] || len(row.values) == 0 && s.plainlyWithinBounds(f, row.tuple) {
 		return
 	}
 	// A value may name the columns before it, so the check stands at the last that matters.
@@ -117,16 +120,31 @@ func (s *Execution) guardNewRow(f *finding, row *newRow, replaced *change) {
 		}
 	}
 	effect := newRowEffect(n, row.tuple, f.Needs)
+	limits, probed := f.newLimits[row.tuple]
 	for _, rule := range f.Rules {
 		switch {
 		case !rule.Enforced() || rule.Excludes(s.call.tupleWord(n, row.tuple)):
+		case rule.Remote && effect == "" && probed:
+			bad := f.outOfBounds(withLimits(rule, limits), before, row.view, []expr{f.number(row.view(f.At()))})
+			row.guard(s, carrier, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
+		case rule.Remote:
+			row.guard(s, carrier, sqlf("RAND() < 2 AND %", covers(rule, f.Source, row.view)),
+				rules.Refusal{Rule: rule.Rule, Reason: rules.Unsupported, Cause: cmp.Or(effect, "the bounds of its rows cannot be looked up beforehand; list the rows")})
 		case effect != "":
 			row.guard(s, carrier, covers(rule, f.Source, row.view), rules.Refusal{Rule: rule.Rule, Reason: rules.Unsupported, Cause: effect})
 		default:
-			bad := f.outOfBounds(rule, before, row.view, []expr{decimal(row.view(f.At()))})
+			bad := f.outOfBounds(rule, before, row.view, []expr{f.number(row.view(f.At()))})
 			row.guard(s, carrier, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
 		}
 	}
+}
+
+// number is a new row's value as a number. In a text column it may be a state, which has no bounds.
+func (f *finding) number(value expr) expr {
+	if f.Column.Kind != schema.Text {
+		return decimal(value)
+	}
+	return sqlf("IF(CONCAT(%) REGEXP '^ *[-+]?[0-9.]+([eE][-+]?[0-9]+)? *$', %, NULL)", value, decimal(value))
 }
 
 // plainlyWithinBounds spares a dump's rows their checks: it reports whether a

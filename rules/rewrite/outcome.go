@@ -18,6 +18,13 @@ func (s *Execution) Changes() (changes []*rules.Change) {
 			changes = append(changes, &c.Change)
 		}
 	}
+	for _, c := range s.totals {
+		for _, g := range c.Groups {
+			if g.Delta.Sign() > 0 || g.Delta.Sign() < 0 && !c.OncePer || g.Crosses {
+				changes = append(changes, &g.Change)
+			}
+		}
+	}
 	return changes
 }
 
@@ -30,7 +37,7 @@ func (s *Execution) Foresaw(matched uint64) bool {
 
 // Rows identifies the rows of an UPDATE by the text that chooses them; "" for other statements.
 func (s *Execution) Rows() string {
-	if s.w.Update == nil {
+	if s.w.Update == nil || s.w.Deletes {
 		return ""
 	}
 	q := s.call.render(selectRows(s.w.Update, nil, nil))

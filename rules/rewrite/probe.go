@@ -42,6 +42,9 @@ type Probe struct {
 // of an UPDATE take the row locks that it is about to take, and so see past a snapshot.
 func (s *Execution) Probes(lock bool) (probes []Probe) {
 	for _, f := range s.findings {
+		if n := s.w.Insert; n != nil && n.Listed() && f.remote() && !s.call.Restoring {
+			probes = append(probes, s.limitProbes(f)...)
+		}
 		switch {
 		case !f.asks:
 		case s.w.Update != nil:
@@ -61,6 +64,27 @@ func (s *Execution) Probes(lock bool) (probes []Probe) {
 	return probes
 }
 
+// limitProbes evaluate the remote bounds of new rows.
+func (s *Execution) limitProbes(f *finding) (probes []Probe) {
+	f.newLimits = map[int]rules.Limits{}
+	var selects []expr
+	for tuple := range s.w.Insert.Tuples {
+		low, high := bounds(f.Counter, f.Source, s.newRow(tuple))
+		if newRowEffect(s.w.Insert, tuple, f.Needs) == "" {
+			selects = append(selects, sqlf("SELECT %, %, "+strconv.Itoa(tuple), low, high))
+		}
+	}
+	for chunk := range slices.Chunk(selects, tuplesPerProbe) {
+		probes = append(probes, Probe{Query: s.call.render(sqlf("% %", join(" UNION ALL ", chunk), probeLimit)), Fail: func() {}, Learn: func(rows []Cells) {
+			for _, row := range rows {
+				tuple, _ := strconv.Atoi(string(row[2]))
+				f.newLimits[tuple] = parseLimits(row[0], row[1])
+			}
+		}})
+	}
+	return probes
+}
+
 // CurrentProbes returns the queries that fill in Current where the Probes had no need to.
 func (s *Execution) CurrentProbes(lock bool) (probes []Probe) {
 	for _, f := range s.findings {
@@ -73,7 +97,7 @@ func (s *Execution) CurrentProbes(lock bool) (probes []Probe) {
 		}
 		probes = append(probes, Probe{Query: s.call.render(query), Fail: func() {}, Learn: func(rows []Cells) {
 			if c.Probed = len(rows) > 0; c.Probed {
-				c.Current, _ = number.Parse(string(rows[0][0]))
+				c.Current = number.ParseOrWord(string(rows[0][0]))
 			}
 		}})
 	}
@@ -190,12 +214,9 @@ func (s *Execution) probeList(f *finding, tuple int) expr {
 		if bad := f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), nil)); bad != nil {
 			list[probeCrosses] = sqlf("(%) IS TRUE", bad)
 		}
-		if rule.Low != nil {
-			list[probeMin] = on(rule.Low, f.Source).with(after)
-		}
-		if rule.High != nil {
-			list[probeMax] = on(rule.High, f.Source).with(after)
-		}
+	}
+	if !f.Strictest().Enforced() || f.remote() {
+		list[probeMin], list[probeMax] = bounds(f.Counter, f.Source, after)
 	}
 	return join(", ", append(list, keyColumns(f.Source)...))
 }
@@ -256,10 +277,11 @@ func (s *Execution) change(f *finding, rule *schema.Rule, row rules.Row, tuple i
 		Rule: rule.Rule, Row: row, Probed: true, Computed: f.Value.Computed, Limits: parseLimits(cells[probeMin], cells[probeMax]),
 		Absolute: string(cells[probeAbsolute]) == "1", Crosses: string(cells[probeCrosses]) == "1"}}
 	c.OwnCheck = c.Absolute && s.w.Update != nil && s.w.Update.OwnCheck(f.Target, rule)
-	c.Current, _ = number.Parse(string(cells[probeCurrent]))
-	value, isNumber := number.Parse(string(cells[probeValue]))
-	switch {
-	case !isNumber && f.Own >= 0 || !isNumber && s.w.Insert != nil:
+	c.Current = number.ParseOrWord(string(cells[probeCurrent]))
+	value := number.ParseOrWord(string(cells[probeValue]))
+	// Text may hold a state or a number, and does not change from a number to a state.
+	switch counts := f.Column.HoldsNumbers() || f.Column.Kind != schema.Other && (!c.Current.IsNull() && !c.Current.IsWord() || !c.Absolute); {
+	case value.IsWord() && counts && (f.Own >= 0 || s.w.Insert != nil):
 		f.unsupported = "the value is not a number"
 	case c.Absolute:
 		c.Value = value

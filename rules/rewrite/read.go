@@ -12,7 +12,7 @@ import (
 	"stockgate/rules/schema"
 )
 
-// Read is a SELECT that returns protected values, or counts the rows of a once_per key.
+// Read is a SELECT that returns protected values, or looks at one group of a total.
 //
 // The proxy must learn each value with its row. Where the result does not show
 // both, columns are added at the end of the select list, which the proxy
@@ -61,7 +61,7 @@ func (r *Read) addColumns(t *plan.ReadTarget) (first int) {
 			columns = append(columns, sqlf("MAX(%)", column))
 		}
 		columns = append(columns, sqlf("COUNT(%)", keyColumns(t.Source)[0]), sqlf("SUM(%)", col(t.Source, t.Column)))
-	case !t.Listed || r.Joined || r.Into || r.Derived || t.Filtered() || !t.Rules[0].Fixed || t.Column.Type == "float":
+	case !t.Listed || r.Joined || r.Into || r.Derived || t.Filtered() || !t.Rules[0].Fixed || t.Column.Type == "float" || t.Column.Kind == schema.Other:
 	case t.KeyListed:
 		return -1
 	case t.OneRow: // the hot case, which needs only the key
@@ -83,22 +83,26 @@ func hiddenColumns(t *plan.ReadTarget) []expr {
 	if t.Filtered() {
 		value = sqlf("IF((%) IS NULL, NULL, %)", which, value)
 	}
-	return []expr{hiddenRule: which, hiddenValue: value, hiddenMin: hiddenBound(t, func(rule *schema.Rule) schema.Template { return rule.Low }),
-		hiddenMax: hiddenBound(t, func(rule *schema.Rule) schema.Template { return rule.High })}
+	low, high := text("NULL"), text("NULL")
+	if slices.ContainsFunc(t.Rules, func(rule *schema.Rule) bool { return !rule.Fixed }) {
+		low, high = bounds(t.Counter, t.Source, asItIs)
+	}
+	return []expr{hiddenRule: which, hiddenValue: value, hiddenMin: low, hiddenMax: high}
 }
 
-// hiddenBound selects one bound of the rule that covers the row, unless the rule's bounds are plain numbers.
-func hiddenBound(t *plan.ReadTarget, side func(*schema.Rule) schema.Template) expr {
-	var cases expr
-	for _, rule := range t.Rules {
-		if bound := side(rule); bound != nil && !rule.Fixed {
-			cases = append(cases, sqlf(" WHEN % THEN %", covers(rule, t.Source, asItIs), decimal(signed(on(bound, t.Source))))...)
+// bounds selects those of the first rule that covers the row, as v sees it.
+func bounds(c *schema.Counter, s *plan.Source, v view) (low, high expr) {
+	var cases [2]expr
+	for _, rule := range c.Rules {
+		for i, bound := range []schema.Template{rule.Low, rule.High} {
+			value := text("NULL")
+			if bound != nil {
+				value = decimal(signed(on(bound, s)).with(v))
+			}
+			cases[i] = append(cases[i], sqlf(" WHEN % THEN %", covers(rule, s, v), value)...)
 		}
 	}
-	if cases == nil {
-		return text("NULL")
-	}
-	return sqlf("CASE% END", cases)
+	return sqlf("CASE% END", cases[0]), sqlf("CASE% END", cases[1])
 }
 
 // limitsIn returns the bounds of a row, given its hidden columns.
@@ -117,7 +121,7 @@ func parseLimits(low, high []byte) (l rules.Limits) {
 
 // Applies is false if the call's values put it outside every rule.
 func (r *Read) Applies(call *Call) bool {
-	return len(r.Once) > 0 || slices.ContainsFunc(r.Targets, func(t *plan.ReadTarget) bool { return !call.excludes(r.Conditions, t.Source, t.Rules) })
+	return len(r.Totals) > 0 || slices.ContainsFunc(r.Targets, func(t *plan.ReadTarget) bool { return !call.excludes(r.Conditions, t.Source, t.Rules) })
 }
 
 // Has reports whether one of the read's columns has a rule under which these rows take turns.
@@ -147,9 +151,9 @@ func (r *Read) Pinned(call *Call) (rows []rules.RowRead, ok bool) {
 	return rows, true
 }
 
-// OnceKeys returns the once_per keys, of rules with turns, whose rows the read looks for.
-func (r *Read) OnceKeys(call *Call) (keys []rules.RowRead) {
-	for _, o := range r.Once {
+// Groups returns the groups of totals, under rules with turns, that the read looks at.
+func (r *Read) Groups(call *Call) (keys []rules.RowRead) {
+	for _, o := range r.Totals {
 		values := make([]string, len(o.Key))
 		for i, column := range o.Key {
 			pin, _ := r.Conditions.Pin(o.Source.Cell(column))
@@ -159,7 +163,7 @@ func (r *Read) OnceKeys(call *Call) (keys []rules.RowRead) {
 				values[i] = n.String()
 			}
 		}
-		keys = append(keys, rules.RowRead{Rule: o.Rule.Rule, Row: rules.Row{Counter: o.Name(), Key: onceKey(o.Key, values)}, Room: 1})
+		keys = append(keys, rules.RowRead{Rule: o.Rule.Rule, Row: rules.Row{Counter: o.Name(), Key: groupKey(o.Key, values)}})
 	}
 	return keys
 }

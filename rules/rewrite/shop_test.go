@@ -42,7 +42,7 @@ func busySet() *Set {
 	return shopSet(
 		rules.Rule{Table: rules.TableName{Schema: "shop", Name: "stock"}, Column: "qty", Mode: rules.Rewrite, Min: zero, Max: rules.Bound{SQL: "NULLIF(cap, 0)"}, Version: "version", RefuseZeroRows: true},
 		rules.Rule{Table: rules.TableName{Schema: "shop", Name: "meta"}, Column: "v", Mode: rules.Lock, Min: zero, Where: "k = '_stock'"},
-		rules.Rule{Table: rules.TableName{Schema: "shop", Name: "orders"}, OncePer: []string{"user_id", "code"}, Mode: rules.Lock},
+		rules.Rule{Table: rules.TableName{Schema: "shop", Name: "orders"}, Total: "COUNT(*)", Per: []string{"user_id", "code"}, OncePer: true, Max: rules.Bound{SQL: "1"}, Mode: rules.Lock},
 	)
 }
 
@@ -83,9 +83,9 @@ func play(set *Set, sql string, dialect sqlsyntax.Dialect, rows []Cells, base ru
 	}
 	ask(s.Probes(false), rows)
 	ask(s.Holds(), rows)
-	for _, keys := range s.KeyChecks(false) {
+	for _, keys := range s.TotalChecks(false) {
 		ask(keys.Probes, nil)
-		if ask(s.KeyHolds(keys), nil); keys.Refusal != nil {
+		if ask(keys.Holds(), nil); keys.Refusal != nil {
 			o.refusal = keys.Refusal
 			return o
 		}

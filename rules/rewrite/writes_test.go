@@ -100,7 +100,11 @@ func (f *fixture) rule(text string) rules.Rule {
 	if err := yaml.Unmarshal([]byte(text), &keys); err != nil {
 		f.t.Fatal(err)
 	}
-	return rules.Rule{Table: rules.TableName{Schema: "shop", Name: keys.Table}, Column: keys.Column, OncePer: keys.OncePer, Mode: rules.Mode(keys.Mode),
+	total := ""
+	if keys.OncePer != nil {
+		total, keys.Min, keys.Max = "COUNT(*)", "", "1"
+	}
+	return rules.Rule{Table: rules.TableName{Schema: "shop", Name: keys.Table}, Column: keys.Column, Per: keys.OncePer, OncePer: keys.OncePer != nil, Total: total, Mode: rules.Mode(keys.Mode),
 		Where: keys.Where, Min: rules.Bound{SQL: keys.Min}, Max: rules.Bound{SQL: keys.Max}, Step: f.number(keys.Step), Version: keys.Version}
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"stockgate/internal/common/number"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 )
 
@@ -12,7 +13,8 @@ type Protected struct {
 	*Table
 	Primary  []*Column
 	Counters []*Counter
-	Once     []*Rule
+	// Totals has those over its own rows, and those that join it as their parent.
+	Totals []*Rule
 	// Unfit is a rule that cannot be applied, since a column that it names is gone or the table has been renamed.
 	// The table's writes are refused until it fits again.
 	Unfit *rules.Rule
@@ -31,49 +33,63 @@ type Rule struct {
 	*rules.Rule
 	// Filter, Low and High are its where, min and max, or nil.
 	Filter, Low, High Template
-	// Limits has the bounds that are plain numbers, and Fixed says that all are.
-	Limits rules.Limits
-	Fixed  bool
+	// Limits has the bounds that are plain numbers, and Fixed says that all are. Remote is set if one has a subquery.
+	Limits        rules.Limits
+	Fixed, Remote bool
 	// words has the text that where requires of columns.
 	words         map[*Column]string
-	Key           []*Column // once_per
 	VersionColumn *Column
+
+	// A total adds up Amount over the rows of Lines, for each Key. It may join a Parent On a condition.
+	Lines, Parent *Protected
+	Amount, On    Template
+	Key, Interval []*Column
+	// Summed is set if Amount is just that column.
+	Summed *Column
 }
 
-// Bind applies rules to their table.
-func Bind(table *Table, all []*rules.Rule) *Protected {
+// Protect starts a table with no rules.
+func Protect(table *Table) *Protected {
 	t := &Protected{Table: table}
 	for _, name := range table.Key {
 		t.Primary = append(t.Primary, table.Column(name))
 	}
-	for _, rule := range all {
-		bound, fits := t.bind(rule)
-		switch column := table.Column(rule.Column); {
-		case !fits || bound.Key == nil && column == nil:
-			t.Unfit = rules.Stricter(t.Unfit, rule)
-		case bound.Key != nil:
-			t.Once = append(t.Once, bound)
-		default:
-			if t.Counter(column) == nil {
-				t.Counters = append(t.Counters, &Counter{Name: rule.Name(), Column: column})
-			}
-			t.Counter(column).Rules = append(t.Counter(column).Rules, bound)
-		}
-	}
 	return t
 }
 
-func (t *Protected) bind(rule *rules.Rule) (r *Rule, fits bool) {
-	r = &Rule{Rule: rule, VersionColumn: t.Column(rule.Version), words: t.requiredWords(rule.Where)}
-	for _, name := range rule.OncePer {
+// Bind applies a rule to its table. Parent is the table that it joins, or nil if it joins none or that is gone.
+func (t *Protected) Bind(rule *rules.Rule, parent *Protected) *Rule {
+	r := &Rule{Rule: rule, VersionColumn: t.Column(rule.Version), words: t.requiredWords(rule.Where), Lines: t, Parent: parent}
+	names, column := r.scope(), t.Column(rule.Column)
+	for _, name := range rule.Per {
 		r.Key = append(r.Key, t.Column(name))
 	}
-	r.Filter, r.Low, r.High = t.template(rule.Where), t.template(rule.Min.SQL), t.template(rule.Max.SQL)
+	for _, name := range rule.During {
+		r.Interval = append(r.Interval, t.Column(name))
+	}
+	r.Filter, r.Amount, r.On = names.template(rule.Where), names.template(amountOf(rule.Total)), names.template(names.join.On)
+	if column == nil || column.Kind != Other { // a state has no bounds
+		r.Low, r.High = names.template(rule.Min.SQL), names.template(rule.Max.SQL)
+	}
+	r.Summed = r.summed()
 	low, lowFixed := number.Parse(rule.Min.SQL)
 	high, highFixed := number.Parse(rule.Max.SQL)
-	r.Limits, r.Fixed = rules.Limits{Min: low, Max: high}, lowFixed && highFixed
-	lost := func(p Piece) bool { return p.Lost }
-	return r, !slices.Contains(r.Key, nil) && !slices.ContainsFunc(slices.Concat(r.Filter, r.Low, r.High), lost)
+	r.Limits, r.Fixed, r.Remote = rules.Limits{Min: low, Max: high}, lowFixed && highFixed, hasSubquery(rule.Min.SQL) || hasSubquery(rule.Max.SQL)
+	switch {
+	case slices.Contains(slices.Concat(r.Key, r.Interval), nil) || names.lost || rule.Join != "" && parent == nil || !rule.IsTotal() && column == nil:
+		if t.Unfit = rules.Stricter(t.Unfit, rule); parent != nil {
+			parent.Unfit = rules.Stricter(parent.Unfit, rule)
+		}
+	case rule.IsTotal():
+		if t.Totals = append(t.Totals, r); parent != nil {
+			parent.Totals = append(parent.Totals, r)
+		}
+	case t.Counter(column) == nil:
+		t.Counters = append(t.Counters, &Counter{Name: rule.Name(), Column: column, Rules: []*Rule{r}})
+	default:
+		t.Counter(column).Rules = append(t.Counter(column).Rules, r)
+	}
+	return r
 }
 
 // Counter returns the rules on a column, or nil if it has none.
@@ -92,9 +108,9 @@ func (t *Protected) RuleOn(column *Column) *rules.Rule {
 			rule = rules.Stricter(rule, c.Strictest())
 		}
 	}
-	for _, once := range t.Once {
-		if column == nil || once.Keyed(column) {
-			rule = rules.Stricter(rule, once.Rule)
+	for _, total := range t.Totals {
+		if column == nil || total.Uses(column) {
+			rule = rules.Stricter(rule, total.Rule)
 		}
 	}
 	return rule
@@ -130,9 +146,25 @@ func (c *Counter) Strictest() (rule *rules.Rule) {
 	return rule
 }
 
-// Keyed reports whether a column decides which once_per key a row has, if any.
-func (r *Rule) Keyed(column *Column) bool {
-	return slices.Contains(r.Key, column) || r.Filter.Uses(column)
+// Uses reports whether a column, of a total's table or of its parent, has a say in a row's part in it.
+func (r *Rule) Uses(column *Column) bool {
+	return column != nil && (slices.Contains(r.Key, column) || slices.Contains(r.Interval, column) || r.Filter.Uses(column) || r.Amount.Uses(column) || r.On.Uses(column))
+}
+
+// ParentColumns lists the columns of the parent that the total uses.
+func (r *Rule) ParentColumns() []*Column {
+	columns := make([]*Column, len(r.Parent.Columns))
+	for i := range columns {
+		columns[i] = &r.Parent.Columns[i]
+	}
+	return slices.DeleteFunc(columns, func(column *Column) bool { return !r.Uses(column) })
+}
+
+func (r *Rule) summed() *Column {
+	if _, e := parse(r.Total); e.Name == "sum" && len(e.Args) == 1 && e.Args[0].Op == sqlsyntax.Column {
+		return r.Lines.Column(e.Args[0].Path[len(e.Args[0].Path)-1])
+	}
+	return nil
 }
 
 // Excludes reports whether the rule's where asks for other text in a column than word gives, in the form of Word.

@@ -47,6 +47,8 @@ type Column struct {
 	AutoIncrement bool
 	Generated     bool
 	Invisible     bool
+	// AutoUpdated is set by ON UPDATE CURRENT_TIMESTAMP.
+	AutoUpdated bool
 }
 
 // HoldsText is true of character and binary strings.

@@ -1,9 +1,8 @@
 package schema
 
 import (
+	"cmp"
 	"encoding/hex"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -18,8 +17,8 @@ type Piece struct {
 	Column *Column
 	Text   string
 	IsName bool
-	// Lost marks the name of a column that the table does not have.
-	Lost bool
+	// OfParent marks a column of the table that a total joins.
+	OfParent bool
 }
 
 // Uses reports whether the expression reads a column.
@@ -27,51 +26,85 @@ func (t Template) Uses(column *Column) bool {
 	return column != nil && slices.ContainsFunc(t, func(p Piece) bool { return p.Column == column })
 }
 
-func parse(sql string) (*sqlsyntax.Statement, *sqlsyntax.Expr) {
-	st := sqlsyntax.Parse([]byte(sql), sqlsyntax.Dialect{})
-	return st, st.Expr(st.All())
+// ruleScope is what the names in a rule's expressions mean.
+type ruleScope struct {
+	*Rule
+	join Join
+	// lost is set once an expression has named a column that is not there.
+	lost bool
 }
 
-// CheckExpression reports why sql cannot be a rule's min, max or where.
-func CheckExpression(sql string) error {
-	st, e := parse(sql)
-	switch {
-	case st.Find(st.All(), ",") < st.All().To:
-		return errors.New("it has a comma, so it is not one expression; write a decimal with a point, as in 0.5")
-	case e.Find(func(e *sqlsyntax.Expr) bool { return e.Op == sqlsyntax.Opaque && st.Is(e.From, "(") && e.Len() == 1 }) != nil:
-		return errors.New("a parenthesis is not closed")
-	case e.Find(func(e *sqlsyntax.Expr) bool {
-		return e.Op == sqlsyntax.Subquery || e.Op == sqlsyntax.UserValue || st.Kind(e.From) == sqlsyntax.Param
-	}) != nil:
-		return errors.New("it may use the row's own columns, but no subquery, variable or parameter")
-	case e.Find(func(e *sqlsyntax.Expr) bool { return e.Op == sqlsyntax.Opaque }) != nil:
-		return errors.New("it is not one expression")
-	case e.SideEffect(nil) != "":
-		return fmt.Errorf("it uses %s, which may have side effects or change from call to call", e.SideEffect(nil))
-	case e.Find(func(e *sqlsyntax.Expr) bool { return e.Op == sqlsyntax.Column && len(e.Path) > 1 }) != nil:
-		return errors.New("name the columns without their table")
+func (r *Rule) scope() *ruleScope {
+	join, _ := JoinOf(r.Rule) // a rule with a bad one does not load
+	return &ruleScope{Rule: r, join: join}
+}
+
+// column resolves a name outside any subquery.
+func (s *ruleScope) column(path []string) Piece {
+	name, qualifier := path[len(path)-1], ""
+	if len(path) > 1 {
+		qualifier = path[len(path)-2]
 	}
-	return nil
+	if column := s.Lines.Column(name); column != nil && (qualifier == "" || strings.EqualFold(qualifier, s.Lines.Name.Name)) {
+		return Piece{Column: column}
+	}
+	if s.Parent != nil && s.Parent.Column(name) != nil && (qualifier == "" || strings.EqualFold(qualifier, s.join.Alias)) {
+		return Piece{Column: s.Parent.Column(name), OfParent: true}
+	}
+	s.lost = true
+	return Piece{Text: strings.Join(path, "."), IsName: true}
 }
 
-func (t *Table) template(sql string) (pieces Template) {
-	st, e := parse(sql)
-	columns := map[int]*sqlsyntax.Expr{}
+// respelling replaces the tokens up to another.
+type respelling struct {
+	with Template
+	to   int
+}
+
+// findNames notes how to respell the names in e. Aliases has those of the subqueries around it; it is nil outside any.
+// A subquery's aliases get a prefix, so that none hides the app's own name for the rule's table.
+func (s *ruleScope) findNames(e *sqlsyntax.Expr, aliases []string, found map[int]respelling) {
+	const prefix = "_sg_"
 	e.Walk(func(e *sqlsyntax.Expr) bool {
-		if e.Op == sqlsyntax.Column {
-			columns[e.From] = e
+		switch last := len(e.Path) - 1; {
+		case e.Query != nil:
+			inner := append([]string{""}, aliases...)
+			for _, table := range e.Query.Tables {
+				alias := Template{{Text: " "}, {Text: prefix + cmp.Or(table.Alias, table.Name), IsName: true}}
+				if inner = append(inner, cmp.Or(table.Alias, table.Name)); table.Alias != "" {
+					found[table.Qualifier.From], alias = respelling{alias, table.Qualifier.To}, nil
+				}
+				if table.Rows == nil {
+					name := Template{{Text: cmp.Or(table.Schema, s.Table.Schema), IsName: true}, {Text: "."}, {Text: table.Name, IsName: true}}
+					found[table.Reference.From] = respelling{append(name, alias...), table.Reference.To}
+				}
+			}
+			for _, clause := range e.Query.Exprs() {
+				s.findNames(clause, inner, found)
+			}
+		case e.Op != sqlsyntax.Column:
+		case last > 0 && slices.Contains(aliases, e.Path[last-1]):
+			found[e.From] = respelling{Template{{Text: prefix + e.Path[last-1], IsName: true}, {Text: "."}, {Text: e.Path[last], IsName: true}}, e.To}
+		case aliases == nil || last > 0:
+			found[e.From] = respelling{Template{s.column(e.Path)}, e.To}
 		}
 		return true
 	})
+}
+
+func (s *ruleScope) template(sql string) (pieces Template) {
+	st, e := parse(sql)
+	names := map[int]respelling{}
+	s.findNames(e, nil, names)
 	for i := 0; i < st.All().To; i++ {
 		if len(st.Gap(i)) > 0 {
 			pieces = append(pieces, Piece{Text: " "})
 		}
 		piece := Piece{Text: string(st.Text(i))}
-		switch named := columns[i]; {
-		case named != nil:
-			name := named.Path[len(named.Path)-1]
-			piece, i = Piece{Column: t.Column(name), Text: name, IsName: true, Lost: t.Column(name) == nil}, named.To-1
+		switch name, found := names[i]; {
+		case found:
+			pieces, i = append(pieces, name.with...), name.to-1
+			continue
 		case st.Kind(i) == sqlsyntax.Name:
 			piece = Piece{Text: st.Name(i), IsName: true}
 		case st.Kind(i) == sqlsyntax.String && (piece.Text[0] != '\'' || strings.Contains(piece.Text, `\`) || !sqlsyntax.IsASCII(piece.Text)):
@@ -98,6 +131,9 @@ func (t *Table) requiredWords(where string) map[*Column]string {
 			continue
 		}
 		column := t.Column(term.Args[0].Path[0])
+		if len(term.Args[0].Path) > 1 {
+			continue
+		}
 		if word, ok := Word(st.Content(term.Args[1].From)); ok && column != nil && column.Kind == Text {
 			words[column] = word
 		}

@@ -115,11 +115,7 @@ func (c *checker) step(ctx context.Context, do func(context.Context) error) erro
 }
 
 func (c *checker) verify(ctx context.Context) (err error) {
-	var names []rules.TableName
-	for _, rule := range c.cfg.Rules {
-		names = append(names, rule.Table)
-	}
-	if c.catalog, err = catalog.Load(ctx, c.pool, names); err != nil {
+	if c.catalog, err = catalog.Load(ctx, c.pool, schema.TablesOf(c.cfg.Rules)); err != nil {
 		return err
 	}
 	return catalog.Verify(ctx, c.pool, c.cfg, c.catalog)

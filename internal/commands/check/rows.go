@@ -20,7 +20,7 @@ const (
 
 // checkRows looks for rows that break the rule already.
 func (s subject) checkRows(ctx context.Context) {
-	if len(s.rule.OncePer) == 0 && s.rule.Min.SQL == "" && s.rule.Max.SQL == "" {
+	if !s.rule.OncePer && s.rule.Min.SQL == "" && s.rule.Max.SQL == "" {
 		return
 	}
 	if s.NoScan {
@@ -29,9 +29,9 @@ func (s subject) checkRows(ctx context.Context) {
 	}
 	code, noun, what, query := "out_of_bounds", "row", "out of bounds already", s.outOfBounds
 	labels := append(slices.Clone(s.table.Key), s.rule.Column)
-	if len(s.rule.OncePer) > 0 {
+	if s.rule.OncePer {
 		code, noun, what, query = "duplicates", "key", "used more than once already", s.duplicates
-		labels = append(slices.Clone(s.rule.OncePer), "rows")
+		labels = append(slices.Clone(s.rule.Per), "rows")
 	}
 	found, err := s.scan(ctx, query(), labels)
 	if err != nil {
@@ -61,7 +61,7 @@ func (s subject) outOfBounds() string {
 // duplicates leaves out keys with a NULL, as a unique index would.
 func (s subject) duplicates() string {
 	return fmt.Sprintf("%s, COUNT(*) FROM %s WHERE (%s) AND %s IS NOT NULL GROUP BY %[1]s HAVING COUNT(*) > 1",
-		idents(s.rule.OncePer, ", "), s.from(), cmp.Or(s.rule.Where, "TRUE"), idents(s.rule.OncePer, " IS NOT NULL AND "))
+		idents(s.rule.Per, ", "), s.from(), cmp.Or(s.rule.Where, "TRUE"), idents(s.rule.Per, " IS NOT NULL AND "))
 }
 
 func idents(names []string, separator string) string {

@@ -35,7 +35,7 @@ func (s subject) firstOfTable() bool {
 
 // watches reports whether a change to the column can break the rule.
 func (s subject) watches(column string) bool {
-	names := append([]string{s.rule.Column}, s.rule.OncePer...)
+	names := append([]string{s.rule.Column}, s.rule.Per...)
 	for _, sql := range []string{s.rule.Min.SQL, s.rule.Max.SQL, s.rule.Where} {
 		names = slices.AppendSeq(names, sqlsyntax.Names([]byte(sql), sqlsyntax.Dialect{}))
 	}
@@ -54,7 +54,7 @@ func (s subject) checkTable(ctx context.Context) error {
 	if err := s.checkCascades(ctx); err != nil {
 		return err
 	}
-	if len(s.rule.OncePer) > 0 {
+	if s.rule.OncePer {
 		s.checkIndex()
 		return s.checkInserters(ctx)
 	}
@@ -86,10 +86,10 @@ func (s subject) checkIndex() {
 	cost := "scans the table"
 	for _, index := range s.table.Indexes {
 		pinned := 0
-		for pinned < len(index.Columns) && containsFold(s.rule.OncePer, index.Columns[pinned]) {
+		for pinned < len(index.Columns) && containsFold(s.rule.Per, index.Columns[pinned]) {
 			pinned++
 		}
-		if pinned == len(s.rule.OncePer) || index.Unique && pinned == len(index.Columns) {
+		if pinned == len(s.rule.Per) || index.Unique && pinned == len(index.Columns) {
 			return
 		}
 		if pinned > 0 {
@@ -97,7 +97,7 @@ func (s subject) checkIndex() {
 		}
 	}
 	s.warn("once_per", "no_index", fmt.Sprintf("%s has no index that starts with (%s), so the check of each INSERT %s",
-		s.rule.Table, strings.Join(s.rule.OncePer, ", "), cost))
+		s.rule.Table, strings.Join(s.rule.Per, ", "), cost))
 }
 
 func (s subject) checkInserters(ctx context.Context) error {

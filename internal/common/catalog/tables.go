@@ -114,6 +114,7 @@ func (s *source) addColumns(t *schema.Table, rows [][]cell) (rowEnd string) {
 			Nullable:      row[10].Text == "YES",
 			AutoIncrement: strings.Contains(extra, "AUTO_INCREMENT"),
 			Generated:     generation != "",
+			AutoUpdated:   strings.Contains(extra, "ON UPDATE"),
 			Invisible:     strings.Contains(extra, "INVISIBLE"),
 		}
 		c.Kind = kinds[c.Type]

@@ -26,6 +26,8 @@ func Verify(ctx context.Context, pool *sql.DB, cfg *config.Config, cat *schema.C
 	src := &source{pool: pool, server: cat.Server}
 	for i := range cfg.Rules {
 		check := ruleCheck{source: src, rule: &cfg.Rules[i], table: cat.Tables[cfg.Rules[i].Table]}
+		join, _ := schema.JoinOf(check.rule)
+		check.parent = cat.Tables[join.Table]
 		check.report = func(key, cause string) {
 			problems = append(problems, cfg.Source.RuleProblem(i, key, key+": "+cause))
 		}
@@ -39,9 +41,9 @@ func Verify(ctx context.Context, pool *sql.DB, cfg *config.Config, cat *schema.C
 // ruleCheck is the check of one rule. Its table is nil if the catalog lacks it.
 type ruleCheck struct {
 	*source
-	rule   *rules.Rule
-	table  *schema.Table
-	report func(key, cause string)
+	rule          *rules.Rule
+	table, parent *schema.Table
+	report        func(key, cause string)
 }
 
 func (c ruleCheck) run(ctx context.Context, account string) error {
@@ -60,11 +62,45 @@ func (c ruleCheck) run(ctx context.Context, account string) error {
 		c.report("table", fmt.Sprintf("%q has no primary key, and stockgate tells rows apart by it", c.rule.Table))
 	}
 	c.checkColumns()
+	join, _ := schema.JoinOf(c.rule) // a rule with a bad one does not load
+	if c.rule.Join != "" && c.parent == nil {
+		return c.checkExists(ctx, "join", join.Table, account)
+	} else if c.parent != nil && len(c.parent.Key) == 0 {
+		c.report("join", fmt.Sprintf("%q has no primary key, and stockgate tells rows apart by it", join.Table))
+	}
+	if c.rule.IsTotal() {
+		c.checkTotal()
+	}
 	return errors.Join(
 		c.checkExists(ctx, "orders", c.rule.Orders.Table, account),
+		c.checkExpression(ctx, "join", join.On),
+		c.checkExpression(ctx, "total", c.rule.Total),
 		c.checkExpression(ctx, "min", c.rule.Min.SQL),
 		c.checkExpression(ctx, "max", c.rule.Max.SQL),
 		c.checkExpression(ctx, "where", c.rule.Where))
+}
+
+// checkTotal reports the columns that a total uses where it cannot.
+func (c ruleCheck) checkTotal() {
+	var parent *schema.Protected
+	if c.parent != nil {
+		parent = schema.Protect(c.parent)
+	}
+	bound := schema.Protect(c.table).Bind(c.rule, parent)
+	for key, pieces := range map[string]schema.Template{"min": bound.Low, "max": bound.High, "total": bound.Amount} {
+		for _, piece := range pieces {
+			if key == "total" && piece.OfParent {
+				c.report(key, fmt.Sprintf("%q is a column of the joined table; a total adds up columns of %q", piece.Column.Name, c.rule.Table))
+			} else if key != "total" && piece.Column != nil && !slices.Contains(bound.Key, piece.Column) {
+				c.report(key, fmt.Sprintf("%q differs within a group; a total's bound may use only the columns in per", piece.Column.Name))
+			}
+		}
+	}
+	for _, name := range c.rule.During {
+		if column := c.column("during", name); column != nil && !column.HoldsNumbers() && !slices.Contains([]string{"date", "datetime", "timestamp", "time"}, column.Type) {
+			c.report("during", fmt.Sprintf("%q is of type %s; a start or an end is a date, a time or a number", column.Name, strings.ToUpper(column.Type)))
+		}
+	}
 }
 
 func (c ruleCheck) from() string { return database.Ident(c.table.Name.Schema, c.table.Name.Name) }
@@ -125,9 +161,13 @@ func (c ruleCheck) checkColumns() {
 		c.checkProtected(column)
 	}
 	c.column("version", c.rule.Version)
-	for _, name := range c.rule.OncePer {
-		if column := c.column("once_per", name); column != nil && column.Generated {
-			c.report("once_per", fmt.Sprintf("%q is a generated column; name the columns that the app inserts", name))
+	key := "per"
+	if c.rule.OncePer {
+		key = "once_per"
+	}
+	for _, name := range c.rule.Per {
+		if column := c.column(key, name); column != nil && column.Generated {
+			c.report(key, fmt.Sprintf("%q is a generated column; name the columns that the app inserts", name))
 		}
 	}
 }
@@ -152,8 +192,10 @@ func (c ruleCheck) noColumn(name string, otherWords ...string) string {
 func (c ruleCheck) checkProtected(column *schema.Column) {
 	exact := column.Kind == schema.Integer || column.Kind == schema.Decimal
 	switch {
-	case column.Kind == schema.Other || column.Type == "binary": // BINARY pads its digits with zero bytes.
-		c.report("column", fmt.Sprintf("%q is of type %s; a protected column is an integer, a DECIMAL, a DOUBLE or text",
+	case column.Type == "enum" && (c.rule.Max.SQL != "" || !c.rule.Min.Implied && c.rule.Min.SQL != "" || !c.rule.Step.IsNull()):
+		c.report("column", fmt.Sprintf("%q is an ENUM, which holds a state and takes no min, max or step", column.Name))
+	case column.Kind == schema.Other && column.Type != "enum" || column.Type == "binary": // BINARY pads its digits with zero bytes.
+		c.report("column", fmt.Sprintf("%q is of type %s; a protected column is an integer, a DECIMAL, a DOUBLE, text or an ENUM",
 			column.Name, strings.ToUpper(column.Type)))
 	case column.Generated:
 		c.report("column", fmt.Sprintf("%q is a generated column; protect the column that the app writes", column.Name))
@@ -171,7 +213,7 @@ func (c ruleCheck) checkExpression(ctx context.Context, key, sql string) error {
 	if sql == "" {
 		return nil
 	}
-	if err := schema.CheckExpression(sql); err != nil {
+	if err := schema.CheckExpression(sql, key == "min" || key == "max"); err != nil {
 		c.report(key, err.Error())
 		return nil
 	}
@@ -182,7 +224,12 @@ func (c ruleCheck) checkExpression(ctx context.Context, key, sql string) error {
 			return nil
 		}
 	}
-	_, err := c.query(ctx, "SELECT 1 FROM "+c.from()+" WHERE ("+sql+") IS NULL LIMIT 0")
+	from := c.from()
+	if join, _ := schema.JoinOf(c.rule); c.parent != nil {
+		from += " JOIN " + database.Ident(join.Table.Schema, join.Table.Name) + " " + database.Ident(join.Alias)
+	}
+	// A subquery's tables are in the rule's database unless they name another.
+	_, err := c.query(ctx, "SELECT ("+schema.Qualified(sql, c.rule.Table.Schema)+") IS NULL FROM "+from+" LIMIT 0")
 	if database.Code(err) == 0 {
 		return err
 	}

@@ -7,21 +7,33 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"gopkg.in/yaml.v3"
 
 	"stockgate/internal/common/number"
 	"stockgate/rules"
+	"stockgate/rules/schema"
 )
 
-// oncePerKeys are the keys that a once_per rule takes.
-var oncePerKeys = []string{"table", "once_per", "mode", "where", "exempt"}
+// ownKeys has, for the key that makes each kind of rule, the others that it takes.
+var ownKeys = map[string][]string{
+	"column":   {"min", "max", "step", "version", "connections", "orders", "remember", "lock_reads", "hold", "zero_rows"},
+	"total":    {"per", "join", "min", "max", "lock_reads", "hold"},
+	"once_per": {"during", "join"},
+}
+
+var sharedKeys = []string{"table", "mode", "where", "exempt", "message"}
 
 func ruleFields(r *rules.Rule) []field {
 	return []field{
 		{name: "table", read: tableName(&r.Table)},
 		{name: "column", read: columnName(&r.Column)},
-		{name: "once_per", read: list(&r.OncePer, columnName)},
+		{name: "total", read: expression(&r.Total, schema.CheckTotal)},
+		{name: "per", read: list(&r.Per, columnName)},
+		{name: "once_per", read: list(&r.Per, columnName)},
+		{name: "during", read: list(&r.During, columnName)},
+		{name: "join", read: nonBlank(&r.Join)},
 		{name: "mode", read: oneOf(&r.Mode, rules.Auto, rules.Lock, rules.Optimistic, rules.Rewrite, rules.Observe)},
 		{name: "min", read: bound(&r.Min), readsNull: true},
 		{name: "max", read: bound(&r.Max), readsNull: true},
@@ -34,8 +46,28 @@ func ruleFields(r *rules.Rule) []field {
 		{name: "lock_reads", read: toggle(&r.AlwaysLock, "auto", "always")},
 		{name: "hold", read: duration(&r.Hold, time.Millisecond)},
 		{name: "exempt", read: list(&r.Exempt, nonBlank)},
+		{name: "message", read: expression(&r.Message, checkMessage)},
 		{name: "zero_rows", read: toggle(&r.RefuseZeroRows, "pass", "refuse")},
 	}
+}
+
+// expression reads text that check accepts.
+func expression(to *string, check func(string) error) func(value) {
+	return scalar(func(v value, text string) {
+		if *to = strings.TrimSpace(text); check(*to) != nil {
+			v.fail(check(*to).Error())
+		}
+	})
+}
+
+// longestMessage leaves room in the 511 bytes that clients keep of an error.
+const longestMessage = 400
+
+func checkMessage(text string) error {
+	if text == "" || len(text) > longestMessage || strings.ContainsFunc(text, unicode.IsControl) {
+		return fmt.Errorf("expected one line of at most %d bytes", longestMessage)
+	}
+	return nil
 }
 
 func bound(to *rules.Bound) func(value) {
@@ -94,7 +126,9 @@ func (l *loader) readRules(v value) {
 		at := lines{"": node.Line}
 		before := len(l.problems)
 		value{node: resolve(node), line: node.Line, lines: at, report: &l.report}.mapping(ruleFields(&rule))
-		if !at.has("once_per") && !at.has("min") {
+		if r := &rule; at.has("once_per") {
+			r.OncePer, r.Total, r.Max = true, "COUNT(*)", rules.Bound{SQL: "1"}
+		} else if !at.has("min") {
 			rule.Min = rules.Bound{SQL: "0", Implied: true}
 		}
 		if resolve(node).Kind == yaml.MappingNode {
@@ -111,19 +145,44 @@ func (l *loader) checkRule(r *rules.Rule, at lines, clean bool) {
 	if clean && !at.has("table") {
 		l.add(at.of(""), "the rule needs a table")
 	}
-	switch column, oncePer := at.has("column"), at.has("once_per"); {
-	case column && oncePer:
-		l.add(at.of("once_per"), "a rule has either column or once_per; write two rules for the table")
-	case column:
-		l.checkColumnRule(r, at)
-	case oncePer:
-		l.checkOncePerRule(r, at)
+	kinds := slices.DeleteFunc([]string{"column", "total", "once_per"}, func(kind string) bool { return !at.has(kind) })
+	switch {
+	case len(kinds) > 1:
+		l.add(at.of(kinds[1]), fmt.Sprintf("a rule has either %s or %s; write two rules for the table", kinds[0], kinds[1]))
+	case len(kinds) == 1:
+		l.checkKeys(r, at, kinds[0])
+		l.checkValues(r, at)
 	case clean:
-		l.add(at.of(""), "the rule needs a column, or once_per")
+		l.add(at.of(""), "the rule needs a column, a total or once_per")
 	}
 }
 
-func (l *loader) checkColumnRule(r *rules.Rule, at lines) {
+func (l *loader) checkKeys(r *rules.Rule, at lines, kind string) {
+	taken := slices.Concat(sharedKeys, ownKeys[kind])
+	for _, f := range ruleFields(r) {
+		if at.has(f.name) && f.name != kind && !slices.Contains(taken, f.name) {
+			l.add(at.of(f.name), fmt.Sprintf("%s: a %s rule does not take this key; it takes %s", f.name, kind, strings.Join(taken[1:], ", ")))
+		}
+	}
+	key, seen := "per", map[string]bool{}
+	if r.OncePer {
+		key = kind
+	}
+	for _, column := range r.Per {
+		if seen[strings.ToLower(column)] {
+			l.add(at.of(key), key+": "+quote(column)+" is listed twice")
+		}
+		seen[strings.ToLower(column)] = true
+	}
+	if at.has("during") && (len(r.During) != 2 || strings.EqualFold(r.During[0], r.During[1])) {
+		l.add(at.of("during"), "during: expected the columns of the start and of the end, such as [starts_at, ends_at]")
+	}
+	if _, err := schema.JoinOf(r); err != nil {
+		l.add(at.of("join"), "join: "+err.Error())
+	}
+}
+
+func (l *loader) checkValues(r *rules.Rule, at lines) {
 	least, _ := number.Parse(r.Min.SQL)
 	most, _ := number.Parse(r.Max.SQL)
 	switch {
@@ -138,21 +197,6 @@ func (l *loader) checkColumnRule(r *rules.Rule, at lines) {
 	}
 	if r.Version != "" && strings.EqualFold(r.Version, r.Column) {
 		l.add(at.of("version"), "version: this is the protected column itself; name the app's version column, or leave it out")
-	}
-}
-
-func (l *loader) checkOncePerRule(r *rules.Rule, at lines) {
-	for _, f := range ruleFields(r) {
-		if at.has(f.name) && !slices.Contains(oncePerKeys, f.name) {
-			l.add(at.of(f.name), f.name+": only a column rule takes this key; a once_per rule takes mode, where and exempt")
-		}
-	}
-	seen := map[string]bool{}
-	for _, column := range r.OncePer {
-		if seen[strings.ToLower(column)] {
-			l.add(at.of("once_per"), "once_per: "+quote(column)+" is listed twice")
-		}
-		seen[strings.ToLower(column)] = true
 	}
 }
 
@@ -173,16 +217,16 @@ func (l *loader) finishRules() {
 // same rows, as an earlier one. Load has done so for names as they are spelled;
 // foldNames is for a server that ignores the letter case of table names.
 func (c *Config) RepeatedRules(foldNames bool) Problems {
-	type subject struct{ table, column, oncePer, where string }
+	type subject struct{ table, column, per, where string }
 	var problems Problems
 	first := map[subject]int{}
 	for i, r := range c.Rules {
-		if r.Table.Name == "" || r.Column == "" && len(r.OncePer) == 0 {
+		if r.Table.Name == "" || r.Column == "" && !r.IsTotal() {
 			continue
 		}
-		key := strings.Split(strings.ToLower(strings.Join(r.OncePer, "\x00")), "\x00")
+		key := strings.Split(strings.ToLower(strings.Join(r.Per, "\x00")), "\x00")
 		slices.Sort(key)
-		s := subject{r.Table.String(), strings.ToLower(r.Column), strings.Join(key, "\x00"), r.Where}
+		s := subject{r.Table.String(), strings.ToLower(r.Column + r.Total + strings.Join(r.During, ",")), strings.Join(key, "\x00"), r.Where}
 		if foldNames {
 			s.table = strings.ToLower(s.table)
 		}

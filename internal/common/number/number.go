@@ -18,7 +18,7 @@ const (
 	longestText    = 400 // the longest spelling of a DOUBLE, with room to spare
 )
 
-// Number is a decimal or SQL's NULL, which is the zero value.
+// Number is a decimal, SQL's NULL, which is the zero value, or a word: the value of a column that holds a state.
 // Equal numbers are equal under ==, however they were spelled.
 type Number struct{ text string }
 
@@ -48,15 +48,32 @@ func Parse(text string) (Number, bool) {
 	return Number{d.Round(fractionDigits).String()}, true
 }
 
+// wordMark starts a word's text.
+const wordMark = "'"
+
+// ParseOrWord is Parse, with text that is no number read as a word.
+func ParseOrWord(text string) Number {
+	if n, ok := Parse(text); ok {
+		return n
+	}
+	return Word(text)
+}
+
+// Word returns text as a word. It has no sign and no scale, a sum with it is NULL, and it is compared by its bytes.
+func Word(text string) Number { return Number{wordMark + text} }
+
+// IsWord reports whether n is a word.
+func (n Number) IsWord() bool { return strings.HasPrefix(n.text, wordMark) }
+
 // IsNull reports whether n is NULL.
 func (n Number) IsNull() bool { return n.text == "" }
 
-// String returns n as an SQL literal.
+// String returns a number as an SQL literal, and a word as it is.
 func (n Number) String() string {
 	if n.IsNull() {
 		return "NULL"
 	}
-	return n.text
+	return strings.TrimPrefix(n.text, wordMark)
 }
 
 // Float is the nearest float64, for estimates. NULL is 0.
@@ -68,13 +85,16 @@ func (n Number) Float() float64 {
 // Scale is the count of digits after the point.
 func (n Number) Scale() int {
 	_, fraction, _ := strings.Cut(n.text, ".")
+	if n.IsWord() {
+		return 0
+	}
 	return len(fraction)
 }
 
 // Sign is -1, 0 or 1. NULL counts as zero here and in all arithmetic.
 func (n Number) Sign() int {
 	switch {
-	case n.IsNull() || n == Zero:
+	case n.IsNull() || n == Zero || n.IsWord():
 		return 0
 	case n.text[0] == '-':
 		return -1
@@ -86,7 +106,7 @@ func (n Number) Sign() int {
 func (n Number) Neg() Number {
 	switch n.Sign() {
 	case 0:
-		return Zero
+		return cmp.Or(n, Zero)
 	case -1:
 		return Number{n.text[1:]}
 	}
@@ -97,6 +117,8 @@ func (n Number) Neg() Number {
 func (n Number) Add(m Number) Number {
 	if a, b, ok := small(n, m); ok {
 		return Int(a + b)
+	} else if n.IsWord() || m.IsWord() {
+		return Number{}
 	}
 	return Number{n.decimal().Add(m.decimal()).String()}
 }
@@ -108,20 +130,29 @@ func (n Number) Sub(m Number) Number { return n.Add(m.Neg()) }
 func (n Number) Cmp(m Number) int {
 	if a, b, ok := small(n, m); ok {
 		return cmp.Compare(a, b)
+	} else if n.IsWord() || m.IsWord() {
+		return strings.Compare(n.text, m.text)
 	}
 	return n.decimal().Cmp(m.decimal())
 }
 
-// MarshalJSON writes n as a JSON number with all its digits, or null.
+// MarshalJSON writes n as a JSON number with all its digits, a string, or null.
 func (n Number) MarshalJSON() ([]byte, error) {
 	if n.IsNull() {
 		return []byte("null"), nil
+	} else if n.IsWord() {
+		return json.Marshal(n.String())
 	}
 	return []byte(n.text), nil
 }
 
 // UnmarshalJSON reads what MarshalJSON writes.
 func (n *Number) UnmarshalJSON(data []byte) error {
+	var word string
+	if json.Unmarshal(data, &word) == nil && word != "" {
+		*n = ParseOrWord(word)
+		return nil
+	}
 	var text json.Number
 	if err := json.Unmarshal(data, &text); err != nil {
 		return err

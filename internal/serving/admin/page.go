@@ -72,7 +72,7 @@ func (c card) Enforces() bool {
 	return slices.ContainsFunc(c.Rules, func(rule rules.Rule) bool { return !observes(rule) })
 }
 
-func (c card) OncePer() bool { return len(c.Rules[0].OncePer) > 0 }
+func (c card) OncePer() bool { return c.Rules[0].OncePer }
 
 func observes(rule rules.Rule) bool { return !rule.Enforced() }
 

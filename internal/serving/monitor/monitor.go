@@ -49,7 +49,7 @@ func (m *Monitor) Declare(inForce []rules.Rule) {
 	defer m.mu.Unlock()
 	for _, rule := range inForce {
 		stats := m.stats(rule.Name())
-		stats.rises, stats.oncePer = rule.Direction() > 0, len(rule.OncePer) > 0
+		stats.rises, stats.oncePer = rule.Direction() > 0, rule.OncePer
 	}
 }
 

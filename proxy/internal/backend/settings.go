@@ -12,9 +12,9 @@ import (
 // Settings are the session's variables that matter to the proxy. It asks the
 // server for them when it needs them, and again after anything that may have changed them.
 type Settings struct {
-	Known   bool
-	Dialect sqlsyntax.Dialect
-	Schema  string
+	Known            bool
+	Dialect          sqlsyntax.Dialect
+	Schema, TimeZone string
 	// ResultCharset is empty when results come in each column's own.
 	ResultCharset string
 	// Repeatable is set under REPEATABLE READ, the one level at which a plain read can be stale.
@@ -41,6 +41,7 @@ const (
 	askedReadTimeout
 	askedForeignKeys
 	askedUniqueKeys
+	askedTimeZone
 )
 
 func settingsQuery(dialect sqlsyntax.Dialect) string {
@@ -53,7 +54,7 @@ func settingsQuery(dialect sqlsyntax.Dialect) string {
 		}
 	}
 	items := []string{"@@sql_mode", "@@character_set_client", "@@character_set_results", "DATABASE()", isolation, readOnly, strictSnapshots,
-		"@@net_read_timeout", "@@foreign_key_checks + 0", "@@unique_checks + 0", "CURRENT_USER()", "@@collation_connection", "@@time_zone", "@@sql_log_bin",
+		"@@net_read_timeout", "@@foreign_key_checks + 0", "@@unique_checks + 0", "@@time_zone", "CURRENT_USER()", "@@collation_connection", "@@sql_log_bin",
 		"@@sql_safe_updates", "@@innodb_lock_wait_timeout", "@@lock_wait_timeout", "@@lc_messages", "@@lc_time_names", "@@sql_notes",
 		"@@session_track_transaction_info", "IF(ABS(@@timestamp - UNIX_TIMESTAMP(SYSDATE())) > 2, @@timestamp, 0)", extra}
 	if dialect.MariaDB || dialect.Version >= 80000 {
@@ -83,6 +84,7 @@ func (c *Conn) LearnSettings(next Statement) (Reply, error) {
 		Known:           true,
 		Dialect:         dialect.WithMode(string(row[askedMode])),
 		Schema:          string(row[askedSchema]),
+		TimeZone:        string(row[askedTimeZone]),
 		ResultCharset:   string(row[askedResultCharset]),
 		Repeatable:      string(row[askedIsolation]) == "REPEATABLE-READ",
 		ReadOnly:        string(row[askedReadOnly]) == "1",

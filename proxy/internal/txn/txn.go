@@ -34,6 +34,9 @@ type current struct {
 	// frozen is set by WITH CONSISTENT SNAPSHOT.
 	frozen bool
 
+	// touched has the rows whose part in a total it has changed, by the rule's name and the row's ID.
+	touched map[[2]string]bool
+
 	savepoints []savepoint
 	// saved is set once it has any savepoint, tracked or not.
 	saved bool
@@ -123,6 +126,24 @@ func (t *State) SetCommitting(committing bool) { t.committing = committing }
 
 // NoteRead notes a SELECT that the proxy has sent, and whether it added row locks.
 func (t *State) NoteRead(locks bool) { t.snapshot, t.locks = t.Open(), t.locks || locks }
+
+// mostTouched bounds the memory of one transaction. Room that it gives back in more rows is not its own to use until it commits.
+const mostTouched = 100_000
+
+// Touch notes rows whose part in a total the transaction has changed.
+func (t *State) Touch(rule string, ids []string) {
+	for _, id := range ids {
+		if t.touched == nil {
+			t.touched = map[[2]string]bool{}
+		}
+		if t.Open() && len(t.touched) < mostTouched {
+			t.touched[[2]string{rule, id}] = true
+		}
+	}
+}
+
+// HasTouched reports whether Touch has had a row.
+func (t *State) HasTouched(rule, id string) bool { return t.touched[[2]string{rule, id}] }
 
 // Refuse keeps the transaction from committing.
 func (t *State) Refuse(refusal *rules.Refusal) {

@@ -249,7 +249,9 @@ func (s *Suspicion) gather(w Write, u *unused, t *taken, stored span, unseen boo
 		s.explained = u.latest
 	}
 	if u != nil {
-		s.earlier.add(u.first(s.direction))
+		if s.earlier.add(u.first(s.direction)); w.Value.IsWord() {
+			s.earlier = u.span
+		}
 	}
 }
 
@@ -264,6 +266,11 @@ func (s *Suspicion) Judge(c *rules.Change) rules.Base {
 	switch {
 	case !c.Probed:
 		return rules.Base{}
+	// A state has no direction. Only a repeat of the last change to it looks like a second buyer's.
+	case c.Value.IsWord() || c.Current.IsWord():
+		if c.Value == c.Current && (s.changed || s.earlier != span{} && s.earlier != span{c.Current, c.Current}) {
+			return rules.Base{Certainty: rules.InDoubt, Why: refusalCause}
+		}
 	case s.hidden && (s.changed || !fresh), takesFrom(first) && first != c.Current && (!fresh || s.explained != c.Current):
 		return rules.Base{Certainty: rules.InDoubt, Why: refusalCause}
 	case fresh:

@@ -78,7 +78,7 @@ func (h *history) wrote(c *rules.Change) {
 // beyond them all, or is a purchase from the last. Direction is that of the app's purchases, or 0 if it is not known.
 func (h *history) base(c *rules.Change, trustLast bool, direction int) rules.Base {
 	value := c.Value
-	beyond := value.Cmp(h.low) < 0 || value.Cmp(h.high) > 0
+	beyond := value.Cmp(h.low) < 0 || value.Cmp(h.high) > 0 || value.IsWord() && (c.Bare || value != h.low && value != h.high || value == h.last)
 	savesOld := !c.Bare && !h.locking && (value == h.low || value == h.high)
 	buys := direction != 0 && value.Cmp(h.last) == direction && !savesOld
 	switch {
