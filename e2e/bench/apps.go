@@ -7,8 +7,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/go-sql-driver/mysql"
 	"github.com/redis/go-redis/v9"
+
+	"stockgate/examples/sale"
 )
 
 var schema = []string{
@@ -34,41 +35,42 @@ type app struct {
 	takes, orders int
 }
 
-var (
-	errGaveUp  = errors.New("the run ended before the buyer got through")
-	errSoldOut = errors.New("sold out, though the stock is ample")
-)
+var errGaveUp = errors.New("the run ended before the buyer got through")
 
 var (
-	racy        = app{serve: func(ctx context.Context, b *buyer, item int) error { return b.readThenWrite(ctx, item, "") }, takes: 1}
+	racy        = app{serve: readThenWrite, takes: 1}
 	conditional = app{serve: conditionalUpdate, takes: 1}
 	lockTable   = app{serve: withLockTable, takes: 1}
 	redisLock   = app{serve: withRedisLock, takes: 1}
 	versioned   = app{serve: withVersion, takes: 1}
-	racyOrder   = app{serve: order(""), takes: 1, orders: 1}
-	lockedOrder = app{serve: order(" FOR UPDATE"), takes: 1, orders: 1}
+	racyOrder   = app{serve: purchase("", true), takes: 1, orders: 1}
+	lockedOrder = app{serve: purchase(" FOR UPDATE", true), takes: 1, orders: 1}
 	pointSelect = app{serve: func(ctx context.Context, b *buyer, item int) error {
 		var title string
 		return b.conn.QueryRowContext(ctx, "SELECT title FROM articles WHERE id = ?", item).Scan(&title)
 	}}
 )
 
-func (b *buyer) readThenWrite(ctx context.Context, item int, lock string) error {
-	var qty int
-	if err := b.conn.QueryRowContext(ctx, "SELECT qty FROM stock WHERE id = ?"+lock, item).Scan(&qty); err != nil {
-		return err
+var readThenWrite = purchase("", false)
+
+// purchase writes back one less than it read. If it is ordered, it inserts an order too, in a transaction.
+func purchase(lock string, ordered bool) func(context.Context, *buyer, int) error {
+	return func(ctx context.Context, b *buyer, item int) error {
+		return sale.CheckThenWrite(ctx, b.conn, ordered, func() ([]sale.Statement, error) {
+			stock := sale.Stock{Table: "stock", Item: item}
+			qty, err := stock.Read(ctx, b.conn, lock)
+			if ordered {
+				return []sale.Statement{stock.Set("?", qty-1), {SQL: "INSERT INTO orders (item) VALUES (" + strconv.Itoa(item) + ")"}}, err
+			}
+			return []sale.Statement{stock.Set("?", qty-1)}, err
+		})
 	}
-	if qty < 1 {
-		return errSoldOut
-	}
-	_, err := b.conn.ExecContext(ctx, "UPDATE stock SET qty = ? WHERE id = ?", qty-1, item)
-	return err
 }
 
 func conditionalUpdate(ctx context.Context, b *buyer, item int) error {
 	took, err := changed(b.conn.ExecContext(ctx, "UPDATE stock SET qty = qty - 1 WHERE id = ? AND qty >= 1", item))
 	if err == nil && !took {
-		return errSoldOut
+		return sale.ErrSoldOut
 	}
 	return err
 }
@@ -79,23 +81,6 @@ func changed(result sql.Result, err error) (bool, error) {
 	}
 	rows, err := result.RowsAffected()
 	return rows == 1, err
-}
-
-func order(lock string) func(context.Context, *buyer, int) error {
-	return func(ctx context.Context, b *buyer, item int) error {
-		if _, err := b.conn.ExecContext(ctx, "BEGIN"); err != nil {
-			return err
-		}
-		if err := b.readThenWrite(ctx, item, lock); err != nil {
-			_, failure := b.conn.ExecContext(ctx, "ROLLBACK")
-			return errors.Join(err, failure)
-		}
-		if _, err := b.conn.ExecContext(ctx, "INSERT INTO orders (item) VALUES (?)", item); err != nil {
-			return err
-		}
-		_, err := b.conn.ExecContext(ctx, "COMMIT")
-		return err
-	}
 }
 
 // retry calls try, with a pause after each failure, until it succeeds or the run is over.
@@ -112,23 +97,11 @@ func (b *buyer) retry(pause time.Duration, try func() (bool, error)) error {
 	}
 }
 
-func errorCode(err error) uint16 {
-	if failure, ok := errors.AsType[*mysql.MySQLError](err); ok {
-		return failure.Number
-	}
-	return 0
-}
-
-const (
-	duplicateKey = 1062
-	deadlock     = 1213
-)
-
 func withLockTable(ctx context.Context, b *buyer, item int) error {
 	name := "stock:" + strconv.Itoa(item)
 	err := b.retry(50*time.Millisecond, func() (bool, error) {
 		_, err := b.conn.ExecContext(ctx, "INSERT INTO app_locks (name, owner) VALUES (?, ?)", name, b.id)
-		if code := errorCode(err); code == duplicateKey || code == deadlock {
+		if code := sale.Code(err); code == sale.CodeDuplicate || code == sale.CodeConflict {
 			return false, nil
 		}
 		return true, err
@@ -136,7 +109,7 @@ func withLockTable(ctx context.Context, b *buyer, item int) error {
 	if err != nil {
 		return err
 	}
-	err = b.readThenWrite(ctx, item, "")
+	err = readThenWrite(ctx, b, item)
 	_, failure := b.conn.ExecContext(ctx, "DELETE FROM app_locks WHERE name = ? AND owner = ?", name, b.id)
 	return errors.Join(err, failure)
 }
@@ -149,7 +122,7 @@ func withRedisLock(ctx context.Context, b *buyer, item int) error {
 	if err != nil {
 		return err
 	}
-	err = b.readThenWrite(ctx, item, "")
+	err = readThenWrite(ctx, b, item)
 	return errors.Join(err, release.Run(ctx, b.redis, []string{name}, b.id).Err())
 }
 

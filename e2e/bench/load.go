@@ -6,12 +6,12 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"stockgate/examples/sale"
 	"stockgate/internal/testbed"
 )
 
@@ -85,24 +85,22 @@ func (l *lab) measure(ctx context.Context, db *database, p pair, s side, length 
 // summarise counts the sales that ended within the measured time. Its latencies
 // include the buyers who were still waiting at the end, who are the unluckiest.
 func summarise(tallies []tally, from, until time.Time) (s sample, served int) {
-	var latencies []time.Duration
+	var measured sale.Result
 	for _, t := range tallies {
 		s.refused += t.refused
 		for _, r := range t.requests {
-			if r.served {
+			if r.Err == nil {
 				served++
 			}
-			if r.end.After(from) {
-				latencies = append(latencies, r.took)
+			if r.End.After(from) {
+				measured.Latencies = append(measured.Latencies, r.End.Sub(r.Start))
 			}
-			if r.served && r.end.After(from) && r.end.Before(until) {
+			if r.Err == nil && r.End.After(from) && r.End.Before(until) {
 				s.rate += 1 / until.Sub(from).Seconds()
 			}
 		}
 	}
-	if slices.Sort(latencies); len(latencies) > 0 {
-		s.p50, s.p99 = latencies[len(latencies)/2], latencies[len(latencies)*99/100]
-	}
+	s.p50, s.p99 = measured.Percentile(50), measured.Percentile(99)
 	return s, served
 }
 
@@ -115,14 +113,8 @@ type crowd struct {
 }
 
 type tally struct {
-	requests []request
+	requests []sale.Attempt
 	refused  int
-}
-
-type request struct {
-	end    time.Time
-	took   time.Duration
-	served bool
 }
 
 // gather connects the buyers. The caller closes the crowd, also after an error.
@@ -188,7 +180,7 @@ func (b *buyer) shop(a app, next func(*buyer, int) (int, bool), t *tally) error 
 		err := b.retry(0, func() (bool, error) {
 			// A context that can end would cost the driver a goroutine switch for each statement.
 			err := a.serve(context.Background(), b, item)
-			if errorCode(err) == deadlock {
+			if sale.Code(err) == sale.CodeConflict {
 				t.refused++
 				return false, nil
 			}
@@ -197,7 +189,6 @@ func (b *buyer) shop(a app, next func(*buyer, int) (int, bool), t *tally) error 
 		if err != nil && !errors.Is(err, errGaveUp) {
 			return err
 		}
-		end := time.Now()
-		t.requests = append(t.requests, request{end, end.Sub(start), err == nil})
+		t.requests = append(t.requests, sale.Attempt{Start: start, End: time.Now(), Err: err})
 	}
 }

@@ -6,13 +6,13 @@ import (
 	"database/sql/driver"
 	"errors"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
 
 	"stockgate/e2e/chaos/books"
+	"stockgate/examples/sale"
 )
 
 const (
@@ -82,26 +82,21 @@ func (b *buyer) serve(ctx context.Context, conn *sql.Conn) (sold bool) {
 	return sold
 }
 
-func (b *buyer) read(ctx context.Context, conn *sql.Conn) (qty int64, err error) {
-	err = conn.QueryRowContext(ctx, "SELECT qty FROM stock_"+b.shop.name+" WHERE id = ?", 1).Scan(&qty)
-	return qty, err
-}
-
-func (b *buyer) order(attempt int64) statement {
-	return statement{"INSERT INTO orders_" + b.shop.name + " (attempt) VALUES (?)", []any{attempt}}
+func (b *buyer) order(attempt int64) sale.Statement {
+	return sale.Statement{SQL: "INSERT INTO orders_" + b.shop.name + " (attempt) VALUES (?)", Args: []any{attempt}}
 }
 
 // take mostly writes back what was read, less the units.
-func (b *buyer) take(qty, units int64) statement {
+func (b *buyer) take(qty, units int64) sale.Statement {
 	if b.random.IntN(5) == 0 {
-		return statement{"UPDATE stock_" + b.shop.name + " SET qty = qty - ? WHERE id = 1", []any{units}}
+		return b.shop.stock().Set("qty - ?", units)
 	}
-	return statement{"UPDATE stock_" + b.shop.name + " SET qty = ? WHERE id = 1", []any{qty - units}}
+	return b.shop.stock().Set("?", qty-units)
 }
 
 func (b *buyer) look(ctx context.Context, conn *sql.Conn) {
-	_, err := b.read(ctx, conn)
-	if err == nil && b.role == countedLooker {
+	_, err := b.shop.stock().Read(ctx, conn, "")
+	if (err == nil || errors.Is(err, sale.ErrSoldOut)) && b.role == countedLooker {
 		_, err = conn.ExecContext(ctx, "INSERT INTO hits_"+b.shop.name+" (page) VALUES (?)", 1)
 	}
 	if b.views++; isRefusal(err) {
@@ -112,9 +107,9 @@ func (b *buyer) look(ctx context.Context, conn *sql.Conn) {
 // purchase reads the stock, checks it and writes it back.
 func (b *buyer) purchase(ctx context.Context, conn *sql.Conn) books.Attempt {
 	a := books.Attempt{ID: b.shop.attempts.Add(1), Units: 1 + b.random.Int64N(3), Recorded: b.random.Float64() < b.shop.transactions}
-	a.Outcome = checkThenWrite(ctx, conn, a.Recorded, func() (writes []statement, err error) {
-		qty, err := b.read(ctx, conn)
-		if err != nil || qty <= 0 {
+	a.Outcome = outcomeOf(sale.CheckThenWrite(ctx, conn, a.Recorded, func() (writes []sale.Statement, err error) {
+		qty, err := b.shop.stock().Read(ctx, conn, "")
+		if err != nil {
 			return nil, err
 		}
 		a.Units = min(a.Units, qty)
@@ -122,24 +117,24 @@ func (b *buyer) purchase(ctx context.Context, conn *sql.Conn) books.Attempt {
 			writes = append(writes, b.order(a.ID))
 		}
 		return append(writes, b.take(qty, a.Units)), nil
-	})
+	}))
 	return a
 }
 
 // orderThenTake has no transaction, so its order stays whatever becomes of its take.
 func (b *buyer) orderThenTake(ctx context.Context, conn *sql.Conn) books.Attempt {
 	a := books.Attempt{ID: b.shop.attempts.Add(1), Units: 1}
-	qty, err := b.read(ctx, conn)
-	if err != nil || qty <= 0 {
+	qty, err := b.shop.stock().Read(ctx, conn, "")
+	if err != nil {
 		return a
 	}
 	order, take := b.order(a.ID), b.take(qty, a.Units)
-	result, err := conn.ExecContext(ctx, order.sql, order.args...)
+	result, err := conn.ExecContext(ctx, order.SQL, order.Args...)
 	if a.Order = (&books.Order{Outcome: outcomeOf(err)}); err != nil {
 		return a
 	}
 	row, _ := result.LastInsertId() // which this driver always has
-	_, err = conn.ExecContext(ctx, take.sql, take.args...)
+	_, err = conn.ExecContext(ctx, take.SQL, take.Args...)
 	a.Order.Row, a.Outcome, a.Refused = uint64(row), outcomeOf(err), isRefusal(err)
 	return a
 }
@@ -147,57 +142,22 @@ func (b *buyer) orderThenTake(ctx context.Context, conn *sql.Conn) books.Attempt
 func (b *buyer) claim(ctx context.Context, conn *sql.Conn) books.Attempt {
 	a := books.Attempt{ID: b.shop.attempts.Add(1), Recorded: true}
 	table, user := "redemptions_"+b.shop.name, b.shop.claims.Add(1)/rivals
-	a.Outcome = checkThenWrite(ctx, conn, b.random.IntN(2) == 0, func() ([]statement, error) {
+	a.Outcome = outcomeOf(sale.CheckThenWrite(ctx, conn, b.random.IntN(2) == 0, func() ([]sale.Statement, error) {
 		var used int
-		if err := conn.QueryRowContext(ctx, "SELECT COUNT(*) FROM "+table+" WHERE user_id = ? AND voucher_id = 1", user).Scan(&used); err != nil || used > 0 {
-			return nil, err
+		err := conn.QueryRowContext(ctx, "SELECT COUNT(*) FROM "+table+" WHERE user_id = ? AND voucher_id = 1", user).Scan(&used)
+		if used > 0 {
+			return nil, sale.ErrAlreadyBought
 		}
-		return []statement{{"INSERT INTO " + table + " (attempt, user_id, voucher_id) VALUES (?, ?, 1)", []any{a.ID, user}}}, nil
-	})
+		return []sale.Statement{{SQL: "INSERT INTO " + table + " (attempt, user_id, voucher_id) VALUES (?, ?, 1)", Args: []any{a.ID, user}}}, err
+	}))
 	return a
 }
 
-type statement struct {
-	sql  string
-	args []any
-}
-
-// checkThenWrite runs the writes that check asks for. With no transaction there must be at most one.
-func checkThenWrite(ctx context.Context, conn *sql.Conn, transaction bool, check func() ([]statement, error)) (outcome books.Outcome) {
-	if transaction {
-		if _, err := conn.ExecContext(ctx, "BEGIN"); err != nil {
-			return books.Declined
-		}
-		defer func() {
-			if outcome != books.Acknowledged {
-				_, _ = conn.ExecContext(ctx, "ROLLBACK") // a broken connection rolls back by itself
-			}
-		}()
-	}
-	writes, err := check()
-	if err != nil || writes == nil {
-		return books.Declined
-	}
-	if transaction {
-		writes = append(writes, statement{sql: "COMMIT"})
-	}
-	for i, write := range writes {
-		if _, err := conn.ExecContext(ctx, write.sql, write.args...); err != nil {
-			if i < len(writes)-1 || hadNoEffect(err) {
-				return books.Declined
-			}
-			return books.Unknown
-		}
-	}
-	return books.Acknowledged
-}
-
-// outcomeOf is for a statement that commits by itself.
 func outcomeOf(err error) books.Outcome {
 	switch {
 	case err == nil:
 		return books.Acknowledged
-	case hadNoEffect(err):
+	case hadNoEffect(err), errors.Is(err, sale.ErrNotCommitted):
 		return books.Declined
 	}
 	return books.Unknown
@@ -211,9 +171,7 @@ func isRefusal(err error) bool {
 
 // hadNoEffect reports an error after which an app may take it that nothing was committed.
 func hadNoEffect(err error) bool {
-	const duplicate, lockWait, deadlock, signalled = 1062, 1205, 1213, 1644
-	if refusal, ok := errors.AsType[*mysql.MySQLError](err); ok {
-		return slices.Contains([]uint16{duplicate, lockWait, deadlock, signalled}, refusal.Number)
-	}
-	return errors.Is(err, driver.ErrBadConn) // the driver's word for a statement that it did not send
+	const lockWait = 1205
+	unsent := errors.Is(err, driver.ErrBadConn)
+	return unsent || sale.Code(err) == lockWait || sale.Attempt{Err: err}.Outcome() == sale.Refused
 }

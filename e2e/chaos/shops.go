@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
 
+	"stockgate/examples/sale"
 	"stockgate/rules"
 )
 
@@ -71,31 +73,30 @@ func (s *shop) roles() (roles []role) {
 	return roles
 }
 
+func (s *shop) stock() sale.Stock { return sale.Stock{Table: "stock_" + s.name, Item: 1} }
+
 // sellOuts counts the deliveries that have been sold to the last unit.
 func (s *shop) sellOuts() int { return max(int(s.delivered.Load())-1, 0) }
 
 // restock refills an empty shelf, directly. A delivery that fails is whole or absent.
 func (s *shop) restock(ctx context.Context, db *sql.DB) error {
-	var found int
-	if err := db.QueryRowContext(ctx, "SELECT qty FROM stock_"+s.name).Scan(&found); err != nil || found > 0 {
+	if _, err := s.stock().Read(ctx, db, ""); !errors.Is(err, sale.ErrSoldOut) {
 		return err
 	}
-	tx, err := db.BeginTx(ctx, nil)
+	conn, err := db.Conn(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = tx.Rollback() }()
-	delivery := s.deliveries[int(s.delivered.Load())%len(s.deliveries)]
-	if err := tx.QueryRow("SELECT qty FROM stock_" + s.name + " WHERE id = 1 FOR UPDATE").Scan(&found); err != nil {
-		return err
-	}
-	if _, err := tx.Exec("INSERT INTO deliveries_"+s.name+" (found, units) VALUES (?, ?)", found, delivery); err != nil {
-		return err
-	}
-	if _, err := tx.Exec("UPDATE stock_"+s.name+" SET qty = qty + ? WHERE id = 1", delivery); err != nil {
-		return err
-	}
-	if err = tx.Commit(); err == nil {
+	defer conn.Close()
+	delivery := int64(s.deliveries[int(s.delivered.Load())%len(s.deliveries)])
+	err = sale.CheckThenWrite(ctx, conn, true, func() ([]sale.Statement, error) {
+		found, err := s.stock().Read(ctx, conn, " FOR UPDATE")
+		if errors.Is(err, sale.ErrSoldOut) {
+			err = nil
+		}
+		return []sale.Statement{{SQL: fmt.Sprintf("INSERT INTO deliveries_%s (found, units) VALUES (%d, %d)", s.name, found, delivery)}, s.stock().Set("qty + ?", delivery)}, err
+	})
+	if err == nil {
 		s.delivered.Add(1)
 	}
 	return err

@@ -62,6 +62,7 @@ func (s *stage) deleteLeases(ctx context.Context) error {
 }
 
 // heldLocks describes the leases, open transactions and named locks that exist now.
+// Marks are left out: they hold nobody up, and expire by themselves. In the lock table they have no host.
 func (s *stage) heldLocks(ctx context.Context) (held []string, err error) {
 	named := "performance_schema.metadata_locks WHERE object_type = 'USER LEVEL LOCK'"
 	if s.flavor == testbed.MariaDB {
@@ -70,11 +71,11 @@ func (s *stage) heldLocks(ctx context.Context) (held []string, err error) {
 	sources := []string{named, "information_schema.innodb_trx WHERE trx_mysql_thread_id > 0"}
 	rowless := s.rowlessKeys()
 	if s.store == "mysql" {
-		sources = append(sources, "locks WHERE lock_key NOT IN ('"+strings.Join(rowless, "', '")+"')")
+		sources = append(sources, "locks WHERE host <> '' AND lock_key NOT IN ('"+strings.Join(rowless, "', '")+"')")
 	} else {
 		client := s.redisClient()
 		defer client.Close()
-		if held, err = client.Keys(ctx, "*").Result(); err != nil {
+		if held, err = client.Keys(ctx, "stockgate:lock:*").Result(); err != nil {
 			return nil, err
 		}
 		held = slices.DeleteFunc(held, func(key string) bool { return slices.Contains(rowless, strings.TrimPrefix(key, "stockgate:lock:")) })

@@ -18,9 +18,9 @@ var guardFunction = regexp.MustCompile(`(?m)^func \(s \*Execution\) guard\((\w+)
 // buildUnchecked builds a stockgate whose writes do not check themselves. The
 // change is an overlay, so the product has no switch that could do the same.
 func buildUnchecked(ctx context.Context, dir string) (string, error) {
-	rules, err := exec.CommandContext(ctx, "go", "list", "-f", "{{.Dir}}", "stockgate/rules").Output()
+	rules, err := exec.CommandContext(ctx, "go", "list", "-f", "{{.Dir}}", "stockgate/rules/rewrite").Output()
 	if err != nil {
-		return "", fmt.Errorf("find the rules package: %w", err)
+		return "", fmt.Errorf("find the rewrite package: %w", err)
 	}
 	original := filepath.Join(strings.TrimSpace(string(rules)), "guard.go")
 	source, err := os.ReadFile(original)

@@ -36,8 +36,11 @@ type Attempt struct {
 }
 
 // Code is the number of the MySQL error that ended the attempt, or 0.
-func (a Attempt) Code() uint16 {
-	if err, ok := errors.AsType[*mysql.MySQLError](a.Err); ok {
+func (a Attempt) Code() uint16 { return Code(a.Err) }
+
+// Code is the number of a MySQL error, or 0 for any other.
+func Code(err error) uint16 {
+	if err, ok := errors.AsType[*mysql.MySQLError](err); ok {
 		return err.Number
 	}
 	return 0
