@@ -56,6 +56,7 @@ protect:
     remember: 1m                    # how long a read outside a transaction can be a write's base
     lock_reads: auto                # auto lets browsing through; always does not
     zero_rows: pass                 # refuse makes a guarded take that matches no row an error
+    # exempt: [backoffice]          # accounts whose writes are audited and not checked
 
   # A counter that rises to a limit in its own row, where 0 means unlimited.
   # - table: shop.coupons
