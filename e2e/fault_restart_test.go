@@ -24,7 +24,7 @@ func TestFaultRestartLosesNoUpdate(t *testing.T) {
 			must(t, proxy.Restart(t.Context(), testbed.ProxyBinary(t), shop.config.For(t)))
 
 			after := shop.buyer(proxy)
-			if err := after.write(qty - 1); err == nil || !strings.Contains(err.Error(), "has restarted") {
+			if err := after.write(qty - 1); err == nil || !strings.Contains(err.Error(), "ambiguous") {
 				t.Errorf("%s: the write from a read before the restart got %v", settings, err)
 			}
 			after.buy(1)

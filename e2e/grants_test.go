@@ -13,6 +13,7 @@ func TestTheManualsGrantsAreEnough(t *testing.T) {
 	manual, err := os.ReadFile("../docs/access.md")
 	must(t, err)
 	grants := regexp.MustCompile(`(?m)^GRANT [^;]*`).FindAllString(string(manual), -1)
+	forTheOtherServer := map[testbed.Flavor]string{testbed.MySQL: "mysql.proc", testbed.MariaDB: "SHOW_ROUTINE"}
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		user, locks := testbed.Name("own"), testbed.Name("locks")
 		shop, admin := db.Schema(t, "CREATE TABLE stock (id INT PRIMARY KEY, qty INT)",
@@ -23,6 +24,9 @@ func TestTheManualsGrantsAreEnough(t *testing.T) {
 		})
 		names := strings.NewReplacer("shop.", shop+".", "stockgate.", locks+".", "TO stockgate", "TO "+user)
 		for _, grant := range grants {
+			if strings.Contains(grant, forTheOtherServer[db.Flavor]) {
+				continue
+			}
 			if _, err := admin.Exec(names.Replace(grant)); err != nil {
 				t.Fatal(err)
 			}
@@ -37,7 +41,7 @@ func TestTheManualsGrantsAreEnough(t *testing.T) {
 		var qty, held int
 		must(t, tx.QueryRow("SELECT qty FROM stock WHERE id = 1").Scan(&qty))
 		eventually(t, patience, "the lock table has the section's row, and no longer the start's probe", func() bool {
-			must(t, admin.QueryRow("SELECT COUNT(*) FROM "+locks+".locks").Scan(&held))
+			must(t, admin.QueryRow("SELECT COUNT(*) FROM "+locks+".locks WHERE host <> ''").Scan(&held)) // a mark has no host
 			return held == 1
 		})
 		const take = "UPDATE stock SET qty = qty - 1 WHERE id = 1"

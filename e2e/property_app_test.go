@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -41,10 +42,15 @@ func openPropertyShop(t *testing.T, db *testbed.Database, mode string) *property
 			Database: db, Protect: propertyRules(schema, mode), Locks: "hold: 20ms\nwait: 1s",
 		}))
 	}
+	// The feed's SQL is the same as a purchase's, so it needs an account of its own.
+	accounts := map[string]string{"feed": testbed.Name("feed")}
+	faultExec(t, direct, "CREATE USER "+accounts["feed"]+" IDENTIFIED BY '"+db.Password+"'")
+	t.Cleanup(func() { faultExec(t, direct, "DROP USER "+accounts["feed"]) })
+	faultExec(t, direct, "GRANT SELECT, UPDATE ON "+schema+".* TO "+accounts["feed"])
 	actor := func(proxy int, driver string, conns int) *propertyActor {
 		a := &propertyActor{shop: s}
 		for range conns {
-			conn, err := client.Connect(s.proxies[proxy].Addr, db.User, db.Password, schema, func(c *client.Conn) error {
+			conn, err := client.Connect(s.proxies[proxy].Addr, cmp.Or(accounts[driver], db.User), db.Password, schema, func(c *client.Conn) error {
 				c.SetAttributes(map[string]string{"_client_name": driver})
 				c.ReadTimeout = *scriptPatience
 				return nil

@@ -188,7 +188,10 @@ var rawFeatures = []rawFeature{
 		s.open()
 		s.fetch(1).want("10 | 3000000 bytes")
 		s.fetch(9).want("5 | 3000000 bytes; 0 | 3000000 bytes")
-		c.query("UPDATE stock SET qty = 9 WHERE id = 1").want(rawRefused + " ... ambiguous")
+		// The read hides its rows, so a take passes only while its row has not moved.
+		c.query("UPDATE stock SET qty = 9 WHERE id = 1").want("ok 1")
+		c.query("UPDATE stock SET qty = qty - 1 WHERE id = 2").want("ok 1")
+		c.query("UPDATE stock SET qty = 4 WHERE id = 2").want(rawRefused + " ... ambiguous")
 	}},
 	{name: "more statements than substitutes", same: func(c *rawClient) {
 		var takes []rawStatement

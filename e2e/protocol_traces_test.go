@@ -67,10 +67,10 @@ var rawQuestions = []func(c *rawClient){
 
 func TestProtocolLeavesNoTrace(t *testing.T) {
 	eachRawMode(t, func(t *testing.T, shop *rawShop) {
-		shop = shop.serve(t, testbed.ProxyConfig{})
 		for name, step := range rawSideEffects {
 			t.Run(name, func(t *testing.T) {
-				shop.compareOn(t, "stock", rawOptions[1], func(c *rawClient) {
+				// On a shared proxy, a step that only writes would look like a purchase from another step's read.
+				shop.serve(t, testbed.ProxyConfig{}).compareOn(t, "stock", rawOptions[1], func(c *rawClient) {
 					for _, ask := range rawQuestions {
 						rawChangeUser(c)
 						c.run("DELETE FROM orders", "DO LAST_INSERT_ID(77)", "SELECT SQL_CALC_FOUND_ROWS 1 FROM plain a, plain b LIMIT 1")

@@ -84,28 +84,35 @@ func TestDumpAndRestore(t *testing.T) {
 	})
 }
 
-// Rows that broke a rule before there was one can be dumped, but only restored directly.
-func TestRestoreOfRowsThatBreakARule(t *testing.T) {
+// A row that was oversold before there was a rule does not stop the restore of the others.
+func TestRestoreOfAnOversoldRow(t *testing.T) {
 	eachDumper(t, func(t *testing.T, db *testbed.Database, d dumper) {
-		for _, broken := range []struct {
-			table, statement string
-			code             int
-		}{
-			{"stock", "UPDATE stock SET qty = -14 WHERE id = 2", 1644},
-			{"redemptions", "INSERT INTO redemptions (user_id, code) VALUES (1, 'frühling1')", 1062},
-		} {
-			t.Run(broken.table, func(t *testing.T) {
-				s := stockedShop(t, db, broken.statement)
-				direct, rows := *s, s.contents(t, dumpedTables...)
-				dump := d.save(t, s.protect(t, shopRules("", "")))
-				expectSame(t, "dump", dump, d.save(t, &direct))
+		s := stockedShop(t, db, "DELETE FROM stock", `INSERT INTO stock (id, name, qty)
+			WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 119)
+			SELECT 1 + 120 * a.i + b.i, CONCAT('s', a.i, '-', b.i), IF(a.i = 50 AND b.i = 0, -1, 5) FROM n a, n b WHERE a.i < 100`)
+		rows := s.contents(t, dumpedTables...)
+		dump := d.save(t, s.protect(t, shopRules("", "")))
 
-				expectError(t, d.load(t, s, dump), broken.code)
-				expect(t, "rows after the refusal", s.value(t, "SELECT COUNT(*) FROM "+broken.table), "0")
-				expect(t, "direct restore", d.load(t, &direct, dump), "")
-				expectSame(t, "restored rows", s.contents(t, dumpedTables...), rows)
-			})
-		}
+		expect(t, "a sale after the dump", d.load(t, s, "UPDATE stock SET qty = qty - 1 WHERE id = 1"), "")
+		expect(t, "restore", d.load(t, s, dump), "")
+		expect(t, "rows, and the least stock", s.value(t, "SELECT CONCAT(COUNT(*), ' ', MIN(qty)) FROM stock"), "12000 -1")
+		expectSame(t, "restored rows", s.contents(t, dumpedTables...), rows)
+		expectError(t, d.load(t, s, "UPDATE stock SET qty = qty - 1 WHERE qty < 0"), 1644)
+	})
+}
+
+// Two rows that shared a once_per key before there was a rule can be dumped, but only restored directly.
+func TestRestoreOfADuplicateKey(t *testing.T) {
+	eachDumper(t, func(t *testing.T, db *testbed.Database, d dumper) {
+		s := stockedShop(t, db, "INSERT INTO redemptions (user_id, code) VALUES (1, 'frühling1')")
+		direct, rows := *s, s.contents(t, dumpedTables...)
+		dump := d.save(t, s.protect(t, shopRules("", "")))
+		expectSame(t, "dump", dump, d.save(t, &direct))
+
+		expectError(t, d.load(t, s, dump), 1062)
+		expect(t, "rows after the refusal", s.value(t, "SELECT COUNT(*) FROM redemptions"), "0")
+		expect(t, "direct restore", d.load(t, &direct, dump), "")
+		expectSame(t, "restored rows", s.contents(t, dumpedTables...), rows)
 	})
 }
 
