@@ -117,14 +117,14 @@ func TestAdminShowsAPoolThatWasFound(t *testing.T) {
 		return err
 	}
 	must(t, buy(pool[0], pool[0], 999))
-	wantText(t, fmt.Sprint(buy(pool[0], pool[1], 998)), "ambiguous: the write seems to come from a read on another connection")
+	must(t, buy(pool[0], pool[1], 998)) // it shows the pool, and passes since the row still holds what was read
 
 	s.wantMetric(1, `pools_found_total{rule=%q}`, s.stock)
 	s.wantAnswer("/", 200, "Pool found: <bdi>"+db.User+"</bdi> from 127.0.0.1, at ")
 	must(t, s.Stop())
 	wantText(t, runStockgate(t, "audit", "summary", s.AuditPath), "learnt: "+db.User+"@127.0.0.1 has a pool")
-	if rule := decodeJSON[auditquery.Summary](t, runStockgate(t, "audit", "summary", "--json", s.AuditPath)).Rules[0]; rule.Total.Writes != 1 || len(rule.Rows) != 1 {
-		t.Errorf("got %+v in %d rows, want the one write, and no row for what was learnt", rule.Total, len(rule.Rows))
+	if rule := decodeJSON[auditquery.Summary](t, runStockgate(t, "audit", "summary", "--json", s.AuditPath)).Rules[0]; rule.Total.Writes != 2 || len(rule.Rows) != 1 {
+		t.Errorf("got %+v in %d rows, want the two writes, and no row for what was learnt", rule.Total, len(rule.Rows))
 	}
 }
 

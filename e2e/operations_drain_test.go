@@ -35,7 +35,7 @@ func (s *opsShop) wantExit(cutShort bool, want ...audit.Outcome) {
 
 func (s *opsShop) leases() (live int) {
 	s.t.Helper()
-	must(s.t, s.direct.QueryRow("SELECT COUNT(*) FROM "+s.config.LockTable+" WHERE expires_at > UTC_TIMESTAMP(6)").Scan(&live))
+	must(s.t, s.direct.QueryRow("SELECT COUNT(*) FROM "+s.config.LockTable+" WHERE host <> '' AND expires_at > UTC_TIMESTAMP(6)").Scan(&live)) // a mark has no host
 	return live
 }
 
