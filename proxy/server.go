@@ -30,7 +30,9 @@ import (
 const (
 	// closeTimeout bounds the release of leases at shutdown; they expire anyway.
 	closeTimeout = 3 * time.Second
-	acceptPause  = 50 * time.Millisecond
+	// inheritedBytes of the audit log are about 10,000 records.
+	inheritedBytes = 4 << 20
+	acceptPause    = 50 * time.Millisecond
 )
 
 // Server is a running proxy.
@@ -70,6 +72,7 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 			err = errors.Join(err, s.release())
 		}
 	}()
+	inherited := audit.Tail(cfg.Audit.Path, inheritedBytes)
 	if s.audit, err = audit.Open(cfg.Audit, log); err != nil {
 		return nil, err
 	}
@@ -78,6 +81,7 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 		return nil, err
 	}
 	s.engine = engine.New(engine.Options{Store: store, StoreName: cfg.Locks.Store, Lease: cfg.Locks.Lease, Audit: s.audit, Monitor: s.monitor, Log: log})
+	s.engine.Inherit(inherited, cfg.Rules)
 	s.lookers = newLookers(cfg.Backend)
 	if s.listener, err = listen(cfg.Listen); err != nil {
 		return nil, fmt.Errorf("listen: %w", err)

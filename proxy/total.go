@@ -120,12 +120,36 @@ func (w *writing) tally(groups []*rewrite.Group) (pending *rewrite.Group, proble
 		if problem != nil {
 			return nil, problem
 		}
-		own := func(id string) bool { return w.txn.HasTouched(g.Row.Counter, id) }
-		if g.JudgeLines(rewrite.LinesIn(before), rewrite.LinesIn(latest), own) && g.Rule.OncePer && g.Rule.During == nil && g.Rule.Enforced() {
+		added := map[string]bool{}
+		own := func(id string) bool { return added[id] || w.txn.HasTouched(g.Row.Counter, id) }
+		undecided := g.JudgeLines(rewrite.LinesIn(before), rewrite.LinesIn(latest), own)
+		if undecided && w.txn.Wrote() && !g.Rule.OncePer && !w.txn.ReadsUncommitted(w.backend.Settings.ReadsUncommitted) {
+			if added, problem = w.ownNewRows(g, before); problem != nil {
+				return nil, problem
+			}
+			g.JudgeLines(rewrite.LinesIn(before), rewrite.LinesIn(latest), own)
+		}
+		if undecided && g.Rule.OncePer && g.Rule.During == nil && g.Rule.Enforced() {
 			pending = g
 		}
 	}
 	return pending, nil
+}
+
+// ownNewRows finds the rows of a group that the transaction has inserted: it sees them, and they are not committed.
+func (w *writing) ownNewRows(g *rewrite.Group, committed []rewrite.Cells) (ids map[string]bool, err error) {
+	result, err := w.ask(g.LinesSQL(w.backend.Settings.Dialect))
+	if err == nil && result.Reply.Err != nil {
+		err = result.Reply.Err
+	}
+	ids = map[string]bool{}
+	for _, line := range rewrite.LinesIn(result.Rows).Lines {
+		ids[line.ID] = true
+	}
+	for _, line := range rewrite.LinesIn(committed).Lines {
+		delete(ids, line.ID)
+	}
+	return ids, err
 }
 
 // lookBothWays runs a query on what is committed, and on the latest rows. Unless atOnce is set it keeps that order,

@@ -19,7 +19,7 @@ type Change struct {
 	// Computed marks an absolute value that the server works out from other
 	// columns. It was not computed from the base, so it is never rebased.
 	Computed bool
-	// Restock marks one value written to many rows.
+	// Restock marks one value written to many rows, and values that come from another table.
 	Restock bool
 	// OwnCheck marks the app's own compare-and-set. Current is then its base.
 	OwnCheck bool
@@ -74,13 +74,14 @@ type Base struct {
 	Unmatched Unmatched
 }
 
-// Unmatched is a connection's read that cannot be matched with its write.
+// Unmatched is a read that cannot be matched with its write.
 type Unmatched struct {
 	// Old is the row's value in a read that is older than remember, or NULL.
 	Old number.Number
-	// HiddenAt is the time of a read whose rows are not known, or, with Forgotten, are no longer.
-	HiddenAt  time.Time
-	Forgotten bool
+	// HiddenAt is the time of a read whose rows are not known, or are no longer.
+	HiddenAt time.Time
+	// AnyShape is set if the write may be a purchase even in SQL that none has had.
+	AnyShape bool
 }
 
 // Action is what runs for a change. Its value is the reason in the audit log.

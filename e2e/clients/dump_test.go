@@ -101,7 +101,7 @@ func TestRestoreOfAnOversoldRow(t *testing.T) {
 	})
 }
 
-// Two rows that shared a once_per key before there was a rule can be dumped, but only restored directly.
+// Two rows that shared a once_per key before there was a rule are restored as they were.
 func TestRestoreOfADuplicateKey(t *testing.T) {
 	eachDumper(t, func(t *testing.T, db *testbed.Database, d dumper) {
 		s := stockedShop(t, db, "INSERT INTO redemptions (user_id, code) VALUES (1, 'frühling1')")
@@ -109,9 +109,7 @@ func TestRestoreOfADuplicateKey(t *testing.T) {
 		dump := d.save(t, s.protect(t, shopRules("", "")))
 		expectSame(t, "dump", dump, d.save(t, &direct))
 
-		expectError(t, d.load(t, s, dump), 1062)
-		expect(t, "rows after the refusal", s.value(t, "SELECT COUNT(*) FROM redemptions"), "0")
-		expect(t, "direct restore", d.load(t, &direct, dump), "")
+		expect(t, "restore", d.load(t, s, dump), "")
 		expectSame(t, "restored rows", s.contents(t, dumpedTables...), rows)
 	})
 }

@@ -16,7 +16,7 @@ func (s *Session) WatchesDeletes(rule *rules.Rule) bool {
 			return true
 		}
 	}
-	return s.conn.Txn().Open
+	return s.conn.Txn().Open || time.Since(s.hiddenAt) < requestHolds*rule.Hold
 }
 
 // BeforeDelete takes the rows, as they are now, that a DELETE is about to remove. The refusal is recorded.
@@ -38,9 +38,12 @@ func (s *Session) BeforeDelete(rows []rules.RowRead, shape string) *rules.Refusa
 }
 
 func (s *Session) hasMissedChange(row rules.RowRead) bool {
-	open := s.conn.Txn().Open
+	open, changedAt := s.conn.Txn().Open, s.engine.evidence.Replacing(row.Row, time.Now())
 	if v := s.request.visits[rowID{Row: row.Row}]; v != nil {
 		return v.read.Value != row.Value && (open || time.Since(v.at) < requestHolds*row.Rule.Hold) && !s.hasMoved(row.Row)
+	}
+	if time.Since(s.hiddenAt) < row.Rule.Remember {
+		return changedAt.After(s.hiddenAt) && !s.hasMoved(row.Row)
 	}
 	return open && s.bases.Pooled(row.Rule) && s.engine.evidence.HasReadOther(s.id.Account, row, time.Now())
 }

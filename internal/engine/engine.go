@@ -95,6 +95,18 @@ func (e *Engine) Prepare(inForce []rules.Rule) {
 	}
 }
 
+// Inherit is for the rules whose modes use no lock store. It learns from the
+// end of the audit log which rows were selling before a restart, since an app may reconnect between its read and its write.
+func (e *Engine) Inherit(records []audit.Record, inForce []rules.Rule) {
+	for _, r := range records {
+		for i := range inForce {
+			if rule := &inForce[i]; !rule.TakesTurns() && time.Since(r.Time) < rule.Remember && rule.Name() == r.Rule && !r.Read.IsNull() {
+				e.evidence.Read(r.Account, rules.RowRead{Rule: rule, Row: rules.Row{Counter: r.Rule, Key: rules.NewKey(r.Key...)}, Value: r.Read}, true, time.Now())
+			}
+		}
+	}
+}
+
 // Close ends the open sections and releases the leases, as far as ctx allows.
 func (e *Engine) Close(ctx context.Context) {
 	e.mu.Lock()
@@ -104,6 +116,7 @@ func (e *Engine) Close(ctx context.Context) {
 		}
 	}
 	e.unlock()
+	e.evidence.Leave(time.Now())
 	e.locks.close(ctx)
 	e.observed.Close(ctx)
 }

@@ -54,6 +54,8 @@ type Session struct {
 	sections []*section
 	request  request
 	inserted insertedIDs
+	// hiddenAt is when it last read a protected column in a way that hides the rows.
+	hiddenAt time.Time
 	// writes and rowLocks are the open transaction's.
 	writes   []*pendingWrite
 	rowLocks rowLocks
@@ -212,6 +214,7 @@ func (s *Session) Close(outcome audit.Outcome) {
 // Doubt notes that the app is about to see values of these columns that cannot be learnt.
 func (s *Session) Doubt(reads []rules.HiddenRead) {
 	for _, read := range reads {
+		s.hiddenAt = time.Now()
 		if s.engine.evidence.Hidden(s.id.Account, read.Rule, time.Now()); read.Likely {
 			s.bases.Doubt(read.Rule.Name(), s.conn.Txn().Open)
 		}

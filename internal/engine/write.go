@@ -82,8 +82,16 @@ func (w *Write) FindBases() (needsCurrent bool) {
 		if found.ticket.FoundPool {
 			s.reportPool(change.Rule)
 		}
-		if base.Inferred = base.Inferred && !s.vouchesFor(*base, changes, i); base.Inferred && s.engine.evidence.Unfamiliar(w.of(change)) {
-			base.Certainty = rules.Likely
+		base.Inferred = base.Inferred && !s.vouchesFor(*base, changes, i)
+		// A pool's reads say little of a write in SQL that none of its purchases has had, from a connection that has not read.
+		if (base.Inferred || base.Certainty == rules.InDoubt && s.request.visits[rowID{Row: change.Row}] == nil) &&
+			change.Row.Key != "" && change.Rule.Enforced() && s.engine.evidence.Unfamiliar(w.of(change)) {
+			*base = rules.Base{Unmatched: rules.Unmatched{AnyShape: true}}
+		}
+		if time.Since(s.hiddenAt) < change.Rule.Remember {
+			base.Unmatched.AnyShape = true
+		} else if !base.Unmatched.HiddenAt.IsZero() && s.engine.evidence.Unfamiliar(w.of(change)) {
+			base.Unmatched = rules.Unmatched{AnyShape: true}
 		}
 		if base.Certainty == rules.Unread && change.NeedsBase() && !change.Bulk && change.Row.Key != "" && change.Rule.Mode != rules.Exempt {
 			found.suspicion = s.engine.evidence.Suspect(w.of(change), base.Unmatched)
@@ -123,7 +131,9 @@ func (w *Write) Decide() *rules.Refusal {
 		if ticket.Base.Certainty == rules.Assumed {
 			entry.record.Reason, entry.record.Read = string(rules.Blind), number.Number{}
 		}
-		if entry.usesRead = ticket.FollowsRead || change.Verdict.UsesBase(); entry.moves && change.Verdict.Delta.Sign() != 0 && !change.Bulk && !change.Rule.IsTotal() {
+		entry.usesRead = ticket.FollowsRead || change.Verdict.UsesBase() ||
+			!change.Absolute && s.bases.Pooled(change.Rule) && s.engine.evidence.HasRead(s.id.Account, change.Row, time.Now())
+		if entry.moves && change.Verdict.Delta.Sign() != 0 && !change.Bulk && !change.Rule.IsTotal() {
 			s.engine.evidence.Taking(w.of(change), change.Verdict.Base, entry.usesRead && ticket.Base.Certainty != rules.Assumed)
 		}
 		if change.Rule.Mode == rules.Observe {

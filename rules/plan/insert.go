@@ -85,9 +85,7 @@ func (sc *scope) readQuery(n *Insert, sets []sqlsyntax.Assignment) {
 			return !incoming
 		})
 	}
-	n.FromTable = q.Expr().Find(func(e *sqlsyntax.Expr) bool {
-		return e.Query != nil && slices.ContainsFunc(e.Query.Tables, func(t *sqlsyntax.Table) bool { return t.Rows == nil && !strings.EqualFold(t.Name, "dual") })
-	}) != nil
+	n.FromTable = readsTable(q.Expr())
 	// A check in the select list would also run on the rows that HAVING and LIMIT drop.
 	n.Wrapped = q.Items == nil || q.Parts != nil || slices.ContainsFunc(q.Items, func(item sqlsyntax.Item) bool { return item.Op == sqlsyntax.Star }) ||
 		(q.Having || q.Limited) && !n.Borrows && q.Expr().SideEffect(sc.volatile) == ""

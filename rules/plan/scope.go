@@ -59,6 +59,8 @@ type scope struct {
 	insert  *Insert
 	// perRow is set if an aggregate here may be of one row, and so be that row's value.
 	perRow bool
+	// spellsRows is set if one of its tables is made of values in the statement.
+	spellsRows bool
 }
 
 // open adds a query's common tables and its tables to the scope.

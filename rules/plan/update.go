@@ -25,6 +25,7 @@ func (sc *scope) rows(tree *sqlsyntax.Tree) *Rows {
 		return nil
 	}
 	sc.volatile = tree.Expr().Assigned()
+	sc.spellsRows = slices.ContainsFunc(slices.Concat(q.Common, q.Tables), func(t *sqlsyntax.Table) bool { return t.Rows != nil && !readsTable(t.Rows) })
 	r := &Rows{Query: q, Joined: len(sc.sources) > 1, Conditions: sc.conditions(q.Where), Effect: sc.unrepeatable("its rows are chosen with", q.Expr())}
 	if q.Where != nil {
 		r.Guard = sc.text(q.Where, nil)

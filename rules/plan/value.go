@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"strings"
 
 	"stockgate/internal/sqlsyntax"
 )
@@ -17,8 +18,8 @@ type Value struct {
 	MaySet bool
 	// Computed is set when a value that it sets may depend on other columns, or be chosen by this one.
 	Computed bool
-	// Derived is set when it has no value of the app's own, but takes each from another column or table.
-	Derived bool
+	// Imported is set when an UPDATE takes it from another table, so that it comes from no read of the app's.
+	Imported bool
 	// Uniform is set when every row gets the same value.
 	Uniform bool
 	// Inside is the value without its clamps; nil if it has none.
@@ -37,7 +38,7 @@ type analysis struct {
 
 func (sc *scope) analyse(set Assignment) Value {
 	a := &analysis{sc, set.Cell, map[*sqlsyntax.Expr]bool{}, map[*sqlsyntax.Expr]*sqlsyntax.Expr{}}
-	v := Value{Mentions: a.scan(set.Value), Uniform: sc.isConstant(set.Value), Computed: a.computed(set.Value), Derived: a.derived(set.Value)}
+	v := Value{Mentions: a.scan(set.Value), Uniform: sc.isConstant(set.Value), Computed: a.computed(set.Value), Imported: sc.insert == nil && a.imported(set.Value)}
 	if v.Amount, v.Plain = set.Value.Constant(); !v.Plain {
 		v.Amount, v.Plain = a.move(set.Value)
 		v.Relative = v.Plain
@@ -132,12 +133,23 @@ func (a *analysis) computed(e *sqlsyntax.Expr) bool {
 	return !moves && !a.is(e, a.at) && !a.isConstant(e)
 }
 
-func (a *analysis) derived(e *sqlsyntax.Expr) bool {
+// imported reports whether each value that e may set comes from a table other than the written one.
+func (a *analysis) imported(e *sqlsyntax.Expr) bool {
 	if _, results := e.Choice(); results != nil {
-		return !slices.ContainsFunc(results, func(result *sqlsyntax.Expr) bool { return !a.derived(result) })
+		return !slices.ContainsFunc(results, func(result *sqlsyntax.Expr) bool { return !a.is(result, a.at) && !a.imported(result) })
 	}
+	found := false
+	e.Walk(func(e *sqlsyntax.Expr) bool {
+		_, own := a.cell(e)
+		found = found || e.Op == sqlsyntax.Column && !own && !a.spellsRows || e.Op == sqlsyntax.Subquery && readsTable(e)
+		return true
+	})
+	return found
+}
+
+// readsTable reports whether any query in e has a stored table.
+func readsTable(e *sqlsyntax.Expr) bool {
 	return e.Find(func(e *sqlsyntax.Expr) bool {
-		_, incoming := a.incoming(e)
-		return e.Op == sqlsyntax.Column && !a.is(e, a.at) && !incoming || e.Query != nil && e.Query.Tables != nil
+		return e.Query != nil && slices.ContainsFunc(e.Query.Tables, func(t *sqlsyntax.Table) bool { return t.Rows == nil && !strings.EqualFold(t.Name, "dual") })
 	}) != nil
 }

@@ -14,7 +14,7 @@ func (s *Execution) Changes() (changes []*rules.Change) {
 		f.noteRepeats()
 		for _, c := range f.changes {
 			c.Bare, c.Guarded = len(s.w.sets) == 1, c.OwnCheck || s.w.Update != nil && s.w.Update.Guard.Mentions(f.At())
-			c.Bulk = c.Bulk || f.Value.Derived && s.w.Update != nil || len(f.changes) > rules.FewRows
+			c.Bulk, c.Restock = c.Bulk || len(f.changes) > rules.FewRows, c.Restock || f.Value.Imported
 			changes = append(changes, &c.Change)
 		}
 	}

@@ -228,8 +228,14 @@ func (c *TotalCheck) counts(v view) expr {
 	if c.Parent == nil {
 		return covers(c.Rule, c.Source, typed(v))
 	}
-	return sqlf("((SELECT % FROM % WHERE % LIMIT 1 LOCK IN SHARE MODE) IS TRUE)", covers(c.Rule, c.Source, typed(v)),
-		tableAs(c.Parent, parentSource), on(c.On, c.Source).with(typed(v)))
+	line := typed(func(at cell) expr {
+		if at.Of == parentSource {
+			return nil
+		}
+		return v(at)
+	})
+	return sqlf("((SELECT % FROM % WHERE % LIMIT 1 LOCK IN SHARE MODE) IS TRUE)", covers(c.Rule, c.Source, line),
+		tableAs(c.Parent, parentSource), on(c.On, c.Source).with(line))
 }
 
 // changes is the condition that a row's part in the total may differ as after sees it.

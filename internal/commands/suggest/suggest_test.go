@@ -60,7 +60,7 @@ func wantRules(t *testing.T, options Options, lines []string, want ...string) {
 	_, text, loaded := analyze(t, options, logOf(lines...))
 	var got []string
 	for _, r := range loaded {
-		parts := []string{r.Table.String(), r.Column, strings.Join(r.OncePer, "+"), r.Where, r.Max.SQL}
+		parts := []string{r.Table.String(), r.Column, strings.Join(r.Per, "+"), r.Where, r.Max.SQL}
 		if !r.Step.IsNull() {
 			parts = append(parts, r.Step.String())
 		}
@@ -258,7 +258,7 @@ func TestNamesStayText(t *testing.T) {
 			"UPDATE `x\n- table: y` SET n = n - 1",
 		))
 		if len(loaded) != 2 || loaded[0].Table != (rules.TableName{Schema: name, Name: name}) || loaded[0].Column != name ||
-			!slices.Equal(loaded[1].OncePer, []string{name}) ||
+			!slices.Equal(loaded[1].Per, []string{name}) ||
 			strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
 			t.Errorf("%s became %+v:\n%s", name, loaded, text)
 		}

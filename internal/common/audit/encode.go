@@ -66,6 +66,10 @@ func appendCount(b []byte, label string, n uint64) []byte {
 }
 
 func appendNumber(b []byte, label string, n number.Number) []byte {
+	if n.IsWord() {
+		word, _ := n.MarshalJSON() // a string always has a JSON form
+		return append(append(b, label...), word...)
+	}
 	if n.IsNull() {
 		return b
 	}

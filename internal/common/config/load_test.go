@@ -98,7 +98,8 @@ protect:
 	used, held, once := plain, plain, plain
 	used.Column, used.Orders.None = "used", true
 	held.Column, held.Min = "held", rules.Bound{SQL: "0", Implied: true}
-	once.Table.Name, once.OncePer, once.Mode = "orders", []string{"user_id", "voucher_id"}, rules.Observe
+	once.OncePer, once.Total, once.Max = true, "COUNT(*)", rules.Bound{SQL: "1"}
+	once.Table.Name, once.Per, once.Mode = "orders", []string{"user_id", "voucher_id"}, rules.Observe
 	wantEqual(t, got, &Config{
 		Listen:   Address{"tcp", "[::]:0"},
 		Accounts: []string{"shop", "007"},

@@ -18,8 +18,9 @@ type Settings struct {
 	// ResultCharset is empty when results come in each column's own.
 	ResultCharset string
 	// Repeatable is set under REPEATABLE READ, the one level at which a plain read can be stale.
-	Repeatable bool
-	ReadOnly   bool
+	Repeatable       bool
+	ReadsUncommitted bool
+	ReadOnly         bool
 	// StrictSnapshots is MariaDB's innodb_snapshot_isolation, under which a locking read of a newer row fails.
 	StrictSnapshots bool
 	// Restoring is set while the checks of both foreign and unique keys are off, as at the start of a dump.
@@ -81,17 +82,18 @@ func (c *Conn) LearnSettings(next Statement) (Reply, error) {
 	dialect.Charset = string(row[askedCharset])
 	seconds, _ := strconv.Atoi(string(row[askedReadTimeout])) // always a number
 	c.Settings = Settings{
-		Known:           true,
-		Dialect:         dialect.WithMode(string(row[askedMode])),
-		Schema:          string(row[askedSchema]),
-		TimeZone:        string(row[askedTimeZone]),
-		ResultCharset:   string(row[askedResultCharset]),
-		Repeatable:      string(row[askedIsolation]) == "REPEATABLE-READ",
-		ReadOnly:        string(row[askedReadOnly]) == "1",
-		StrictSnapshots: string(row[askedStrictSnapshots]) == "1",
-		Restoring:       string(row[askedForeignKeys]) == "0" && string(row[askedUniqueKeys]) == "0",
-		ReadTimeout:     time.Duration(seconds) * time.Second,
-		Fingerprint:     string(bytes.Join(row, []byte{0})),
+		Known:            true,
+		Dialect:          dialect.WithMode(string(row[askedMode])),
+		Schema:           string(row[askedSchema]),
+		TimeZone:         string(row[askedTimeZone]),
+		ResultCharset:    string(row[askedResultCharset]),
+		Repeatable:       string(row[askedIsolation]) == "REPEATABLE-READ",
+		ReadsUncommitted: string(row[askedIsolation]) == "READ-UNCOMMITTED",
+		ReadOnly:         string(row[askedReadOnly]) == "1",
+		StrictSnapshots:  string(row[askedStrictSnapshots]) == "1",
+		Restoring:        string(row[askedForeignKeys]) == "0" && string(row[askedUniqueKeys]) == "0",
+		ReadTimeout:      time.Duration(seconds) * time.Second,
+		Fingerprint:      string(bytes.Join(row, []byte{0})),
 	}
 	return result.Reply, nil
 }

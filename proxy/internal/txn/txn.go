@@ -3,7 +3,6 @@ package txn
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -80,6 +79,11 @@ func (t *State) autocommit() bool { return t.status&mysql.SERVER_STATUS_AUTOCOMM
 // Repeatable reports whether plain reads share a snapshot, given that they do at the session's own level.
 func (t *State) Repeatable(bySession bool) bool {
 	return t.isolation == "repeatable" || t.isolation == "" && bySession
+}
+
+// ReadsUncommitted reports whether plain reads see other transactions' rows, given that they do at the session's own level.
+func (t *State) ReadsUncommitted(bySession bool) bool {
+	return t.isolation == "uncommitted" || t.isolation == "" && bySession
 }
 
 // MayWrite is false for a transaction that is read-only, was begun for a consistent view, or has been aborted.
@@ -254,7 +258,7 @@ func (t *State) Note(verb sqlsyntax.Verb, sql []byte, dialect sqlsyntax.Dialect,
 		t.frozen = consistentWord.Matches(sql)
 	case sqlsyntax.SetTransaction:
 		if parsed := sqlsyntax.Parse(sql, dialect); parsed.Find(parsed.All(), "level") < parsed.All().To {
-			t.isolation = strings.ToLower(parsed.Name(parsed.Find(parsed.All(), "level") + 1))
+			t.isolation = parsed.Lower(parsed.Find(parsed.All(), "repeatable", "committed", "uncommitted", "serializable"))
 		}
 	case sqlsyntax.Savepoint, sqlsyntax.RollbackTo:
 		t.saved = t.Open()

@@ -7,6 +7,7 @@
 package baseless
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -64,6 +65,7 @@ type unused struct {
 	span
 	count  int
 	latest number.Number
+	rule   *rules.Rule
 	// since and at are the times of the first and the last read, and otherAt that of the last of a value other than latest.
 	since, at, otherAt time.Time
 }
@@ -106,7 +108,7 @@ func (e *Evidence) Read(name string, read rules.RowRead, repeat bool, now time.T
 	if u.add(read.Value); !repeat || u.count == 0 {
 		u.count++
 	}
-	u.latest, u.at = read.Value, now
+	u.latest, u.at, u.rule = read.Value, now, read.Rule
 	e.unlockAndAnnounce(name, read.Rule, now)
 }
 
@@ -177,6 +179,37 @@ func (e *Evidence) Used(name string, row rules.Row, now time.Time) {
 	}
 }
 
+// HasRead reports whether the account has a read of the row that no write has used up.
+func (e *Evidence) HasRead(name string, row rules.Row, now time.Time) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.reads.find(readKey{name, row}, now) != nil
+}
+
+// Replacing notes that a row is deleted, perhaps to be inserted again. It returns when the row had last changed.
+func (e *Evidence) Replacing(row rules.Row, now time.Time) (changedAt time.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	t := e.takes.carry(row, now)
+	changedAt, t.at = t.at, now
+	return changedAt
+}
+
+// Leave puts the latest unused reads into the store, for the proxy that takes this one's place.
+func (e *Evidence) Leave(now time.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, reads := range []map[readKey]*unused{e.reads.young, e.reads.old} {
+		for key, u := range reads {
+			if a := e.accounts.find(accountKey{key.account, key.row.Counter}, now); a != nil && now.Sub(u.at) < lifeOf(u.rule) && !u.latest.IsWord() {
+				direction := cmp.Or(a.direction, u.rule.Direction(), -1)
+				w := Write{Change: &rules.Change{Rule: u.rule, Row: key.row}, Now: now}
+				e.marks.leave(u.rule, e.marks.held(w, u.first(direction), direction))
+			}
+		}
+	}
+}
+
 // HasReadOther reports whether the account has a recent unused read of the row, and its latest shows another value.
 func (e *Evidence) HasReadOther(name string, row rules.RowRead, now time.Time) bool {
 	e.mu.Lock()
@@ -206,23 +239,17 @@ type Suspicion struct {
 
 // Suspect returns nil if the write is a restock whatever the row holds. Own is what the connection itself has read.
 func (e *Evidence) Suspect(w Write, own rules.Unmatched) *Suspicion {
-	ownRead := !own.HiddenAt.IsZero() && !own.Forgotten || !own.Old.IsNull()
-	if !ownRead && e.Unfamiliar(w) {
+	if !own.AnyShape && e.Unfamiliar(w) {
 		return nil
 	}
 	stored := e.marks.look(w)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	a := e.account(w.Account, w.Rule, w.Now)
-	if !ownRead && len(a.shapes) == 0 && stored.direction != 0 && !stored.familiar {
+	if !own.AnyShape && len(a.shapes) == 0 && stored.direction != 0 && !stored.familiar {
 		return nil
 	}
-	s := &Suspicion{direction: -1, hidden: !own.HiddenAt.IsZero()}
-	for _, direction := range []int{w.Rule.Direction(), stored.direction, a.direction} {
-		if direction != 0 {
-			s.direction = direction
-		}
-	}
+	s := &Suspicion{direction: cmp.Or(a.direction, stored.direction, w.Rule.Direction(), -1), hidden: !own.HiddenAt.IsZero()}
 	t, u := e.takes.find(w.Row, w.Now), e.reads.find(readKey{w.Account, w.Row}, w.Now)
 	unseen := stored.readElsewhere || w.Now.Sub(a.hiddenAt) < Horizon
 	switch {

@@ -85,6 +85,12 @@ func (m marks) raise(rule *rules.Rule, wait bool, all []mark) {
 	}
 }
 
+func (m marks) leave(rule *rules.Rule, last mark) {
+	if rule.TakesTurns() {
+		m.store().Raise([]mark{last}, false)
+	}
+}
+
 // stored is what the marks say about a write.
 type stored struct {
 	readElsewhere bool

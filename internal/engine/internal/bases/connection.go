@@ -103,7 +103,7 @@ func (c *Connection) entry(s *scope, seen rules.RowRead, now time.Time) *entry {
 		}
 		s.rows.Remove(row)
 		c.memory.rows.Add(-1)
-		s.doubt(row.Counter, oldest.at, true)
+		s.doubt(row.Counter, oldest.at)
 	}
 	e := &entry{rule: seen.Rule}
 	s.rows.Add(seen.Row, e)
@@ -119,20 +119,20 @@ func (s *scope) find(row rules.Row) *entry {
 	return e
 }
 
-func (s *scope) doubt(counter string, at time.Time, forgotten bool) {
+func (s *scope) doubt(counter string, at time.Time) {
 	if s.doubts == nil {
 		s.doubts = map[string]rules.Unmatched{}
 	}
 	if at.After(s.doubts[counter].HiddenAt) {
-		s.doubts[counter] = rules.Unmatched{HiddenAt: at, Forgotten: forgotten}
+		s.doubts[counter] = rules.Unmatched{HiddenAt: at}
 	}
 }
 
 // Doubt notes that the app is about to see values of a column that cannot be learned.
 func (c *Connection) Doubt(counter string, inTransaction bool) {
 	now := c.now()
-	if c.recent.doubt(counter, now, false); inTransaction {
-		c.current.doubt(counter, now, false)
+	if c.recent.doubt(counter, now); inTransaction {
+		c.current.doubt(counter, now)
 	} else {
 		c.memory.doubt(markKey{c.client, counter}, now)
 	}
@@ -237,7 +237,7 @@ func (c *Connection) dedicatedBase(change *rules.Change, now time.Time) rules.Ba
 	case now.Sub(c.recent.doubts[change.Row.Counter].HiddenAt) <= rule.Remember:
 		return rules.Base{Unmatched: c.recent.doubts[change.Row.Counter]}
 	case own != nil && now.Sub(own.at) <= baseless.Horizon && own.unused > 0:
-		return rules.Base{Unmatched: rules.Unmatched{Old: own.last}}
+		return rules.Base{Unmatched: rules.Unmatched{Old: own.last, AnyShape: true}}
 	}
 	return rules.Base{}
 }

@@ -158,7 +158,7 @@ func (m *Memory) gaps(client Client, c *rules.Change, now time.Time) gaps {
 	unused := mark.unused.After(now) || now.Sub(mark.unlearned) < c.Rule.Remember
 	missing := rules.Unmatched{HiddenAt: mark.unlearned}
 	if now.Sub(mark.unlearned) >= c.Rule.Remember {
-		missing = rules.Unmatched{HiddenAt: now.Add(-c.Rule.Remember), Forgotten: true}
+		missing = rules.Unmatched{HiddenAt: now.Add(-c.Rule.Remember)}
 	}
 	return gaps{any: unused || mark.forgotten.After(now), unused: unused, missing: missing}
 }
