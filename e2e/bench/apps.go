@@ -4,7 +4,11 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"strconv"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -16,13 +20,16 @@ var schema = []string{
 	"CREATE TABLE stock (id INT PRIMARY KEY, qty INT NOT NULL, version INT NOT NULL DEFAULT 0)",
 	"CREATE TABLE orders (id BIGINT AUTO_INCREMENT PRIMARY KEY, item INT NOT NULL)",
 	"CREATE TABLE app_locks (name VARCHAR(40) PRIMARY KEY, owner INT NOT NULL)",
+	"CREATE TABLE claims (id BIGINT AUTO_INCREMENT PRIMARY KEY, item INT NOT NULL, KEY (item))",
 	"CREATE TABLE articles (id INT PRIMARY KEY, title VARCHAR(40) NOT NULL)",
 }
 
 // buyer is one request at a time on a connection of its own.
 type buyer struct {
-	id    int
-	conn  *sql.Conn
+	id   int
+	conn sale.Conn
+	// pool gives new connections.
+	pool  *sql.DB
 	redis *redis.Client
 	// over is closed when the run ends, after which a buyer stops retrying.
 	over <-chan struct{}
@@ -32,37 +39,104 @@ type buyer struct {
 type app struct {
 	serve func(ctx context.Context, b *buyer, item int) error
 	// takes is the units that a request takes, and orders the orders that it makes.
-	takes, orders int
+	takes, orders, claims int
 }
 
 var errGaveUp = errors.New("the run ended before the buyer got through")
 
 var (
-	racy        = app{serve: readThenWrite, takes: 1}
-	conditional = app{serve: conditionalUpdate, takes: 1}
-	lockTable   = app{serve: withLockTable, takes: 1}
-	redisLock   = app{serve: withRedisLock, takes: 1}
-	versioned   = app{serve: withVersion, takes: 1}
-	racyOrder   = app{serve: purchase("", true), takes: 1, orders: 1}
-	lockedOrder = app{serve: purchase(" FOR UPDATE", true), takes: 1, orders: 1}
-	pointSelect = app{serve: func(ctx context.Context, b *buyer, item int) error {
+	racy            = app{serve: readThenWrite, takes: 1}
+	conditional     = app{serve: conditionalUpdate, takes: 1}
+	lockTable       = app{serve: withLockTable, takes: 1}
+	redisLock       = app{serve: withRedisLock, takes: 1}
+	versioned       = app{serve: withVersion, takes: 1}
+	racyOrder       = app{serve: purchase("", true, 0), takes: 1, orders: 1}
+	lockedOrder     = app{serve: purchase(" FOR UPDATE", true, 0), takes: 1, orders: 1}
+	slowOrder       = app{serve: purchase("", true, work), takes: 1, orders: 1}
+	slowLockedOrder = app{serve: purchase(" FOR UPDATE", true, work), takes: 1, orders: 1}
+	browsed         = app{serve: amongLookers, takes: 1}
+	reconnecting    = app{serve: onNewConnection, takes: 1}
+	listing         = app{serve: listAll}
+	importing       = app{serve: importAll}
+	counted         = app{serve: claim(false), claims: 1}
+	lockedCount     = app{serve: claim(true), claims: 1}
+	pointSelect     = app{serve: func(ctx context.Context, b *buyer, item int) error {
 		var title string
 		return b.conn.QueryRowContext(ctx, "SELECT title FROM articles WHERE id = ?", item).Scan(&title)
 	}}
 )
 
-var readThenWrite = purchase("", false)
+var readThenWrite = purchase("", false, 0)
 
-// purchase writes back one less than it read. If it is ordered, it inserts an order too, in a transaction.
-func purchase(lock string, ordered bool) func(context.Context, *buyer, int) error {
+// work is what a slow checkout spends between its take and its order.
+const work = 5 * time.Millisecond
+
+// purchase writes back one less than it read. If it is ordered, it inserts an order too, after a pause and in a transaction.
+func purchase(lock string, ordered bool, pause time.Duration) func(context.Context, *buyer, int) error {
 	return func(ctx context.Context, b *buyer, item int) error {
 		return sale.CheckThenWrite(ctx, b.conn, ordered, func() ([]sale.Statement, error) {
 			stock := sale.Stock{Table: "stock", Item: item}
 			qty, err := stock.Read(ctx, b.conn, lock)
-			if ordered {
-				return []sale.Statement{stock.Set("?", qty-1), {SQL: "INSERT INTO orders (item) VALUES (" + strconv.Itoa(item) + ")"}}, err
+			take := stock.Set("?", qty-1)
+			if !ordered || err != nil {
+				return []sale.Statement{take}, err
 			}
-			return []sale.Statement{stock.Set("?", qty-1)}, err
+			_, err = b.conn.ExecContext(ctx, take.SQL, take.Args...)
+			time.Sleep(pause)
+			return []sale.Statement{{SQL: "INSERT INTO orders (item) VALUES (" + strconv.Itoa(item) + ")"}}, err
+		})
+	}
+}
+
+// amongLookers shows ten pages, which send the checkout's read for any item, before each purchase.
+func amongLookers(ctx context.Context, b *buyer, item int) error {
+	for range 10 {
+		page := sale.Stock{Table: "stock", Item: rand.IntN(manyRows)} //nolint:gosec // no secret
+		if _, err := page.Read(ctx, b.conn, ""); err != nil && !errors.Is(err, sale.ErrSoldOut) {
+			return err
+		}
+	}
+	return readThenWrite(ctx, b, item)
+}
+
+func onNewConnection(ctx context.Context, b *buyer, item int) error {
+	conn, err := b.pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(readThenWrite(ctx, &buyer{conn: conn}, item), conn.Close())
+}
+
+func listAll(ctx context.Context, b *buyer, _ int) error {
+	_, err := b.conn.ExecContext(ctx, "SELECT * FROM stock")
+	return err
+}
+
+var importSQL = sync.OnceValue(func() string {
+	tuples := make([]string, manyRows)
+	for id := range tuples {
+		tuples[id] = fmt.Sprintf("(%d, %d, 1)", id, ampleStock)
+	}
+	return "INSERT INTO stock (id, qty, version) VALUES " + strings.Join(tuples, ",") + " ON DUPLICATE KEY UPDATE qty = VALUES(qty), version = version + 1"
+})
+
+func importAll(ctx context.Context, b *buyer, _ int) error {
+	_, err := b.conn.ExecContext(ctx, importSQL())
+	return err
+}
+
+// claim counts an item's claims and adds one. Locked, it does so in a transaction that holds the item's row.
+func claim(locked bool) func(context.Context, *buyer, int) error {
+	return func(ctx context.Context, b *buyer, item int) error {
+		return sale.CheckThenWrite(ctx, b.conn, locked, func() (_ []sale.Statement, err error) {
+			if locked {
+				_, err = sale.Stock{Table: "stock", Item: item}.Read(ctx, b.conn, " FOR UPDATE")
+			}
+			var count int
+			if err == nil {
+				err = b.conn.QueryRowContext(ctx, "SELECT COUNT(*) FROM claims WHERE item = ?", item).Scan(&count)
+			}
+			return []sale.Statement{{SQL: "INSERT INTO claims (item) VALUES (" + strconv.Itoa(item) + ")"}}, err
 		})
 	}
 }

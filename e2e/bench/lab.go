@@ -26,12 +26,15 @@ const (
 type lab struct {
 	dir, binary string
 	redis       *testbed.Redis
+	certs       *testbed.Certs
 	databases   map[testbed.Flavor]*database
 }
 
 type database struct {
 	*testbed.Database
 	admin *sql.DB
+	// claims has how many groups the table of claims was filled with, and how many rows each.
+	claims [2]int
 }
 
 func openLab(ctx context.Context) (l *lab, err error) {
@@ -41,6 +44,9 @@ func openLab(ctx context.Context) (l *lab, err error) {
 	}
 	if l.binary, err = testbed.BuildProxy(ctx, l.dir); err == nil {
 		l.redis, err = testbed.StartRedis(ctx)
+	}
+	if err == nil {
+		l.certs, err = testbed.NewCerts(l.dir)
 	}
 	if err != nil {
 		return nil, errors.Join(err, l.close())
@@ -63,7 +69,7 @@ func (l *lab) database(ctx context.Context, flavor testbed.Flavor) (*database, e
 		return db, nil
 	}
 	progress("Starting " + string(flavor) + " with its default durability")
-	server, err := testbed.StartDatabase(ctx, flavor, "--max-connections=2200")
+	server, err := testbed.StartDatabase(ctx, flavor, append(l.certs.DatabaseArgs(), "--max-connections=2200")...)
 	if err != nil {
 		return nil, err
 	}
@@ -72,7 +78,7 @@ func (l *lab) database(ctx context.Context, flavor testbed.Flavor) (*database, e
 		return nil, errors.Join(err, server.Stop())
 	}
 	admin.SetMaxOpenConns(1) // so that USE lasts
-	db := &database{server, admin}
+	db := &database{Database: server, admin: admin}
 	l.databases[flavor] = db
 	statements := slices.Concat([]string{"CREATE DATABASE " + shop, "USE " + shop}, schema)
 	for i := 1; i < mostRules; i++ {
@@ -93,25 +99,33 @@ func (db *database) exec(ctx context.Context, statements ...string) error {
 	return nil
 }
 
-// stock empties the shop and fills it with rows items, numbered from 0.
-func (db *database) stock(ctx context.Context, rows int) error {
+// stock empties the shop and fills it with a pair's items, numbered from 0. Claims stay while they are as many as it asks for.
+func (db *database) stock(ctx context.Context, p pair) error {
+	rows := cmp.Or(p.rows, 1)
 	statements := []string{"TRUNCATE stock", "TRUNCATE orders", "TRUNCATE app_locks", "TRUNCATE articles",
-		fmt.Sprintf("INSERT INTO stock (id, qty) VALUES (0, %d)", ampleStock)}
+		fmt.Sprintf("INSERT INTO stock (id, qty) VALUES (0, %d)", cmp.Or(p.units, ampleStock))}
 	for have := 1; have < rows; have *= 2 {
 		statements = append(statements, fmt.Sprintf("INSERT INTO stock (id, qty) SELECT id + %d, qty FROM stock WHERE id < %d", have, rows-have))
 	}
-	return db.exec(ctx, append(statements, fmt.Sprintf("INSERT INTO articles SELECT id, CONCAT('Article ', id) FROM stock WHERE id < %d", manyRows))...)
+	if want := [2]int{rows, p.claims}; db.claims != want && p.claims > 0 {
+		db.claims, statements = want, append(statements, "TRUNCATE claims", fmt.Sprintf(`INSERT INTO claims WITH RECURSIVE n (i) AS
+			(SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 999) SELECT a.i * 1000 + b.i + 1, (a.i * 1000 + b.i) DIV %d FROM n a, n b
+			WHERE a.i * 1000 + b.i < %d ORDER BY 1`, p.claims, rows*p.claims))
+	}
+	return db.exec(ctx, append(statements, fmt.Sprintf("DELETE FROM claims WHERE id > %d", db.claims[0]*db.claims[1]),
+		fmt.Sprintf("INSERT INTO articles SELECT id, CONCAT('Article ', id) FROM stock WHERE id < %d", manyRows))...)
 }
 
 // checkBooks requires the database to agree with what the buyers were told.
-func (db *database) checkBooks(ctx context.Context, a app, served int) error {
-	var taken, orders int
-	query := fmt.Sprintf("SELECT SUM(%d - qty), (SELECT COUNT(*) FROM orders) FROM stock", ampleStock)
-	if err := db.admin.QueryRowContext(ctx, query).Scan(&taken, &orders); err != nil {
+func (db *database) checkBooks(ctx context.Context, p pair, a app, served int) error {
+	var taken, orders, claims int
+	query := fmt.Sprintf("SELECT SUM(%d - qty), (SELECT COUNT(*) FROM orders), (SELECT COUNT(*) FROM claims WHERE id > %d) FROM stock",
+		cmp.Or(p.units, ampleStock), db.claims[0]*db.claims[1])
+	if err := db.admin.QueryRowContext(ctx, query).Scan(&taken, &orders, &claims); err != nil {
 		return err
 	}
-	if taken != served*a.takes || orders != served*a.orders {
-		return fmt.Errorf("the books are wrong: %d requests were served, %d units taken and %d orders made", served, taken, orders)
+	if taken != served*a.takes || orders != served*a.orders || claims != served*a.claims {
+		return fmt.Errorf("the books are wrong: %d requests were served, %d units taken, and %d orders and %d claims made", served, taken, orders, claims)
 	}
 	return nil
 }
@@ -123,15 +137,15 @@ type route struct {
 	haproxy *exec.Cmd
 }
 
-func (l *lab) route(ctx context.Context, db *database, s side) (r *route, err error) {
+func (l *lab) route(ctx context.Context, db *database, s side, secure bool) (r *route, err error) {
 	r = &route{}
 	switch {
 	case s.haproxy:
 		err = r.startHAProxy(ctx, l.dir, db.Addr)
-	case s.mode == "":
+	case s.proxies == 0:
 		r.addrs = []string{db.Addr}
 	default:
-		err = r.startProxies(ctx, l, db, s)
+		err = r.startProxies(ctx, l, db, s, secure)
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.close())
@@ -139,17 +153,23 @@ func (l *lab) route(ctx context.Context, db *database, s side) (r *route, err er
 	return r, nil
 }
 
-func (r *route) startProxies(ctx context.Context, l *lab, db *database, s side) error {
-	const rule = "- {table: %s.%s, column: qty, mode: %s, connections: dedicated}\n"
-	rules := fmt.Sprintf(rule, shop, "stock", s.mode)
+func (r *route) startProxies(ctx context.Context, l *lab, db *database, s side, secure bool) error {
+	const rule = "- {table: %s.%s, column: qty, %s}\n"
+	rules := fmt.Sprintf(rule, shop, "stock", s.rule)
 	for i := 1; i < s.rules; i++ {
-		rules += fmt.Sprintf(rule, shop, otherStock(i), s.mode)
+		rules += fmt.Sprintf(rule, shop, otherStock(i), s.rule)
+	}
+	if s.app.claims > 0 {
+		rules = fmt.Sprintf("- {table: %s.claims, total: COUNT(*), per: [item], max: (SELECT qty FROM stock s WHERE s.id = claims.item)}", shop)
 	}
 	cfg := testbed.ProxyConfig{Database: db.Database, Store: s.store, Protect: rules}
+	if secure {
+		cfg.Extra = fmt.Sprintf("tls: {cert: %q, key: %q}", l.certs.Cert, l.certs.Key)
+	}
 	if s.store == "redis" {
 		cfg.RedisURL = l.redis.URL()
 	}
-	for range cmp.Or(s.proxies, 1) {
+	for range s.proxies {
 		proxy, err := testbed.StartProxy(ctx, l.binary, cfg)
 		if err != nil {
 			return err

@@ -54,15 +54,15 @@ func (l *lab) compare(ctx context.Context, p pair, opts options) (comparison, er
 
 func (l *lab) measure(ctx context.Context, db *database, p pair, s side, length time.Duration) (_ sample, err error) {
 	rows := cmp.Or(p.rows, 1)
-	if err := db.stock(ctx, rows); err != nil {
+	if err := db.stock(ctx, p); err != nil {
 		return sample{}, err
 	}
-	route, err := l.route(ctx, db, s)
+	route, err := l.route(ctx, db, s, p.tls)
 	if err != nil {
 		return sample{}, err
 	}
 	defer func() { err = errors.Join(err, route.close()) }()
-	crowd, err := l.gather(ctx, db, route, cmp.Or(s.buyers, p.buyers, 100))
+	crowd, err := l.gather(ctx, db, route, p, cmp.Or(s.buyers, p.buyers, 100))
 	defer crowd.close()
 	if err != nil {
 		return sample{}, err
@@ -79,7 +79,7 @@ func (l *lab) measure(ctx context.Context, db *database, p pair, s side, length 
 		return sample{}, err
 	}
 	result, served := summarise(tallies, from, until)
-	return result, db.checkBooks(ctx, s.app, served)
+	return result, db.checkBooks(ctx, p, s.app, served)
 }
 
 // summarise counts the sales that ended within the measured time. Its latencies
@@ -108,6 +108,7 @@ func summarise(tallies []tally, from, until time.Time) (s sample, served int) {
 type crowd struct {
 	buyers []*buyer
 	pools  []*sql.DB
+	conns  []*sql.Conn
 	redis  *redis.Client
 	stop   func()
 }
@@ -118,14 +119,20 @@ type tally struct {
 }
 
 // gather connects the buyers. The caller closes the crowd, also after an error.
-func (l *lab) gather(ctx context.Context, db *database, r *route, buyers int) (*crowd, error) {
+func (l *lab) gather(ctx context.Context, db *database, r *route, p pair, buyers int) (*crowd, error) {
 	over := make(chan struct{})
 	c := &crowd{stop: sync.OnceFunc(func() { close(over) }), redis: redis.NewClient(&redis.Options{Addr: l.redis.Addr, PoolSize: buyers})}
+	// Each buyer keeps a connection for a request, as PHP's driver does, and says so.
+	params := fmt.Sprintf("connectionAttributes=_client_name:mysqlnd&interpolateParams=%t", !p.prepared)
+	if p.tls {
+		params += "&tls=skip-verify"
+	}
 	for _, addr := range r.addrs {
-		pool, err := sql.Open("mysql", db.DSN(addr, shop, "interpolateParams=true"))
+		pool, err := sql.Open("mysql", db.DSN(addr, shop, params))
 		if err != nil {
 			return c, err
 		}
+		pool.SetMaxIdleConns(0)
 		c.pools = append(c.pools, pool)
 	}
 	for id := range buyers {
@@ -133,15 +140,16 @@ func (l *lab) gather(ctx context.Context, db *database, r *route, buyers int) (*
 		if err != nil {
 			return c, err
 		}
-		c.buyers = append(c.buyers, &buyer{id: id, conn: conn, redis: c.redis, over: over})
+		c.conns = append(c.conns, conn)
+		c.buyers = append(c.buyers, &buyer{id: id, conn: conn, pool: c.pools[id%len(c.pools)], redis: c.redis, over: over})
 	}
 	return c, nil
 }
 
 func (c *crowd) close() {
 	// The run's books have been checked, so a failure to close changes nothing.
-	for _, b := range c.buyers {
-		_ = b.conn.Close()
+	for _, conn := range c.conns {
+		_ = conn.Close()
 	}
 	for _, pool := range c.pools {
 		_ = pool.Close()

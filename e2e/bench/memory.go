@@ -16,32 +16,32 @@ const idleConnections = 2000
 
 func (l *lab) measureMemory(ctx context.Context, opts options) error {
 	if opts.only.MatchString("idle") {
-		if err := l.withProxy(ctx, "rewrite", idleConnections, idleConnections, measureIdle); err != nil {
+		if err := l.withProxy(ctx, idleConnections, idleConnections, measureIdle); err != nil {
 			return fmt.Errorf("idle: %w", err)
 		}
 	}
 	if !opts.only.MatchString("distinct") {
 		return nil
 	}
-	return l.withProxy(ctx, "lock", 100, opts.purchases, func(ctx context.Context, db *database, c *crowd, proxy *testbed.Proxy) error {
+	return l.withProxy(ctx, 100, opts.purchases, func(ctx context.Context, db *database, c *crowd, proxy *testbed.Proxy) error {
 		return measureDistinct(ctx, db, c, proxy, opts.purchases)
 	})
 }
 
-func (l *lab) withProxy(ctx context.Context, mode string, buyers, rows int, f func(context.Context, *database, *crowd, *testbed.Proxy) error) (err error) {
+func (l *lab) withProxy(ctx context.Context, buyers, rows int, f func(context.Context, *database, *crowd, *testbed.Proxy) error) (err error) {
 	db, err := l.database(ctx, testbed.MySQL)
 	if err != nil {
 		return err
 	}
-	if err := db.stock(ctx, rows); err != nil {
+	if err := db.stock(ctx, pair{rows: rows}); err != nil {
 		return err
 	}
-	route, err := l.route(ctx, db, side{mode: mode, store: "redis"})
+	route, err := l.route(ctx, db, side{proxies: 1}, false)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, route.close()) }()
-	crowd, err := l.gather(ctx, db, route, buyers)
+	crowd, err := l.gather(ctx, db, route, pair{}, buyers)
 	defer crowd.close()
 	if err != nil {
 		return err
@@ -77,7 +77,7 @@ func measureDistinct(ctx context.Context, db *database, c *crowd, proxy *testbed
 		progress("distinct: " + sizes[stage])
 	}
 	fmt.Printf("Purchases of distinct rows, `lock` on `redis`: %s\n\n", strings.Join(sizes, ", "))
-	return db.checkBooks(ctx, racy, stages*each*len(c.buyers))
+	return db.checkBooks(ctx, pair{}, racy, stages*each*len(c.buyers))
 }
 
 func residentMB(ctx context.Context, proxy *testbed.Proxy) (int, error) {

@@ -1,29 +1,31 @@
 package main
 
-import (
-	"stockgate/internal/testbed"
-)
+import "stockgate/internal/testbed"
 
 // side is an app and the way in which it reaches the database.
 type side struct {
 	label string
 	app   app
-	// mode is the rule's mode; empty for no stockgate.
-	mode, store string
+	// rule has the keys of the rule on the stock, beside its table and column. Without proxies there is none.
+	rule, store string
+	proxies     int
 	haproxy     bool
-	// These default to one proxy, one rule and the pair's buyers.
-	proxies, rules, buyers int
+	// These default to one rule and the pair's buyers.
+	rules, buyers int
 }
 
 // pair is two sides whose rates are compared.
 type pair struct {
 	id           string
 	ours, theirs side
-	// target is the least ratio of rates, and tail the greatest ratio of p99s; 0 for none.
-	target, tail float64
-	// These default to MySQL, one row and 100 buyers.
-	flavor       testbed.Flavor
-	rows, buyers int
+	// target is the least ratio of rates; 0 for none.
+	target float64
+	// These default to MySQL, one row, ample stock and 100 buyers.
+	flavor              testbed.Flavor
+	rows, units, buyers int
+	// claims is how many rows each group of the total starts with.
+	claims        int
+	prepared, tls bool
 }
 
 type group struct {
@@ -33,66 +35,78 @@ type group struct {
 
 const manyRows = 10_000
 
-func groups() []group {
-	rewritten := side{label: "read then write back, `rewrite`", app: racy, mode: "rewrite"}
-	locked := side{label: "read then write back, `lock` on `mysql`", app: racy, mode: "lock", store: "mysql"}
-	lockedOnRedis := side{label: "read then write back, `lock` on `redis`", app: racy, mode: "lock", store: "redis"}
-	auto := side{label: "read then write back, `auto`", app: racy, mode: "auto", store: "mysql"}
-	byHand := side{label: "one conditional UPDATE", app: conditional}
-	relayed := side{label: "point selects on an unprotected table", app: pointSelect, mode: "lock", store: "mysql"}
+func proxied(label string, a app, rule string) side {
+	return side{label: label, app: a, rule: rule, proxies: 1}
+}
 
-	hot := []pair{
-		{id: "auto", ours: auto, theirs: byHand},
-		{id: "auto-transaction", ours: side{label: "a transaction with its order, `auto`", app: racyOrder, mode: "auto", store: "mysql"},
-			theirs: side{label: "the same with `SELECT … FOR UPDATE`", app: lockedOrder}},
-		{id: "rewrite", ours: rewritten, theirs: byHand, target: 2.5},
-		{id: "conditional", ours: side{label: "one conditional UPDATE, `rewrite`", app: conditional, mode: "rewrite"},
-			theirs: side{label: "the same statement", app: conditional}, target: 10},
-		{id: "lock-mysql", ours: locked, theirs: side{label: "the app's own lock table", app: lockTable}, target: 4},
-		{id: "lock-redis", ours: lockedOnRedis, theirs: side{label: "the app's own Redis lock", app: redisLock}, target: 1.2, tail: 0.1},
-		{id: "transaction", ours: side{label: "a transaction with its order, `lock` on `mysql`", app: racyOrder, mode: "lock", store: "mysql"},
-			theirs: side{label: "the same with `SELECT … FOR UPDATE`", app: lockedOrder}, target: 0.7},
-	}
-	relay := pair{id: "relay", ours: relayed, theirs: side{label: "HAProxy in TCP mode", app: pointSelect, haproxy: true},
-		target: 0.85, rows: manyRows, buyers: 16}
+// viaHAProxy compares an app through stockgate with the same through a plain TCP proxy.
+func viaHAProxy(id, label string, a app, rule string, target float64) pair {
+	return pair{id: id, ours: proxied(label, a, rule), theirs: side{label: "the same through HAProxy", app: a, haproxy: true}, target: target, rows: manyRows}
+}
 
-	var onMariaDB, threeProxies, uncontended, crowded []pair
-	for _, p := range hot {
-		p.target, p.tail = 0, 0
-		maria, three := p, p
-		maria.id, maria.flavor = "mariadb-"+p.id, testbed.MariaDB
-		three.id, three.ours.proxies = "three-"+p.id, 3
-		onMariaDB, threeProxies = append(onMariaDB, maria), append(threeProxies, three)
-	}
-	for _, ours := range []side{
-		{label: "read then write back, `observe`", app: racy, mode: "observe"},
-		{label: "read then write back, `optimistic`", app: racy, mode: "optimistic"},
-		auto, rewritten, lockedOnRedis, locked,
-	} {
-		uncontended = append(uncontended, pair{id: "quiet-" + ours.id(), ours: ours, theirs: side{label: "the same app", app: racy}, rows: manyRows})
-	}
-	for _, few := range []side{auto, rewritten, locked} {
-		many := few
-		many.label, many.buyers, few.label = few.label+", 1,000 buyers", 1000, "the same with 100, through stockgate"
-		crowded = append(crowded, pair{id: "crowd-" + few.id(), ours: many, theirs: few, target: 0.8})
-	}
-	manyRules, oneRule := relayed, relayed
-	manyRules.label, manyRules.rules, oneRule.label = "point selects, 100 rules", 100, "the same with one, through stockgate"
-	retries := side{label: "version-column retries", app: versioned}
-
-	return []group{
-		{"One hot row", append(hot, relay)},
-		{"Against a version column", []pair{{id: "version-rewrite", ours: rewritten, theirs: retries}, {id: "version-lock", ours: locked, theirs: retries}}},
-		{"One hot row on MariaDB", onMariaDB},
-		{"One hot row through three proxies", threeProxies},
-		{"10,000 rows and no contention", uncontended},
-		{"Scale", append(crowded, pair{id: "rules", ours: manyRules, theirs: oneRule, target: 0.95, rows: manyRows, buyers: 16})},
+func targets() []pair {
+	crowded := viaHAProxy("lookers", "ordinary day, 3 proxies, 20 units a row, 10 lookers for each buyer", browsed, "", 0.7)
+	crowded.ours.proxies, crowded.units = 3, 20
+	relay := viaHAProxy("relay", "point selects on an unprotected table", pointSelect, "", 0.95)
+	relay.buyers = 16
+	return []pair{
+		viaHAProxy("ordinary", "ordinary day", racy, "", 0.85),
+		crowded,
+		viaHAProxy("observe", "ordinary day in `observe`", racy, "mode: observe", 0.8),
+		{id: "hot", ours: proxied("hot row, read then write back", racy, ""), theirs: side{label: "one conditional UPDATE", app: conditional}, target: 7},
+		{id: "hot-commit", ours: proxied("hot row, 5 ms of work after the take, `write_at: commit`", slowOrder, "write_at: commit"),
+			theirs: side{label: "the same with `FOR UPDATE`", app: slowLockedOrder}, target: 5},
+		{id: "hot-transaction", ours: proxied("hot row, a transaction with its order", racyOrder, ""),
+			theirs: side{label: "the same with `FOR UPDATE`", app: lockedOrder}, target: 1},
+		relay,
 	}
 }
 
-func (s side) id() string {
-	if s.store == "" {
-		return s.mode
+func groups() []group {
+	var variants []pair
+	for _, p := range targets() {
+		if p.id != "ordinary" && p.id != "hot" && p.id != "relay" {
+			continue
+		}
+		p.target = 0
+		prepared, secure, maria := p, p, p
+		prepared.id, prepared.ours.label, prepared.prepared = "prepared-"+p.id, p.ours.label+", prepared", true
+		secure.id, secure.ours.label, secure.tls = "tls-"+p.id, p.ours.label+", TLS", true
+		maria.id, maria.ours.label, maria.flavor = "mariadb-"+p.id, p.ours.label+", MariaDB", testbed.MariaDB
+		variants = append(variants, prepared, secure, maria)
 	}
-	return s.mode + "-" + s.store
+	hot, byHand := proxied("hot row, read then write back", racy, ""), side{label: "one conditional UPDATE", app: conditional}
+	three, crowd := hot, hot
+	three.label, three.proxies, crowd.label, crowd.buyers = hot.label+", 3 proxies", 3, hot.label+", 1,000 buyers", 1000
+	onRedis := proxied("read then write back, `lock` on `redis`", racy, "mode: lock")
+	onRedis.store = "redis"
+
+	connecting := viaHAProxy("connect", "a connection for each purchase", reconnecting, "", 0)
+	listed, imported := viaHAProxy("listing", "a listing of 100,000 protected rows", listing, "", 0), viaHAProxy("import", "an upsert of 10,000 protected rows", importing, "", 0)
+	manyRules := viaHAProxy("rules", "point selects, 100 rules", pointSelect, "", 0)
+	connecting.buyers, listed.rows, listed.buyers, imported.buyers, manyRules.buyers, manyRules.ours.rules = 16, 10*manyRows, 1, 1, 16, mostRules
+
+	claiming, unprotected := proxied("count, check, insert", counted, ""), side{label: "the same, unprotected", app: counted}
+	return []group{
+		{"Targets", targets()},
+		{"Prepared statements, TLS and MariaDB", variants},
+		{"One hot row, other ways", []pair{
+			{id: "three", ours: three, theirs: byHand},
+			{id: "crowd", ours: crowd, theirs: byHand},
+			{id: "version", ours: hot, theirs: side{label: "version-column retries", app: versioned}},
+			{id: "lock-mysql", ours: proxied("read then write back, `lock` on `mysql`", racy, "mode: lock"), theirs: side{label: "the app's own lock table", app: lockTable}},
+			{id: "lock-redis", ours: onRedis, theirs: side{label: "the app's own Redis lock", app: redisLock}},
+		}},
+		{"Other work", []pair{connecting, listed, imported, manyRules}},
+		{"Totals", []pair{
+			{id: "total-many", ours: relabel(claiming, ", 10,000 groups of 100 rows"), theirs: unprotected, target: 0.5, rows: manyRows, claims: 100},
+			{id: "total-hot", ours: relabel(claiming, ", one group"), theirs: side{label: "the same with `FOR UPDATE` on its parent", app: lockedCount}, target: 1, claims: 100},
+			{id: "total-large", ours: relabel(claiming, ", one buyer on 100,000 rows"), theirs: unprotected, claims: 100_000, buyers: 1},
+		}},
+	}
+}
+
+func relabel(s side, more string) side {
+	s.label += more
+	return s
 }

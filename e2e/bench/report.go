@@ -36,12 +36,7 @@ func (c comparison) goal() string {
 	if c.target == 0 {
 		return "none"
 	}
-	goal := fmt.Sprintf("%gx, %s", c.target, verdict(median(c.ratios()) >= c.target))
-	if c.tail > 0 {
-		tail := typical(c.ourRuns).p99.Seconds() / typical(c.theirRuns).p99.Seconds()
-		goal += fmt.Sprintf("; p99 %gx, %s (%.2fx)", c.tail, verdict(tail <= c.tail), tail)
-	}
-	return goal
+	return fmt.Sprintf("%gx, %s", c.target, verdict(median(c.ratios()) >= c.target))
 }
 
 func verdict(met bool) string {

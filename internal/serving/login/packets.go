@@ -187,14 +187,14 @@ func (q *request) appendTail(packet []byte) []byte {
 
 func appendText(packet, text []byte) []byte { return append(append(packet, text...), 0) }
 
-// driver returns the _client_name attribute, or nothing.
-func (q *request) driver() string {
+// driver returns the _client_name attribute, or nothing. One that the app adds after its driver's own counts.
+func (q *request) driver() (driver string) {
 	for r := wire.NewReader(q.attributes); len(r.Rest()) > 0; {
 		if name, value := r.VarBytes(), r.VarBytes(); string(name) == "_client_name" {
-			return string(value)
+			driver = string(value)
 		}
 	}
-	return ""
+	return driver
 }
 
 // parseSwitch decodes an AuthSwitchRequest or an AuthNextFactor.
