@@ -54,14 +54,9 @@ func (r *reading) capture(form rewrite.Form, hold bool) (*capture, error) {
 	var query rewrite.Query
 	query, k.changed = plan.SQL(r.call, form)
 	r.turns.Sending()
-	command, failed, err := r.start(query, k.changed)
-	if k.end = failed; err != nil || failed.Err != nil {
-		return k, err
-	}
-	r.backend.Ran(r.verb)
-	r.txn.NoteRead(form.ForUpdate)
-	k.rows.Binary = command == mysql.COM_STMT_EXECUTE
-	if k.end, err = r.backend.Consume(command, k.take); err != nil {
+	k.rows.Binary = r.prepared != nil
+	var err error
+	if k.end, err = k.fetch(query); err != nil {
 		return nil, err
 	}
 	if k.held {

@@ -44,6 +44,7 @@ type conn struct {
 	backend    *backend.Conn
 	txn        txn.State
 	statements statements
+	held       *heldWrite
 	engine     *engine.Session
 }
 
@@ -58,6 +59,7 @@ func newConn(server *Server, session *login.Session) *conn {
 func (c *conn) begin(status uint16) {
 	c.backend, c.txn, c.statements = backend.New(c.Backend, c.Client, c.Capabilities, c.rules.catalog.Server), txn.State{}, statements{conn: c}
 	c.txn.SetStatus(status)
+	c.held, c.restoring = nil, false
 	c.engine = c.server.engine.Session(engineConn{c},
 		engine.Identity{Account: c.Account, Driver: c.Driver, Host: c.Host, Address: c.Address, Connection: c.ID})
 }
@@ -171,6 +173,11 @@ func (c *conn) dispatch(command []byte) error {
 		return c.answer(backend.Failure(mysql.ER_UNKNOWN_COM_ERROR, "08S01", "stockgate: bulk execution was not offered"), nil)
 	case mysql.COM_REFRESH, mysql.COM_SHUTDOWN: // which commit, as DDL does
 		return c.answer((&statement{conn: c, verb: sqlsyntax.Define, packet: command}).perform())
+	}
+	if c.held != nil && command[0] != mysql.COM_PING && command[0] != mysql.COM_RESET_CONNECTION {
+		if failed, err := c.sendHeld(); err != nil || failed.Err != nil {
+			return c.answer(failed, err)
+		}
 	}
 	end, err := c.backend.Exchange(command)
 	if c.backend.RanCommand(); err == nil && end.Err == nil {

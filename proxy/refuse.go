@@ -23,7 +23,7 @@ func (st *statement) fail(refusal *rules.Refusal) (reply, error) {
 	return st.signal(refusal, "")
 }
 
-func (st *statement) signal(refusal *rules.Refusal, suffix string) (reply, error) {
+func (c *conn) signal(refusal *rules.Refusal, suffix string) (reply, error) {
 	code, state := refusal.Code()
-	return st.backend.Signal(code, state, refusal.Error()+suffix)
+	return c.backend.Signal(code, state, refusal.Error()+suffix)
 }

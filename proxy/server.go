@@ -2,7 +2,7 @@
 //
 // Each client connection has one backend connection and one goroutine, which
 // owns all of its state. Connections share only the rule set, the engine and
-// the queues of writes to merge. This package speaks MySQL, and the engine decides.
+// the batches of statements that share a round trip. This package speaks MySQL, and the engine decides.
 package proxy
 
 import (
@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -46,9 +47,14 @@ type Server struct {
 	monitor  *monitor.Monitor
 	admin    *admin.Listener // nil unless one is configured
 
-	engine  *engine.Engine
-	merger  merger
-	lookers *lookers
+	engine *engine.Engine
+	merges batches[sameEffect, mergedWrite]
+	reads  batches[sameEffect, sharedRead]
+	groups batches[groupKey, groupCheck]
+	sums   batches[sumsKey, sumsQuery]
+	// definitions counts the statements in flight that may add a trigger.
+	definitions atomic.Int32
+	lookers     *lookers
 
 	// draining ends when shutdown begins, and running when connections are cut.
 	draining, running context.Context

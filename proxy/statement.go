@@ -99,14 +99,18 @@ func (st *statement) perform() (reply, error) {
 		}
 	}
 	if st.mayAddTrigger() { // until track has brought the rules up to date
-		st.server.merger.definitions.Add(1)
-		defer st.server.merger.definitions.Add(-1)
+		st.server.definitions.Add(1)
+		defer st.server.definitions.Add(-1)
 	}
 	end, err := st.admit()
-	if err == nil && end.Err == nil && st.verb == sqlsyntax.Change {
+	done := err != nil || end.Err != nil
+	if !done && st.held != nil {
+		end, done, err = st.settleHeld()
+	}
+	if !done && st.verb == sqlsyntax.Change {
 		end, err = st.claim()
 	}
-	if err == nil && end.Err == nil {
+	if !done && err == nil && end.Err == nil {
 		st.txn.SetCommitting(txn.MayCommit(st.verb))
 		end, err = st.route()
 	}
@@ -322,18 +326,24 @@ func (st *statement) start(query rewrite.Query, changed bool) (command byte, fai
 		if err := st.bind(); err != nil {
 			return 0, reply{}, err
 		}
-		query = rewrite.Query{Text: st.text}
-		for i := range st.execute.Params {
-			query.Args = append(query.Args, rewrite.QueryArg{Param: i})
-		}
+		fallthrough
 	case !changed:
-		query = rewrite.Query{Text: st.text}
+		query = st.asItIs()
 	}
 	if st.prepared == nil {
 		return mysql.COM_QUERY, reply{}, st.backend.SendQuery(query.Text)
 	}
 	failed, err = st.backend.SendSubstitute(query, st.execute.Params, st.where().schema)
 	return mysql.COM_STMT_EXECUTE, failed, err
+}
+
+// asItIs is the app's statement with its bound parameters.
+func (st *statement) asItIs() rewrite.Query {
+	query := rewrite.Query{Text: st.text}
+	for i := range st.execute.Params {
+		query.Args = append(query.Args, rewrite.QueryArg{Param: i})
+	}
+	return query
 }
 
 // ask runs a SELECT of one row ahead of the statement.

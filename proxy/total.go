@@ -38,6 +38,9 @@ func (w *writing) checkTotals() (failed reply, refusal *rules.Refusal, err error
 		w.checks = append(w.checks, check)
 	}
 	slices.SortFunc(groups, func(a, b *rewrite.Group) int { return strings.Compare(a.Lock, b.Lock) })
+	if g := groups; len(g) == 1 && !w.wrapped && w.txn.Plain() && g[0].Rule.Enforced() && !g[0].Rule.OncePer {
+		return w.judgeInBatch(g[0])
+	}
 	pending, failed, refusal, err := w.judge(groups)
 	if pending == nil || err != nil || failed.Err != nil || refusal != nil {
 		return failed, refusal, err
@@ -104,7 +107,7 @@ func (w *writing) tally(groups []*rewrite.Group) (pending *rewrite.Group, proble
 	summed := slices.DeleteFunc(slices.Clone(groups), func(g *rewrite.Group) bool { return g.Rule.During != nil })
 	settled := map[*rewrite.Group]bool{}
 	if len(summed) > 0 {
-		before, latest, problem := w.lookBothWays(rewrite.SumsSQL(summed, dialect), true)
+		before, latest, problem := w.sum(summed, dialect)
 		if problem != nil {
 			return nil, problem
 		}

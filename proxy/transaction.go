@@ -18,6 +18,7 @@ const rollBackSQL = "ROLLBACK AND NO CHAIN NO RELEASE"
 func (c *conn) finish(outcome audit.Outcome) {
 	c.engine.EndTxn(outcome)
 	c.txn.End()
+	c.held = nil
 }
 
 // control runs a statement of the proxy's that begins or ends a transaction, and reports whether the server took it.
@@ -114,6 +115,9 @@ func (st *statement) track(end reply) (reply, error) {
 		st.engine.InsertFailed()
 	}
 	st.restoring = st.restoring || verb == sqlsyntax.Define && end.Err == nil && st.rules.MayName(st.sql()) && freshTable.Matches(st.sql())
+	if verb == sqlsyntax.Define {
+		st.rules.links.forget()
+	}
 	// The rules must be up to date before the app hears that its DDL is done.
 	if verb == sqlsyntax.Define && wideDefinitions.Matches(st.sql()) {
 		st.refreshAllRules()

@@ -1,6 +1,9 @@
 package proxy
 
 import (
+	"cmp"
+	"sync"
+
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/common/audit"
@@ -19,6 +22,11 @@ type writing struct {
 	// checks are those of totals, and groupLocks the server's locks that the connection holds for them.
 	checks     []*rewrite.TotalCheck
 	groupLocks []string
+	// admitted counts the writes that run under the lock of a batch's leader, and leaveBatch is what this one does when it has run.
+	admitted   sync.WaitGroup
+	leaveBatch func()
+	// endBatch starts the next batch, once a leader has given up the lock.
+	endBatch func()
 	// merged counts the writes that shared its statement.
 	merged int
 }
@@ -35,8 +43,14 @@ func (st *statement) write() (reply, error) {
 		defer w.decisions.OrderObserved(rule, execution.Rows())()
 	}
 	end, refusal, err := w.run()
-	if err == nil {
+	if w.leaveBatch != nil {
+		w.leaveBatch()
+	}
+	if w.admitted.Wait(); err == nil {
 		err = w.unlockGroups(&end)
+	}
+	if w.endBatch != nil {
+		w.endBatch()
 	}
 	if err == nil && w.wrapped {
 		end, err = w.unwrap(end, refusal == nil)
@@ -98,23 +112,31 @@ func (w *writing) run() (end reply, refusal *rules.Refusal, err error) {
 	if end, refusal, err = w.checkTotals(); err != nil || end.Err != nil || refusal != nil {
 		return end, refusal, err
 	}
-	if w.decisions.FindBases() {
-		if end, err = w.runProbes(w.execution.CurrentProbes(w.txn.Open())); err != nil || end.Err != nil {
+	needsCurrent := w.decisions.FindBases()
+	if end, sent, err := w.observeInOne(); err != nil || sent {
+		return end, w.decisions.Decide(), err
+	}
+	if needsCurrent || w.execution.Unobserved() {
+		if end, err = w.runProbes(w.execution.CurrentProbes(w.txn.Open() || !w.plan.Write.Rule().Enforced())); err != nil || end.Err != nil {
 			return end, nil, err
 		}
 	}
-	if refusal = w.decisions.Decide(); refusal != nil {
+	if refusal = cmp.Or(w.decisions.Decide(), w.execution.Refusal()); refusal != nil {
 		return reply{}, refusal, nil
 	}
-	query, changed, refusal := w.execution.Guarded()
-	if refusal != nil {
-		return reply{}, refusal, nil
+	if end, held := w.hold(); held {
+		return end, nil, nil
 	}
 	defer w.decisions.NudgeIfBlocked()()
-	w.txn.SetCommitting(!w.txn.Open() && !w.wrapped)
 	if merge, ok := w.mergeable(); ok {
-		end, err = w.merge(merge, query, changed)
+		w.txn.SetCommitting(true)
+		end, err = w.merge(merge)
 	} else {
+		query, changed, refusal := w.execution.Guarded()
+		if refusal != nil {
+			return reply{}, refusal, nil
+		}
+		w.txn.SetCommitting(!w.txn.Open() && !w.wrapped)
 		end, err = w.runAs(query, changed)
 	}
 	switch {
@@ -129,6 +151,30 @@ func (w *writing) run() (end reply, refusal *rules.Refusal, err error) {
 		}
 	}
 	return end, refusal, err
+}
+
+// runGuarded runs an UPDATE whose verdicts have no refusal.
+func (w *writing) runGuarded() (reply, error) {
+	query, changed, _ := w.execution.Guarded()
+	return w.runAs(query, changed)
+}
+
+// observeInOne spares an observed write its probe. It sends it with the condition that there is nothing
+// to report: the row holds what was read, and stays within its bounds. If that matches no row, sent is false.
+func (w *writing) observeInOne() (end reply, sent bool, err error) {
+	query, confirm := w.execution.Unremarkable(w.decisions.Base)
+	if confirm == nil {
+		return reply{}, false, nil
+	}
+	w.txn.SetCommitting(!w.txn.Open())
+	if end, err = w.runAs(query, true); err != nil || end.Err != nil && !end.Rejected() {
+		return end, true, err
+	}
+	if matched, _ := end.Matched(end.Packet); end.Err != nil || matched == 0 {
+		return reply{}, false, nil
+	}
+	confirm()
+	return end, true, nil
 }
 
 // runHolds runs probes whose row locks must last until the write.

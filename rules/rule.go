@@ -67,6 +67,7 @@ type Rule struct {
 	Hold           time.Duration
 	AlwaysLock     bool // lock_reads: always
 	RefuseZeroRows bool // zero_rows: refuse
+	WriteAtCommit  bool // write_at: commit
 	// Exempt lists the accounts whose writes are recorded and not checked.
 	Exempt []string
 }

@@ -25,7 +25,6 @@ import (
 	"stockgate/internal/engine/internal/browsing"
 	"stockgate/internal/serving/monitor"
 	"stockgate/lockmgr"
-	"stockgate/lockmgr/local"
 	"stockgate/rules"
 )
 
@@ -50,8 +49,7 @@ type Engine struct {
 	evidence *baseless.Evidence
 	scores   *browsing.Scores
 	locks    *lazyLocks
-	// observed orders observed writes, as the row's lock in the server would.
-	observed *lockmgr.Manager
+	observed rowMutexes
 
 	// mu guards what follows, and every row, section and client.
 	mu       sync.Mutex
@@ -65,7 +63,7 @@ type Engine struct {
 // New returns an engine that has seen nothing yet.
 func New(opts Options) *Engine {
 	e := &Engine{opts: opts, memory: bases.New(), scores: browsing.New(), locks: &lazyLocks{opts: opts},
-		observed: lockmgr.New(local.New(), lockmgr.Options{Lease: time.Minute}),
+		observed: rowMutexes{held: map[string]chan struct{}{}},
 		rows:     newRowTable(), counters: map[string]*counter{}, clients: newClientTable()}
 	e.evidence = baseless.New(func() baseless.Store { return e.locks.get() })
 	return e
@@ -118,7 +116,6 @@ func (e *Engine) Close(ctx context.Context) {
 	e.unlock()
 	e.evidence.Leave(time.Now())
 	e.locks.close(ctx)
-	e.observed.Close(ctx)
 }
 
 // Describe adds the state of the lock store to a status.

@@ -340,7 +340,7 @@ func (s *Session) claim(read rules.RowRead, table rules.TableName, deadline time
 // AfterInsert is called after each INSERT that the server has accepted. ID is the one that it gave the row, or 0.
 // The table's database may be empty, if the statement names none and WatchesInserts is false.
 func (s *Session) AfterInsert(table rules.TableName, spelled string, id uint64) {
-	s.inserted.note(spelled, id)
+	s.committed.inserted(spelled, id)
 	q := &s.request
 	q.claims = nil
 	known := slices.ContainsFunc(q.tables, func(inserted insertion) bool { return inserted.table == table })

@@ -56,12 +56,15 @@ func (e *Engine) admits(r *row, s *section) bool {
 	switch {
 	case s.byValue && slices.ContainsFunc(r.sections, differs):
 		return false
-	case e.ample(r):
+	case e.ample(r), !s.claimed && e.quiet(r):
 		return true
 	case e.needsLease(r) && !r.leaseIsOpen():
 		return false
 	}
 	ahead := r.ahead(s)
+	if ahead > 0 && r.lease != nil {
+		ahead += quietReserve
+	}
 	return ahead == 0 || r.covers(ahead)
 }
 
@@ -72,7 +75,9 @@ func (e *Engine) mayEnter(r *row, s *section) bool {
 }
 
 func (e *Engine) admit(r *row, s *section) {
-	s.room = e.label(r)
+	if s.room = e.label(r); !s.claimed && e.quiet(r) {
+		s.room = audit.Ample
+	}
 	s.isTurn, s.leased = s.isTurn || s.room == audit.Scarce, r.lease != nil
 	r.add(s)
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"stockgate/internal/common/audit"
 	"stockgate/internal/engine/internal/browsing"
 	"stockgate/rules"
 )
@@ -143,7 +144,7 @@ func (r *Read) enter(read rules.RowRead, mayWait bool) error {
 	mayWait = mayWait && (!s.client.lends || s.client.waiting+1 < s.client.connections)
 	mayWait = mayWait && !r.stale && !r.OwnLock && (!ran || r.MayRepeat)
 	if i := slices.IndexFunc(r.opened, func(held *section) bool { return held.row == row && held.owner == s }); i >= 0 {
-		if held := r.opened[i]; held.isTurn || !mayWait || !ran || e.ample(row) {
+		if held := r.opened[i]; held.isTurn || !mayWait || !ran || e.ample(row) || len(row.sections) <= quietReaders && row.known && row.room > quietFloor*row.take() {
 			return nil
 		}
 		e.drop(r.opened[i]) // the row was taken for ample, and is not
@@ -151,7 +152,7 @@ func (r *Read) enter(read rules.RowRead, mayWait bool) error {
 		return nil
 	}
 	// A read that can run twice finds out first, unless the row is known to be contested.
-	if contested := len(row.queue) > 0 || !byValue && row.known && !e.ample(row); !ran && read.Rule.Column != "" &&
+	if contested := len(row.queue) > 0 || !byValue && row.known && !e.ample(row) && !e.quiet(row); !ran && read.Rule.Column != "" &&
 		(!mayWait || row.known && row.room <= 0 || r.MayRepeat && !contested) {
 		return nil
 	}
@@ -303,6 +304,10 @@ func (s *Session) AfterRead(r *Read, rows []rules.RowRead) {
 	for _, read := range rows {
 		if read.Rule.Policy().Turns == rules.ScarceRows && r.MayWait {
 			_ = r.enter(read, false) // which fails only if it waits
+		}
+		if read.Spent && read.Rule.Mode == rules.Observe && s.conn.Txn().Open && !s.hasMoved(read.Row) {
+			record := s.newRecord(audit.Section, read.Rule, read.Row, r.Shape)
+			record.Outcome, record.Reason, record.Read, s.soldOut = audit.NoWrite, "sold_out_but_wrote", read.Value, &record
 		}
 		if r.OwnLock && s.conn.Txn().Open {
 			if s.rowLocks.own == nil {

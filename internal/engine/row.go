@@ -17,6 +17,9 @@ import (
 const (
 	loneFloor, loneMultiple     = 8, 4
 	sharedFloor, sharedMultiple = 100, 8
+	// Below those margins each proxy still lets in quietReaders without the lease, while there
+	// is room for quietFloor takes. The lease's holder leaves room for those of three other proxies.
+	quietReaders, quietFloor, quietReserve = 2, 12, 6
 )
 
 const (
@@ -134,6 +137,11 @@ func (e *Engine) ample(r *row) bool {
 		needed = sharedFloor + sharedMultiple*len(r.sections)
 	}
 	return r.known && r.room > float64(needed)*r.take()
+}
+
+// quiet reports whether a row is not ample only for fear of other proxies' buyers, and has hardly any here.
+func (e *Engine) quiet(r *row) bool {
+	return r.known && len(r.sections) < quietReaders && len(r.queue) == 0 && r.lease == nil && !r.leasing && r.room > quietFloor*r.take()
 }
 
 func (e *Engine) label(r *row) audit.Room {

@@ -51,14 +51,16 @@ type Session struct {
 	client *client
 
 	// sections may list some that have ended or passed to another session; own drops those.
-	sections []*section
-	request  request
-	inserted insertedIDs
+	sections  []*section
+	request   request
+	committed committedWork
 	// hiddenAt is when it last read a protected column in a way that hides the rows.
 	hiddenAt time.Time
 	// writes and rowLocks are the open transaction's.
 	writes   []*pendingWrite
 	rowLocks rowLocks
+	// soldOut is the record that an observed transaction leaves if it has read no room, and commits other writes all the same.
+	soldOut *audit.Record
 	// staleDelete is the refusal that an INSERT gets, after the transaction has deleted a row that it had read before a change.
 	staleDelete *rules.Refusal
 	// abortedBy is why the proxy is about to roll the transaction back, if it is.
@@ -162,7 +164,14 @@ func (s *Session) EndTxn(outcome audit.Outcome) {
 		}
 	}
 	txn, why := s.conn.Txn(), cmp.Or(s.abortedBy, endedByTransaction)
-	s.settle(0, outcome)
+	if s.soldOut != nil && outcome == audit.Committed && txn.Wrote && !slices.ContainsFunc(s.writes, func(w *pendingWrite) bool { return w.moves }) {
+		s.engine.record(s.soldOut)
+	}
+	whole := txn.Open && len(s.writes) > 0 && s.bases.Pooled(s.writes[0].rule) // a pool's next transaction is another request's
+	if s.settle(0, outcome); whole || s.abortedBy == endedByRefusal {
+		s.committed = committedWork{}
+	}
+	s.soldOut = nil
 	// An app may commit its order first and take the stock afterwards.
 	orderFirst := outcome == audit.Committed && txn.Wrote && len(written) == 0
 	e := s.engine
@@ -245,7 +254,8 @@ func (s *Session) refuse(refusal *rules.Refusal, shape, orders string) {
 		change = &rules.Change{Row: rules.Row{Counter: refusal.Rule.Name()}}
 	}
 	r := s.newRecord(audit.Refusal, refusal.Rule, change.Row, shape)
-	r.Outcome, r.Reason, r.Inserted, r.Orders = audit.Refused, string(refusal.Reason), s.inserted.recent(), orders
+	r.Outcome, r.Reason, r.Orders = audit.Refused, string(refusal.Reason), orders
+	r.Inserted, r.Taken = s.committed.recent()
 	r.Read, r.Wrote, r.Change = change.Verdict.Base, change.Value, change.Verdict.Delta
 	s.engine.mu.Lock()
 	r.Room = s.engine.roomOf(refusal.Rule, change.Row)

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"slices"
 	"time"
 
@@ -251,15 +250,26 @@ func (s *Session) adopt(id rowID, fits func(*section) bool) *section {
 	return row.sections[i]
 }
 
-// OrderObserved makes observed writes to the same rows take turns, as the server's row lock is about
-// to, so that each one's probe sees the value that it overwrites. With no turn the write goes on all the same.
-func (w *Write) OrderObserved(rule *rules.Rule, rows string) (release func()) {
-	if rows != "" {
-		if turn, err := w.session.engine.observed.Acquire(context.Background(), rows, rule.Hold); err == nil {
-			return turn.Release
+// Base returns the value that a change was computed from, once FindBases has run, or NULL if that is not known.
+func (w *Write) Base(change *rules.Change) number.Number {
+	for _, found := range w.bases {
+		if found.change == change && found.ticket.Base.Certainty == rules.Known {
+			return found.ticket.Base.Value
 		}
 	}
-	return func() {}
+	return number.Number{}
+}
+
+// IsAmpleTake reports whether the write takes a little from one row that has plenty, once Decide has run.
+func (w *Write) IsAmpleTake() bool {
+	entries, e := w.entries(), w.session.engine
+	if len(entries) != 1 || entries[0].record.Room != audit.Ample {
+		return false
+	}
+	e.mu.Lock()
+	defer e.unlock()
+	row, takes := e.rows.find(rowID{Row: entries[0].row}), entries[0].rule.Takes(entries[0].record.Change)
+	return row != nil && takes > 0 && takes*loneFloor < row.room
 }
 
 // Result is what the server says of a write.
@@ -342,6 +352,9 @@ func (s *Session) settle(first int, outcome audit.Outcome) {
 	for _, entry := range entries {
 		if entry.record.Outcome = outcome; outcome == audit.NoMatch || outcome == audit.Failed {
 			entry.record.Change = number.Number{}
+		}
+		if stands && entry.record.Change.Sign() != 0 && !entry.rule.IsTotal() {
+			s.committed.took(entry.record)
 		}
 		if stands && entry.moves && entry.usesRead {
 			e.evidence.Used(s.id.Account, entry.row, time.Now())

@@ -18,6 +18,8 @@ type Read struct {
 	Joined     bool
 	// Repeatable is set when the statement can run twice with no harm.
 	Repeatable bool
+	// Shareable is set when it gives the same on any connection with the same settings, and does nothing else.
+	Shareable bool
 	// OwnLock marks the app's own locking read, and Impatient one that must not wait.
 	OwnLock, Impatient bool
 	// Derived is set when a value comes through a derived table or a view, which an added FOR UPDATE may not reach.
@@ -79,6 +81,8 @@ func (sc *scope) planSelect(tree *sqlsyntax.Tree) {
 			})
 		}
 	}
+	r.Shareable = r.Repeatable && !r.OwnLock && !r.Derived && q.Targets == nil && !q.Positional && tree.From == 0 &&
+		q.Expr().Find(func(e *sqlsyntax.Expr) bool { return ofSession(e) || e.Query != nil && e.Query.Locking }) == nil
 	if sc.hidden.addAll(returned, true); len(r.Targets)+len(r.Totals) > 0 {
 		sc.plan.Read = r
 	}

@@ -95,8 +95,10 @@ type Merge struct {
 	Threshold *Condition
 }
 
-// sessionValues differ from one connection to another.
-var sessionValues = []string{"connection_id", "last_insert_id", "user", "current_user"}
+// ofSession reports whether a value differs from one connection to another.
+func ofSession(e *sqlsyntax.Expr) bool {
+	return e.Op == sqlsyntax.UserValue || slices.Contains([]string{"connection_id", "last_insert_id", "user", "current_user"}, e.Name)
+}
 
 func (sc *scope) planMerge(tree *sqlsyntax.Tree, w *Write) *Merge {
 	u := w.Update
@@ -105,9 +107,6 @@ func (sc *scope) planMerge(tree *sqlsyntax.Tree, w *Write) *Merge {
 	}
 	t := w.Targets[0]
 	usesColumn := func(r *schema.Rule) bool { return r.Remote || slices.Concat(r.Filter, r.Low, r.High).Uses(t.Column) }
-	ofSession := func(e *sqlsyntax.Expr) bool {
-		return e.Op == sqlsyntax.UserValue || slices.Contains(sessionValues, e.Name)
-	}
 	if table := t.Source.Table; !t.Value.Plain || t.Unsupported != "" || !table.NoTriggers || !table.Transactional || t.Source.relation != nil ||
 		slices.ContainsFunc(t.Rules, usesColumn) || tree.Expr().Find(ofSession) != nil {
 		return nil

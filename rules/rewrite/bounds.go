@@ -62,14 +62,23 @@ func (f *finding) movedOutOfBounds(rule *schema.Rule) (bad expr, simple bool) {
 }
 
 func (f *finding) crossesBy(rule *schema.Rule, delta number.Number) expr {
-	moved := sqlf("% + %", decimal(col(f.Source, f.Column)), amount(delta))
+	current := col(f.Source, f.Column)
+	if f.Column.Kind != schema.Integer && f.Column.Kind != schema.Decimal {
+		current = decimal(current)
+	}
 	switch {
 	case delta.Sign() < 0 && rule.Low != nil:
-		return sqlf("% < %", moved, on(rule.Low, f.Source))
+		return sqlf("% < %", current, amount(rule.Limits.Min.Sub(delta)))
 	case delta.Sign() > 0 && rule.High != nil:
-		return sqlf("% > %", moved, on(rule.High, f.Source))
+		return sqlf("% > %", current, amount(rule.Limits.Max.Sub(delta)))
 	}
 	return nil
+}
+
+// isWhole reports whether the column can move by delta in its own arithmetic. The bounds are checked first, so an UNSIGNED one does not go below 0.
+func (f *finding) isWhole(delta number.Number) bool {
+	return f.Column.Kind == schema.Integer && f.Column.Type != "bigint" && delta.Scale() == 0 && len(f.Rules) == 1 && !f.Filtered() &&
+		f.Rules[0].Fixed && f.certain && !f.Rules[0].Limits.Min.IsNull() && f.Rules[0].Limits.Min.Sign() >= 0 && !f.changes[0].Verdict.Base.IsNull()
 }
 
 // outOfBounds is the condition that one of values is outside a bound, and

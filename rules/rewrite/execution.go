@@ -79,6 +79,8 @@ type finding struct {
 	seen    map[rules.Key]bool
 	// repeated has the rows that more than one tuple writes: true if a later one sets a value.
 	repeated map[rules.Key]bool
+	// tupleOf has the first tuple that meets each row.
+	tupleOf map[rules.Key]int
 	// existing has the tuples that collide with a row.
 	existing map[int]bool
 	// asks is set when the rows must be probed, and certain when the statement
@@ -177,10 +179,10 @@ func (s *Execution) incomingEffect(t *plan.Target) string {
 func (s *Execution) known(f *finding) bool {
 	u, rule := s.w.Update, f.Rules[0]
 	key, pinned := s.call.key(u.Conditions, f.Source)
-	if !pinned || f.Filtered() || f.remote() || f.Column.Kind == schema.Other || !rule.Enforced() {
+	if !pinned || f.Filtered() || f.remote() || f.Column.Kind == schema.Other || !rule.Enforced() && (!rule.Fixed || len(s.w.Targets)+len(s.w.Totals) > 1 || f.Own < 0) {
 		return false
 	}
-	c := &change{Change: rules.Change{Rule: rule.Rule, Row: rules.Row{Counter: f.Name, Key: key}, Delta: number.Zero}}
+	c := &change{Change: rules.Change{Rule: rule.Rule, Row: rules.Row{Counter: f.Name, Key: key}, Delta: number.Zero, Limits: rule.Limits}}
 	if f.Own >= 0 {
 		if !f.Value.Plain {
 			return false

@@ -46,30 +46,38 @@ func (s *Execution) guard(value, bad expr, refusal rules.Refusal) expr {
 	return sqlf("IF("+marker+" + 2000 * ((%) IS TRUE), %, NULL)", bad, value)
 }
 
-// Guarded returns the statement that checks itself. Changed is false if that
-// is the app's statement as it is.
-func (s *Execution) Guarded() (query Query, changed bool, refusal *rules.Refusal) {
+// Refusal returns the one that the verdicts or the statement's form lead to, if any.
+func (s *Execution) Refusal() *rules.Refusal {
 	for _, c := range s.totals {
 		if i := slices.IndexFunc(c.Groups, func(g *Group) bool { return g.Verdict.Refusal != nil }); i >= 0 {
-			return Query{}, false, c.Groups[i].Verdict.Refusal
+			return c.Groups[i].Verdict.Refusal
 		}
 	}
 	for _, f := range s.findings {
 		for _, c := range f.changes {
 			if c.Verdict.Refusal != nil && c.Rule.Enforced() {
-				return Query{}, false, c.Verdict.Refusal
+				return c.Verdict.Refusal
 			}
 			if c.repeated && c.Verdict.UsesBase() && c.Rule.Enforced() {
-				return Query{}, false, &rules.Refusal{Rule: c.Rule, Reason: rules.Unsupported, Cause: "it lists a row twice after reading it; list each row once", Change: &c.Change}
+				return &rules.Refusal{Rule: c.Rule, Reason: rules.Unsupported, Cause: "it lists a row twice after reading it; list each row once", Change: &c.Change}
 			}
 			if c.rekeyed && !s.alone(f) && c.Verdict.UsesBase() && c.Rule.Enforced() {
-				return Query{}, false, &rules.Refusal{Rule: c.Rule, Reason: rules.Unsupported, Cause: "it changes the keys of several rows first; assign the key last", Change: &c.Change}
+				return &rules.Refusal{Rule: c.Rule, Reason: rules.Unsupported, Cause: "it changes the keys of several rows first; assign the key last", Change: &c.Change}
 			}
 		}
 		// Where a rule covers only some rows, the server must say if one is written.
 		if rule := f.Strictest(); f.unsupported != "" && rule.Enforced() && (f.Carrier < 0 || f.CoverageUnknown || !f.Filtered() && f.Unsupported != "") {
-			return Query{}, false, &rules.Refusal{Rule: rule, Reason: rules.Unsupported, Cause: f.unsupported}
+			return &rules.Refusal{Rule: rule, Reason: rules.Unsupported, Cause: f.unsupported}
 		}
+	}
+	return nil
+}
+
+// Guarded returns the statement that checks itself. Changed is false if that is the app's statement as it is.
+// Only an insert can meet a refusal here that Refusal has not given.
+func (s *Execution) Guarded() (query Query, changed bool, refusal *rules.Refusal) {
+	if refusal = s.Refusal(); refusal != nil {
+		return Query{}, false, refusal
 	}
 	edits := s.guardSets()
 	if s.w.Insert != nil {
@@ -209,6 +217,9 @@ func (s *Execution) rebased(f *finding, own expr) expr {
 // moved is the column plus delta. With fromNull, NULL counts as 0.
 func (f *finding) moved(delta number.Number, fromNull bool) expr {
 	current := decimal(col(f.Source, f.Column))
+	if f.isWhole(delta) {
+		current = col(f.Source, f.Column)
+	}
 	if fromNull {
 		current = sqlf("COALESCE(%, 0)", current)
 	}
@@ -242,7 +253,8 @@ func (s *Execution) guardExisting(f *finding, sets []assignment, value expr) exp
 			continue
 		}
 		bad, simple := f.movedOutOfBounds(rule)
-		if values := f.newValues(current.with(after), inside); rule.Remote {
+		if rule.Remote {
+			values := f.newValues(current.with(after), inside)
 			bad = s.perRow(f, func(c *change) expr { return f.outOfBounds(withLimits(rule, c.Limits), asItIs, after, values) }, text("FALSE"))
 			unprobed := sqlf("% AND CONCAT(%) <=> CONCAT(%)", covers(rule, f.Source, after), current, current)
 			if known := s.perRow(f, func(c *change) expr { return text("FALSE") }, unprobed); known != nil {
@@ -250,7 +262,7 @@ func (s *Execution) guardExisting(f *finding, sets []assignment, value expr) exp
 			}
 			value = s.guard(value, unprobed, rules.Refusal{Rule: rule.Rule, Reason: rules.Conflict, Cause: "it writes a row whose bounds were not looked up; retry, with fewer rows"})
 		} else if !simple {
-			bad = f.outOfBounds(rule, asItIs, after, values)
+			bad = f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), inside))
 		}
 		value = s.guard(value, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
 	}
@@ -297,6 +309,9 @@ func (s *Execution) stale(f *finding, sets []assignment) expr {
 		case enforced && c.Verdict.Action == rules.Checked:
 			return sqlf("NOT (% <=> %)", current, amount(c.Verdict.Base))
 		case enforced && c.Verdict.Action == rules.Rebased && !c.Verdict.Base.IsNull() && (f.Column.Nullable || f.Column.Kind == schema.Text):
+			if f.Column.Kind != schema.Text {
+				return sqlf("% IS NULL", col(f.Source, f.Column))
+			}
 			return sqlf("% IS NULL", current)
 		case strangers && c.Absolute: // a value that moved the row when it was probed may set it by now
 			return text("FALSE")

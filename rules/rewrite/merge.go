@@ -3,10 +3,12 @@ package rewrite
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
+	"stockgate/rules/plan"
 	"stockgate/rules/schema"
 )
 
@@ -96,6 +98,25 @@ func (s *Execution) keepsMatching() bool {
 		}
 	}
 	return true
+}
+
+// CanWait reports whether the write, with its verdict filled in, may be sent later than the app has sent it:
+// it moves one row, which it finds by its key, and asks nothing of that but its room.
+func (s *Execution) CanWait() bool {
+	if s.w.Merge == nil || len(s.findings) != 1 || !s.findings[0].certain {
+		return false
+	}
+	f := s.findings[0]
+	action := f.changes[0].Verdict.Action
+	if threshold := s.w.Merge.Threshold; threshold != nil {
+		need, _ := s.call.number(threshold.Constant)
+		if threshold.Operator[0] != '>' || need.Cmp(f.changes[0].Verdict.Delta.Neg()) > 0 {
+			return false
+		}
+	}
+	return (action == rules.Relative || action == rules.Rebased) && !slices.ContainsFunc(s.w.Update.Conditions.List, func(c plan.Condition) bool {
+		return c.Column != f.Column && (c.Operator != "=" || !slices.Contains(f.Source.Table.Primary, c.Column))
+	}) && len(s.w.Update.Conditions.List) <= len(f.Source.Table.Primary)+1 && !s.w.Update.Limited
 }
 
 // Merged returns one statement for a batch of the write's group, to run on the

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"stockgate/internal/common/number"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/plan"
 	"stockgate/rules/schema"
@@ -48,7 +49,7 @@ func (s *Execution) Probes(lock bool) (probes []Probe) {
 		switch {
 		case !f.asks:
 		case s.w.Update != nil:
-			query := selectRows(s.w.Update, s.probeList(f, 0), nil)
+			query := selectRows(s.w.Update, s.probeList(f, text("0"), asItIs), nil)
 			if lock {
 				query = append(query, forUpdate(s.call, []*plan.Source{f.Source})...)
 			}
@@ -98,10 +99,49 @@ func (s *Execution) CurrentProbes(lock bool) (probes []Probe) {
 		probes = append(probes, Probe{Query: s.call.render(query), Fail: func() {}, Learn: func(rows []Cells) {
 			if c.Probed = len(rows) > 0; c.Probed {
 				c.Current = number.ParseOrWord(string(rows[0][0]))
+				c.Crosses = !c.Rule.Enforced() && c.Limits.Crossed(c.Current, c.result())
 			}
 		}})
 	}
 	return probes
+}
+
+// result is the value that a change with a known Current leaves, if it runs as the app wrote it.
+func (c *change) result() number.Number {
+	if c.Absolute {
+		return c.Value
+	}
+	return c.Current.Add(c.Delta)
+}
+
+// Unobserved reports whether the write is not checked, and has had no probe to say what it does.
+func (s *Execution) Unobserved() bool {
+	return len(s.findings) == 1 && s.findings[0].certain && !s.findings[0].Strictest().Enforced()
+}
+
+// Unremarkable returns an Unobserved write with one more condition: that the row holds its base, or for a move, stays within
+// its bounds. If that matches a row, the caller calls confirm. It is nil if the write has no such form.
+func (s *Execution) Unremarkable(base func(*rules.Change) number.Number) (query Query, confirm func()) {
+	if !s.Unobserved() || s.w.Update.Limited {
+		return query, nil
+	}
+	f := s.findings[0]
+	c, read := f.changes[0], base(&f.changes[0].Change)
+	condition := text("TRUE")
+	switch crosses := f.crossesBy(f.Rules[0], c.Delta); {
+	case c.Absolute && (read.IsNull() || !f.Column.HoldsNumbers() || f.Column.Kind == schema.Float):
+		return query, nil
+	case c.Absolute:
+		condition = sqlf("% = %", col(f.Source, f.Column), amount(read))
+	case crosses != nil:
+		condition = sqlf("NOT (%)", crosses)
+	}
+	where := s.w.Update.Filter
+	return s.call.splice([]edit{insertAt(where.From, text("(")), insertAt(where.To, sqlf(") AND %", condition))}), func() {
+		if c.Absolute {
+			c.Current, c.Probed, c.Crosses = read, true, c.Limits.Crossed(read, c.Value)
+		}
+	}
 }
 
 // ColumnsProbe returns a query for the table's columns, and their names as the plan has them, if the statement goes by their order.
@@ -152,15 +192,57 @@ func (s *Execution) Holds() (probes []Probe) {
 }
 
 func (s *Execution) tupleProbes(f *finding, tuples []int, lock string) (probes []Probe) {
+	if len(tuples) > rules.FewRows && lock == "" && !s.call.LockedTables {
+		if probes = s.joinedProbes(f); probes != nil {
+			return probes
+		}
+	}
 	for chunk := range slices.Chunk(tuples, s.call.perProbe()) {
 		var selects []expr
 		for _, tuple := range chunk {
 			if collides := s.collides(tuple); collides != nil {
-				selects = append(selects, sqlf("(SELECT % FROM % WHERE %"+lock+")", s.probeList(f, tuple), tokens(f.Source.Reference), collides))
+				selects = append(selects, sqlf("(SELECT % FROM % WHERE %"+lock+")", s.probeList(f, text(strconv.Itoa(tuple)), s.newRow(tuple)), tokens(f.Source.Reference), collides))
 			}
 		}
 		if len(selects) > 0 {
 			probes = append(probes, s.probe(f, sqlf("% %", join(" UNION ALL ", selects), unionLimit(selects))))
+		}
+	}
+	return probes
+}
+
+// joinedProbes finds the rows of a long list of constants with one join for each unique key, which
+// the server reads many times faster than a SELECT for each. It returns nil if a value is not a constant.
+func (s *Execution) joinedProbes(f *finding) (probes []Probe) {
+	const tuplesPerJoin = 2500
+	n, wanted := s.w.Insert, []*schema.Column(nil)
+	row := func(at cell) expr {
+		if !slices.Contains(n.Columns, at.Column) {
+			return appText(plan.Default(at.Column))
+		}
+		if !slices.Contains(wanted, at.Column) {
+			wanted = append(wanted, at.Column)
+		}
+		return sqlf("_sg_new.%", wrappedColumn(slices.Index(wanted, at.Column)))
+	}
+	if len(f.Source.Table.LooseKeys) > 0 || f.remote() {
+		return nil
+	}
+	list, keys := s.probeList(f, text("_sg_new._sg_tuple"), row), s.collisions(0, row)
+	selects := make([]expr, len(n.Tuples))
+	for tuple := range n.Tuples {
+		selects[tuple] = text("SELECT " + strconv.Itoa(tuple) + " _sg_tuple")
+		for i, column := range wanted {
+			value := n.Value(tuple, column)
+			if _, constant := value.Constant(); !constant || s.call.Kind(value.From) == sqlsyntax.Bits || column.Collation != "" && !column.HoldsText() {
+				return nil
+			}
+			selects[tuple] = append(selects[tuple], sqlf(", % %", typed(func(cell) expr { return tokens(value.Span) })(f.Source.Cell(column)), wrappedColumn(i))...)
+		}
+	}
+	for chunk := range slices.Chunk(selects, tuplesPerJoin) {
+		for _, key := range keys {
+			probes = append(probes, s.probe(f, sqlf("SELECT % FROM (%) _sg_new STRAIGHT_JOIN % ON % %", list, join(" UNION ALL ", chunk), tokens(f.Source.Reference), key, probeLimit)))
 		}
 	}
 	return probes
@@ -189,18 +271,19 @@ const (
 	probeKey
 )
 
-func (s *Execution) probeList(f *finding, tuple int) expr {
-	sets := s.setsFor(tuple)
+// probeList is for a tuple of that number, whose values are those of row.
+func (s *Execution) probeList(f *finding, tuple expr, row view) expr {
+	sets := s.setsFrom(row)
 	after, current := s.w.after(sets), col(f.Source, f.Column)
 	list := make([]expr, probeKey)
 	for i := range list {
 		list[i] = text("NULL")
 	}
-	list[probeTuple], list[probeRule], list[probeCurrent] = text(strconv.Itoa(tuple)), whichRule(f.Counter, f.Source), sqlf("CONCAT(%)", current)
+	list[probeTuple], list[probeRule], list[probeCurrent] = tuple, whichRule(f.Counter, f.Source), sqlf("CONCAT(%)", current)
 	list[probeValue] = sqlf("CONCAT(%)", f.exact(current.with(after)))
 	if n := s.w.Insert; n != nil && n.Replace {
 		list[probeAbsolute] = text("TRUE")
-	} else if absolute := s.absolute(f, sets[:max(f.Own, 0)], s.newRow(tuple)); absolute != nil {
+	} else if absolute := s.absolute(f, sets[:max(f.Own, 0)], row); absolute != nil {
 		list[probeAbsolute] = absolute
 	}
 	list[probeHash] = keyHash(f.Source)
@@ -245,6 +328,7 @@ func (s *Execution) learn(f *finding, rows []Cells) {
 		return
 	}
 	if f.seen == nil {
+		f.tupleOf = map[rules.Key]int{}
 		f.seen, f.repeated, f.existing = map[rules.Key]bool{}, map[rules.Key]bool{}, map[int]bool{}
 	}
 	for _, row := range rows {
@@ -258,9 +342,9 @@ func (s *Execution) learn(f *finding, rows []Cells) {
 			continue
 		}
 		if !f.seen[key] {
-			f.seen[key] = true
+			f.seen[key], f.tupleOf[key] = true, tuple
 			f.changes = append(f.changes, s.change(f, rule, rules.Row{Counter: f.Name, Key: key}, tuple, row))
-		} else if s.w.Insert != nil { // an UPDATE writes a row once, however often it joins
+		} else if s.w.Insert != nil && f.tupleOf[key] != tuple { // an UPDATE writes a row once, however often it joins
 			f.repeated[key] = f.repeated[key] || string(row[probeAbsolute]) == "1"
 		}
 	}

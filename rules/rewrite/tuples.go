@@ -106,8 +106,12 @@ func newRowEffect(n *plan.Insert, tuple int, needed func(*schema.Column) bool) s
 // collides is the condition that an existing row shares a unique key with a
 // tuple. It is nil if none can. A key made by a function such as UUID() is new.
 func (s *Execution) collides(tuple int) expr {
-	n, row := s.w.Insert, s.newRow(tuple)
-	var keys []expr
+	return join(" OR ", s.collisions(tuple, s.newRow(tuple)))
+}
+
+// collisions has that condition for each key, with the tuple's values as row gives them.
+func (s *Execution) collisions(tuple int, row view) (keys []expr) {
+	n := s.w.Insert
 	add := func(key schema.LooseKey) {
 		var terms []expr
 		for i, name := range slices.Concat(key.Columns, key.Inputs) {
@@ -115,7 +119,7 @@ func (s *Execution) collides(tuple int) expr {
 			if column == nil { // the schema changed while it was read
 				return
 			}
-			if given := n.Value(tuple, column); given.SideEffect(n.Volatile) != "" || given == nil && column.Default == "" {
+			if given := n.Value(tuple, column); given.SideEffect(n.Volatile) != "" || given == nil && (column.Default == "" || column.Default == "NULL" && i < len(key.Columns)) {
 				return
 			}
 			value, format := row(n.Into.Cell(column)), "% = (%)"
@@ -140,13 +144,14 @@ func (s *Execution) collides(tuple int) expr {
 	for _, key := range n.Into.Table.LooseKeys {
 		add(key)
 	}
-	return join(" OR ", keys)
+	return keys
 }
 
 // setsFor gives the assignments that a tuple makes to the row that it collides with.
-func (s *Execution) setsFor(tuple int) (sets []assignment) {
-	n, row := s.w.Insert, s.newRow(tuple)
-	switch {
+func (s *Execution) setsFor(tuple int) []assignment { return s.setsFrom(s.newRow(tuple)) }
+
+func (s *Execution) setsFrom(row view) (sets []assignment) {
+	switch n := s.w.Insert; {
 	case n == nil:
 		return s.w.sets
 	case n.Replace:

@@ -44,6 +44,9 @@ func appendRecord(b []byte, r *Record) []byte {
 	if len(r.Inserted) > 0 {
 		b = appendJSON(b, `,"inserted":`, r.Inserted)
 	}
+	if len(r.Taken) > 0 {
+		b = appendJSON(b, `,"taken":`, r.Taken)
+	}
 	if r.Observed != nil {
 		b = appendJSON(b, `,"observed":`, r.Observed)
 	}
@@ -98,7 +101,7 @@ func appendKey(b []byte, key []string) []byte {
 	return b
 }
 
-func appendJSON[T []Inserted | *Observed](b []byte, label string, v T) []byte {
+func appendJSON[T []Inserted | []Taken | *Observed](b []byte, label string, v T) []byte {
 	text, _ := json.Marshal(v) // Neither type has a value that cannot be encoded.
 	return append(append(b, label...), text...)
 }

@@ -93,8 +93,10 @@ type Record struct {
 	// Merged counts the writes that shared this one's commit, itself included.
 	Merged    int  `json:"merged,omitempty"`
 	LeaseLost bool `json:"lease_lost,omitempty"`
-	// Inserted has, on a refusal, what the connection had just inserted.
+	// Inserted has, on a refusal, what its request had inserted.
 	Inserted []Inserted `json:"inserted,omitempty"`
+	// Taken has, on a refusal, the protected writes that its request had committed already.
+	Taken []Taken `json:"taken,omitempty"`
 	// Observed is set in observe mode.
 	Observed *Observed `json:"observed,omitempty"`
 	// Lost counts the records that a Gap stands for.
@@ -105,6 +107,13 @@ type Record struct {
 type Inserted struct {
 	Table string `json:"table"`
 	ID    uint64 `json:"id"`
+}
+
+// Taken is a committed change to one row.
+type Taken struct {
+	Rule   string        `json:"rule"`
+	Key    []string      `json:"key"`
+	Change number.Number `json:"change"`
 }
 
 // Observed is what an unchecked write did, and what protection would have done.

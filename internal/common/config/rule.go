@@ -18,7 +18,7 @@ import (
 
 // ownKeys has, for the key that makes each kind of rule, the others that it takes.
 var ownKeys = map[string][]string{
-	"column":   {"min", "max", "step", "version", "connections", "orders", "remember", "lock_reads", "hold", "zero_rows"},
+	"column":   {"min", "max", "step", "version", "connections", "orders", "remember", "lock_reads", "hold", "zero_rows", "write_at"},
 	"total":    {"per", "join", "min", "max", "lock_reads", "hold"},
 	"once_per": {"during", "join"},
 }
@@ -47,6 +47,7 @@ func ruleFields(r *rules.Rule) []field {
 		{name: "hold", read: duration(&r.Hold, time.Millisecond)},
 		{name: "exempt", read: list(&r.Exempt, nonBlank)},
 		{name: "message", read: expression(&r.Message, checkMessage)},
+		{name: "write_at", read: toggle(&r.WriteAtCommit, "once", "commit")},
 		{name: "zero_rows", read: toggle(&r.RefuseZeroRows, "pass", "refuse")},
 	}
 }
@@ -194,6 +195,9 @@ func (l *loader) checkValues(r *rules.Rule, at lines) {
 	}
 	if r.Orders.Table == r.Table && r.Table.Name != "" {
 		l.add(at.of("orders"), "orders: this is the protected table itself; name the table that the app saves its orders in")
+	}
+	if r.WriteAtCommit && r.Mode != rules.Auto && r.Mode != rules.Observe {
+		l.add(at.of("write_at"), "write_at: only mode auto knows which rows are ample, and so can hold a write")
 	}
 	if r.Version != "" && strings.EqualFold(r.Version, r.Column) {
 		l.add(at.of("version"), "version: this is the protected column itself; name the app's version column, or leave it out")

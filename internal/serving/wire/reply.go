@@ -70,6 +70,13 @@ func (ok *OK) Matched(packet []byte) (matched, changed uint64) {
 	return counts[0], counts[1]
 }
 
+// Updated returns the reply to an UPDATE that has changed one row.
+func Updated(status uint16) ([]byte, OK) {
+	const info = "Rows matched: 1  Changed: 1  Warnings: 0"
+	packet := append(binary.LittleEndian.AppendUint16([]byte{mysql.OK_HEADER, 1, 0}, status), 0, 0, byte(len(info)))
+	return append(packet, info...), OK{Affected: 1, Status: status, statusAt: 3, infoAt: 7}
+}
+
 // EndOfRows returns the packet that ends a result set.
 func EndOfRows(capabilities uint32, status uint16) []byte {
 	packet := binary.LittleEndian.AppendUint16([]byte{mysql.EOF_HEADER, 0, 0}, status)

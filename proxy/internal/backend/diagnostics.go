@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
 
@@ -13,6 +14,8 @@ import (
 type diagnostics struct {
 	foundRows, rowCount string
 	warnings            *Warnings
+	// adopted is set while the statement under way has another connection's result.
+	adopted bool
 }
 
 // Statement is one of the app's.
@@ -30,7 +33,7 @@ func (d *diagnostics) HasCounts() bool { return d.foundRows != "" || d.rowCount 
 // Ran drops what a statement of the app's sets anew.
 func (d *diagnostics) Ran(verb sqlsyntax.Verb) {
 	if d.rowCount, d.warnings = "", nil; verb == sqlsyntax.Select || verb == sqlsyntax.Call {
-		d.foundRows = ""
+		d.foundRows, d.adopted = "", false
 	}
 }
 
@@ -50,11 +53,17 @@ func (d *diagnostics) Adopt(reply Reply, warnings *Warnings) {
 	d.warnings = warnings
 }
 
+// AdoptRead takes the result of a read that ran on another connection for this one's.
+func (d *diagnostics) AdoptRead(rows int) {
+	d.foundRows, d.rowCount, d.warnings, d.adopted = strconv.Itoa(rows), "-1", &Warnings{}, true
+}
+
 // Succeeded drops FOUND_ROWS() if the statement has left a new one.
 func (c *Conn) Succeeded(st Statement) {
-	if c.foundRows != "" && c.setsFoundRows(st) {
+	if c.foundRows != "" && !c.adopted && c.setsFoundRows(st) {
 		c.foundRows = ""
 	}
+	c.adopted = false
 }
 
 // setsFoundRows is true of MySQL's UPDATE too, which leaves the rows that it matched.
@@ -69,21 +78,25 @@ func (c *Conn) setsFoundRows(st Statement) bool {
 
 // SaveCounts is called before the proxy selects anything ahead of the app's statement.
 func (c *Conn) SaveCounts(next Statement) error {
-	asks := countFunctions.Matches(next.Text)
-	if c.foundRows != "" && (c.rowCount != "" || !asks) || !asks && c.setsFoundRows(next) {
+	if !c.mustSaveCounts(next) {
 		return nil
 	}
 	result, err := c.query("SELECT FOUND_ROWS(), ROW_COUNT() LIMIT 1")
-	if err != nil || result.Reply.Err != nil {
-		return err
+	if err == nil && result.Reply.Err == nil {
+		c.keepCounts(result.Rows[0])
 	}
-	if c.foundRows == "" {
-		c.foundRows = string(result.Rows[0][0])
+	return err
+}
+
+func (c *Conn) mustSaveCounts(next Statement) bool {
+	if countFunctions.Matches(next.Text) {
+		return c.foundRows == "" || c.rowCount == ""
 	}
-	if c.rowCount == "" {
-		c.rowCount = string(result.Rows[0][1])
-	}
-	return nil
+	return c.foundRows == "" && !c.setsFoundRows(next)
+}
+
+func (d *diagnostics) keepCounts(row rewrite.Cells) {
+	d.foundRows, d.rowCount = cmp.Or(d.foundRows, string(row[0])), cmp.Or(d.rowCount, string(row[1]))
 }
 
 // PinCounts returns the statement with the saved values in the place of FOUND_ROWS() and ROW_COUNT(),

@@ -25,7 +25,20 @@ func (c *Conn) Command(command ...byte) (Reply, error) {
 	if err := c.Send(command); err != nil {
 		return Reply{}, err
 	}
-	return c.Consume(command[0], func(wire.Part, []byte) error { return nil })
+	return c.Discard(command[0])
+}
+
+// Discard reads the reply to a command that has been sent, and keeps only its final packet.
+func (c *Conn) Discard(command byte) (Reply, error) {
+	return c.Consume(command, func(wire.Part, []byte) error { return nil })
+}
+
+// OneRowChanged is the reply to an UPDATE that the server has not had yet.
+func (c *Conn) OneRowChanged(status uint16) Reply {
+	var reply Reply
+	reply.Packet, reply.OK = wire.Updated(status)
+	c.Adopt(reply, &Warnings{})
+	return reply
 }
 
 // Exec runs a statement of the proxy's own.
@@ -61,10 +74,18 @@ func (c *Conn) Gather(command byte) (r Result, err error) {
 
 // Ask runs a SELECT of one row ahead of the app's statement.
 func (c *Conn) Ask(next Statement, sql string) (Result, error) {
-	if err := c.SaveCounts(next); err != nil {
+	// The counts come in the same statement, where it has room for them.
+	list, isPlain := strings.CutSuffix(sql, " LIMIT 1")
+	if isPlain = isPlain && !strings.Contains(list, " FROM ") && c.mustSaveCounts(next); isPlain {
+		sql = list + ", FOUND_ROWS(), ROW_COUNT() LIMIT 1"
+	} else if err := c.SaveCounts(next); err != nil {
 		return Result{}, err
 	}
 	r, err := c.query(sql)
+	if width := len(r.Columns) - 2; isPlain && len(r.Rows) == 1 {
+		c.keepCounts(r.Rows[0][width:])
+		r.Columns, r.Rows[0] = r.Columns[:width], r.Rows[0][:width]
+	}
 	if err == nil && r.Reply.Err == nil && len(r.Rows) == 0 {
 		err = wire.ErrMalformed
 	}

@@ -80,7 +80,7 @@ func (c *Conn) substitute(text []byte, schema string) (id uint32, failed Reply, 
 		}
 		answer, _ := wire.ParsePrepared(head) // Consume reports a bad packet
 		id = answer.ID
-		return c.Consume(mysql.COM_STMT_PREPARE, func(wire.Part, []byte) error { return nil })
+		return c.Discard(mysql.COM_STMT_PREPARE)
 	})
 	if err == nil && failed.Err == nil {
 		c.substitutes = append(c.substitutes, substitute{id, string(text), schema, c.Settings.Dialect})

@@ -26,7 +26,7 @@ type Settings struct {
 	// Restoring is set while the checks of both foreign and unique keys are off, as at the start of a dump.
 	Restoring   bool
 	ReadTimeout time.Duration
-	// Fingerprint is equal for two connections on which a write does the same.
+	// Fingerprint is equal for two connections on which a statement does the same.
 	Fingerprint string
 }
 
@@ -57,7 +57,7 @@ func settingsQuery(dialect sqlsyntax.Dialect) string {
 	items := []string{"@@sql_mode", "@@character_set_client", "@@character_set_results", "DATABASE()", isolation, readOnly, strictSnapshots,
 		"@@net_read_timeout", "@@foreign_key_checks + 0", "@@unique_checks + 0", "@@time_zone", "CURRENT_USER()", "@@collation_connection", "@@sql_log_bin",
 		"@@sql_safe_updates", "@@innodb_lock_wait_timeout", "@@lock_wait_timeout", "@@lc_messages", "@@lc_time_names", "@@sql_notes",
-		"@@session_track_transaction_info", "IF(ABS(@@timestamp - UNIX_TIMESTAMP(SYSDATE())) > 2, @@timestamp, 0)", extra}
+		"@@session_track_transaction_info", "@@sql_select_limit", "@@group_concat_max_len", "@@div_precision_increment", "IF(ABS(@@timestamp - UNIX_TIMESTAMP(SYSDATE())) > 2, @@timestamp, 0)", extra}
 	if dialect.MariaDB || dialect.Version >= 80000 {
 		items = append(items, "CURRENT_ROLE()")
 	}

@@ -116,6 +116,9 @@ func (t *State) Wrote() bool { return t.wrote }
 // LockedTables reports whether LOCK TABLES is in force.
 func (t *State) LockedTables() bool { return t.lockedTables }
 
+// HasTemporaryTables reports whether the app has made one, which may hide another table.
+func (t *State) HasTemporaryTables() bool { return t.temporaryTables }
+
 // RollbackOnly returns the refusal that keeps the transaction from committing, or nil.
 func (t *State) RollbackOnly() *rules.Refusal { return t.rollbackOnly }
 

@@ -1,0 +1,203 @@
+package proxy
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"stockgate/internal/common/catalog"
+	"stockgate/internal/serving/wire"
+	"stockgate/internal/sqlsyntax"
+	"stockgate/rules"
+	"stockgate/rules/rewrite"
+)
+
+// heldWrite is a take that the proxy has answered and not yet sent, under write_at: commit. The row's lock is then held
+// for a commit, and not for the rest of the checkout. The take goes out before any statement that could notice it is missing.
+type heldWrite struct {
+	execution *rewrite.Execution
+	plan      *rewrite.Plan
+	query     rewrite.Query
+	// params is nil for a text statement.
+	params []wire.Param
+	// overtaken is set once a later statement of the app's has run.
+	overtaken bool
+}
+
+// hold answers the write itself if it can wait for the commit.
+func (w *writing) hold() (end reply, held bool) {
+	if !w.plan.Write.Rule().WriteAtCommit || !w.txn.Active() || w.txn.LockedTables() || w.txn.HasTemporaryTables() || w.txn.RollbackOnly() != nil ||
+		w.origin != nil && w.origin.schema != w.backend.Settings.Schema || !w.execution.CanWait() || !w.decisions.IsAmpleTake() {
+		return reply{}, false
+	}
+	query, changed, _ := w.execution.Guarded()
+	if !changed {
+		query = w.asItIs()
+	}
+	query.Text = bytes.Clone(query.Text)
+	w.held = &heldWrite{execution: w.execution, plan: w.plan, query: query}
+	if w.prepared != nil {
+		w.held.params = make([]wire.Param, len(w.execute.Params))
+		for i, param := range w.execute.Params {
+			param.Value = bytes.Clone(param.Value)
+			w.held.params[i] = param
+		}
+	}
+	return w.backend.OneRowChanged(w.txn.Status()), true
+}
+
+var xaWord, warningWords = sqlsyntax.NewWatchlist("xa"), sqlsyntax.NewWatchlist("warnings", "errors")
+
+// settleHeld sends the held write if the statement could notice it. If that fails, or the statement was
+// a COMMIT that went with it, done is set and end is the statement's reply.
+func (st *statement) settleHeld() (end reply, done bool, err error) {
+	switch sql := st.sql(); {
+	case st.verb == sqlsyntax.Rollback:
+	case st.verb == sqlsyntax.Neutral && warningWords.Matches(sql) && len(sql) < len("SHOW COUNT(*) WARNINGS;"):
+	case st.verb == sqlsyntax.Change && st.isApartFromHeld():
+		st.held.overtaken = true
+	case st.verb == sqlsyntax.Commit && !xaWord.Matches(sql):
+		end, err = st.commitWithHeld()
+		return end, true, err
+	default:
+		if st.held.overtaken {
+			err = st.backend.SaveCounts(st.forBackend())
+		}
+		if err == nil {
+			end, err = st.sendHeld()
+		}
+		return end, err != nil || end.Err != nil, err
+	}
+	return reply{}, false, nil
+}
+
+func (c *conn) startHeld() (command byte, failed reply, err error) {
+	if c.held.params == nil {
+		return mysql.COM_QUERY, reply{}, c.backend.SendQuery(c.held.query.Text)
+	}
+	failed, err = c.backend.SendSubstitute(c.held.query, c.held.params, c.backend.Settings.Schema)
+	return mysql.COM_STMT_EXECUTE, failed, err
+}
+
+// sendHeld returns the error for the app's statement, if the held write fails. The transaction is then aborted.
+func (c *conn) sendHeld() (failed reply, err error) {
+	command, end, err := c.startHeld()
+	if err == nil && end.Err == nil {
+		end, err = c.backend.Discard(command)
+	}
+	refusal := c.heldRefusal(end)
+	if err != nil || refusal == nil {
+		return reply{}, err
+	}
+	err = c.rollBack()
+	if c.txn.Abort(refusal); err == nil && c.txn.NeedsBegin() {
+		_, err = c.control("START TRANSACTION")
+	}
+	if err != nil {
+		return reply{}, err
+	}
+	return c.signal(refusal, "; the transaction was rolled back")
+}
+
+// heldRefusal takes the held write's reply. It returns a refusal, which it records, unless that has changed its row.
+func (c *conn) heldRefusal(end reply) *rules.Refusal {
+	held := c.held
+	if c.held = nil; end.Err == nil && end.Affected > 0 {
+		return nil
+	}
+	refusal := &rules.Refusal{Rule: held.plan.Write.Rule(), Reason: rules.Bounds, Cause: "the write that was held for the commit matched no row"}
+	if end.Err != nil {
+		refusal.Reason, refusal.Cause = rules.Conflict, "the write that was held for the commit failed: "+end.Err.Message
+		refusal = cmp.Or(held.execution.GuardError(end.Err.Code, end.Err.Message), refusal)
+	}
+	c.engine.Refuse(refusal, held.plan.Shape)
+	return refusal
+}
+
+// stopUnlessChanged fails, and so ends a multi-statement, unless the statement before it has changed a row.
+const stopUnlessChanged = "SET @_sg = 18446744073709551615 + (ROW_COUNT() < 1); "
+
+// commitWithHeld sends the write and the COMMIT without waiting between them.
+func (st *statement) commitWithHeld() (end reply, err error) {
+	if !st.multi {
+		if _, err := st.backend.Command(mysql.COM_SET_OPTION, mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON, 0); err != nil {
+			return reply{}, err
+		}
+	}
+	st.txn.SetCommitting(true)
+	command, written, err := st.startHeld()
+	sent := err == nil && written.Err == nil
+	if sent {
+		if err = st.backend.SendQuery(append([]byte(stopUnlessChanged), st.sql()...)); err == nil {
+			written, err = st.backend.Discard(command)
+		}
+	}
+	if written = written.Clone(); err == nil && sent {
+		end, err = st.backend.Discard(mysql.COM_QUERY)
+	}
+	if end = end.Clone(); err == nil && !st.multi {
+		_, err = st.backend.Command(mysql.COM_SET_OPTION, mysql.MYSQL_OPTION_MULTI_STATEMENTS_OFF, 0)
+	}
+	if err != nil {
+		return reply{}, err
+	}
+	st.backend.Ran(st.verb)
+	refusal := st.heldRefusal(written)
+	if refusal == nil {
+		return end, nil
+	}
+	if err := st.rollBack(); err != nil {
+		return reply{}, err
+	}
+	return st.signal(refusal, "; the transaction was rolled back")
+}
+
+// isApartFromHeld reports whether the statement writes one other table, reads nothing, and can reach the held row in no other way.
+func (st *statement) isApartFromHeld() bool {
+	where := st.where()
+	if st.rules.MayName(st.sql()) || !st.backend.Settings.Known || len(st.sql()) > rewrite.LongestShape {
+		return false
+	}
+	parsed := sqlsyntax.Parse(st.sql(), where.dialect)
+	if parsed.Depth > st.rules.limits().Nesting {
+		return false
+	}
+	table := parsed.Tree().LoneTable()
+	return table != nil && st.rules.links.apart(st.conn, rules.TableName{Schema: cmp.Or(table.Schema, where.schema), Name: table.Name}, st.held.plan.Write.Rule().Table)
+}
+
+// linkLife is how long the want of triggers and foreign keys is trusted, since DDL may bypass the proxy.
+const linkLife = 2 * time.Second
+
+// tableLinks remembers which tables can be written without touching a protected one.
+type tableLinks struct {
+	mu    sync.Mutex
+	known map[[2]rules.TableName]scanVerdict
+}
+
+func (l *tableLinks) apart(c *conn, table, protected rules.TableName) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	key := [2]rules.TableName{table, protected}
+	if known := l.known[key]; time.Since(known.at) < linkLife {
+		return known.yes
+	}
+	if l.known == nil || len(l.known) >= knownPlans {
+		l.known = map[[2]rules.TableName]scanVerdict{}
+	}
+	ctx, cancel := context.WithTimeout(c.server.running, schemaTimeout)
+	defer cancel()
+	apart, err := catalog.Apart(ctx, c.server.lookers.pool(lookerKey{committed, c.backend.Settings.TimeZone}), table, protected)
+	l.known[key] = scanVerdict{apart && err == nil, time.Now()}
+	return l.known[key].yes
+}
+
+func (l *tableLinks) forget() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.known = nil
+}
