@@ -86,7 +86,7 @@ func Records() View {
 			value number.Number
 		}{{"read", e.Read}, {"wrote", e.Wrote}, {"change", e.Change}} {
 			if !n.value.IsNull() {
-				fields = append(fields, n.name+"="+n.value.String())
+				fields = append(fields, n.name+"="+numberText(n.value))
 			}
 		}
 		add("rows", fmt.Sprint(e.Rows))
@@ -111,12 +111,16 @@ func History() View {
 			if e.Outcome == audit.Unknown || unmeasured(&e.Record) {
 				doubt[e.Rule] = "?"
 			}
+			sum := cmp.Or(net[e.Rule], number.Zero).String() + doubt[e.Rule]
+			if IsState(&e.Record) {
+				sum = "-"
+			}
 			rest := append([]string{clientText(e)}, remarks(e)...)
 			if len(e.Inserted) > 0 {
 				rest = append(rest, "inserted="+insertedText(e))
 			}
 			return append([]string{timeText(e), fate(e), numberText(e.Read), numberText(e.Wrote), numberText(e.Change),
-				cmp.Or(net[e.Rule], number.Zero).String() + doubt[e.Rule], e.Rule}, rest...)
+				sum, e.Rule}, rest...)
 		},
 	}
 }
@@ -147,6 +151,8 @@ func clientText(e *Entry) string { return fmt.Sprintf("%s@%s#%d", e.Account, e.C
 func numberText(n number.Number) string {
 	if n.IsNull() {
 		return "-"
+	} else if n.IsWord() {
+		return keyText([]string{n.String()})
 	}
 	return n.String()
 }

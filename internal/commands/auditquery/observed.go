@@ -24,6 +24,8 @@ type Observation struct {
 	Drift         number.Number `json:"drift"`
 	CrossedBounds int           `json:"crossed_bounds"`
 	Duplicates    int           `json:"duplicates"`
+	// SoldOutButWrote counts the transactions that may have sold what they did not take.
+	SoldOutButWrote int `json:"sold_out_but_wrote"`
 	// WouldRefuse counts writes by mode and reason, whether or not they went on to commit.
 	// Like the metrics, it leaves out those that the server itself turned down.
 	WouldRefuse map[string]map[string]int `json:"would_refuse"`
@@ -57,7 +59,19 @@ func Meant(r *audit.Record) number.Number {
 	return r.Change
 }
 
+// SoldOutButWrote reports whether r is of a transaction that read that nothing was left, wrote other
+// tables and took nothing. Some apps accept the order all the same, and then no write shows the oversell.
+func SoldOutButWrote(r *audit.Record) bool {
+	return r.Outcome == audit.NoWrite && r.Reason == "sold_out_but_wrote"
+}
+
 func (o *Observation) add(r *audit.Record) {
+	if SoldOutButWrote(r) {
+		o.SoldOutButWrote++
+	}
+	if r.Outcome == audit.NoWrite {
+		return
+	}
 	var seen audit.Observed
 	if r.Observed != nil && r.Outcome != audit.NoMatch && r.Outcome != audit.Failed {
 		seen = *r.Observed

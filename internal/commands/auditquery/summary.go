@@ -43,6 +43,8 @@ type Tally struct {
 	// Writes counts those that committed. Set counts the blind writes and new rows among them.
 	Writes int `json:"writes"`
 	Set    int `json:"set"`
+	// States counts those that read or wrote a state, which has no size.
+	States int `json:"state_writes"`
 	// Down and Up are the sizes of the falls and rises that the app meant, without those of Set.
 	// Sold and Returned are the same two, when the direction of a sale is known.
 	Down     number.Number `json:"down"`
@@ -121,7 +123,7 @@ func direction(known []rules.Rule, name string) int {
 	signs := map[int]bool{}
 	sign := 0
 	for i := range known {
-		if rule := &known[i]; rule.Column != "" && strings.EqualFold(rule.Name(), name) {
+		if rule := &known[i]; !rule.OncePer && strings.EqualFold(rule.Name(), name) {
 			sign = rule.Direction()
 			signs[sign] = true
 		}
@@ -162,7 +164,7 @@ func (t *Tally) add(r *audit.Record) {
 		t.RolledBack++
 	case r.Outcome == audit.Unknown:
 		t.Unknown++
-	case r.Outcome == audit.NoWrite && r.Reason == "sold_out":
+	case r.Outcome == audit.NoWrite && r.Reason == "sold_out", SoldOutButWrote(r):
 		t.SoldOut++
 	case r.Outcome == audit.Refused:
 		if t.Refused == nil {
@@ -174,6 +176,9 @@ func (t *Tally) add(r *audit.Record) {
 
 func (t *Tally) commit(r *audit.Record) {
 	t.Writes++
+	if IsState(r) {
+		t.States++
+	}
 	t.Net = t.Net.Add(r.Change)
 	switch r.Room {
 	case audit.Ample:
@@ -196,7 +201,13 @@ func (t *Tally) commit(r *audit.Record) {
 
 // unmeasured reports whether r moved a column by an amount that it does not give.
 func unmeasured(r *audit.Record) bool {
-	return r.Outcome == audit.Committed && r.Change.IsNull() && r.Reason != string(rules.Unchanged) && !isOncePer(r.Rule)
+	return r.Outcome == audit.Committed && r.Change.IsNull() && r.Reason != string(rules.Unchanged) && !isOncePer(r.Rule) && !IsState(r)
 }
 
-func isOncePer(rule string) bool { return strings.HasSuffix(rule, ")") }
+// IsState reports whether a record is about a word, such as free, and not a number.
+func IsState(r *audit.Record) bool { return r.Read.IsWord() || r.Wrote.IsWord() }
+
+// isTotal and isOncePer tell the kind of a rule from its name, since a log may be read without its configuration.
+func isTotal(rule string) bool { return strings.Contains(rule, ") per ") }
+
+func isOncePer(rule string) bool { return strings.HasSuffix(rule, ")") && !isTotal(rule) }

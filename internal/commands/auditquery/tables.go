@@ -45,6 +45,8 @@ func (r *RuleSummary) print(out io.Writer, top int) {
 	switch {
 	case isOncePer(r.Rule):
 		title, header = "", "INSERTED"
+	case r.holdsStates():
+		title, header = " (a state)", "WRITES"
 	case r.Sales != "":
 		title, header = " (a sale moves it "+r.Sales+")", "SOLD\tRETURNED\tSET\tNET\tSOLD OUT"
 	}
@@ -62,12 +64,25 @@ func (r *RuleSummary) print(out io.Writer, top int) {
 		r.printRow(table, keyText(row.Key), row)
 	}
 	if len(r.Rows) != 1 || r.Unlisted > 0 {
-		r.printRow(table, "(all rows)", r.Total)
+		r.printRow(table, "(all "+r.noun()+"s)", r.Total)
 	}
 	_ = table.Flush() // out keeps the error
 	if hidden := len(r.Rows) - len(shown); hidden > 0 {
-		fmt.Fprintf(out, "%s not shown; see --top\n", plain.Count(hidden, "quieter row"))
+		fmt.Fprintf(out, "%s not shown; see --top\n", plain.Count(hidden, "quieter "+r.noun()))
 	}
+}
+
+// noun is what a key of the rule names.
+func (r *RuleSummary) noun() string {
+	if isTotal(r.Rule) {
+		return "group"
+	}
+	return "row"
+}
+
+// holdsStates is set if there is no amount to show.
+func (r *RuleSummary) holdsStates() bool {
+	return r.Total.States > 0 && r.Total.Down.Sign() == 0 && r.Total.Up.Sign() == 0
 }
 
 // hasRoom and hasClaims keep columns that only auto mode fills out of other rules' tables.
@@ -77,7 +92,7 @@ func (r *RuleSummary) hasClaims() bool { return r.Total.ClaimsGranted+r.Total.Cl
 
 func (r *RuleSummary) printRow(table io.Writer, label string, t *Tally) {
 	amounts := fmt.Sprint(t.Writes)
-	if !isOncePer(r.Rule) {
+	if !isOncePer(r.Rule) && !r.holdsStates() {
 		net := t.Net.String()
 		if t.Unmeasured+t.Unknown > 0 {
 			net += "?"
@@ -115,12 +130,18 @@ func (o *Observations) Print(w io.Writer) error {
 		fmt.Fprintf(out, "%s: %s, %d committed\n", plain.Text(r.Rule), plain.Count(r.Writes, "write"), r.Committed)
 		if isOncePer(r.Rule) {
 			fmt.Fprintf(out, "  duplicates\t%d\n", r.Duplicates)
+		} else if isTotal(r.Rule) {
+			fmt.Fprintf(out, "  crossed bounds\t%d\n", r.CrossedBounds)
 		} else {
 			fmt.Fprintf(out, "  lost updates\t%d\n  drift from them\t%s\n  crossed bounds\t%d\n  blind writes\t%d\n",
 				r.LostUpdates, r.Drift, r.CrossedBounds, r.Blind)
 		}
 		for _, mode := range slices.Sorted(maps.Keys(r.WouldRefuse)) {
 			fmt.Fprintf(out, "  %s would refuse\t%s\n", plain.Text(mode), byReason(r.WouldRefuse[mode]))
+		}
+		if r.SoldOutButWrote > 0 {
+			fmt.Fprintf(out, "  The app may have oversold: %s read that nothing was left, wrote other tables and took nothing.\n"+
+				"  No mode refuses those. If they saved orders, add a rule that holds unpaid orders to the stock.\n", plain.Count(r.SoldOutButWrote, "transaction"))
 		}
 	}
 	printNotes(out, o.Caveats.Notes())

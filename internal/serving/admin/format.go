@@ -31,7 +31,7 @@ func value(n number.Number) string {
 	if n.IsNull() {
 		return ""
 	}
-	return n.String()
+	return visible(n.String())
 }
 
 func milliseconds(ms float64) string {

@@ -31,7 +31,7 @@ type metrics struct {
 	sections, writes, refusals, unlocked, wouldRefuse *prometheus.CounterVec
 	taken, returned, blind, merged, leasesLost        *prometheus.CounterVec
 	lostUpdates, crossedBounds, duplicates, reloads   *prometheus.CounterVec
-	writesByRoom, claims, poolsFound                  *prometheus.CounterVec
+	writesByRoom, claims, poolsFound, soldOutButWrote *prometheus.CounterVec
 	waits, holds                                      *prometheus.HistogramVec
 	storeErrors                                       prometheus.Counter
 	lastReload                                        prometheus.Gauge
@@ -64,10 +64,11 @@ func newMetrics() *metrics {
 		claims:       counter("stockgate_claims_total", "Claims that orders made on scarce rows.", "rule", "result"),
 		poolsFound:   counter("stockgate_pools_found_total", "Times that a client was found to have a connection pool.", "rule"),
 
-		lostUpdates:   counter("stockgate_observed_lost_updates_total", "Committed writes that overwrote another's change.", "rule"),
-		crossedBounds: counter("stockgate_observed_crossed_bounds_total", "Committed writes that went outside a bound.", "rule"),
-		duplicates:    counter("stockgate_observed_duplicates_total", "Committed inserts of a once_per key that was taken.", "rule"),
-		wouldRefuse:   counter("stockgate_observed_would_refuse_total", "Writes that another mode would have refused.", "rule", "mode", "reason"),
+		lostUpdates:     counter("stockgate_observed_lost_updates_total", "Committed writes that overwrote another's change.", "rule"),
+		crossedBounds:   counter("stockgate_observed_crossed_bounds_total", "Committed writes that went outside a bound.", "rule"),
+		duplicates:      counter("stockgate_observed_duplicates_total", "Committed inserts of a once_per key that was taken.", "rule"),
+		soldOutButWrote: counter("stockgate_observed_sold_out_but_wrote_total", "Transactions that read that nothing was left, wrote other tables and took nothing.", "rule"),
+		wouldRefuse:     counter("stockgate_observed_would_refuse_total", "Writes that another mode would have refused.", "rule", "mode", "reason"),
 
 		reloads:     counter("stockgate_reloads_total", "Reloads of the configuration.", "result"),
 		storeErrors: counter("stockgate_store_errors_total", "Calls to the lock store that failed.").WithLabelValues(),
@@ -88,7 +89,7 @@ type ruleSeries struct {
 }
 
 func (m *metrics) declare(rule string) ruleSeries {
-	for _, vec := range []*prometheus.CounterVec{m.returned, m.blind, m.merged, m.leasesLost, m.lostUpdates, m.crossedBounds, m.duplicates, m.poolsFound} {
+	for _, vec := range []*prometheus.CounterVec{m.returned, m.blind, m.merged, m.leasesLost, m.lostUpdates, m.crossedBounds, m.duplicates, m.poolsFound, m.soldOutButWrote} {
 		vec.WithLabelValues(rule)
 	}
 	m.claims.WithLabelValues(rule, claimGranted)
@@ -145,6 +146,7 @@ func (m *metrics) count(series *ruleSeries, r *audit.Record, taken float64) {
 		m.returned.WithLabelValues(r.Rule).Add(-taken)
 	}
 	seen := happened(r)
+	countIf(auditquery.SoldOutButWrote(r), m.soldOutButWrote, r.Rule)
 	countIf(isBlind(r), m.blind, r.Rule)
 	countIf(isMerged(r), m.merged, r.Rule)
 	countIf(seen.LostUpdate, m.lostUpdates, r.Rule)

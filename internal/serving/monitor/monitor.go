@@ -32,9 +32,11 @@ type ruleStats struct {
 	// rises is set when a purchase raises the column, as with a coupon's uses.
 	rises   bool
 	oncePer bool
-	totals  Totals
-	history history
-	learnt  Learnt
+	// oneGroup is set for a total over the whole table, whose records have no key.
+	oneGroup bool
+	totals   Totals
+	history  history
+	learnt   Learnt
 }
 
 // New returns a Monitor with every count at zero.
@@ -50,6 +52,7 @@ func (m *Monitor) Declare(inForce []rules.Rule) {
 	for _, rule := range inForce {
 		stats := m.stats(rule.Name())
 		stats.rises, stats.oncePer = rule.Direction() > 0, rule.OncePer
+		stats.oneGroup = rule.IsTotal() && len(rule.Per) == 0
 	}
 }
 
@@ -75,7 +78,9 @@ func (m *Monitor) Record(r *audit.Record) {
 	tally := tallyOf(r, taken)
 	stats.totals.add(r, tally)
 	stats.history.add(r.Time, tally)
-	m.rows.add(r, tally)
+	if len(r.Key) > 0 || stats.oneGroup {
+		m.rows.add(r, tally)
+	}
 	if r.Kind == audit.Refusal {
 		m.refusals.add(r)
 	} else {

@@ -90,9 +90,6 @@ type hotRow struct {
 func rowPeriod(at time.Time) int64 { return at.Unix() / rowPeriodSeconds }
 
 func (h hotRows) add(r *audit.Record, tally Tally) {
-	if len(r.Key) == 0 {
-		return
-	}
 	id, period := idOf(r.Rule, r.Key), rowPeriod(r.Time)
 	row := h[id]
 	if row == nil {
@@ -104,7 +101,7 @@ func (h hotRows) add(r *audit.Record, tally Tally) {
 	}
 	row.weight, row.latest = row.weight+1, period
 	if !r.Read.IsNull() {
-		row.read = r.Read
+		row.read = clipWord(r.Read)
 	}
 	if r.Room != "" || rules.Mode(r.Mode).Policy().Turns != rules.ScarceRows {
 		row.room = r.Room

@@ -7,6 +7,7 @@ import (
 
 	"stockgate/internal/commands/auditquery"
 	"stockgate/internal/common/audit"
+	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
 
@@ -14,7 +15,7 @@ const (
 	// HistorySeconds is how far back a rule's history goes.
 	HistorySeconds = 120
 	recentRecords  = 10
-	// keptKey is the most bytes that are kept of each value in a key.
+	// keptKey is the most bytes that are kept of a state, and of each value in a key.
 	keptKey = 200
 )
 
@@ -72,6 +73,8 @@ type Totals struct {
 	// Ample and Scarce count committed writes by their row's room.
 	Ample, Scarce                uint64
 	ClaimsGranted, ClaimsRefused uint64
+	// States counts the committed writes of a state, which take no units.
+	States, SoldOutButWrote uint64
 }
 
 func (t *Totals) add(r *audit.Record, tally Tally) {
@@ -79,6 +82,8 @@ func (t *Totals) add(r *audit.Record, tally Tally) {
 	t.Tally.add(tally)
 	t.Sections += one(r.Kind == audit.Section)
 	t.Blind += one(isBlind(r))
+	t.States += one(r.Outcome == audit.Committed && auditquery.IsState(r))
+	t.SoldOutButWrote += one(auditquery.SoldOutButWrote(r))
 	t.Merged += one(isMerged(r))
 	t.LostUpdates += one(seen.LostUpdate)
 	t.CrossedBounds += one(seen.CrossedBound)
@@ -137,7 +142,7 @@ type recent struct {
 func (q *recent) add(r *audit.Record) {
 	kept := &q.ring[q.count%recentRecords]
 	*kept = *r
-	kept.Key = clip(r.Key)
+	kept.Key, kept.Read, kept.Wrote = clip(r.Key), clipWord(r.Read), clipWord(r.Wrote)
 	q.count++
 }
 
@@ -147,6 +152,13 @@ func (q *recent) list() []audit.Record {
 		records[i] = q.ring[(q.count-1-uint64(i))%recentRecords]
 	}
 	return records
+}
+
+func clipWord(n number.Number) number.Number {
+	if n.IsWord() {
+		return number.Word(clip([]string{n.String()})[0])
+	}
+	return n
 }
 
 // clip shortens a key's long values in a copy, so that the originals can be freed.
