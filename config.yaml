@@ -66,3 +66,17 @@ protect:
   # One order for each customer and voucher.
   # - table: shop.orders
   #   once_per: [user_id, voucher_id]
+  #   message: You have used this voucher already.
+
+  # No two bookings of a room overlap.
+  # - table: shop.bookings
+  #   once_per: [room_id]
+  #   during: [starts_at, ends_at]
+
+  # Orders that await payment add up to no more than the stock.
+  # - table: shop.order_lines
+  #   total: SUM(qty)
+  #   per: [item_id]
+  #   join: shop.orders o ON o.id = order_lines.order_id
+  #   where: o.paid = 0 AND o.updated_at > NOW() - INTERVAL 15 MINUTE
+  #   max: (SELECT s.qty FROM shop.stock s WHERE s.id = order_lines.item_id)

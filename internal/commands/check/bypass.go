@@ -120,14 +120,17 @@ func (s subject) checkTriggerOrEvent(o catalog.Object, full *plan.Set) {
 	if full.Program(o.Stored).Writes() != nil {
 		s.warn("table", o.Kind, fmt.Sprintf("the %s %s may write %s, and that write bypasses the proxy", o.Kind, o.Name, s.rule.Name()))
 	}
-	if s.catalog.Server.Fold(rules.TableName{Schema: o.Name.Schema, Name: o.On}) != s.catalog.Server.Fold(s.table.Name) {
+	on := s.catalog.Server.Fold(rules.TableName{Schema: o.Name.Schema, Name: o.On})
+	at := slices.IndexFunc(s.tables(), func(table *schema.Table) bool { return s.catalog.Server.Fold(table.Name) == on })
+	if at < 0 {
 		return
 	}
+	table := s.tables()[at]
 	st := s.parse(o.Stored)
 	for i := range st.All().To {
 		assigned := st.Is(i+3, ":=") || st.Is(i+3, "=") && st.Is(i-1, "set", ",")
-		if assigned && st.Is(i+1, ".") && strings.EqualFold(st.Name(i), "new") && s.watches(st.Name(i+2)) {
-			s.warn("table", "trigger", fmt.Sprintf("the trigger %s may set %s.%s after the proxy has checked the write", o.Name, s.rule.Table, st.Name(i+2)))
+		if assigned && st.Is(i+1, ".") && strings.EqualFold(st.Name(i), "new") && s.watches(table, st.Name(i+2)) {
+			s.warn("table", "trigger", fmt.Sprintf("the trigger %s may set %s.%s after the proxy has checked the write", o.Name, table.Name, st.Name(i+2)))
 			return
 		}
 	}

@@ -125,7 +125,7 @@ func (c *checker) findRisks(ctx context.Context) error {
 	var subjects []subject
 	for i := range c.cfg.Rules {
 		rule := &c.cfg.Rules[i]
-		s := subject{c, i, rule, c.catalog.Tables[rule.Table]}
+		s := subject{c, i, rule, c.catalog.Tables[rule.Table], catalog.Bind(c.catalog, rule)}
 		if err := c.step(ctx, s.checkTable); err != nil {
 			return err
 		}

@@ -1,14 +1,18 @@
 package check
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/database"
 	"stockgate/internal/common/plain"
+	"stockgate/internal/sqlsyntax"
+	"stockgate/rules/schema"
 )
 
 const (
@@ -18,69 +22,93 @@ const (
 	shownLength = 64
 )
 
-// checkRows looks for rows that break the rule already.
+// search is a query for rows or groups that the operator should know of.
+type search struct {
+	// code, noun and what make the finding: "has 2 rows out of bounds already".
+	code, noun, what string
+	// query follows a SELECT, and labels names what it returns.
+	query  string
+	labels []string
+}
+
+// checkRows reads the rule's rows, and so runs each of its expressions on real values.
 func (s subject) checkRows(ctx context.Context) {
-	if !s.rule.OncePer && s.rule.Min.SQL == "" && s.rule.Max.SQL == "" {
-		return
-	}
+	searches := s.searches()
 	if s.NoScan {
-		s.warn("table", "not_scanned", fmt.Sprintf("the rows of %s were not read, because of --no-scan", s.rule.Name()))
+		if len(searches) > 0 || s.rule.Where != "" {
+			s.warn("table", "not_scanned", fmt.Sprintf("the rows of %s were not read, because of --no-scan", s.rule.Name()))
+		}
 		return
 	}
-	code, noun, what, query := "out_of_bounds", "row", "out of bounds already", s.outOfBounds
-	labels := append(slices.Clone(s.table.Key), s.rule.Column)
-	if s.rule.OncePer {
-		code, noun, what, query = "duplicates", "key", "used more than once already", s.duplicates
-		labels = append(slices.Clone(s.rule.Per), "rows")
+	err := s.checkWhere(ctx)
+	for i := 0; err == nil && i < len(searches); i++ {
+		err = s.report(ctx, searches[i])
 	}
-	found, err := s.scan(ctx, query(), labels)
-	if err != nil {
+	switch {
+	case database.Code(err) == mysql.ER_SUBQUERY_NO_1_ROW:
+		key := s.boundWithManyRows(ctx)
+		s.add(Error, "subquery", s.cfg.Source.RuleProblem(s.index, key, key+": the subquery returns more than one row for some rows of "+
+			s.rule.Table.String()+", so writes to those would fail; narrow it, or use SUM, MIN or MAX"))
+	case err != nil:
 		s.warn("table", "not_scanned", fmt.Sprintf("the rows of %s could not all be read: %v", s.rule.Name(), err))
 	}
+}
+
+func (s subject) report(ctx context.Context, wanted search) error {
+	found, err := s.scan(ctx, wanted.query, wanted.labels, countedRows+1)
 	if len(found) == 0 {
-		return
+		return err
 	}
-	count := plain.Count(min(len(found), countedRows), noun)
+	count := plain.Count(min(len(found), countedRows), wanted.noun)
 	if len(found) > countedRows {
 		count = "over " + count
 	}
-	s.warn("table", code, fmt.Sprintf("%s has %s %s, such as %s",
-		s.rule.Name(), count, what, strings.Join(found[:min(len(found), shownRows)], "; ")))
-}
-
-// outOfBounds compares as the proxy does: in decimal, and with blank text as NULL.
-func (s subject) outOfBounds() string {
-	asNumber := func(sql string) string {
-		return "CAST(NULLIF(CONCAT((" + cmp.Or(sql, "NULL") + ")), '') AS DECIMAL(65,30))"
+	cause := fmt.Sprintf("%s has %s %s, such as %s", s.rule.Name(), count, wanted.what, strings.Join(found[:min(len(found), shownRows)], "; "))
+	if wanted.code == codeState {
+		s.warn("column", wanted.code, cause+". Such a value is protected as a state: a write from a stale read is refused, and min and max do not apply")
+	} else {
+		s.warn("table", wanted.code, cause)
 	}
-	column := database.Ident(s.rule.Column)
-	return fmt.Sprintf("%s, %s FROM %s WHERE (%s) AND (%[5]s < %[6]s OR %[5]s > %[7]s)", idents(s.table.Key, ", "), column, s.from(),
-		cmp.Or(s.rule.Where, "TRUE"), asNumber(column), asNumber(s.rule.Min.SQL), asNumber(s.rule.Max.SQL))
+	return err
 }
 
-// duplicates leaves out keys with a NULL, as a unique index would.
-func (s subject) duplicates() string {
-	return fmt.Sprintf("%s, COUNT(*) FROM %s WHERE (%s) AND %s IS NOT NULL GROUP BY %[1]s HAVING COUNT(*) > 1",
-		idents(s.rule.Per, ", "), s.from(), cmp.Or(s.rule.Where, "TRUE"), idents(s.rule.Per, " IS NOT NULL AND "))
-}
+var clock = sqlsyntax.WordSet("now sysdate curdate current_date current_timestamp localtime localtimestamp utc_date utc_timestamp unix_timestamp")
 
-func idents(names []string, separator string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = database.Ident(name)
+// checkWhere warns if the table has rows and the rule covers none. A where that
+// reads the clock picks rows that expire, such as unpaid orders, and often has none.
+func (s subject) checkWhere(ctx context.Context) error {
+	if s.rule.Where == "" || slices.ContainsFunc(s.bound.Filter, func(p schema.Piece) bool { return !p.IsName && clock[strings.ToLower(p.Text)] }) {
+		return nil
 	}
-	return strings.Join(quoted, separator)
+	covered, err := s.scan(ctx, "1"+s.covered(), []string{""}, 1)
+	if err != nil || len(covered) > 0 {
+		return err
+	}
+	rows, err := s.scan(ctx, "1 FROM "+ident(s.table), []string{""}, 1)
+	if len(rows) > 0 {
+		s.warn("where", "no_rows", fmt.Sprintf("where matches no row of %s, so the rule covers nothing at present; look for a mistake in %q", s.rule.Table, s.rule.Where))
+	}
+	return err
+}
+
+// boundWithManyRows says which of min and max has the subquery that failed.
+func (s subject) boundWithManyRows(ctx context.Context) string {
+	_, err := s.scan(ctx, "COUNT("+catalog.Spell(s.bound.Low)+")"+s.covered(), []string{""}, 1)
+	if database.Code(err) == mysql.ER_SUBQUERY_NO_1_ROW {
+		return "min"
+	}
+	return "max"
 }
 
 // scan runs what follows a SELECT, and describes each row. The server is told
 // the time limit too, since it would go on reading for a client that has left.
-func (s subject) scan(ctx context.Context, query string, labels []string) (rows []string, err error) {
+func (s subject) scan(ctx context.Context, query string, labels []string, limit int) (rows []string, err error) {
 	start := fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */", max(s.Timeout.Milliseconds(), 1))
 	if s.catalog.Server.MariaDB {
 		start = fmt.Sprintf("SET STATEMENT max_statement_time = %f FOR SELECT", s.Timeout.Seconds())
 	}
 	err = s.step(ctx, func(ctx context.Context) error {
-		found, err := database.Query(ctx, s.pool, fmt.Sprintf("%s %s LIMIT %d", start, query, countedRows+1))
+		found, err := database.Query(ctx, s.pool, fmt.Sprintf("%s %s LIMIT %d", start, query, limit))
 		for _, row := range found {
 			cells := make([]string, len(row))
 			for i, cell := range row {

@@ -20,26 +20,48 @@ type subject struct {
 	index int
 	rule  *rules.Rule
 	table *schema.Table
+	bound *schema.Rule
 }
 
 func (s subject) warn(key, code, cause string) {
 	s.add(Warning, code, s.cfg.Source.RuleProblem(s.index, key, cause))
 }
 
-func (s subject) from() string { return database.Ident(s.table.Name.Schema, s.table.Name.Name) }
+func ident(table *schema.Table) string { return database.Ident(table.Name.Schema, table.Name.Name) }
+
+// tables has the rule's own table, and then the one that it joins.
+func (s subject) tables() []*schema.Table {
+	if s.bound.Parent == nil {
+		return []*schema.Table{s.table}
+	}
+	return []*schema.Table{s.table, s.bound.Parent.Table}
+}
+
+// keyOf is the rule's key that names one of its tables.
+func (s subject) keyOf(table *schema.Table) string {
+	if table == s.table {
+		return "table"
+	}
+	return "join"
+}
+
+// groupKey is the rule's key that lists the columns of a group.
+func (s subject) groupKey() string {
+	if s.rule.OncePer {
+		return "once_per"
+	}
+	return "per"
+}
 
 // firstOfTable keeps what concerns a whole table from being said for each of its rules.
 func (s subject) firstOfTable() bool {
 	return slices.IndexFunc(s.cfg.Rules, func(r rules.Rule) bool { return s.catalog.Tables[r.Table] == s.table }) == s.index
 }
 
-// watches reports whether a change to the column can break the rule.
-func (s subject) watches(column string) bool {
-	names := append([]string{s.rule.Column}, s.rule.Per...)
-	for _, sql := range []string{s.rule.Min.SQL, s.rule.Max.SQL, s.rule.Where} {
-		names = slices.AppendSeq(names, sqlsyntax.Names([]byte(sql), sqlsyntax.Dialect{}))
-	}
-	return containsFold(names, column)
+// watches reports whether a change to a column of one of the rule's tables can break it.
+func (s subject) watches(table *schema.Table, name string) bool {
+	column := table.Column(name)
+	return s.bound.Uses(column) || s.bound.Low.Uses(column) || s.bound.High.Uses(column) || column != nil && column == s.table.Column(s.rule.Column)
 }
 
 func containsFold(names []string, name string) bool {
@@ -47,15 +69,20 @@ func containsFold(names []string, name string) bool {
 }
 
 func (s subject) checkTable(ctx context.Context) error {
-	if !s.table.Transactional && s.firstOfTable() {
-		s.warn("table", "engine", fmt.Sprintf("%s has an engine that cannot roll back, such as MyISAM, "+
-			"so writes to it before a refusal stay; convert it to InnoDB", s.rule.Table))
+	for _, table := range s.tables() {
+		if !table.Transactional && (table != s.table || s.firstOfTable()) {
+			s.warn(s.keyOf(table), "engine", fmt.Sprintf("%s has an engine that cannot roll back, such as MyISAM, "+
+				"so writes to it before a refusal stay; convert it to InnoDB", table.Name))
+		}
+		if err := s.checkCascades(ctx, table); err != nil {
+			return err
+		}
 	}
-	if err := s.checkCascades(ctx); err != nil {
-		return err
-	}
-	if s.rule.OncePer {
-		s.checkIndex()
+	if s.rule.IsTotal() {
+		if s.rule.Max.SQL == "" && !s.rule.HasFloor() {
+			s.warn("total", "unused", fmt.Sprintf("%s has no bound that a write could cross; give it a max", s.rule.Name()))
+		}
+		s.checkIndexes()
 		return s.checkInserters(ctx)
 	}
 	// A rule in observe mode is on its way to auto, so its orders may wait there.
@@ -82,30 +109,12 @@ func (s subject) explainNoMerge(ctx context.Context) error {
 	return nil
 }
 
-func (s subject) checkIndex() {
-	cost := "scans the table"
-	for _, index := range s.table.Indexes {
-		pinned := 0
-		for pinned < len(index.Columns) && containsFold(s.rule.Per, index.Columns[pinned]) {
-			pinned++
-		}
-		if pinned == len(s.rule.Per) || index.Unique && pinned == len(index.Columns) {
-			return
-		}
-		if pinned > 0 {
-			cost = "reads every row with the same " + strings.Join(index.Columns[:pinned], " and ")
-		}
-	}
-	s.warn("once_per", "no_index", fmt.Sprintf("%s has no index that starts with (%s), so the check of each INSERT %s",
-		s.rule.Table, strings.Join(s.rule.Per, ", "), cost))
-}
-
 func (s subject) checkInserters(ctx context.Context) error {
 	accounts, err := catalog.InsertOnly(ctx, s.inspector, s.table.Name)
 	for _, account := range accounts {
 		admitted := slices.ContainsFunc(s.cfg.Accounts, func(user string) bool { return strings.HasPrefix(account, "'"+user+"'@") })
 		if admitted || len(s.cfg.Accounts) == 0 {
-			s.warn("once_per", "no_select", fmt.Sprintf("the account %s holds INSERT on %s but not SELECT, "+
+			s.warn(s.groupKey(), "no_select", fmt.Sprintf("the account %s holds INSERT on %s but not SELECT, "+
 				"so an INSERT fails when its key must be checked on the app's own connection", account, s.rule.Table))
 		}
 	}
@@ -115,25 +124,36 @@ func (s subject) checkInserters(ctx context.Context) error {
 const quotedName = "`(?:[^`]|``)+`"
 
 var (
-	foreignKey = regexp.MustCompile(fmt.Sprintf(`(?m)^ *CONSTRAINT (%[1]s) FOREIGN KEY \(((?:%[1]s|[, ])+)\) REFERENCES .*\)(.*)$`, quotedName))
-	// ON DELETE CASCADE removes whole rows, which breaks no rule.
+	foreignKey     = regexp.MustCompile(fmt.Sprintf(`(?m)^ *CONSTRAINT (%[1]s) FOREIGN KEY \(((?:%[1]s|[, ])+)\) REFERENCES .*\)(.*)$`, quotedName))
 	changesColumns = regexp.MustCompile(`ON UPDATE CASCADE|ON (UPDATE|DELETE) SET (NULL|DEFAULT)`)
 )
 
 // checkCascades reads SHOW CREATE TABLE, which needs no privilege beyond the SELECT that a rule takes.
-func (s subject) checkCascades(ctx context.Context) error {
-	rows, err := database.Query(ctx, s.pool, "SHOW CREATE TABLE "+s.from())
+func (s subject) checkCascades(ctx context.Context, table *schema.Table) error {
+	rows, err := database.Query(ctx, s.pool, "SHOW CREATE TABLE "+ident(table))
 	if err != nil {
 		return err
 	}
 	for _, key := range foreignKey.FindAllStringSubmatch(rows[0][1].Text, -1) {
 		action := changesColumns.FindString(key[3])
-		for column := range sqlsyntax.Names([]byte(key[2]), sqlsyntax.Dialect{}) {
-			if action != "" && s.watches(column) {
-				s.warn("table", "cascade", fmt.Sprintf("the foreign key %s is %s, so a write to its parent changes %s.%s unchecked",
-					key[1], action, s.rule.Table, column))
+		columns := slices.Collect(sqlsyntax.Names([]byte(key[2]), sqlsyntax.Dialect{}))
+		if strings.Contains(key[3], "ON DELETE CASCADE") && s.harmedByDeletes(table, columns) {
+			s.warn(s.keyOf(table), "cascade", fmt.Sprintf("the foreign key %s is ON DELETE CASCADE, so a DELETE on its parent takes rows out of %s unchecked",
+				key[1], s.rule.Name()))
+		}
+		for _, column := range columns {
+			if action != "" && s.watches(table, column) {
+				s.warn(s.keyOf(table), "cascade", fmt.Sprintf("the foreign key %s is %s, so a write to its parent changes %s.%s unchecked",
+					key[1], action, table.Name, column))
 			}
 		}
 	}
 	return nil
+}
+
+// harmedByDeletes reports whether a total can fall below its min when the rows that agree on some columns go.
+// A total with only a max is taken to add up positive amounts, and a group that goes whole leaves nothing to protect.
+func (s subject) harmedByDeletes(table *schema.Table, columns []string) bool {
+	wholeGroups := table == s.table && !slices.ContainsFunc(columns, func(name string) bool { return !containsFold(s.rule.Per, name) })
+	return s.rule.IsTotal() && s.rule.HasFloor() && s.rule.Direction() <= 0 && !wholeGroups
 }

@@ -107,9 +107,9 @@ func (s *source) list(ctx context.Context, lists []string) (objects []Object, er
 // It errs toward keeping one: strings and comments count, since dynamic SQL lives in strings.
 func reaching(objects []Object, cat *schema.Catalog, protect []rules.Rule) (kept []Object) {
 	var reached []rules.TableName
-	for _, rule := range protect {
-		reached = append(reached, rule.Table)
-		for _, table := range cat.Renamed[rule.Table] {
+	for _, name := range schema.TablesOf(protect) {
+		reached = append(reached, name)
+		for _, table := range cat.Renamed[name] {
 			reached = append(reached, table.Name)
 		}
 	}

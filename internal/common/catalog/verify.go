@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -13,7 +12,6 @@ import (
 
 	"stockgate/internal/common/config"
 	"stockgate/internal/common/database"
-	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/schema"
 )
@@ -27,7 +25,9 @@ func Verify(ctx context.Context, pool *sql.DB, cfg *config.Config, cat *schema.C
 	for i := range cfg.Rules {
 		check := ruleCheck{source: src, rule: &cfg.Rules[i], table: cat.Tables[cfg.Rules[i].Table]}
 		join, _ := schema.JoinOf(check.rule)
-		check.parent = cat.Tables[join.Table]
+		if check.parent = cat.Tables[join.Table]; check.table != nil {
+			check.bound = Bind(cat, check.rule)
+		}
 		check.report = func(key, cause string) {
 			problems = append(problems, cfg.Source.RuleProblem(i, key, key+": "+cause))
 		}
@@ -43,6 +43,7 @@ type ruleCheck struct {
 	*source
 	rule          *rules.Rule
 	table, parent *schema.Table
+	bound         *schema.Rule
 	report        func(key, cause string)
 }
 
@@ -73,23 +74,21 @@ func (c ruleCheck) run(ctx context.Context, account string) error {
 	}
 	return errors.Join(
 		c.checkExists(ctx, "orders", c.rule.Orders.Table, account),
-		c.checkExpression(ctx, "join", join.On),
-		c.checkExpression(ctx, "total", c.rule.Total),
-		c.checkExpression(ctx, "min", c.rule.Min.SQL),
-		c.checkExpression(ctx, "max", c.rule.Max.SQL),
-		c.checkExpression(ctx, "where", c.rule.Where))
+		c.checkExpression(ctx, "join", join.On, c.bound.On),
+		c.checkExpression(ctx, "total", c.rule.Total, c.bound.Amount),
+		c.checkExpression(ctx, "min", c.rule.Min.SQL, c.bound.Low),
+		c.checkExpression(ctx, "max", c.rule.Max.SQL, c.bound.High),
+		c.checkExpression(ctx, "where", c.rule.Where, c.bound.Filter))
 }
 
 // checkTotal reports the columns that a total uses where it cannot.
 func (c ruleCheck) checkTotal() {
-	var parent *schema.Protected
-	if c.parent != nil {
-		parent = schema.Protect(c.parent)
-	}
-	bound := schema.Protect(c.table).Bind(c.rule, parent)
+	bound := c.bound
 	for key, pieces := range map[string]schema.Template{"min": bound.Low, "max": bound.High, "total": bound.Amount} {
-		for _, piece := range pieces {
-			if key == "total" && piece.OfParent {
+		for i, piece := range pieces {
+			if slices.Index(pieces, piece) < i {
+				continue
+			} else if key == "total" && piece.OfParent {
 				c.report(key, fmt.Sprintf("%q is a column of the joined table; a total adds up columns of %q", piece.Column.Name, c.rule.Table))
 			} else if key != "total" && piece.Column != nil && !slices.Contains(bound.Key, piece.Column) {
 				c.report(key, fmt.Sprintf("%q differs within a group; a total's bound may use only the columns in per", piece.Column.Name))
@@ -181,12 +180,14 @@ func (c ruleCheck) column(key, name string) *schema.Column {
 	return column
 }
 
-func (c ruleCheck) noColumn(name string, otherWords ...string) string {
+func (c ruleCheck) noColumn(name string) string { return noColumn(c.rule.Table, c.table, name) }
+
+func noColumn(spelled rules.TableName, table *schema.Table, name string, otherWords ...string) string {
 	var names []string
-	for _, column := range c.table.Columns {
+	for _, column := range table.Columns {
 		names = append(names, column.Name)
 	}
-	return fmt.Sprintf("%q has no column %q%s", c.rule.Table, name, config.Hint(name, append(names, otherWords...)))
+	return fmt.Sprintf("%q has no column %q%s", spelled, name, config.Hint(name, append(names, otherWords...)))
 }
 
 func (c ruleCheck) checkProtected(column *schema.Column) {
@@ -205,42 +206,4 @@ func (c ruleCheck) checkProtected(column *schema.Column) {
 		c.report("step", fmt.Sprintf("%q cannot change by %s, since it keeps %d digits after the point",
 			column.Name, c.rule.Step, column.Scale))
 	}
-}
-
-var unknownColumn = regexp.MustCompile(`^Unknown column '(.*)' in `)
-
-func (c ruleCheck) checkExpression(ctx context.Context, key, sql string) error {
-	if sql == "" {
-		return nil
-	}
-	if err := schema.CheckExpression(sql, key == "min" || key == "max"); err != nil {
-		c.report(key, err.Error())
-		return nil
-	}
-	// A check sees a write's new values only in the columns that the write names.
-	for name := range sqlsyntax.Names([]byte(sql), sqlsyntax.Dialect{}) {
-		if column := c.table.Column(name); column != nil && column.Generated {
-			c.report(key, fmt.Sprintf("%q is a generated column; write out its expression instead", column.Name))
-			return nil
-		}
-	}
-	from := c.from()
-	if join, _ := schema.JoinOf(c.rule); c.parent != nil {
-		from += " JOIN " + database.Ident(join.Table.Schema, join.Table.Name) + " " + database.Ident(join.Alias)
-	}
-	// A subquery's tables are in the rule's database unless they name another.
-	_, err := c.query(ctx, "SELECT ("+schema.Qualified(sql, c.rule.Table.Schema)+") IS NULL FROM "+from+" LIMIT 0")
-	if database.Code(err) == 0 {
-		return err
-	}
-	switch unknown := unknownColumn.FindStringSubmatch(database.Message(err)); {
-	case unknown == nil:
-		c.report(key, fmt.Sprintf("the server rejects %q as an expression on %q: %s",
-			sql, c.rule.Table, strings.Join(strings.Fields(database.Message(err)), " ")))
-	case key != "where" && unknown[1] == sql:
-		c.report(key, c.noColumn(sql, "none"))
-	default:
-		c.report(key, c.noColumn(unknown[1]))
-	}
-	return nil
 }

@@ -93,7 +93,7 @@ func TestVerify(t *testing.T) {
 			{"table: DB.stock, column: qty, where: cep = 1", `where: "DB.stock" has no column "cep"; did you mean "cap"?`},
 			{"table: DB.stock, column: qty, max: '1,000'", "max: "},
 			{"table: DB.stock, column: qty, max: SUM(cap)", "max: "},
-			{"table: DB.stock, column: qty, max: (SELECT 1)", "max: "},
+			{"table: DB.stock, column: qty, max: (SELECT x FROM absent)", "max: "},
 			{"table: DB.stock, column: qty, max: '@cap'", "max: "},
 			{"table: DB.stock, column: qty, where: RAND() > 0", "where: "},
 			{"table: DB.stock, column: qty, where: '1) OR (1'", "where: "},

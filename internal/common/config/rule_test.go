@@ -1,0 +1,46 @@
+package config
+
+import (
+	"strings"
+	"testing"
+
+	"stockgate/rules"
+)
+
+func ruleFile(keys string) string {
+	return "protect:\n  - table: shop.t\n    " + strings.ReplaceAll(keys, "|", "\n    ") + "\n"
+}
+
+func TestTheKeysOfTotalsAreRead(t *testing.T) {
+	total := mustLoad(t, ruleFile("total: SUM(n)|per: [a, b]|join: shop.p ON p.id = t.p|max: (SELECT 1)|message: Sold out.")).Rules[0]
+	wantEqual(t, []string{total.Name(), total.Join, total.Max.SQL, total.Message}, []string{"shop.t.SUM(n) per a,b", "shop.p ON p.id = t.p", "(SELECT 1)", "Sold out."})
+	wantEqual(t, total.Min, rules.Bound{SQL: "0", Implied: true})
+
+	booking := mustLoad(t, ruleFile("once_per: [room]|during: [a, b]")).Rules[0]
+	wantEqual(t, append(booking.During, booking.Name(), booking.Total, booking.Max.SQL), []string{"a", "b", "shop.t(room)", "COUNT(*)", "1"})
+}
+
+func TestAMistakeInATotalIsNamedOnItsLine(t *testing.T) {
+	for keys, want := range map[string]string{
+		"total: AVG(n)":                                               "expected COUNT(*)",
+		"total: COUNT(DISTINCT n)":                                    "no DISTINCT",
+		"total: SUM((SELECT 1))":                                      "only min and max may have a subquery",
+		"column: n|total: SUM(n)":                                     "either column or total",
+		"column: n|per: [a]":                                          "a column rule does not take this key",
+		"total: SUM(n)|per: [a, A]":                                   "listed twice",
+		"total: SUM(n)|step: -1":                                      "a total rule does not take this key",
+		"total: SUM(n)|during: [a, b]":                                "a total rule does not take this key",
+		"total: SUM(n)|join: shop.p":                                  "expected one table and its condition",
+		"total: SUM(n)|join: shop.t x ON x.id = t.id":                 "the rule's own table",
+		"once_per: [a]|max: 2":                                        "does not take this key",
+		"once_per: [a]|during: [b]":                                   "the start and of the end",
+		"once_per: [a]|during: [b, B]":                                "the start and of the end",
+		`column: n|message: "a\nb"`:                                   "one line",
+		"column: n|message: " + strings.Repeat("x", longestMessage+1): "at most 400 bytes",
+	} {
+		problems := problemsOf(t, ruleFile(keys))
+		if line := 3 + strings.Count(keys, "|"); len(problems) != 1 || problems[0].Line != line || !strings.Contains(problems[0].Cause, want) {
+			t.Errorf("%s: got %v, want %q on line %d", keys, problems, want, line)
+		}
+	}
+}
