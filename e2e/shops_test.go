@@ -13,7 +13,7 @@ import (
 	"stockgate/internal/common/config"
 )
 
-var shopNames = []string{"magento", "opencart", "oscar", "prestashop", "spree", "woocommerce"}
+var shopNames = []string{"magento", "opencart", "opencart2", "oscar", "prestashop", "spree", "vendure", "woocommerce"}
 
 func shopFile(name string) string { return filepath.Join("..", "examples", "shops", name) }
 
@@ -65,15 +65,15 @@ func playShopRace(t *testing.T, shop, path string) {
 func shopRules(t *testing.T, shop string, script *raceScript) string {
 	text, err := os.ReadFile(shopFile(shop + ".yaml"))
 	must(t, err)
-	var file struct{ Protect []map[string]string }
+	var file struct{ Protect []map[string]yaml.Node }
 	must(t, yaml.Unmarshal(text, &file))
 	for _, rule := range file.Protect {
-		if rule["mode"] == "" && slices.ContainsFunc(script.variants(), func(v scriptVariant) bool { return v.has("lock") }) {
-			rule["mode"] = "$mode"
+		if rule["mode"].Value == "" && slices.ContainsFunc(script.variants(), func(v scriptVariant) bool { return v.has("lock") }) {
+			rule["mode"] = yaml.Node{Kind: yaml.ScalarNode, Value: "$mode"}
 		}
 	}
-	rules, err := yaml.Marshal(slices.DeleteFunc(file.Protect, func(rule map[string]string) bool {
-		create := "CREATE TABLE " + strings.TrimPrefix(rule["table"], scriptSchema+".") + " "
+	rules, err := yaml.Marshal(slices.DeleteFunc(file.Protect, func(rule map[string]yaml.Node) bool {
+		create := "CREATE TABLE " + strings.TrimPrefix(rule["table"].Value, scriptSchema+".") + " "
 		return !slices.ContainsFunc(script.setup, func(line scriptLine) bool { return strings.HasPrefix(line.text, create) })
 	}))
 	must(t, err)

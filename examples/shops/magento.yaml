@@ -14,3 +14,6 @@ protect:
   - table: shop.salesrule_coupon
     column: times_used
     max: NULLIF(usage_limit, 0)
+  - table: shop.salesrule_coupon_usage
+    column: times_used
+    max: (SELECT NULLIF(c.usage_per_customer, 0) FROM salesrule_coupon c WHERE c.coupon_id = salesrule_coupon_usage.coupon_id)

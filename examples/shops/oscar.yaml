@@ -14,3 +14,7 @@ protect:
   - table: shop.voucher_voucher
     column: num_orders
     max: IF(`usage` = 'Single use', 1, NULL)
+  - table: shop.voucher_voucherapplication
+    total: COUNT(*)
+    per: [voucher_id, user_id]
+    max: (SELECT 1 FROM voucher_voucher v WHERE v.id = voucher_voucherapplication.voucher_id AND v.`usage` = 'Once per customer')
