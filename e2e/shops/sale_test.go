@@ -27,6 +27,7 @@ const (
 // sale is what the visitors saw, and what they left in the database.
 type sale struct {
 	orders      int // paid
+	payments    int // in any state
 	allocated   int
 	errors      map[string]int // how often visitors got each one
 	pages       int
@@ -45,7 +46,8 @@ func (s sale) expectNoErrors(t *testing.T) {
 func (s *shop) sell(t *testing.T, stock int) sale {
 	t.Helper()
 	const paidOrders = "SELECT COUNT(*) FROM `order` WHERE state = 'PaymentSettled'"
-	earlierOrders := s.count(t, paidOrders)
+	const payments = "SELECT COUNT(*) FROM payment"
+	earlierOrders, earlierPayments := s.count(t, paidOrders), s.count(t, payments)
 	_, err := s.truth.ExecContext(t.Context(), "UPDATE stock_level SET stockOnHand = ?, stockAllocated = 0", stock)
 	must(t, err)
 
@@ -106,6 +108,7 @@ func (s *shop) sell(t *testing.T, stock int) sale {
 	looking.Wait()
 
 	result.orders = s.count(t, paidOrders) - earlierOrders
+	result.payments = s.count(t, payments) - earlierPayments
 	result.allocated = s.count(t, "SELECT SUM(stockAllocated) FROM stock_level")
 	expect(t, "units on hand", s.count(t, "SELECT SUM(stockOnHand) FROM stock_level"), stock)
 	t.Logf("%d orders and %d of %d units allocated in %v; the slowest of %d pages took %v",

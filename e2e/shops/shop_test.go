@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -43,6 +44,14 @@ func (s *store) proxy(t *testing.T) *testbed.Proxy {
 		Database: s.db,
 		Protect:  fmt.Sprintf("- {table: %s.stock_level, column: stockAllocated, max: stockOnHand}", s.schema),
 	})
+}
+
+// shippedProxy starts a stockgate with the rules of the file that users get.
+func (s *store) shippedProxy(t *testing.T) *testbed.Proxy {
+	file, err := os.ReadFile("../../examples/shops/vendure.yaml")
+	must(t, err)
+	_, rules, _ := strings.Cut(string(file), "\nprotect:\n")
+	return testbed.ProxyFor(t, testbed.ProxyConfig{Database: s.db, Protect: strings.ReplaceAll(rules, "shop.", s.schema+".")})
 }
 
 // count asks the server directly.

@@ -68,32 +68,43 @@ func TestVendureLostUpdates(t *testing.T) {
 	})
 }
 
-// Vendure 3.8.2 locks the row itself and never allocates too much, so the proxy must not slow it.
-// It takes payment for more orders than it has stock, and sends no write for those. A rule on the
-// column has nothing to refuse there, so the number of orders has no upper limit here.
+// Vendure 3.8.2 locks the row itself and never allocates too much, but it takes payment for more orders than
+// it has stock. The shipped rules must stop the late buyers before they pay, and must not slow the pages.
 func TestVendureSellsOut(t *testing.T) {
 	t.Parallel()
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		store := newStore(t, db, "3.8.2")
-		sellOut := func(t *testing.T, shop *shop) sale {
+		sellOut := func(t *testing.T, shop *shop, orders int) sale {
 			got := shop.sell(t, scarceStock)
-			got.expectNoErrors(t)
+			expect(t, "paid orders", got.orders, orders)
+			expect(t, "payments", got.payments, orders)
 			expect(t, "units allocated", got.allocated, scarceStock)
-			if got.orders < scarceStock {
-				t.Errorf("only %d orders for %d units", got.orders, scarceStock)
-			}
 			shop.expectIdlePool(t)
 			return got
 		}
 
 		var direct sale
-		t.Run("direct", func(t *testing.T) { direct = sellOut(t, store.serve(t, db.Addr)) })
+		t.Run("direct", func(t *testing.T) {
+			direct = sellOut(t, store.serve(t, db.Addr), buyers)
+			direct.expectNoErrors(t)
+		})
 
 		t.Run("proxy", func(t *testing.T) {
-			proxy := store.proxy(t)
+			proxy := store.shippedProxy(t)
 			shop := store.serve(t, proxy.Addr)
-			got := sellOut(t, shop)
+			got := sellOut(t, shop, scarceStock)
 			shop.stop()
+
+			stopped := 0
+			for message, times := range got.errors {
+				t.Logf("%d times: %s", times, message)
+				if strings.HasPrefix(message, "transitionOrderToState:") && strings.Contains(message, "stockgate: This item has just sold out.") {
+					stopped += times
+				} else {
+					t.Errorf("%q is not the refusal of a reservation", message)
+				}
+			}
+			expect(t, "buyers stopped before payment", stopped, buyers-scarceStock)
 
 			// Buyers' waits count too: a buyer who waits keeps one of the pool's connections from the pages.
 			waited := longestWait(t, proxy)
