@@ -15,8 +15,8 @@ protect:
     where: o.order_status_id = 0 AND o.date_modified > NOW() - INTERVAL 15 MINUTE
     max: (SELECT p.quantity FROM oc_product p WHERE p.product_id = oc_order_product.product_id AND p.subtract = 1)
     message: This item has just sold out.
-  # It reserves its options too. An option's row has no quantity, so each row counts
-  # as one unit, and max takes off the further units of the lines that are reserved already.
+  # It reserves its options too. An option's row has no quantity, so each row counts as one unit.
+  # Max takes off the further units of the reserved lines, and of the largest line whose option is about to be saved.
   - table: shop.oc_order_option
     total: COUNT(*)
     per: [product_option_value_id]
@@ -29,6 +29,11 @@ protect:
       JOIN oc_order_product l ON l.order_product_id = x.order_product_id JOIN oc_order u ON u.order_id = x.order_id
       WHERE x.product_option_value_id = oc_order_option.product_option_value_id
       AND u.order_status_id = 0 AND u.date_modified > NOW() - INTERVAL 15 MINUTE)
+      - (SELECT COALESCE(MAX(l.quantity - 1), 0) FROM oc_product_option_value v
+      JOIN oc_order_product l ON l.product_id = v.product_id JOIN oc_order u ON u.order_id = l.order_id
+      LEFT JOIN oc_order_option x ON x.order_product_id = l.order_product_id AND x.product_option_id = v.product_option_id
+      WHERE v.product_option_value_id = oc_order_option.product_option_value_id
+      AND x.order_id IS NULL AND u.order_status_id = 0 AND u.date_modified > NOW() - INTERVAL 10 SECOND)
     message: This option has just sold out.
   # And it reserves a use of its coupon, which it names only in a title such as "Coupon (TEA)".
   - table: shop.oc_order_total
