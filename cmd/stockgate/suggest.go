@@ -22,10 +22,10 @@ func suggestCommand() *cobra.Command {
 		Use:   "suggest GENERAL_LOG",
 		Short: "Propose rules from a general query log",
 		Long: `Suggest reads a MySQL or MariaDB general query log that covers some purchases,
-and finds the counters that the app reads and then writes, and the keys that it
-looks for and then inserts. It prints them as rules in observe mode, the
-likeliest first, each with its evidence. If the app commits its order before it
-takes the stock, the rule names that table in orders. It connects to nothing.
+and finds the counters that the app reads and then writes, the rows that it
+counts, adds up or looks for before it inserts one more, and the unpaid orders
+whose stock a later request takes. It prints them as rules in observe mode, the
+likeliest first, each with its evidence. It connects to nothing.
 
 Give - to read standard input.`,
 		Example: `  stockgate suggest /var/lib/mysql/general.log > rules.yaml

@@ -1,4 +1,4 @@
-// Package suggest finds, in a general query log, the columns and keys that an
+// Package suggest finds, in a general query log, the columns, keys and totals that an
 // app reads and then writes, and proposes rules for them.
 //
 // A log has no results and no schema, so all of this is inference from the
@@ -16,6 +16,7 @@ import (
 
 	"stockgate/internal/commands/generallog"
 	"stockgate/internal/sqlsyntax"
+	"stockgate/rules/schema"
 )
 
 // How much is remembered. Beyond that, what was used longest ago is forgotten.
@@ -34,6 +35,8 @@ type Options struct {
 	Database string
 	// Top is the most rules to report; 0 reports all.
 	Top int
+	// Definition, if set, returns a table's definition or nil. It shows what SELECT * reads, and the defaults of columns.
+	Definition func(database, table string) *schema.Table
 }
 
 // Analyze reads a log to its end, in bounded memory.
@@ -48,6 +51,8 @@ func Analyze(log io.Reader, options Options) (*Report, error) {
 		counters:    newCache[counterID, *counter](maxCandidates),
 		checks:      newCache[checkID, *check](maxCandidates),
 		rows:        newCache[rowID, *history](maxRows),
+		holders:     newCache[uint64, *[]holder](maxRows),
+		states:      newCache[stateID, *stateHistory](maxRows),
 	}
 	if err := generallog.Read(log, a.entry); err != nil {
 		return nil, err
@@ -71,6 +76,9 @@ type analysis struct {
 	counters    *simplelru.LRU[counterID, *counter]
 	checks      *simplelru.LRU[checkID, *check]
 	rows        *simplelru.LRU[rowID, *history]
+	// holders is by the hash of an id.
+	holders *simplelru.LRU[uint64, *[]holder]
+	states  *simplelru.LRU[stateID, *stateHistory]
 }
 
 func newCache[K comparable, V any](size int) *simplelru.LRU[K, V] {
@@ -88,7 +96,11 @@ func fetch[K comparable, V any](cache *simplelru.LRU[K, *V], key K) *V {
 	return value
 }
 
-func (a *analysis) facts(t table) *facts { return fetch(a.tables, t) }
+func (a *analysis) facts(t table) *facts {
+	f := fetch(a.tables, t)
+	f.table = t
+	return f
+}
 
 // connection is one login. An id that the server gives out again gets a new one.
 type connection struct {
@@ -222,6 +234,7 @@ func (a *analysis) write(c *connection, s statement, writes []*write) {
 			continue
 		}
 		f := a.facts(t)
+		a.follow(c, s, w, t)
 		if len(w.assignments) > 0 {
 			f.updates++
 			a.assign(c, s, w, t)

@@ -48,6 +48,9 @@ type counter struct {
 	ceilings    []string
 	hasCeilings bool
 	orders      []orderEvidence
+	// conditions has the app's own, by how many writes had them. Reservations counts the writes that speak for each.
+	conditions   map[term]int
+	reservations map[reservation]int
 }
 
 // steps counts the changes in one direction.
@@ -82,7 +85,9 @@ type rowID struct {
 // history is the latest writes to a row.
 type history struct {
 	writer *connection
-	last   number.Number
+	// writtenBy is the number of the latest insert of a key.
+	writtenBy int
+	last      number.Number
 	// values has the distinct ones, in the order of their first writes.
 	values []number.Number
 }
@@ -122,6 +127,7 @@ func (a *analysis) assign(c *connection, s statement, shape *write, t table) {
 	for _, as := range w.assignments {
 		if as.form >= absolute {
 			e.numbers++
+			a.facts(t).spell(as.column)
 		}
 	}
 	for _, as := range w.assignments {
@@ -132,7 +138,9 @@ func (a *analysis) assign(c *connection, s statement, shape *write, t table) {
 				n.textual++
 			}
 		case as.form != opaque && !isVersion(s, w, as):
-			a.count(fetch(a.counters, id), s, e, as)
+			n := fetch(a.counters, id)
+			a.count(n, s, e, as)
+			a.followTake(n, s, e, as, t)
 		}
 	}
 }
@@ -167,6 +175,9 @@ func (a *analysis) count(n *counter, s statement, e event, as assignment) {
 		if base != nil {
 			n.example.Read = base.shape
 		}
+	}
+	for _, condition := range s.ownConditions(e.write) {
+		n.conditions = setUpTo(n.conditions, maxPins, condition, n.conditions[condition]+1)
 	}
 	n.countValue(as, row)
 	n.countOrders(e, as.column.name)

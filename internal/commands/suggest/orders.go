@@ -31,6 +31,7 @@ type request struct {
 	inserts []insertion
 	// early has reads that an INSERT came after, and that later reads of their table have pushed out of its list.
 	early map[table][]*read
+	unit  *unit
 }
 
 type insertion struct {
@@ -56,12 +57,14 @@ func (c *connection) resume(now time.Time) {
 }
 
 func (q *request) commit() {
+	q.unit = nil
 	for i := range q.inserts {
 		q.inserts[i].committed = true
 	}
 }
 
 func (q *request) rollBack() {
+	q.unit = nil
 	q.inserts = slices.DeleteFunc(q.inserts, func(in insertion) bool { return !in.committed })
 }
 

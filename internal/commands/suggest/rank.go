@@ -28,18 +28,25 @@ func (a *analysis) rank() {
 	var found []Rule
 	for _, id := range a.counters.Keys() {
 		n, _ := a.counters.Peek(id)
-		if f := a.facts(id.table); n.plausible(id, f) {
-			found = append(found, n.rule(id, f))
+		if !n.plausible(id, a.facts(id.table)) {
+			continue
 		}
+		r := n.rule(id, a.defined(id.table))
+		if held, ok := a.reservationRule(n, &r); ok {
+			found = append(found, held)
+		} else if f := a.facts(id.table); !f.madeByApp(id) {
+			n.offerOrders(&r, f)
+		}
+		found = append(found, r)
 	}
 	for _, id := range a.checks.Keys() {
 		k, _ := a.checks.Peek(id)
-		found = append(found, k.rule(id.table))
+		found = append(found, a.checkRule(k, id.table))
 	}
 	found = slices.DeleteFunc(found, func(r Rule) bool { return r.Score < minScore })
 	a.fillDatabases(found)
 	slices.SortFunc(found, func(x, y Rule) int {
-		return cmp.Or(y.Score-x.Score, y.Writes-x.Writes, x.Example.Line-y.Example.Line, strings.Compare(x.subject(), y.subject()))
+		return cmp.Or(y.Score-x.Score, y.Writes-x.Writes, x.Example.Line-y.Example.Line, strings.Compare(x.Join, y.Join), strings.Compare(x.subject(), y.subject()))
 	})
 	a.report.Rules = []Rule{}
 	seen := map[string]bool{}
@@ -57,9 +64,13 @@ func (a *analysis) rank() {
 
 // subject is equal for rules that a configuration may not have twice.
 func (r *Rule) subject() string {
-	key := strings.Split(strings.ToLower(strings.Join(r.OncePer, "\x00")), "\x00")
+	total := r.Total
+	if len(r.OncePer) > 0 {
+		total = "COUNT(*)"
+	}
+	key := strings.Split(strings.ToLower(strings.Join(slices.Concat(r.OncePer, r.Per), "\x00")), "\x00")
 	slices.Sort(key)
-	return fmt.Sprintf("%q", append(key, r.Database, r.Table, strings.ToLower(r.Column), r.Where))
+	return fmt.Sprintf("%q", append(key, r.Database, r.Table, strings.ToLower(r.Column+total+strings.Join(r.During, ",")), r.Where))
 }
 
 // fillDatabases serves connections that are older than the log: a table is in
@@ -100,14 +111,15 @@ func (n *counter) plausible(id counterID, f *facts) bool {
 	return n.ownRead+n.otherRead > 0 || n.relative > 0 && (n.down.count > 0 || compared)
 }
 
+func (f *facts) madeByApp(id counterID) bool { return id.keyColumn == "" && f.inserts*10 >= f.updates }
+
 func (n *counter) rule(id counterID, f *facts) Rule {
-	r := Rule{Database: id.table.database, Table: id.table.name, Column: n.spelled, Where: id.where, Writes: n.writes(), Example: n.example}
+	r := Rule{Database: id.table.database, Table: id.table.name, Column: n.spelled, Writes: n.writes(), Example: n.example}
 	often := func(count int) bool { return count > 0 && count*4 >= r.Writes }
 	mostly := func(count int) bool { return count*4 > r.Writes*3 }
 	limit, compared := f.compared[id.column]
 	falls := n.down.count > n.up.count
 	rises := n.up.count > 0 && !falls
-	madeByApp := id.keyColumn == "" && f.inserts*10 >= f.updates
 	flag := n.flags == r.Writes
 	counts := !flag && (n.relative > 0 || n.down.count+n.up.count > 1 && n.steady())
 
@@ -125,20 +137,18 @@ func (n *counter) rule(id counterID, f *facts) Rule {
 	r.weigh(flag, -3, "Against: it is only ever set to 0 or 1.")
 	r.weigh(often(n.fractions), -2, "Against: it has fractions, as a price has.")
 	r.weigh(n.unchanged > 0 && n.down.count+n.up.count == 0, -3, "Against: saves repeat its value, and none changes it.")
-	r.weigh(madeByApp, -3, "Against: the app inserts these rows too, as it does carts and orders.")
-	r.weigh(rises && mostly(n.relative) && !compared && !often(n.singledOut), -2, "Against: it rises unchecked, as a statistic does.")
+	r.weigh(f.madeByApp(id), -3, "Against: the app inserts these rows too, as it does carts and orders.")
+	if !falls {
+		n.offerMax(&r, limit, f)
+	}
+	r.weigh(rises && mostly(n.relative) && !compared && !often(n.singledOut) && r.Max == "", -2, "Against: it rises unchecked, as a statistic does.")
 
 	if id.keyColumn != "" && id.where == "" {
 		r.Advice = append(r.Advice, "This is a key-value table whose keys may be private. Add a where on "+id.keyColumn+".")
 	}
-	if !falls {
-		n.offerMax(&r, limit, f)
-	}
 	n.offerConnections(&r)
 	n.offerStep(&r)
-	if !madeByApp {
-		n.offerOrders(&r, f)
-	}
+	n.offerWhere(&r, id)
 	return r
 }
 
@@ -154,19 +164,6 @@ func (n *counter) lead() (usual, others steps) {
 func (n *counter) steady() bool {
 	usual, others := n.lead()
 	return others.count*2 <= usual.count
-}
-
-func (n *counter) offerMax(r *Rule, limit string, f *facts) {
-	ceilings := slices.DeleteFunc(slices.Clone(n.ceilings), func(name string) bool { return f.keys[name] || isID(name) })
-	switch {
-	case limit != "":
-		r.Max = sqlName(limit)
-		r.Advice = append(r.Advice, fmt.Sprintf("A condition keeps it below %s. If 0 there means no limit, write max: NULLIF(%[1]s, 0).", r.Max))
-	case len(ceilings) > 0 && len(ceilings) <= narrow:
-		r.Advice = append(r.Advice, "If it counts up to a limit, set max. The limit may be "+strings.Join(ceilings, " or ")+".")
-	case n.up.count > 0:
-		r.Advice = append(r.Advice, "If it counts up to a limit, set max.")
-	}
 }
 
 // offerConnections takes a long-lived connection that keeps to its own reads
@@ -196,19 +193,23 @@ func (n *counter) offerStep(r *Rule) {
 	}
 }
 
-func (k *check) rule(t table) Rule {
-	r := Rule{Database: t.database, Table: t.name, OncePer: k.columns, Writes: k.inserts, Example: k.example}
-	r.weigh(true, 2, plain.Count(k.inserts, "insert")+" followed a look for the same key.")
-	r.weigh(k.counted > 0, 2, "The look only counts rows, or asks whether one exists.")
-	r.weigh(len(k.columns) > 1, 1, "The key has several columns.")
-	r.weigh(k.inserts >= enough, 1, "The pattern is frequent.")
-	r.weigh(k.reused*4 >= k.inserts, -3, "Against: one look leads to several inserts.")
-	r.weigh(k.repeated*2 > k.inserts, -1, "Against: most keys are inserted more than once.")
-	if k.repeated > 0 {
-		r.Advice = append(r.Advice, plain.Count(k.repeated, "insert")+" repeated a key: a race, a retry, or a limit above one, which once_per cannot express.")
+// offerWhere takes the conditions that most writes have. One with two values in the log names rows, as a key does.
+func (n *counter) offerWhere(r *Rule, id counterID) {
+	perColumn := map[string]int{}
+	for t := range n.conditions {
+		perColumn[t.column]++
 	}
-	if k.filtered {
-		r.Advice = append(r.Advice, "The look has further conditions. Add them as where if some rows do not count.")
+	for t, writes := range n.conditions {
+		if writes*2 > n.writes() && perColumn[t.column] == 1 && t.column != id.keyColumn {
+			r.terms = append(r.terms, t)
+		}
 	}
-	return r
+	slices.SortFunc(r.terms, func(x, y term) int { return strings.Compare(x.sql, y.sql) })
+	if len(r.terms) > 0 {
+		r.Advice = append(r.Advice, "The app writes only rows with "+conjunction("", r.terms)+". Take that out of where if other rows need protection too.")
+	}
+	if id.where != "" {
+		r.terms = slices.Insert(r.terms, 0, term{id.keyColumn, id.where})
+	}
+	r.Where = conjunction("", r.terms)
 }

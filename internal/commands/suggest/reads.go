@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"stockgate/rules/schema"
 )
 
 const (
@@ -23,11 +25,13 @@ type pin struct {
 
 var seed = maphash.MakeSeed()
 
+func hashText(text string) uint64 { return maphash.String(seed, strings.ToLower(text)) }
+
 func (s statement) pins(list []pinned) []pin {
 	var pins []pin
 	for _, p := range list {
 		for _, value := range p.values {
-			pins = appendUpTo(pins, maxColumns, pin{p.column.name, maphash.String(seed, strings.ToLower(s.text(value)))})
+			pins = appendUpTo(pins, maxColumns, pin{p.column.name, hashText(s.text(value))})
 		}
 	}
 	return pins
@@ -39,6 +43,9 @@ type read struct {
 	pins       []pin
 	connection *connection
 	time       time.Time
+	// number is that of its statement in the log. Terms has the conditions of a count or a sum.
+	number int
+	terms  []term
 	// usedBy is the number of the statement that this read led to, or 0.
 	usedBy int
 	// runs has the connection's statement numbers of this read, last, and of those just like it that an INSERT came after.
@@ -81,8 +88,14 @@ func (a *analysis) read(c *connection, s statement, selections []*selection) {
 		f := a.facts(t)
 		f.learn(s, sel.source)
 		c.request.readAt = setUpTo(c.request.readAt, requestTables, f, c.statements)
-		r := &read{selection: sel, pins: s.pins(sel.pins), connection: c, time: a.now, runs: []int{c.statements}}
+		r := &read{selection: sel, pins: s.pins(sel.pins), connection: c, time: a.now, number: a.report.Statements, runs: []int{c.statements}}
 		r.pins = slices.Clone(r.pins[:min(len(r.pins), 2*maxInList)])
+		if sel.aggregates() {
+			r.terms = s.terms(sel.source)
+		}
+		for _, listed := range sel.listed {
+			f.spell(listed)
+		}
 		a.keep(reader{c, t}, r, ownReads)
 		a.keep(reader{nil, t}, r, sharedReads)
 	}
@@ -139,13 +152,33 @@ func (a *analysis) fitting(reads []*read, row []pin) (found []*read) {
 
 // facts is what the whole log says of a table.
 type facts struct {
+	table            table
+	definition       *schema.Table
 	inserts, updates int
+	// spelled has the columns that the app reads or saves by name, and starred is set if it reads them all.
+	spelled map[string]string
+	starred bool
+	// amount is the inserted column that is named like a quantity. Initial and insertStamp are what else a new row gets.
+	amount      string
+	initial     map[string]state
+	insertStamp stamp
 	// keys has the columns that rows are looked up or joined by.
 	keys map[string]bool
 	// compared maps a column that is checked against something to its limit, if it has one.
 	compared map[string]string
 	// followedBy counts, for each other table, the INSERTs that came after a read of this one.
 	followedBy map[table]int
+}
+
+func (f *facts) spell(c column) {
+	if f.spelled == nil {
+		f.spelled = map[string]string{}
+	}
+	if c.name == "*" {
+		f.starred = true
+	} else if len(f.spelled) < maxColumns {
+		f.spelled[c.name] = c.spelled
+	}
 }
 
 func (f *facts) learn(s statement, src *source) {

@@ -18,7 +18,7 @@ import (
 const unknownDatabase = "DATABASE"
 
 // Report is what a log suggests. It holds names and statement shapes, and no
-// literal from the log but the key in a Where.
+// literal from the log but those in a Where: keys of settings, flags and states.
 type Report struct {
 	Statements  int `json:"statements"`
 	Connections int `json:"connections"`
@@ -41,6 +41,10 @@ type Rule struct {
 	Table       string        `json:"table"`
 	Column      string        `json:"column,omitempty"`
 	OncePer     []string      `json:"once_per,omitempty"`
+	During      []string      `json:"during,omitempty"`
+	Total       string        `json:"total,omitempty"`
+	Per         []string      `json:"per,omitempty"`
+	Join        string        `json:"join,omitempty"`
 	Mode        string        `json:"mode"`
 	Where       string        `json:"where,omitempty"`
 	Max         string        `json:"max,omitempty"`
@@ -49,6 +53,8 @@ type Rule struct {
 	// Orders is database.table, as a configuration spells it, for an app that commits its order before its take.
 	Orders string `json:"orders,omitempty"`
 	orders table
+	// terms has the parts of a column's Where.
+	terms []term
 
 	Writes   int      `json:"writes"`
 	Evidence []string `json:"evidence"`
@@ -86,16 +92,26 @@ func (r *Report) WriteYAML(to io.Writer) error {
 		"# then run stockgate check. In observe mode a rule changes nothing for the app.\n"+
 		"# Delete its mode line to enforce it in the default mode, auto.\nprotect:")
 	for _, rule := range r.Rules {
-		rule.writeYAML(out)
+		rule.WriteYAML(out)
 	}
 	return out.Flush()
 }
 
-func (r *Rule) writeYAML(out io.Writer) {
+// WriteYAML prints the rule as an entry under protect, after a new line and its reasons.
+func (r *Rule) WriteYAML(out io.Writer) {
 	comment := func(text string) { fmt.Fprintf(out, "  # %s\n", printable(text)) }
 	field := func(name, value string) {
 		if value != "" {
-			fmt.Fprintf(out, "    %s: %s\n", name, scalar(value))
+			fmt.Fprintf(out, "    %s: %s\n", name, Scalar(value))
+		}
+	}
+	list := func(name string, columns []string) {
+		spelled := make([]string, len(columns))
+		for i, column := range columns {
+			spelled[i] = Scalar(configName(column))
+		}
+		if len(spelled) > 0 {
+			fmt.Fprintf(out, "    %s: [%s]\n", name, strings.Join(spelled, ", "))
 		}
 	}
 	fmt.Fprintf(out, "\n  # Rank %d, score %d\n", r.Rank, r.Score)
@@ -109,16 +125,15 @@ func (r *Rule) writeYAML(out io.Writer) {
 	for _, sentence := range r.Advice {
 		comment("Note:  " + sentence)
 	}
-	fmt.Fprintf(out, "  - table: %s\n", scalar(configTable(r.Database, r.Table)))
+	fmt.Fprintf(out, "  - table: %s\n", Scalar(configTable(r.Database, r.Table)))
 	if r.Column != "" {
 		field("column", configName(r.Column))
-	} else {
-		var key []string
-		for _, name := range r.OncePer {
-			key = append(key, scalar(configName(name)))
-		}
-		fmt.Fprintf(out, "    once_per: [%s]\n", strings.Join(key, ", "))
 	}
+	field("total", r.Total)
+	list("per", r.Per)
+	list("once_per", r.OncePer)
+	list("during", r.During)
+	field("join", r.Join)
 	field("mode", r.Mode)
 	field("where", r.Where)
 	field("max", r.Max)
@@ -131,7 +146,8 @@ func (r *Rule) writeYAML(out io.Writer) {
 
 var (
 	plainName = regexp.MustCompile(`^\w+$`)
-	plainYAML = regexp.MustCompile(`^[A-Za-z_][\w.]*( = ('\w+'|\d+))?$`)
+	// plainYAML fits names and simple SQL, and nothing that YAML reads as more than text.
+	plainYAML = regexp.MustCompile("^[A-Za-z_(]([\\w.()*<>=' `-]*[\\w)'`])?$")
 	yamlWord  = regexp.MustCompile(`(?i)^(null|true|false|yes|no|on|off|y|n)$`)
 )
 
@@ -146,8 +162,8 @@ func configName(name string) string {
 	return backticked(name)
 }
 
-// scalar spells text so that YAML, and then the expansion of ${NAME}, give it back.
-func scalar(text string) string {
+// Scalar spells text so that YAML, and then the expansion of ${NAME}, give it back.
+func Scalar(text string) string {
 	if plainYAML.MatchString(text) && !yamlWord.MatchString(text) {
 		return text
 	}

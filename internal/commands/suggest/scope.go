@@ -31,8 +31,9 @@ type source struct {
 	joined []string
 	// compared has the columns that must be above or below something.
 	compared []comparison
-	// filtered is set if there are conditions besides the pins.
-	filtered bool
+	filters  []filter
+	// conditions counts all those of the statement, of whatever kind.
+	conditions int
 }
 
 // pinned is column = literal, or column IN (literals).
@@ -88,31 +89,36 @@ func newScope(tables *ast.TableRefsClause, where ast.ExprNode) (sc scope) {
 
 // addCondition takes pins only from a condition that is binding, as a branch of OR is not.
 func (sc scope) addCondition(condition ast.ExprNode, binding bool) {
-	switch e := bare(condition).(type) {
-	case nil:
+	if condition == nil {
 		return
+	}
+	if e, ok := bare(condition).(*ast.BinaryOperationExpr); ok && (e.Op == opcode.LogicAnd || e.Op == opcode.LogicOr) {
+		sc.addCondition(e.L, binding && e.Op == opcode.LogicAnd)
+		sc.addCondition(e.R, binding && e.Op == opcode.LogicAnd)
+		return
+	}
+	for _, src := range sc {
+		src.conditions++
+	}
+	if binding {
+		sc.addFilter(condition)
+	}
+	switch e := bare(condition).(type) {
 	case *ast.PatternInExpr:
-		if binding && !e.Not && sc.addEquality(e.Expr, e.List...) {
-			return
+		if binding && !e.Not {
+			sc.addEquality(e.Expr, e.List...)
 		}
 	case *ast.BinaryOperationExpr:
 		switch e.Op {
-		case opcode.LogicAnd, opcode.LogicOr:
-			sc.addCondition(e.L, binding && e.Op == opcode.LogicAnd)
-			sc.addCondition(e.R, binding && e.Op == opcode.LogicAnd)
-			return
 		case opcode.LT, opcode.LE:
 			sc.addComparison(e.L, e.R)
 		case opcode.GT, opcode.GE:
 			sc.addComparison(e.R, e.L)
 		case opcode.EQ, opcode.NullEQ:
-			if binding && (sc.addEquality(e.L, e.R) || sc.addEquality(e.R, e.L)) {
-				return
+			if binding && !sc.addEquality(e.L, e.R) {
+				sc.addEquality(e.R, e.L)
 			}
 		}
-	}
-	for _, src := range sc {
-		src.filtered = true
 	}
 }
 

@@ -15,18 +15,23 @@ type selection struct {
 	*source
 	returns []string // * for all columns
 	summed  []string
+	// listed has the columns of returns as they are spelled.
+	listed []column
 	// focused is set if the SELECT returns few columns, and alone if it has no other table.
 	focused, alone bool
-	// counts is set if it asks only whether, or how many, rows exist.
-	counts bool
-	locks  bool
-	shape  string
+	// counts is set if it asks only whether, or how many, rows exist, and tallies if it asks how many.
+	counts, tallies bool
+	locks           bool
+	shape           string
 }
 
 func (sel *selection) reads(name string) bool {
 	return slices.Contains(sel.returns, name) || slices.Contains(sel.returns, "*") ||
 		slices.ContainsFunc(sel.compared, func(c comparison) bool { return c.column == name })
 }
+
+// aggregates reports whether the read counts rows or adds up one column.
+func (sel *selection) aggregates() bool { return sel.counts || len(sel.summed) == 1 }
 
 // singlesOut reports whether the read is about this column in particular.
 func (sel *selection) singlesOut(name string) bool {
@@ -67,7 +72,7 @@ func (s statement) selectShape(start int) string {
 func selectBlock(block *ast.SelectStmt, inExists bool, shape string) []*selection {
 	sc, items := newScope(block.From, block.Where), block.Fields.Fields
 	var returned, summed []column
-	counts := false
+	counts, tallies := false, false
 	for _, item := range items {
 		if item.WildCard != nil {
 			returned = append(returned, column{qualifier: item.WildCard.Table.O, name: "*"})
@@ -77,7 +82,8 @@ func selectBlock(block *ast.SelectStmt, inExists bool, shape string) []*selectio
 		_, counts = literalOf(item.Expr)
 		walk(item.Expr, func(n ast.Node) bool {
 			call, ok := n.(*ast.AggregateFuncExpr)
-			if counts = counts || ok && strings.EqualFold(call.F, "count"); ok && strings.EqualFold(call.F, "sum") {
+			tallies = tallies || ok && strings.EqualFold(call.F, "count")
+			if counts = counts || tallies; ok && strings.EqualFold(call.F, "sum") {
 				summed = append(summed, columns(call)...)
 			}
 			return !ok
@@ -87,6 +93,7 @@ func selectBlock(block *ast.SelectStmt, inExists bool, shape string) []*selectio
 		focused: len(items) <= narrow,
 		alone:   len(sc) == 1,
 		counts:  inExists || counts && len(items) == 1 && len(summed) == 0,
+		tallies: tallies,
 		locks:   block.LockInfo != nil && block.LockInfo.LockType != ast.SelectLockNone,
 		shape:   shape,
 	}
@@ -95,6 +102,7 @@ func selectBlock(block *ast.SelectStmt, inExists bool, shape string) []*selectio
 		sel := common
 		if sel.source = src; !sel.counts {
 			sel.returns, sel.summed = sc.namesIn(src, returned), sc.namesIn(src, summed)
+			sel.listed = slices.DeleteFunc(slices.Clone(returned), func(c column) bool { return !slices.Contains(sc.owners(c), src) })
 		}
 		selections[i] = &sel
 	}

@@ -60,7 +60,10 @@ func wantRules(t *testing.T, options Options, lines []string, want ...string) {
 	_, text, loaded := analyze(t, options, logOf(lines...))
 	var got []string
 	for _, r := range loaded {
-		parts := []string{r.Table.String(), r.Column, strings.Join(r.Per, "+"), r.Where, r.Max.SQL}
+		parts := []string{r.Table.String(), r.Column, strings.Join(r.Per, "+"), r.Where}
+		if !r.OncePer {
+			parts = append(parts, r.Max.SQL)
+		}
 		if !r.Step.IsNull() {
 			parts = append(parts, r.Step.String())
 		}
@@ -114,7 +117,7 @@ func TestPatterns(t *testing.T) {
 		"row alias":       {"INSERT INTO t (id, n) VALUES (1, -1), (2, -1) AS new ON DUPLICATE KEY UPDATE n = t.n + new.n", "s.t n"},
 		"MariaDB upsert":  {"INSERT INTO t (id, n) VALUES (1, -1) ON DUPLICATE KEY UPDATE n = n + VALUE(n) RETURNING n", "s.t n"},
 		"into a variable": {"SELECT n, m INTO @n, @m FROM t WHERE id = 1|SET STATEMENT a = 1 FOR UPDATE t SET n = 7 WHERE id = 1", "s.t n"},
-		"odd literals":    {"UPDATE t SET n = n - 1 WHERE a = _cp1251'x' 'y' AND b LIKE 'z' ESCAPE '' AND c = 0x1f AND d < 1e400 AND e = TRUE", "s.t n"},
+		"odd literals":    {"UPDATE t SET n = n - 1 WHERE a = _cp1251'x' 'y' AND b LIKE 'z' ESCAPE '' AND c = 0x1f AND d < 1e400 AND e = TRUE", "s.t n e = 1"},
 
 		"another table's column": {"UPDATE t s JOIN feed f ON f.id = s.id SET s.qty = f.qty - 1", ""},
 		"hinted, another row":    {"SELECT n FROM t USE INDEX FOR JOIN (i) WHERE id = 1|UPDATE t SET n = 7 WHERE id = 2", ""},
@@ -181,8 +184,8 @@ func TestWholeRowSaves(t *testing.T) {
 		lines = append(lines, "SELECT * FROM t WHERE code = 'k'", "INSERT INTO o (t_id) VALUES (1)",
 			fmt.Sprintf("UPDATE t SET code = 'k', price = 9.5, weight = 3, cap = 50, taken = %d, live = 1 WHERE id = 1", 10+i))
 	}
-	wantRules(t, inShop, lines, "s.t taken")
-	if _, text, _ := analyze(t, inShop, logOf(lines...)); !strings.Contains(text, "The limit may be cap.") {
+	wantRules(t, inShop, lines, "s.t taken cap")
+	if _, text, _ := analyze(t, inShop, logOf(lines...)); !strings.Contains(text, "NULLIF(cap, 0)") {
 		t.Error(text)
 	}
 }

@@ -16,6 +16,8 @@ type write struct {
 	// inserted has the first new row's literals.
 	inserted    []pinned
 	assignments []assignment
+	// clocked has the columns that get the server's time.
+	clocked []column
 	// plainInsert is set if nothing hints at a unique index, as IGNORE does.
 	plainInsert bool
 	// head, list and tail are the statement before its assignments, these, and after them.
@@ -71,6 +73,8 @@ func (s statement) insert(tree *ast.InsertStmt) []*write {
 		c, named := columnOf(tree.Columns[i])
 		if value, constant := literalOf(tree.Lists[0][i]); named && constant {
 			w.inserted = append(w.inserted, pinned{c, []literal{value}})
+		} else if named && isClock(tree.Lists[0][i]) {
+			w.clocked = append(w.clocked, c)
 		}
 	}
 	switch {
@@ -105,9 +109,16 @@ func (w *write) addAssignments(sc scope, list []*ast.Assignment, spans []span) {
 		if c, ok := columnOf(item.Column); ok && slices.Index(sc.owners(c), w.source) == 0 {
 			a := w.assignment(sc, c, item.Expr)
 			a.column, a.whole = c, spans[i]
-			w.assignments = append(w.assignments, a)
+			if w.assignments = append(w.assignments, a); isClock(item.Expr) {
+				w.clocked = append(w.clocked, c)
+			}
 		}
 	}
+}
+
+func isClock(expr ast.ExprNode) bool {
+	call, ok := bare(expr).(*ast.FuncCallExpr)
+	return ok && slices.Contains([]string{"now", "current_timestamp", "localtime", "localtimestamp", "sysdate"}, call.FnName.L)
 }
 
 func (w *write) assignment(sc scope, c column, expr ast.ExprNode) assignment {
