@@ -52,7 +52,7 @@ func TestCheckReadsGroupsAndGivesTheirIndexes(t *testing.T) {
 			checkReservation+"where: o.at > NOW() - INTERVAL 5 MINUTE, "+stock,
 			"table: shop.line, total: SUM(-qty)",
 			"table: shop.line, total: COUNT(*), per: [item]",
-			"table: shop.line, total: SUM(id), per: [item], min: '(SELECT qty FROM stock)', "+stock)
+			"table: shop.line, total: SUM(id), per: [item], min: '(SELECT s.qty FROM stock s WHERE s.id >= line.item)', "+stock)
 		s.want(s.seeingAll(), "5 warning no_rows: unpayed", "5 warning trigger: shop.sale.state", `7 warning out_of_bounds: total="-16"`,
 			"8 warning unused: give it a max", "9 error subquery: min: the subquery returns more than one row")
 	})

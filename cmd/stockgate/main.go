@@ -2,20 +2,15 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"stockgate/internal/common/plain"
 )
-
-// version is set by a release build, with -ldflags "-X main.version=...".
-var version string
 
 // errReported fails a command that has said why in its own output.
 var errReported = errors.New("already reported")
@@ -37,35 +32,20 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "stockgate",
 		Short: "A MySQL sidecar that stops unmodified apps from overselling",
-		Example: `  stockgate suggest general.log                  # find what to protect
-  stockgate check --config config.yaml           # test the rules against the database
-  stockgate serve --config config.yaml           # run the proxy
-  stockgate audit summary --config config.yaml   # see what it did`,
+		Example: `  stockgate init DSN general.log                     # write stockgate.yaml
+  stockgate check --config stockgate.yaml            # test the rules against the database
+  stockgate serve --config stockgate.yaml            # run the proxy
+  stockgate audit observed --config stockgate.yaml   # see what it would have refused`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(serveCommand(), checkCommand(), auditCommand(), suggestCommand())
+	root.AddCommand(initCommand(), serveCommand(), checkCommand(), auditCommand(), suggestCommand(), versionCommand())
 	root.SetVersionTemplate("stockgate {{.Version}}\n")
-	setVersion(root, cmp.Or(version, moduleVersion()))
+	setVersion(root, ownVersion())
 	return root
-}
-
-// setVersion gives --version to a command and to all below it.
-func setVersion(cmd *cobra.Command, version string) {
-	cmd.Version = version
-	for _, below := range cmd.Commands() {
-		setVersion(below, version)
-	}
-}
-
-func moduleVersion() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }
 
 // needConfig gives a command the required flag --config, and no arguments.

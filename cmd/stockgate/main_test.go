@@ -26,7 +26,7 @@ func TestEveryCommandHasExamplesAndAVersion(t *testing.T) {
 		if help, err := execute(append(path, "--help")...); err != nil || !strings.Contains(help, "Examples:") {
 			t.Errorf("%v --help: %v\n%s", path, err, help)
 		}
-		if got, err := execute(append(path, "--version")...); err != nil || got != "stockgate "+moduleVersion()+"\n" {
+		if got, err := execute(append(path, "--version")...); err != nil || got != "stockgate "+ownVersion()+"\n" {
 			t.Errorf("%v --version: %q, %v", path, got, err)
 		}
 	}
@@ -53,6 +53,8 @@ func TestCompletion(t *testing.T) {
 func TestMistakesOnTheCommandLineNameTheirFix(t *testing.T) {
 	for line, want := range map[string]string{
 		"check config.yaml":                 "stockgate check --config FILE",
+		"init":                              "give a DSN",
+		"init shop":                         "cannot read the DSN",
 		"serve":                             "stockgate serve --config FILE",
 		"audit":                             "name an audit log",
 		"audit -c ../../config.yaml":        "run this in the proxy's working directory",

@@ -32,6 +32,10 @@ func readDocument(path string) (*yaml.Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the configuration: %w", err)
 	}
+	return parseDocument(path, text)
+}
+
+func parseDocument(path, text string) (*yaml.Node, error) {
 	fail := func(line int, cause string) (*yaml.Node, error) { return nil, Problems{{path, line, cause}} }
 	if len(text) > maxFileSize {
 		return fail(1, "the file is larger than 1 MiB, the limit for a configuration")

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"gopkg.in/yaml.v3"
+
 	"stockgate/rules"
 )
 
@@ -29,13 +31,26 @@ func Load(path string) (*Config, error) {
 	return &l.cfg, nil
 }
 
-// LoadRules is Load for a reader of the audit log: it fills in only Rules and
-// Audit, so it needs none of the proxy's passwords or certificates.
+// LoadRules is Load for a reader of the audit log: it fills in only Rules, Audit
+// and Source, so it needs none of the proxy's passwords or certificates.
 func LoadRules(path string) (*Config, error) {
 	root, err := readDocument(path)
 	if err != nil {
 		return nil, err
 	}
+	return onlyRules(path, root)
+}
+
+// ParseRules is LoadRules for text that is in no file.
+func ParseRules(text string) (*Config, error) {
+	root, err := parseDocument("", text)
+	if err != nil {
+		return nil, err
+	}
+	return onlyRules("", root)
+}
+
+func onlyRules(path string, root *yaml.Node) (*Config, error) {
 	l := newLoader(path)
 	fields := l.fields()
 	for i, f := range fields {
@@ -48,7 +63,7 @@ func LoadRules(path string) (*Config, error) {
 	if err := l.problems.Err(); err != nil {
 		return nil, err
 	}
-	return &Config{Rules: l.cfg.Rules, Audit: l.cfg.Audit}, nil
+	return &Config{Rules: l.cfg.Rules, Audit: l.cfg.Audit, Source: l.cfg.Source}, nil
 }
 
 // loader is a Config being read, with the keys that only go into making it.

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"stockgate/internal/commands/setup"
+	"stockgate/internal/commands/suggest"
+)
+
+func initCommand() *cobra.Command {
+	var path, account string
+	cmd := &cobra.Command{
+		Use:   "init DSN [GENERAL_LOG]",
+		Short: "Write a first configuration for a database",
+		Long: `Write a commented configuration with every rule in observe mode, and print the
+GRANTs that the proxy's own account needs.
+
+A shop that stockgate ships rules for is known by its tables, whatever their
+prefix. For any other, give a general query log that covers a purchase, or - for
+standard input. Without one, the rules are guesses from the names of columns.
+
+The DSN's account needs SELECT on the database, in which nothing is changed. To
+keep its password off the command line, put it in $` + setup.PasswordEnv + `.
+It is written nowhere, and no file is ever overwritten.`,
+		Example: `  stockgate init 'dba:PASSWORD@tcp(127.0.0.1:3306)/shop'
+  ` + setup.PasswordEnv + `=... stockgate init mysql://dba@db.internal/shop general.log`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) < 1 || len(args) > 2 {
+				return errors.New("give a DSN, and a general query log if there is one; see stockgate init --help")
+			}
+			if strings.TrimSpace(account) == "" || path == "" {
+				return errors.New("--account and --output take a name")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			target, err := setup.ParseDSN(args[0], os.Getenv(setup.PasswordEnv))
+			if err != nil {
+				return err
+			}
+			if _, err := os.Lstat(path); err == nil {
+				return fmt.Errorf("%s exists already, and init overwrites nothing; move it, or name another file with --output", path)
+			}
+			var analyze setup.Analyzer
+			if len(args) == 2 {
+				analyze = func(options suggest.Options) (*suggest.Report, error) { return analyzeLog(args[1], options) }
+			}
+			draft, err := setup.Inspect(cmd.Context(), target, analyze)
+			if err != nil {
+				return err
+			}
+			if err := draft.Create(path, account); err != nil {
+				return err
+			}
+			return draft.PrintSteps(cmd.OutOrStdout(), path, account)
+		},
+	}
+	cmd.Flags().StringVarP(&path, "output", "o", "stockgate.yaml", "the `FILE` to create")
+	cmd.Flags().StringVar(&account, "account", "stockgate", "the `USER` that the proxy will log in as")
+	return cmd
+}

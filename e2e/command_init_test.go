@@ -1,0 +1,110 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"stockgate/internal/testbed"
+)
+
+// runInit runs init as the server's administrator, and returns the file and what was printed.
+// It then creates the account as printed, with which check must find no error.
+func runInit(t *testing.T, s *checkSite, log ...string) (file, printed string) {
+	t.Helper()
+	path, account := filepath.Join(t.TempDir(), "stockgate.yaml"), testbed.Name("new")
+	args := append([]string{"init", "-o", path, "--account", account, s.db.DSN(s.db.Addr, s.shop, "")}, log...)
+	printed = runStockgate(t, args...)
+	written, err := os.ReadFile(path)
+	must(t, err)
+	if file = string(written); strings.Contains(file+printed, s.db.Password) {
+		t.Errorf("the password is in:\n%s%s", file, printed)
+	}
+	s.account(account)
+	for _, grant := range regexp.MustCompile(`GRANT .*`).FindAllString(printed, -1) {
+		_, err := s.admin.Exec(grant)
+		must(t, err)
+	}
+	runStockgateWith(t, []string{"STOCKGATE_DB_PASSWORD=not-for-the-report"}, 0, "check", "--config", path)
+
+	wantText(t, runStockgateWith(t, nil, 1, args...), "init overwrites nothing")
+	if again, err := os.ReadFile(path); err != nil || string(again) != file {
+		t.Errorf("a second init changed the file: %v", err)
+	}
+	return strings.ReplaceAll(file, s.shop, "shop"), strings.ReplaceAll(printed, s.shop, "shop")
+}
+
+func TestInitKnowsAShopUnderAnyPrefix(t *testing.T) {
+	eachCheckSite(t, []string{"CREATE TABLE blog_postmeta (meta_id INT PRIMARY KEY, post_id INT, meta_key TEXT, meta_value TEXT)"}, func(t *testing.T, s *checkSite) {
+		file, printed := runInit(t, s)
+		wantText(t, file, "- table: shop.stock column: qty mode: observe")
+		wantText(t, printed, "with 1 rule in observe mode", "no shop that stockgate knows")
+
+		s.do("CREATE TABLE shop.blog_woocommerce_order_items (id INT)")
+		s.do("CREATE TABLE shop.my_stock_items (id INT PRIMARY KEY, count_on_hand INT, backorderable INT)")
+		file, printed = runInit(t, s)
+		wantText(t, printed, "WooCommerce, with the prefix blog_", "Spree, with the prefix my_", "GRANT SELECT ON `shop`.`blog_postmeta` TO")
+		wantText(t, file, "FROM blog_postmeta m", "mode: observe # to enforce it, write lock", `Left out: table: the table "shop.my_adjustments" does not exist`)
+	})
+}
+
+// logOfRequests runs each request on the server, and writes a general log in which each has a connection of its own.
+func logOfRequests(t *testing.T, s *checkSite, requests ...string) (path string) {
+	t.Helper()
+	var log strings.Builder
+	for i, request := range requests {
+		fmt.Fprintf(&log, "2030-01-01T09:00:00.000000Z\t%5d Connect\tapp@localhost on %s using TCP/IP\n", i+1, s.shop)
+		for statement := range strings.SplitSeq(request, "; ") {
+			s.do(statement)
+			fmt.Fprintf(&log, "2030-01-01T09:00:00.000000Z\t%5d Query\t%s\n", i+1, statement)
+		}
+	}
+	path = filepath.Join(t.TempDir(), "general.log")
+	must(t, os.WriteFile(path, []byte(log.String()), 0o600))
+	return path
+}
+
+func TestSuggestedLimitsStopAnOversell(t *testing.T) {
+	eachCheckSite(t, []string{
+		"CREATE TABLE goods (id INT PRIMARY KEY, onHand INT, promised INT, tracked INT)", "INSERT INTO goods VALUES (4, 3, 0, 1)",
+		"CREATE TABLE `order` (id INT PRIMARY KEY, status INT DEFAULT 0, qty INT, modified DATETIME)",
+		"CREATE TABLE `lines` (id SERIAL PRIMARY KEY, order_id INT, goods_id INT, qty INT)",
+		"CREATE TABLE events (id INT PRIMARY KEY, capacity INT)", "INSERT INTO events VALUES (7, 2)",
+		"CREATE TABLE guests (id SERIAL PRIMARY KEY, event_id INT, deleted INT DEFAULT 0)",
+		"CREATE TABLE moves (id SERIAL PRIMARY KEY, sku CHAR(3), n INT)", "INSERT INTO moves (sku, n) VALUES ('tea', 2)",
+	}, func(t *testing.T, s *checkSite) {
+		const (
+			guest = "INSERT INTO guests (event_id) VALUES (7)"
+			move  = "INSERT INTO moves (sku, n) VALUES ('tea', -1)"
+			order = "INSERT INTO `order` SET id = %d, modified = NOW()"
+			line  = "INSERT INTO `lines` SET order_id = %d, goods_id = 4, qty = %d"
+			take  = "UPDATE goods SET promised = promised + %d WHERE id = 4 AND tracked = 1"
+		)
+		f := fmt.Sprintf
+		log := logOfRequests(t, s,
+			"SELECT capacity FROM events WHERE id = 7; SELECT COUNT(*) FROM guests WHERE event_id = 7 AND deleted = 0; "+guest,
+			"SELECT SUM(n) FROM moves WHERE sku = 'tea'; "+move,
+			f(order, 5)+"; "+f(line, 5, 1),
+			"SELECT onHand, promised FROM goods WHERE id = 4; "+f(take, 1)+"; UPDATE `order` SET status = 2 WHERE id = 5")
+		suggested, stderr, err := runSuggest(t, nil, log)
+		if err != nil {
+			t.Fatalf("%v: %s", err, stderr)
+		}
+		_, printed := runInit(t, s, log)
+		wantText(t, printed, "with 4 rules", "GRANT SELECT ON `shop`.`order` TO", "GRANT SELECT ON `shop`.`events` TO")
+
+		enforced := strings.NewReplacer("\nprotect:", "", "    mode: observe\n", "").Replace(suggested)
+		proxy := testbed.ProxyFor(t, testbed.ProxyConfig{Database: s.db, Store: "local", Protect: enforced})
+		app := testbed.Open(t, s.db.DSN(proxy.Addr, s.shop, ""))
+		s.do(f(order, 6))
+		for _, pair := range [][2]string{{guest, guest}, {move, move}, {f(line, 6, 2), f(line, 6, 1)}, {f(take, 2), f(take, 1)}} {
+			_, last := app.Exec(pair[0])
+			if _, excess := app.Exec(pair[1]); last != nil || excess == nil || !strings.Contains(excess.Error(), "stockgate") {
+				t.Errorf("%q gave %v and then %v, want a sale and a refusal under:\n%s", pair, last, excess, enforced)
+			}
+		}
+	})
+}
