@@ -70,6 +70,8 @@ func (b *buyer) serve(ctx context.Context, conn *sql.Conn) (sold bool) {
 		return false
 	case b.role == claimant:
 		try = b.claim
+	case b.shop.form == reservation:
+		try = b.reserveThenPay
 	case b.shop.orderFirst:
 		try = b.orderThenTake
 	}
@@ -88,6 +90,9 @@ func (b *buyer) order(attempt int64) sale.Statement {
 
 // take mostly writes back what was read, less the units.
 func (b *buyer) take(qty, units int64) sale.Statement {
+	if b.shop.form == ledger {
+		return b.shop.add(-units)
+	}
 	if b.random.IntN(5) == 0 {
 		return b.shop.stock().Set("qty - ?", units)
 	}
@@ -95,7 +100,7 @@ func (b *buyer) take(qty, units int64) sale.Statement {
 }
 
 func (b *buyer) look(ctx context.Context, conn *sql.Conn) {
-	_, err := b.shop.stock().Read(ctx, conn, "")
+	_, err := b.shop.left(ctx, conn, "")
 	if (err == nil || errors.Is(err, sale.ErrSoldOut)) && b.role == countedLooker {
 		_, err = conn.ExecContext(ctx, "INSERT INTO hits_"+b.shop.name+" (page) VALUES (?)", 1)
 	}
@@ -108,7 +113,7 @@ func (b *buyer) look(ctx context.Context, conn *sql.Conn) {
 func (b *buyer) purchase(ctx context.Context, conn *sql.Conn) books.Attempt {
 	a := books.Attempt{ID: b.shop.attempts.Add(1), Units: 1 + b.random.Int64N(3), Recorded: b.random.Float64() < b.shop.transactions}
 	a.Outcome = outcomeOf(sale.CheckThenWrite(ctx, conn, a.Recorded, func() (writes []sale.Statement, err error) {
-		qty, err := b.shop.stock().Read(ctx, conn, "")
+		qty, err := b.shop.left(ctx, conn, "")
 		if err != nil {
 			return nil, err
 		}
@@ -124,7 +129,7 @@ func (b *buyer) purchase(ctx context.Context, conn *sql.Conn) books.Attempt {
 // orderThenTake has no transaction, so its order stays whatever becomes of its take.
 func (b *buyer) orderThenTake(ctx context.Context, conn *sql.Conn) books.Attempt {
 	a := books.Attempt{ID: b.shop.attempts.Add(1), Units: 1}
-	qty, err := b.shop.stock().Read(ctx, conn, "")
+	qty, err := b.shop.left(ctx, conn, "")
 	if err != nil {
 		return a
 	}

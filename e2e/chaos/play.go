@@ -57,6 +57,9 @@ func (s *stage) openShops(ctx context.Context) (closeShops func() error) {
 		workers.Go(func() {
 			for open.Err() == nil {
 				_ = shop.restock(ctx, s.direct) // fails while the database is down
+				if shop.form == reservation {
+					_ = shop.expire(ctx, s.direct) // likewise
+				}
 				sleep(open, deliveryRound)
 			}
 		})

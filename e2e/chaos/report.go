@@ -99,6 +99,9 @@ func unreached(app *shop, s books.Shop) (missing []string) {
 	want(app.sellOuts() > 0, "it never sold out")
 	want(!app.browsed || s.Views > 0, "no page was viewed")
 	want(app.mode != rules.Auto || s.Audit.Scarce > 0, "no take was logged as scarce")
+	if app.form != counter {
+		return missing
+	}
 	if !app.orderFirst {
 		want(books.Count(s.Claims, books.Acknowledged) > 0, "no voucher was claimed")
 		want(app.mode != rules.Auto || s.Audit.Ample > 0, "no take was logged as ample")

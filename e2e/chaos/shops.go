@@ -17,6 +17,7 @@ const deliveryRound = 50 * time.Millisecond
 // shop is one stock and its app. Its name ends the names of its tables.
 type shop struct {
 	name string
+	form form
 	mode rules.Mode
 	// keys has more keys for the stock's rule.
 	keys string
@@ -47,21 +48,28 @@ func newShops(schema string) []*shop {
 		{name: "auto", mode: rules.Auto, keys: dedicated, crowd: 3, deliveries: []int{60, 1000, 60}, transactions: 0.5, browsed: true},
 		{name: "declared", mode: rules.Auto, keys: "step: -1, orders: " + schema + ".orders_declared", crowd: 2, deliveries: []int{30}, orderFirst: true, browsed: true},
 		{name: "learnt", mode: rules.Auto, keys: dedicated, crowd: 2, deliveries: []int{30}, orderFirst: true, learns: true, browsed: true},
+		{name: "ledger", form: ledger, mode: rules.Auto, crowd: 1, deliveries: []int{30}, transactions: 0.5},
+		{name: "reservation", form: reservation, mode: rules.Auto, crowd: 1, deliveries: []int{30}, transactions: 0.5},
 	}
 }
 
 // rules returns the shop's part of the list under protect.
 func (s *shop) rules(schema string) string {
+	if s.form != counter {
+		return s.totalRule(schema)
+	}
 	yaml := fmt.Sprintf("- {table: %s.stock_%s, column: qty, mode: %s, %s}\n", schema, s.name, s.mode, s.keys)
-	if !s.orderFirst {
+	if s.hasVoucher() {
 		yaml += fmt.Sprintf("- {table: %s.redemptions_%s, once_per: [user_id, voucher_id], mode: %s}\n", schema, s.name, s.mode)
 	}
 	return yaml
 }
 
+func (s *shop) hasVoucher() bool { return s.form == counter && !s.orderFirst }
+
 // roles lists the shop's workers on each proxy.
 func (s *shop) roles() (roles []role) {
-	if !s.orderFirst {
+	if s.hasVoucher() {
 		roles = append(roles, claimant)
 	}
 	for range s.crowd {
@@ -80,7 +88,7 @@ func (s *shop) sellOuts() int { return max(int(s.delivered.Load())-1, 0) }
 
 // restock refills an empty shelf, directly. A delivery that fails is whole or absent.
 func (s *shop) restock(ctx context.Context, db *sql.DB) error {
-	if _, err := s.stock().Read(ctx, db, ""); !errors.Is(err, sale.ErrSoldOut) {
+	if _, err := s.left(ctx, db, ""); !errors.Is(err, sale.ErrSoldOut) {
 		return err
 	}
 	conn, err := db.Conn(ctx)
@@ -90,11 +98,11 @@ func (s *shop) restock(ctx context.Context, db *sql.DB) error {
 	defer conn.Close()
 	delivery := int64(s.deliveries[int(s.delivered.Load())%len(s.deliveries)])
 	err = sale.CheckThenWrite(ctx, conn, true, func() ([]sale.Statement, error) {
-		found, err := s.stock().Read(ctx, conn, " FOR UPDATE")
+		found, err := s.left(ctx, conn, " FOR UPDATE")
 		if errors.Is(err, sale.ErrSoldOut) {
 			err = nil
 		}
-		return []sale.Statement{{SQL: fmt.Sprintf("INSERT INTO deliveries_%s (found, units) VALUES (%d, %d)", s.name, found, delivery)}, s.stock().Set("qty + ?", delivery)}, err
+		return []sale.Statement{{SQL: fmt.Sprintf("INSERT INTO deliveries_%s (found, units) VALUES (%d, %d)", s.name, found, delivery)}, s.add(delivery)}, err
 	})
 	if err == nil {
 		s.delivered.Add(1)

@@ -11,7 +11,7 @@ import (
 )
 
 // Schema returns the statements that make one shop's tables, with an empty shelf.
-// No unique index helps the proxy.
+// No unique index helps the proxy. The stock is qty plus the moves, and a shop uses only one of the two.
 //
 // Stock only falls between deliveries, so what each delivery found on the shelf
 // gives the lowest that it has ever been, with no trigger and no sampling.
@@ -19,6 +19,9 @@ func Schema(name string) []string {
 	return []string{
 		"CREATE TABLE stock_" + name + " (id INT PRIMARY KEY, qty INT NOT NULL)",
 		"INSERT INTO stock_" + name + " VALUES (1, 0)",
+		"CREATE TABLE moves_" + name + " (id BIGINT AUTO_INCREMENT PRIMARY KEY, item INT NOT NULL, units INT NOT NULL, KEY (item, units))",
+		"CREATE TABLE baskets_" + name + " (id BIGINT PRIMARY KEY, state VARCHAR(9) NOT NULL, made DATETIME(6) DEFAULT NOW(6), KEY (state))",
+		"CREATE TABLE lines_" + name + " (basket BIGINT PRIMARY KEY, item INT NOT NULL, units INT NOT NULL)",
 		"CREATE TABLE deliveries_" + name + " (id SERIAL, found INT NOT NULL, units INT NOT NULL)",
 		"CREATE TABLE orders_" + name + " (id SERIAL, attempt BIGINT NOT NULL)",
 		"CREATE TABLE hits_" + name + " (id SERIAL, page INT NOT NULL)",
@@ -29,7 +32,8 @@ func Schema(name string) []string {
 
 // ReadTables fills in what the database holds. db must not go through a proxy.
 func (s *Shop) ReadTables(ctx context.Context, db *sql.DB) (err error) {
-	if err := db.QueryRowContext(ctx, "SELECT qty, LEAST(qty, lowest), delivered FROM stock_"+s.Name+
+	if err := db.QueryRowContext(ctx, "SELECT qty, LEAST(qty, lowest), delivered FROM "+
+		"(SELECT qty + (SELECT COALESCE(SUM(units), 0) FROM moves_"+s.Name+") qty FROM stock_"+s.Name+") s"+
 		", (SELECT MIN(found) lowest, SUM(units) delivered FROM deliveries_"+s.Name+") d").Scan(&s.Left, &s.Lowest, &s.Delivered); err != nil {
 		return err
 	}
@@ -88,11 +92,17 @@ func (s *Shop) ReadAudit(path string) error {
 			return errors.Join(errors.New(path+" is damaged"), torn)
 		}
 		var r record
-		if torn = json.Unmarshal(lines.Bytes(), &r); torn == nil && strings.HasSuffix(r.Table, ".stock_"+s.Name) {
+		if torn = json.Unmarshal(lines.Bytes(), &r); torn == nil && s.isStock(r.Table) {
 			s.Audit.add(r)
 		}
 	}
 	return lines.Err()
+}
+
+// isStock reports whether a table is one whose rule keeps the shop from overselling.
+func (s *Shop) isStock(table string) bool {
+	_, name, _ := strings.Cut(table, ".")
+	return name == "stock_"+s.Name || name == "moves_"+s.Name || name == "lines_"+s.Name
 }
 
 type record struct {
