@@ -133,7 +133,7 @@ func TestTotalKeepsItsBoundAmongLookers(t *testing.T) {
 					shop.rush(len(bought), func(i int, c shopper) error {
 						err := c.say("SET SESSION TRANSACTION ISOLATION LEVEL " + levels[i/2%2])
 						for more := true; more && err == nil; {
-							if more, err = app.buy(c, i%2 == 0, pause(2*time.Millisecond)); more {
+							if more, err = app.buy(c, i%2 == 0, pause(time.Millisecond)); more {
 								bought[i]++
 							}
 						}
