@@ -51,6 +51,24 @@ func TestInitKnowsAShopUnderAnyPrefix(t *testing.T) {
 	})
 }
 
+func TestInitPicksOneVersionOfAShop(t *testing.T) {
+	eachCheckSite(t, []string{
+		"CREATE TABLE x_product (product_id INT PRIMARY KEY, quantity INT, subtract INT)",
+		"CREATE TABLE x_product_option_value (product_option_value_id INT PRIMARY KEY, quantity INT, subtract INT)",
+		"CREATE TABLE x_order (order_id INT PRIMARY KEY, order_status_id INT, date_modified DATETIME)",
+		"CREATE TABLE x_order_product (order_product_id INT PRIMARY KEY, order_id INT, product_id INT, quantity INT)",
+	}, func(t *testing.T, s *checkSite) {
+		for _, want := range []string{"OpenCart 2", "OpenCart 4"} {
+			file, printed := runInit(t, s)
+			if strings.Count(printed, "OpenCart") != 1 || !strings.Contains(printed, want) ||
+				strings.Contains(file, "\n  - table: shop.x_order_product") != (want == "OpenCart 4") {
+				t.Errorf("want the rules of %s alone:\n%s%s", want, printed, file)
+			}
+			s.do("CREATE TABLE IF NOT EXISTS shop.x_subscription_plan (id INT)")
+		}
+	})
+}
+
 // logOfRequests runs each request on the server, and writes a general log in which each has a connection of its own.
 func logOfRequests(t *testing.T, s *checkSite, requests ...string) (path string) {
 	t.Helper()

@@ -16,8 +16,8 @@ import (
 	"stockgate/rules"
 )
 
-// markers has, for a shop whose rules name only tables that other software has too, a table that is its own.
-var markers = map[string]string{"woocommerce.yaml": "woocommerce_order_items"}
+// markers has a table of the shop's own, for those whose rules would also fit other software or an older version.
+var markers = map[string]string{"woocommerce.yaml": "woocommerce_order_items", "opencart.yaml": "subscription_plan"}
 
 // shop is one of the files that ship with stockgate.
 type shop struct {
@@ -52,6 +52,9 @@ func (d *Draft) addKnownShops(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// Those with a marker go first, since one version of a shop rules out the others.
+	slices.SortStableFunc(files, func(a, b string) int { return strings.Compare(markers[b], markers[a]) })
+	matched := map[[2]string]bool{}
 	for _, file := range files {
 		s, err := readShop(file)
 		if err != nil {
@@ -59,10 +62,11 @@ func (d *Draft) addKnownShops(ctx context.Context) error {
 		}
 		for _, table := range d.tables {
 			prefix, found := strings.CutSuffix(table, strings.TrimPrefix(s.tables[0].Name, s.prefix))
-			if !found || markers[file] != "" && !slices.Contains(d.tables, prefix+markers[file]) {
+			product, _, _ := strings.Cut(s.title, " ")
+			if !found || matched[[2]string{product, prefix}] || markers[file] != "" && !slices.Contains(d.tables, prefix+markers[file]) {
 				continue
 			}
-			if err := d.addShop(ctx, s, prefix); err != nil {
+			if matched[[2]string{product, prefix}], err = d.addShop(ctx, s, prefix); err != nil {
 				return err
 			}
 		}
@@ -71,25 +75,25 @@ func (d *Draft) addKnownShops(ctx context.Context) error {
 }
 
 // addShop takes the tables to be the shop's if half of its rules fit them. Another version may lack a table or a column.
-func (d *Draft) addShop(ctx context.Context, s *shop, prefix string) error {
+func (d *Draft) addShop(ctx context.Context, s *shop, prefix string) (matches bool, err error) {
 	var file struct{ Protect []yaml.Node }
 	if err := yaml.Unmarshal([]byte(s.text), &file); err != nil {
-		return err
+		return false, err
 	}
 	entries, fit := make([]entry, len(file.Protect)), 0
 	for i := range file.Protect {
 		text, err := s.adapt(&file.Protect[i], d.Database, prefix)
 		if err != nil {
-			return err
+			return false, err
 		}
 		if entries[i], err = d.try(ctx, text); err != nil {
-			return err
+			return false, err
 		} else if entries[i].unfit == "" {
 			fit++
 		}
 	}
 	if fit*2 < len(entries) {
-		return nil
+		return false, nil
 	}
 	title := s.title
 	if prefix != "" {
@@ -100,7 +104,7 @@ func (d *Draft) addShop(ctx context.Context, s *shop, prefix string) error {
 	for _, e := range entries {
 		d.add(e)
 	}
-	return nil
+	return true, nil
 }
 
 // adapt prints one of the shop's rules, with its comments, for other names and in observe mode.
@@ -114,6 +118,9 @@ func (s *shop) adapt(rule *yaml.Node, database, prefix string) (string, error) {
 			continue
 		case "table", "orders", "join", "where", "min", "max":
 			value.Value = strings.ReplaceAll(s.rename(value.Value, database, prefix), "${", "$${")
+			if value.Style == yaml.FoldedStyle { // the encoder would put it on one line
+				value.Style, value.Value = yaml.LiteralStyle, wrap(value.Value)
+			}
 		}
 		content = append(content, pair...)
 	}
@@ -144,6 +151,25 @@ func (s *shop) rename(sql, database, prefix string) string {
 		default:
 			out.Write(st.Text(i))
 		}
+	}
+	return out.String()
+}
+
+// lineWidth is the column after which SQL goes on in a new line, at its next clause.
+const lineWidth = 70
+
+func wrap(sql string) string {
+	st := sqlsyntax.Parse([]byte(sql), sqlsyntax.Dialect{})
+	var out strings.Builder
+	lineStart := 0
+	for i := range st.All().To {
+		if len(st.Gap(i)) > 0 && out.Len()-lineStart > lineWidth && st.Is(i, "from", "left", "join", "where", "and") && !st.Is(i-1, "left") {
+			out.WriteByte('\n')
+			lineStart = out.Len()
+		} else {
+			out.Write(st.Gap(i))
+		}
+		out.Write(st.Text(i))
 	}
 	return out.String()
 }
