@@ -14,7 +14,7 @@ import (
 
 // startAdmin opens the admin listener, if there is to be one. It needs the rest of the server in place.
 func (s *Server) startAdmin() (err error) {
-	s.monitor.Declare(s.cfg.Rules)
+	s.monitor.Declare(s.cfg.AllRules())
 	if s.cfg.Admin == "" {
 		return nil
 	}
@@ -35,8 +35,9 @@ type inspector struct{ server *Server }
 
 func (i inspector) Status() monitor.Status {
 	s := i.server
-	status := monitor.Status{Rules: s.ruleSets.current.Load().cfg.Rules, Draining: s.draining.Err() != nil,
-		DatabaseUp: s.ruleSets.reachable.Load(), Connections: s.count(0), ConnectionLimit: s.cfg.Limits.Connections,
+	status := monitor.Status{Rules: s.inForce.Load().AllRules(), Draining: s.draining.Err() != nil,
+		DatabaseUp:  (s.ruleSets == nil || s.ruleSets.reachable.Load()) && (s.redis == nil || s.redis.Up()),
+		Connections: s.count(0), ConnectionLimit: s.cfg.Limits.Connections,
 		AuditLost: s.audit.Lost()}
 	s.engine.Describe(&status)
 	return status
@@ -53,7 +54,7 @@ func (s *Server) noteReload(cfg *config.Config, err error) {
 		s.RejectReload()
 		return
 	}
-	s.monitor.Declare(cfg.Rules)
+	s.monitor.Declare(cfg.AllRules())
 	s.monitor.Reloaded(true)
 	if keys := needRestart(s.cfg, cfg); keys != nil {
 		s.log.Warn("some changes need a restart", zap.Strings("keys", keys))
@@ -75,6 +76,12 @@ func needRestart(started, file *config.Config) (keys []string) {
 	note("backend.user", started.Backend.User == file.Backend.User)
 	note("backend.password", started.Backend.Password == file.Backend.Password)
 	note("backend.tls", sameTLS(started.Backend.TLS, file.Backend.TLS))
+	note("redis.listen", started.Redis.Listen == file.Redis.Listen)
+	note("redis.address", started.Redis.Address == file.Redis.Address)
+	note("redis.user", started.Redis.User == file.Redis.User)
+	note("redis.password", started.Redis.Password == file.Redis.Password)
+	note("redis.accounts", slices.Equal(started.Redis.Accounts, file.Redis.Accounts))
+	note("redis.tls", sameTLS(started.Redis.TLS, file.Redis.TLS))
 	note("locks.store", started.Locks.Store == file.Locks.Store)
 	note("locks.table", started.Locks.Table == file.Locks.Table)
 	note("locks.url", started.Locks.URL == file.Locks.URL)

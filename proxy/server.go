@@ -26,6 +26,7 @@ import (
 	"stockgate/internal/serving/login"
 	"stockgate/internal/serving/monitor"
 	"stockgate/lockmgr/stores"
+	"stockgate/redisproxy"
 )
 
 const (
@@ -38,14 +39,18 @@ const (
 
 // Server is a running proxy.
 type Server struct {
-	cfg      *config.Config
-	log      *zap.Logger
-	listener net.Listener
-	gate     *login.Gate
-	ruleSets *ruleSets
-	audit    *audit.Log
-	monitor  *monitor.Monitor
-	admin    *admin.Listener // nil unless one is configured
+	cfg *config.Config
+	log *zap.Logger
+	// inForce is the latest configuration that was loaded.
+	inForce atomic.Pointer[config.Config]
+	// Listener and ruleSets are nil if the file has no use for MySQL, and redisListener and redis if it has none for Redis.
+	listener, redisListener net.Listener
+	redis                   *redisproxy.Server
+	gate                    *login.Gate
+	ruleSets                *ruleSets
+	audit                   *audit.Log
+	monitor                 *monitor.Monitor
+	admin                   *admin.Listener // nil unless one is configured
 
 	engine *engine.Engine
 	merges batches[sameEffect, mergedWrite]
@@ -70,14 +75,26 @@ type Server struct {
 // The context bounds the start only.
 func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server, err error) {
 	s := &Server{cfg: cfg, log: log, gate: login.NewGate(cfg, log), monitor: monitor.New(), conns: map[uint32]*conn{}}
-	if s.ruleSets, err = openRuleSets(ctx, cfg, log); err != nil {
-		return nil, err
-	}
+	s.inForce.Store(cfg)
+	s.running, s.stop = context.WithCancel(context.Background())
+	s.draining, s.drain = context.WithCancel(s.running)
 	defer func() {
 		if err != nil {
+			s.stop()
+			s.stopListening()
 			err = errors.Join(err, s.release())
 		}
 	}()
+	if cfg.ServesMySQL {
+		if s.ruleSets, err = openRuleSets(ctx, cfg, log); err != nil {
+			return nil, err
+		}
+	}
+	if cfg.ServesRedis {
+		if err = redisproxy.Verify(ctx, cfg); err != nil {
+			return nil, err
+		}
+	}
 	inherited := audit.Tail(cfg.Audit.Path, inheritedBytes)
 	if s.audit, err = audit.Open(cfg.Audit, log); err != nil {
 		return nil, err
@@ -87,21 +104,42 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 		return nil, err
 	}
 	s.engine = engine.New(engine.Options{Store: store, StoreName: cfg.Locks.Store, Lease: cfg.Locks.Lease, Audit: s.audit, Monitor: s.monitor, Log: log})
-	s.engine.Inherit(inherited, cfg.Rules)
+	s.engine.Inherit(inherited, cfg.AllRules())
 	s.lookers = newLookers(cfg.Backend)
-	if s.listener, err = listen(cfg.Listen); err != nil {
-		return nil, fmt.Errorf("listen: %w", err)
+	if cfg.ServesMySQL {
+		if s.listener, err = listen(cfg.Listen); err != nil {
+			return nil, fmt.Errorf("listen: %w", err)
+		}
 	}
-	s.engine.Prepare(cfg.Rules)
-	s.running, s.stop = context.WithCancel(context.Background())
-	s.draining, s.drain = context.WithCancel(s.running)
+	if cfg.ServesRedis {
+		s.redis = redisproxy.New(s.draining, s.running, cfg, s.engine, log)
+		if s.redisListener, err = listen(cfg.Redis.Listen); err != nil {
+			return nil, fmt.Errorf("redis.listen: %w", err)
+		}
+	}
+	s.engine.Prepare(cfg.AllRules())
 	if err = s.startAdmin(); err != nil {
-		s.stop()
-		return nil, errors.Join(err, s.listener.Close())
+		return nil, err
 	}
-	s.workers.Go(s.accept)
-	s.workers.Go(func() { s.ruleSets.follow(s.draining) })
+	if cfg.ServesRedis {
+		s.workers.Go(func() { s.accept(s.redisListener, s.redis.Serve, s.redis.TurnAway) })
+		s.workers.Go(s.redis.Follow)
+		log.Info("redis listening", zap.Stringer("address", s.redisListener.Addr()), zap.Int("rules", len(cfg.Keys)))
+	}
+	if cfg.ServesMySQL {
+		s.workers.Go(func() { s.accept(s.listener, s.serve, s.gate.TurnAway) })
+		s.workers.Go(func() { s.ruleSets.follow(s.draining) })
+		log.Info("listening", zap.Stringer("address", s.listener.Addr()), zap.Int("rules", len(cfg.Rules)))
+	}
 	return s, nil
+}
+
+func (s *Server) stopListening() {
+	for _, listener := range []net.Listener{s.listener, s.redisListener} {
+		if listener != nil {
+			_ = listener.Close() // accept is its only user
+		}
+	}
 }
 
 func listen(address config.Address) (net.Listener, error) {
@@ -127,15 +165,23 @@ func listen(address config.Address) (net.Listener, error) {
 	return listener, nil
 }
 
-// Addr is the address that the proxy listens on.
+// Addr is the address that the proxy listens on for MySQL.
 func (s *Server) Addr() string { return s.listener.Addr().String() }
 
 // Reload checks a configuration and puts its rules in force. A connection with
 // a section or a protected write in flight keeps the old rules until that ends.
 func (s *Server) Reload(ctx context.Context, cfg *config.Config) error {
-	err := s.ruleSets.replace(ctx, cfg)
+	var err error
+	if cfg.ServesMySQL != s.cfg.ServesMySQL || cfg.ServesRedis != s.cfg.ServesRedis {
+		err = errors.New("the file adds or removes the listener for MySQL or for Redis, which needs a restart")
+	} else if cfg.ServesMySQL {
+		err = s.ruleSets.replace(ctx, cfg)
+	}
 	if err == nil {
-		s.engine.Prepare(cfg.Rules)
+		if s.inForce.Store(cfg); cfg.ServesRedis {
+			s.redis.Reload(cfg)
+		}
+		s.engine.Prepare(cfg.AllRules())
 	}
 	s.noteReload(cfg, err)
 	return err
@@ -149,7 +195,7 @@ func (s *Server) ReopenAudit() { s.audit.Reopen() }
 // leases and flushes the audit log.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.drain()
-	_ = s.listener.Close() // accept is its only user
+	s.stopListening()
 	s.workers.Wait()
 	drained := context.AfterFunc(ctx, s.stop)
 	s.clients.Wait()
@@ -163,7 +209,12 @@ func (s *Server) Shutdown(ctx context.Context) error {
 // release closes whatever Start has opened.
 func (s *Server) release() error {
 	defer s.stopAdmin()
-	s.ruleSets.close()
+	if s.ruleSets != nil {
+		s.ruleSets.close()
+	}
+	if s.redis != nil {
+		s.redis.Close()
+	}
 	if s.engine != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 		defer cancel()
@@ -176,9 +227,9 @@ func (s *Server) release() error {
 	return s.audit.Close()
 }
 
-func (s *Server) accept() {
+func (s *Server) accept(listener net.Listener, serve, turnAway func(net.Conn)) {
 	for {
-		client, err := s.listener.Accept()
+		client, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		} else if err != nil { // out of descriptors, most likely
@@ -186,11 +237,11 @@ func (s *Server) accept() {
 			time.Sleep(acceptPause)
 			continue
 		}
-		s.clients.Go(func() { s.serve(client) })
+		s.clients.Go(func() { s.admit(client, serve, turnAway) })
 	}
 }
 
-func (s *Server) serve(client net.Conn) {
+func (s *Server) admit(client net.Conn, serve, turnAway func(net.Conn)) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			_ = client.Close()
@@ -199,9 +250,13 @@ func (s *Server) serve(client net.Conn) {
 	}()
 	defer s.count(-1)
 	if s.count(1) > s.cfg.Limits.Connections {
-		s.gate.TurnAway(client)
-		return
+		turnAway(client)
+	} else {
+		serve(client)
 	}
+}
+
+func (s *Server) serve(client net.Conn) {
 	session, err := s.gate.Admit(s.draining, client)
 	if err != nil {
 		return // the gate has told the client and the log

@@ -40,7 +40,7 @@ func (st *statement) write() (reply, error) {
 	}
 	w := &writing{statement: st, execution: execution, decisions: st.engine.BeforeWrite(execution, st.plan.Shape)}
 	if rule := st.plan.Write.Rule(); rule.Mode == rules.Observe && !st.txn.Open() {
-		defer w.decisions.OrderObserved(rule, execution.Rows())()
+		defer st.engine.TakeOrder(rule, execution.Rows())()
 	}
 	end, refusal, err := w.run()
 	if w.leaveBatch != nil {

@@ -26,12 +26,13 @@ type Refusal struct {
 func (r *Refusal) Error() string {
 	// Some frameworks retry by the server's own words, and not by the code.
 	const deadlock = "Deadlock found when trying to get lock"
+	retried := r.Reason == Conflict && r.Rule.Key == ""
 	switch {
-	case r.Rule.Message != "" && r.Reason == Conflict:
+	case r.Rule.Message != "" && retried:
 		return fmt.Sprintf("stockgate: %s (%s)", r.Rule.Message, deadlock)
-	case r.Rule.Message != "" && (r.Reason == Bounds || r.Reason == Duplicate):
+	case r.Rule.Message != "" && (r.Reason == Bounds || r.Reason == Duplicate || r.Reason == Conflict):
 		return "stockgate: " + r.Rule.Message
-	case r.Reason == Conflict:
+	case retried:
 		return fmt.Sprintf("stockgate: %s: %s: %s (%s)", r.Rule.Name(), r.Reason, r.Cause, deadlock)
 	}
 	return fmt.Sprintf("stockgate: %s: %s: %s", r.Rule.Name(), r.Reason, r.Cause)

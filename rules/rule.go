@@ -45,8 +45,10 @@ type Orders struct {
 type Rule struct {
 	Table  TableName
 	Column string
-	Total  string
-	Per    []string
+	// Key is set for a rule on Redis keys, and Field if those are hashes. Table and Column then only make its name.
+	Key, Field string
+	Total      string
+	Per        []string
 	// OncePer marks the total that once_per stands for: a count of at most 1. During then has the start and end of a row's time, if it has one.
 	OncePer bool
 	During  []string

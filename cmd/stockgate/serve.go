@@ -58,7 +58,6 @@ func serve(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	log.Info("listening", zap.String("address", srv.Addr()), zap.Int("rules", len(cfg.Rules)))
 
 	for running.Err() == nil {
 		select {
@@ -111,7 +110,7 @@ func reload(ctx context.Context, srv *proxy.Server, path string, log *zap.Logger
 		log.Error("reload failed; the old rules stay", zap.String("error", err.Error()))
 		return
 	}
-	log.Info("reloaded", zap.Int("rules", len(cfg.Rules)))
+	log.Info("reloaded", zap.Int("rules", len(cfg.AllRules())))
 }
 
 func newLogger() *zap.Logger {

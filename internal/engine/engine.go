@@ -49,7 +49,7 @@ type Engine struct {
 	evidence *baseless.Evidence
 	scores   *browsing.Scores
 	locks    *lazyLocks
-	observed rowMutexes
+	ordered  rowMutexes
 
 	// mu guards what follows, and every row, section and client.
 	mu       sync.Mutex
@@ -63,8 +63,8 @@ type Engine struct {
 // New returns an engine that has seen nothing yet.
 func New(opts Options) *Engine {
 	e := &Engine{opts: opts, memory: bases.New(), scores: browsing.New(), locks: &lazyLocks{opts: opts},
-		observed: rowMutexes{held: map[string]chan struct{}{}},
-		rows:     newRowTable(), counters: map[string]*counter{}, clients: newClientTable()}
+		ordered: rowMutexes{held: map[string]chan struct{}{}},
+		rows:    newRowTable(), counters: map[string]*counter{}, clients: newClientTable()}
 	e.evidence = baseless.New(func() baseless.Store { return e.locks.get() })
 	return e
 }

@@ -53,6 +53,7 @@ type client struct {
 	// writesValues says, for each column that the client has written, whether it has ever
 	// sent a value of its own outside a transaction.
 	writesValues map[string]bool
+	habits       map[string]habit
 	// lends is set once a take has come on a connection that had not read the row. An order may then come on any, too.
 	lends bool
 	// scarce has the latest reads of scarce rows, on any connection, that found some room.
@@ -78,7 +79,7 @@ func newClientTable() clientTable {
 func (t clientTable) get(key bases.Client) *client {
 	c, found := t.lru.Get(key)
 	if !found {
-		c = &client{writesValues: map[string]bool{}, scarce: map[rowID]visit{}}
+		c = &client{writesValues: map[string]bool{}, habits: map[string]habit{}, scarce: map[rowID]visit{}}
 		t.lru.Add(key, c)
 	}
 	return c

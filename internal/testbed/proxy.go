@@ -41,6 +41,7 @@ func BuildProxy(ctx context.Context, dir string) (string, error) {
 // Proxy is a running `stockgate serve`.
 type Proxy struct {
 	Addr       string
+	RedisAddr  string // empty without ProxyConfig.Redis
 	AdminAddr  string // empty without ProxyConfig.Admin
 	AuditPath  string
 	ConfigPath string
@@ -77,7 +78,8 @@ func (p *Proxy) launch(ctx context.Context, binary string, cfg ProxyConfig) (err
 	return p.process.await(ctx, func(context.Context) bool {
 		log := p.Log()
 		p.Addr, p.AdminAddr = loggedAddress(log, "listening"), loggedAddress(log, "admin listening")
-		return p.Addr != "" && (p.AdminAddr != "" || !cfg.Admin)
+		p.RedisAddr = loggedAddress(log, "redis listening")
+		return (p.Addr != "" || cfg.Database == nil && p.RedisAddr != "") && (p.AdminAddr != "" || !cfg.Admin)
 	})
 }
 

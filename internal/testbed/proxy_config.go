@@ -6,12 +6,14 @@ import (
 	"strings"
 )
 
-// ProxyConfig describes a stockgate configuration file. Only Database and
-// Protect are required. YAML text may have any indentation, in spaces.
+// ProxyConfig describes a stockgate configuration file. Only Protect, and Database or
+// Redis, are required. YAML text may have any indentation, in spaces.
 type ProxyConfig struct {
 	Database *Database
 	// Backend, User and Password replace the Database's own address and account.
 	Backend, User, Password string
+	// Redis is the address of a server that holds stock, and RedisKeys YAML with more keys for its section.
+	Redis, RedisKeys string
 	// Listen defaults to a free loopback port.
 	Listen string
 	// Admin turns the admin listener on, at a free loopback port.
@@ -36,13 +38,19 @@ func (c ProxyConfig) YAML(auditPath string) string {
 			fmt.Fprintf(&out, "%s: %q\n", key, value)
 		}
 	}
-	set("listen", cmp.Or(c.Listen, "127.0.0.1:0"))
-	out.WriteString("backend:\n")
-	set("  address", cmp.Or(c.Backend, c.Database.Addr))
-	set("  user", cmp.Or(c.User, c.Database.User))
-	set("  password", cmp.Or(c.Password, c.Database.Password))
+	if c.Database != nil {
+		set("listen", cmp.Or(c.Listen, "127.0.0.1:0"))
+		out.WriteString("backend:\n")
+		set("  address", cmp.Or(c.Backend, c.Database.Addr))
+		set("  user", cmp.Or(c.User, c.Database.User))
+		set("  password", cmp.Or(c.Password, c.Database.Password))
+	}
+	if c.Redis != "" {
+		out.WriteString("redis:\n  listen: 127.0.0.1:0\n" + reindent(c.RedisKeys, "  "))
+		set("  address", c.Redis)
+	}
 	out.WriteString("locks:\n")
-	set("  store", cmp.Or(c.Store, "mysql"))
+	set("  store", c.Store)
 	set("  table", c.LockTable)
 	set("  url", c.RedisURL)
 	out.WriteString(reindent(c.Locks, "  "))

@@ -13,6 +13,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 
+	"stockgate/internal/common/config"
 	"stockgate/lockmgr"
 )
 
@@ -43,6 +44,9 @@ func New(rawURL string) (*Store, error) {
 	}
 	return &Store{client: client}, nil
 }
+
+// NewOn returns a store on the Redis that holds the stock.
+func NewOn(server config.Backend) *Store { return &Store{client: Open(server)} }
 
 // Acquire implements lockmgr.Store.
 func (s *Store) Acquire(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {

@@ -12,8 +12,10 @@ import (
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 	"github.com/redis/go-redis/v9/maintnotifications"
 
+	"stockgate/internal/common/config"
 	"stockgate/lockmgr"
 )
 
@@ -92,11 +94,22 @@ func (t *target) singleClient() (goredis.UniversalClient, error) {
 	if err := t.loadCertificates(o.TLSConfig); err != nil {
 		return nil, err
 	}
+	return newSingle(o), nil
+}
+
+// Open returns a client for one server. It does not wait for it.
+func Open(server config.Backend) *goredis.Client {
+	logging.Disable()
+	return newSingle(&goredis.Options{Network: server.Address.Network, Addr: server.Address.Address,
+		Username: server.User, Password: server.Password, TLSConfig: server.TLS})
+}
+
+func newSingle(o *goredis.Options) *goredis.Client {
 	o.ContextTimeoutEnabled, o.DisableIdentity, o.DialerRetries = true, true, 1
 	o.DialTimeout, o.ReadTimeout = orStoreTimeout(o.DialTimeout), orStoreTimeout(o.ReadTimeout)
 	o.PoolSize = cmp.Or(o.PoolSize, lockmgr.StoreCalls)
 	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
-	return goredis.NewClient(o), nil
+	return goredis.NewClient(o)
 }
 
 func (t *target) sentinelClient() (goredis.UniversalClient, error) {
@@ -140,9 +153,9 @@ func (t *target) clusterClient() (goredis.UniversalClient, error) {
 
 func orStoreTimeout(d time.Duration) time.Duration { return cmp.Or(d, lockmgr.StoreTimeout) }
 
-// loadCertificates adds the URL's files to config, which is nil without TLS.
-func (t *target) loadCertificates(config *tls.Config) error {
-	if config == nil && t.caFile+t.certFile+t.keyFile != "" {
+// loadCertificates adds the URL's files to secure, which is nil without TLS.
+func (t *target) loadCertificates(secure *tls.Config) error {
+	if secure == nil && t.caFile+t.certFile+t.keyFile != "" {
 		return errors.New("ca_file, cert_file and key_file need TLS: start the URL with rediss")
 	}
 	if t.caFile != "" {
@@ -150,8 +163,8 @@ func (t *target) loadCertificates(config *tls.Config) error {
 		if err != nil {
 			return fmt.Errorf("ca_file: %w", err)
 		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
+		secure.RootCAs = x509.NewCertPool()
+		if !secure.RootCAs.AppendCertsFromPEM(pem) {
 			return fmt.Errorf("ca_file: %s holds no PEM certificate", t.caFile)
 		}
 	}
@@ -163,7 +176,7 @@ func (t *target) loadCertificates(config *tls.Config) error {
 		if err != nil {
 			return fmt.Errorf("cert_file and key_file: %w", err)
 		}
-		config.Certificates = []tls.Certificate{certificate}
+		secure.Certificates = []tls.Certificate{certificate}
 	}
 	return nil
 }

@@ -18,6 +18,9 @@ func Open(locks config.Locks, backend config.Backend) (lockmgr.Store, error) {
 	case "mysql":
 		return mysql.New(backend, locks.Table), nil
 	case "redis":
+		if locks.Server != nil {
+			return redis.NewOn(*locks.Server), nil
+		}
 		store, err := redis.New(locks.URL)
 		if err != nil {
 			return nil, fmt.Errorf("locks.url: %w", err)

@@ -64,7 +64,21 @@ func Run(ctx context.Context, path string, options Options) *Report {
 }
 
 func (c *checker) run(ctx context.Context) {
-	c.Rules = len(c.cfg.Rules)
+	c.Rules = len(c.cfg.AllRules())
+	c.checkAuditPath()
+	if c.Rules == 0 {
+		c.add(Warning, "no_rules", c.cfg.Source.Problem("protect", "there are no rules, so nothing is protected"))
+	}
+	c.Complete = !c.cfg.ServesRedis || c.checkKeys(ctx)
+	if c.cfg.ServesMySQL {
+		c.Complete = c.checkTables(ctx) && c.Complete
+	} else if c.Complete || c.cfg.Locks.Server == nil {
+		c.checkStore(ctx)
+	}
+}
+
+// checkTables reports whether it got through.
+func (c *checker) checkTables(ctx context.Context) bool {
 	c.pool = readOnly(c.cfg.Backend)
 	defer c.pool.Close()
 	inspector := c.cfg.Backend
@@ -74,7 +88,6 @@ func (c *checker) run(ctx context.Context) {
 	c.Inspector, c.inspector = inspector.User, readOnly(inspector)
 	defer c.inspector.Close()
 
-	c.checkAuditPath()
 	err := c.step(ctx, c.verify)
 	reached := err == nil || c.addProblems("schema", err)
 	if !reached {
@@ -84,7 +97,7 @@ func (c *checker) run(ctx context.Context) {
 		c.checkStore(ctx)
 	}
 	if err != nil {
-		return
+		return false
 	}
 	if err := c.findRisks(ctx); err != nil {
 		// backend.user has logged in by now, so the password at fault is not the file's.
@@ -92,9 +105,9 @@ func (c *checker) run(ctx context.Context) {
 			err = fmt.Errorf("%w; --inspect-as takes its password from %s", err, InspectorPasswordEnv)
 		}
 		c.failBackend(err)
-		return
+		return false
 	}
-	c.Complete = true
+	return true
 }
 
 // loginDenied covers both of MariaDB's answers to an unknown account, which it picks by a hash of the name.
@@ -133,7 +146,6 @@ func (c *checker) findRisks(ctx context.Context) error {
 		subjects = append(subjects, s)
 	}
 	if len(subjects) == 0 {
-		c.add(Warning, "no_rules", c.cfg.Source.Problem("protect", "there are no rules, so nothing is protected"))
 		return nil
 	}
 	return c.step(ctx, func(ctx context.Context) error { return c.findBypasses(ctx, subjects) })
@@ -168,7 +180,7 @@ func (c *checker) checkStore(ctx context.Context) {
 	if code := database.Code(err); code == mysql.ER_TABLEACCESS_DENIED_ERROR || code == mysql.ER_DBACCESS_DENIED_ERROR {
 		cause += fmt.Sprintf("; grant the account SELECT, INSERT, UPDATE, DELETE, CREATE ON %s.*", database.Ident(c.cfg.Locks.Table.Schema))
 	}
-	if slices.ContainsFunc(c.cfg.Rules, func(rule rules.Rule) bool { return rule.TakesTurns() }) {
+	if slices.ContainsFunc(c.cfg.AllRules(), func(rule rules.Rule) bool { return rule.TakesTurns() }) {
 		c.add(Error, "store", c.cfg.Source.Problem(key, cause))
 	} else {
 		c.add(Warning, "store", c.cfg.Source.Problem(key, cause+"; the store is not needed until a rule is in auto or lock mode"))

@@ -4,6 +4,7 @@ package config
 import (
 	"crypto/tls"
 	"net/netip"
+	"slices"
 	"time"
 
 	"stockgate/rules"
@@ -21,14 +22,35 @@ type Config struct {
 	// Allow lists the networks that may connect; empty admits all.
 	Allow   []netip.Prefix
 	Backend Backend
-	Locks   Locks
-	Limits  Limits
-	Audit   Audit
+	Redis   Redis
+	// ServesMySQL and ServesRedis say which listeners there are.
+	ServesMySQL, ServesRedis bool
+	Locks                    Locks
+	Limits                   Limits
+	Audit                    Audit
 	// Admin is the admin listener's host:port; empty for none.
 	Admin string
-	Rules []rules.Rule
+	// Rules are those on tables, and Keys those on Redis keys.
+	Rules, Keys []rules.Rule
 	// Source locates mistakes that only show later, against the database.
 	Source Source
+}
+
+// AllRules returns the rules of both kinds.
+func (c *Config) AllRules() []rules.Rule { return slices.Concat(c.Rules, c.Keys) }
+
+// Allows reports whether a client at peer may connect. A client on a Unix
+// socket has no address, and the socket file's permissions decide.
+func (c *Config) Allows(peer netip.Addr) bool {
+	return len(c.Allow) == 0 || !peer.IsValid() || slices.ContainsFunc(c.Allow, func(network netip.Prefix) bool { return network.Contains(peer) })
+}
+
+// Redis is the listener for an app that keeps its stock in Redis, and the server behind it.
+type Redis struct {
+	Backend
+	Listen Address
+	// Accounts may log in through the proxy; empty admits all.
+	Accounts []string
 }
 
 // Address is what net.Dial and net.Listen take.
@@ -52,6 +74,8 @@ type Locks struct {
 	Table             rules.TableName
 	URL               string
 	Hold, Wait, Lease time.Duration
+	// Server takes the place of URL when the store is the Redis that holds the stock.
+	Server *Backend
 }
 
 // Limits bounds what clients may ask of the proxy.

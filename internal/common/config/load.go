@@ -21,10 +21,12 @@ func Load(path string) (*Config, error) {
 	}
 	l := newLoader(path)
 	value{node: root, line: root.Line, lines: l.cfg.Source.keys, report: &l.report}.mapping(l.fields())
-	l.checkAddresses()
 	l.finishRules()
 	l.cfg.TLS = l.clientTLS()
-	l.cfg.Backend.TLS = l.backendTLS()
+	if l.finishRedis(); l.cfg.ServesMySQL {
+		l.checkAddresses()
+		l.cfg.Backend.TLS = l.serverTLS("backend", l.backend, l.cfg.Backend.Address)
+	}
 	if err := l.problems.Err(); err != nil {
 		return nil, err
 	}
@@ -63,15 +65,15 @@ func onlyRules(path string, root *yaml.Node) (*Config, error) {
 	if err := l.problems.Err(); err != nil {
 		return nil, err
 	}
-	return &Config{Rules: l.cfg.Rules, Audit: l.cfg.Audit, Source: l.cfg.Source}, nil
+	return &Config{Rules: l.cfg.AllRules(), Audit: l.cfg.Audit, Source: l.cfg.Source}, nil
 }
 
 // loader is a Config being read, with the keys that only go into making it.
 type loader struct {
 	report
-	cfg     Config
-	client  keyPair
-	backend backendSecurity
+	cfg            Config
+	client         keyPair
+	backend, redis backendSecurity
 }
 
 func newLoader(path string) *loader {
@@ -80,6 +82,7 @@ func newLoader(path string) *loader {
 		cfg: Config{
 			Listen:  Address{"tcp", "127.0.0.1:3307"},
 			Backend: Backend{Address: Address{"tcp", "127.0.0.1:3306"}, User: "stockgate"},
+			Redis:   Redis{Listen: Address{"tcp", "127.0.0.1:6380"}, Backend: Backend{Address: Address{"tcp", "127.0.0.1:6379"}}},
 			Locks: Locks{
 				Store: "mysql",
 				Table: rules.TableName{Schema: "stockgate", Name: "locks"},
@@ -99,7 +102,6 @@ func newLoader(path string) *loader {
 // fields lists every key of the file, except those of a rule.
 func (l *loader) fields() []field {
 	c := &l.cfg
-	backendMode := oneOf(&l.backend.mode, tlsVerify, tlsUnverified, tlsOff)
 	return []field{
 		{name: "listen", read: address(&c.Listen)},
 		{name: "accounts", read: list(&c.Accounts, nonBlank)},
@@ -113,14 +115,9 @@ func (l *loader) fields() []field {
 			{name: "address", read: address(&c.Backend.Address)},
 			{name: "user", read: nonBlank(&c.Backend.User)},
 			{name: "password", read: verbatim(&c.Backend.Password), secret: true},
-			{name: "tls", read: backendMode, keys: []field{
-				{name: "mode", read: backendMode},
-				{name: "ca", read: nonBlank(&l.backend.ca)},
-				{name: "server_name", read: nonBlank(&l.backend.serverName)},
-				{name: "cert", read: nonBlank(&l.backend.cert)},
-				{name: "key", read: nonBlank(&l.backend.key), secret: true},
-			}},
+			l.backend.field(),
 		}},
+		{name: "redis", keys: l.redisFields()},
 		{name: "locks", keys: []field{
 			{name: "store", read: oneOf(&c.Locks.Store, "mysql", "redis", "local")},
 			{name: "table", read: tableName(&c.Locks.Table)},
@@ -178,7 +175,7 @@ func (l *loader) checkAddresses() {
 	if c.Listen == c.Backend.Address {
 		l.failAt("listen", "the address is also backend.address, so the proxy would connect to itself")
 	}
-	if c.Listen.Address == c.Admin && !strings.HasSuffix(c.Admin, ":0") {
+	if c.Listen.Address == c.Admin && !c.Listen.anyPort() {
 		l.failAt("admin.listen", "the address is also listen; choose another port")
 	}
 }
@@ -191,6 +188,8 @@ func (a Address) local() bool {
 	ip, err := netip.ParseAddr(a.host())
 	return err == nil && ip.IsLoopback()
 }
+
+func (a Address) anyPort() bool { return strings.HasSuffix(a.Address, ":0") }
 
 // host is empty for a Unix socket.
 func (a Address) host() string {

@@ -41,9 +41,9 @@ func (ps Problems) Err() error {
 
 // Source remembers where a file's keys stand.
 type Source struct {
-	File  string
-	keys  lines
-	rules []lines
+	File            string
+	keys            lines
+	rules, keyRules []lines
 }
 
 // Problem places a cause at a key such as backend.address, or at the nearest
@@ -59,6 +59,11 @@ func (s *Source) RuleProblem(rule int, key, cause string) Problem {
 		return s.Problem("protect", cause)
 	}
 	return Problem{s.File, s.rules[rule].of(key), cause}
+}
+
+// KeyProblem places a cause at the pattern of Config.Keys[rule].
+func (s *Source) KeyProblem(rule int, cause string) Problem {
+	return Problem{s.File, s.keyRules[rule].of("key"), cause}
 }
 
 // lines maps dotted keys to their lines. The empty key is the mapping that holds them.

@@ -18,17 +18,20 @@ import (
 
 // ownKeys has, for the key that makes each kind of rule, the others that it takes.
 var ownKeys = map[string][]string{
-	"column":   {"min", "max", "step", "version", "connections", "orders", "remember", "lock_reads", "hold", "zero_rows", "write_at"},
-	"total":    {"per", "join", "min", "max", "lock_reads", "hold"},
-	"once_per": {"during", "join"},
+	"key":      {"field", "min", "max", "step", "connections", "remember", "lock_reads", "hold", "zero_rows"},
+	"column":   {"table", "where", "min", "max", "step", "version", "connections", "orders", "remember", "lock_reads", "hold", "zero_rows", "write_at"},
+	"total":    {"table", "where", "per", "join", "min", "max", "lock_reads", "hold"},
+	"once_per": {"table", "where", "during", "join"},
 }
 
-var sharedKeys = []string{"table", "mode", "where", "exempt", "message"}
+var sharedKeys = []string{"mode", "exempt", "message"}
 
 func ruleFields(r *rules.Rule) []field {
 	return []field{
 		{name: "table", read: tableName(&r.Table)},
 		{name: "column", read: columnName(&r.Column)},
+		{name: "key", read: expression(&r.Key, checkGlob)},
+		{name: "field", read: nonBlank(&r.Field)},
 		{name: "total", read: expression(&r.Total, schema.CheckTotal)},
 		{name: "per", read: list(&r.Per, columnName)},
 		{name: "once_per", read: list(&r.Per, columnName)},
@@ -135,6 +138,10 @@ func (l *loader) readRules(v value) {
 		if resolve(node).Kind == yaml.MappingNode {
 			l.checkRule(&rule, at, len(l.problems) == before)
 		}
+		if at.has("key") {
+			l.finishKeyRule(&rule, at)
+			continue
+		}
 		l.cfg.Rules = append(l.cfg.Rules, rule)
 		l.cfg.Source.rules = append(l.cfg.Source.rules, at)
 	}
@@ -143,10 +150,10 @@ func (l *loader) readRules(v value) {
 // checkRule reports the keys that contradict each other. It reports missing
 // keys only for a rule that read cleanly, since a misspelled key is missing too.
 func (l *loader) checkRule(r *rules.Rule, at lines, clean bool) {
-	if clean && !at.has("table") {
+	if clean && !at.has("table") && !at.has("key") {
 		l.add(at.of(""), "the rule needs a table")
 	}
-	kinds := slices.DeleteFunc([]string{"column", "total", "once_per"}, func(kind string) bool { return !at.has(kind) })
+	kinds := slices.DeleteFunc([]string{"column", "total", "once_per", "key"}, func(kind string) bool { return !at.has(kind) })
 	switch {
 	case len(kinds) > 1:
 		l.add(at.of(kinds[1]), fmt.Sprintf("a rule has either %s or %s; write two rules for the table", kinds[0], kinds[1]))
@@ -159,10 +166,10 @@ func (l *loader) checkRule(r *rules.Rule, at lines, clean bool) {
 }
 
 func (l *loader) checkKeys(r *rules.Rule, at lines, kind string) {
-	taken := slices.Concat(sharedKeys, ownKeys[kind])
+	taken := slices.Concat(ownKeys[kind], sharedKeys)
 	for _, f := range ruleFields(r) {
 		if at.has(f.name) && f.name != kind && !slices.Contains(taken, f.name) {
-			l.add(at.of(f.name), fmt.Sprintf("%s: a %s rule does not take this key; it takes %s", f.name, kind, strings.Join(taken[1:], ", ")))
+			l.add(at.of(f.name), fmt.Sprintf("%s: a %s rule does not take this key; it takes %s", f.name, kind, strings.Join(taken, ", ")))
 		}
 	}
 	key, seen := "per", map[string]bool{}
@@ -210,9 +217,10 @@ func (l *loader) finishRules() {
 	if !l.has("protect") && len(l.problems) == 0 {
 		l.failAt("protect", "no rules are listed; write protect: [] to run with none")
 	}
-	for i := range l.cfg.Rules {
-		r := &l.cfg.Rules[i]
-		r.Hold = cmp.Or(r.Hold, l.cfg.Locks.Hold)
+	for _, list := range [][]rules.Rule{l.cfg.Rules, l.cfg.Keys} {
+		for i := range list {
+			list[i].Hold = cmp.Or(list[i].Hold, l.cfg.Locks.Hold)
+		}
 	}
 	l.problems = append(l.problems, l.cfg.RepeatedRules(false)...)
 }

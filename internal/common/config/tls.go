@@ -19,10 +19,21 @@ const (
 // keyPair has the paths of a certificate and its private key.
 type keyPair struct{ cert, key string }
 
-// backendSecurity has the keys under backend.tls.
+// backendSecurity has the keys under backend.tls or redis.tls.
 type backendSecurity struct {
 	keyPair
 	mode, ca, serverName string
+}
+
+func (b *backendSecurity) field() field {
+	mode := oneOf(&b.mode, tlsVerify, tlsUnverified, tlsOff)
+	return field{name: "tls", read: mode, keys: []field{
+		{name: "mode", read: mode},
+		{name: "ca", read: nonBlank(&b.ca)},
+		{name: "server_name", read: nonBlank(&b.serverName)},
+		{name: "cert", read: nonBlank(&b.cert)},
+		{name: "key", read: nonBlank(&b.key), secret: true},
+	}}
 }
 
 func (l *loader) clientTLS() *tls.Config {
@@ -35,26 +46,27 @@ func (l *loader) clientTLS() *tls.Config {
 	return &tls.Config{MinVersion: tls.VersionTLS12, Certificates: l.certificates("tls", l.client)}
 }
 
-func (l *loader) backendTLS() *tls.Config {
-	b, address := l.backend, l.cfg.Backend.Address
+// serverTLS secures the connections to the server of a section, backend or redis.
+func (l *loader) serverTLS(section string, b backendSecurity, address Address) *tls.Config {
+	key := section + ".tls"
 	// What a client encrypts does not cross the network in clear unless the file says so.
 	implied := l.cfg.TLS != nil && address.Network == "tcp"
-	if b.mode == tlsOff || !l.has("backend.tls") && !implied {
+	if b.mode == tlsOff || !l.has(key) && !implied {
 		return nil
 	}
 	c := &tls.Config{
 		MinVersion:         tls.VersionTLS12,
 		ServerName:         cmp.Or(b.serverName, address.host()),
 		InsecureSkipVerify: b.mode == tlsUnverified, //nolint:gosec // The operator asked for it by name.
-		Certificates:       l.certificates("backend.tls", b.keyPair),
+		Certificates:       l.certificates(key, b.keyPair),
 	}
 	if c.ServerName == "" && !c.InsecureSkipVerify {
-		l.failAt("backend.tls", "backend.address has no host name to verify; set backend.tls.server_name")
+		l.failAt(key, section+".address has no host name to verify; set "+key+".server_name")
 	}
-	if pem, ok := l.readPEM("backend.tls.ca", b.ca); ok {
+	if pem, ok := l.readPEM(key+".ca", b.ca); ok {
 		c.RootCAs = x509.NewCertPool()
 		if !c.RootCAs.AppendCertsFromPEM(pem) {
-			l.failAt("backend.tls.ca", "the file has no PEM certificate")
+			l.failAt(key+".ca", "the file has no PEM certificate")
 		}
 	}
 	return c

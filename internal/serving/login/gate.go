@@ -19,8 +19,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -91,13 +89,6 @@ func (g *Gate) TurnAway(client net.Conn) {
 	_ = client.SetDeadline(time.Now().Add(lastWords))
 	_ = wire.NewConn(client).Send(full.Packet())
 	_ = client.Close()
-}
-
-// allows reports whether a client at peer may connect. A client on a Unix
-// socket has no address, and the socket file's permissions decide.
-func (g *Gate) allows(peer netip.Addr) bool {
-	return len(g.cfg.Allow) == 0 || !peer.IsValid() ||
-		slices.ContainsFunc(g.cfg.Allow, func(network netip.Prefix) bool { return network.Contains(peer) })
 }
 
 func (g *Gate) dial(ctx context.Context, deadline time.Time) (net.Conn, error) {

@@ -53,7 +53,7 @@ func (s *Session) newExchange(ctx context.Context) *exchange {
 }
 
 func (x *exchange) admit() error {
-	if !x.gate.allows(x.peer) {
+	if !x.gate.cfg.Allows(x.peer) {
 		return refusal(mysql.ER_HOST_NOT_PRIVILEGED, "HY000", "Host '%s' is not in a network that allow lists", x.Host)
 	}
 	if err := x.greet(); err != nil {

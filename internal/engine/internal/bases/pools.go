@@ -10,7 +10,9 @@ import (
 )
 
 // dedicatedDrivers serve one request at a time on a connection, unless an app builds a pool on them.
-var dedicatedDrivers = map[string]bool{"mysqlnd": true, "libmysql": true, "libmariadb": true, "pymysql": true}
+// A Redis client that gives no name goes by "redis".
+var dedicatedDrivers = map[string]bool{"mysqlnd": true, "libmysql": true, "libmariadb": true, "pymysql": true,
+	"redis": true, "phpredis": true, "predis": true}
 
 // IsDedicated reports whether a driver passes for dedicated until it shows otherwise.
 func IsDedicated(driver string) bool { return dedicatedDrivers[driver] }

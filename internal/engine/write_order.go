@@ -7,16 +7,16 @@ import (
 	"stockgate/rules"
 )
 
-// rowMutexes order observed writes, as the row's lock in the server would.
+// rowMutexes order writes, as the row's lock in the server would.
 type rowMutexes struct {
 	mu   sync.Mutex
 	held map[string]chan struct{}
 }
 
-// OrderObserved makes observed writes to the same rows take turns, as the server's row lock is about to, so that
-// each one's probe sees the value that it overwrites. After the rule's hold the write goes on all the same.
-func (w *Write) OrderObserved(rule *rules.Rule, rows string) (release func()) {
-	m := &w.session.engine.observed
+// TakeOrder makes writes that look before they write take turns on their rows, so that each
+// one sees the value that it overwrites. After the rule's hold the write goes on all the same.
+func (s *Session) TakeOrder(rule *rules.Rule, rows string) (release func()) {
+	m := &s.engine.ordered
 	var overdue <-chan time.Time
 	for rows != "" {
 		m.mu.Lock()

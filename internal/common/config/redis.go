@@ -1,0 +1,69 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"stockgate/internal/common/number"
+	"stockgate/rules"
+)
+
+func (l *loader) redisFields() []field {
+	r := &l.cfg.Redis
+	return []field{
+		{name: "listen", read: address(&r.Listen)},
+		{name: "address", read: address(&r.Address)},
+		{name: "user", read: nonBlank(&r.User)},
+		{name: "password", read: verbatim(&r.Password), secret: true},
+		{name: "accounts", read: list(&r.Accounts, nonBlank)},
+		l.redis.field(),
+	}
+}
+
+// finishRedis settles which front ends run, and what follows from that.
+func (l *loader) finishRedis() {
+	c, r := &l.cfg, &l.cfg.Redis
+	c.ServesRedis = l.has("redis") || c.Keys != nil
+	c.ServesMySQL = !c.ServesRedis || c.Rules != nil || l.has("listen") || l.has("backend")
+	if !c.ServesRedis {
+		return
+	}
+	r.TLS = l.serverTLS("redis", l.redis, r.Address)
+	if !c.ServesMySQL && !l.has("locks.store") {
+		c.Locks.Store = "redis"
+	}
+	if c.Locks.Store == "redis" && !c.ServesMySQL && !l.has("locks.url") {
+		c.Locks.Server = &r.Backend
+	}
+	switch {
+	case r.Listen == r.Address:
+		l.failAt("redis.listen", "the address is also redis.address, so the proxy would connect to itself")
+	case c.ServesMySQL && r.Listen == c.Listen && !r.Listen.anyPort():
+		l.failAt("redis.listen", "the address is also listen; choose another port")
+	case !r.Listen.local() && !l.has("redis.accounts"):
+		l.failAt("redis.listen", "the address is not on loopback, so redis.accounts must list who may log in through the proxy, "+
+			"such as [default]: Redis sees every client as coming from the proxy's host")
+	}
+}
+
+func checkGlob(pattern string) error {
+	if _, err := rules.Glob(pattern); err != nil || pattern == "" {
+		return errors.New(`expected a key or a pattern such as "stock:*"; write \[ for a [ that starts no set of characters`)
+	}
+	return nil
+}
+
+// finishKeyRule gives a rule on keys the names that it has in records and metrics: redis.stock:*.qty.
+func (l *loader) finishKeyRule(r *rules.Rule, at lines) {
+	r.Table, r.Column = rules.TableName{Schema: "redis", Name: r.Key}, cmp.Or(r.Field, "value")
+	for key, bound := range map[string]rules.Bound{"min": r.Min, "max": r.Max} {
+		if _, isNumber := number.Parse(bound.SQL); !isNumber {
+			l.add(at.of(key), key+": a bound of a key is a number or none")
+		}
+	}
+	if slices.ContainsFunc(l.cfg.Keys, func(other rules.Rule) bool { return other.Name() == r.Name() }) {
+		l.add(at.of("key"), "key: an earlier rule already covers "+quote(r.Name()))
+	}
+	l.cfg.Keys, l.cfg.Source.keyRules = append(l.cfg.Keys, *r), append(l.cfg.Source.keyRules, at)
+}

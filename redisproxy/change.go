@@ -1,0 +1,192 @@
+package redisproxy
+
+import (
+	"cmp"
+	"slices"
+
+	"stockgate/internal/common/audit"
+	"stockgate/internal/common/number"
+	"stockgate/internal/engine"
+	"stockgate/redisproxy/internal/resp"
+	"stockgate/rules"
+)
+
+// target is a protected value that a command writes.
+type target struct {
+	*slot
+	rules.Change
+	// selfChecked marks an amount whose sender looks at the result, and so may cross a bound.
+	selfChecked bool
+}
+
+// writing is one command that writes protected values. It is what the engine calls an execution.
+type writing struct {
+	command
+	targets []*target
+	// texts are the values that it sets to something that is no number.
+	texts     []*slot
+	unchecked []*rules.Refusal
+	decisions *engine.Write
+	// ifAbsent and ifPresent are the NX and XX of a write.
+	ifAbsent, ifPresent bool
+	// needsCurrent says that the verdicts depend on what the keys hold, and unforeseen that their changes turned out wrong.
+	needsCurrent, unforeseen bool
+}
+
+// plan says what a command asks of each value, and finds the reads that it comes from.
+func (c *conn) plan(cmd command) *writing {
+	w := &writing{command: cmd, ifAbsent: cmd.ifAbsent || cmd.hasOption("NX"), ifPresent: cmd.hasOption("XX")}
+	ownCheck := slices.ContainsFunc([]string{"IFEQ", "IFDEQ"}, cmd.hasOption)
+	later := map[rules.Row]bool{} // of a value that is named twice, the last counts
+	for _, s := range slices.Backward(cmd.slots) {
+		if later[s.row] {
+			continue
+		}
+		later[s.row] = true
+		t := &target{slot: s, Change: rules.Change{Rule: s.rule.Rule, Row: s.row, Limits: s.rule.limits, Bare: true, Bulk: len(cmd.slots) > rules.FewRows}}
+		value := number.Int(1)
+		if cmd.value > 0 {
+			value = valueOf(string(cmd.Args[s.at+cmd.value]))
+		}
+		switch {
+		case cmd.effect == alters || cmd.effect == adds && value.IsWord() && cmd.isFloat():
+			w.unchecked = append(w.unchecked, t.refusal(rules.Unsupported, cmd.name+" changes it in a way that cannot be checked; use SET or INCRBY"))
+			continue
+		case value.IsWord():
+			if cmd.effect == sets && !w.ifAbsent { // Redis rejects such an amount by itself
+				w.texts, w.needsCurrent = append(w.texts, s), true
+			}
+			continue
+		case cmd.effect == sets:
+			t.Absolute, t.Value, t.Restock, t.OwnCheck = true, value, w.ifAbsent, !w.ifAbsent && (ownCheck || c.txn.queuing && c.txn.watched[s.key])
+		case cmd.sign < 0:
+			t.Delta = value.Neg()
+		default:
+			t.Delta = value
+		}
+		w.targets, w.needsCurrent = append(w.targets, t), w.needsCurrent || t.OwnCheck || !t.Rule.Enforced()
+	}
+	w.decisions = c.session.BeforeWrite(w, c.shape(cmd))
+	w.needsCurrent = w.decisions.FindBases() || w.needsCurrent
+	for _, t := range w.targets {
+		t.selfChecked = !t.Absolute && w.decisions.ReliesOnResult(&t.Change)
+	}
+	return w
+}
+
+func (cmd command) isFloat() bool { return cmd.name == "INCRBYFLOAT" || cmd.name == "HINCRBYFLOAT" }
+
+func (t *target) refusal(reason rules.Reason, cause string) *rules.Refusal {
+	return &rules.Refusal{Rule: t.Rule, Reason: reason, Cause: cause, Change: &t.Change}
+}
+
+func (w *writing) Changes() (changes []*rules.Change) {
+	for _, t := range w.targets {
+		changes = append(changes, &t.Change)
+	}
+	return changes
+}
+
+func (w *writing) NewRows() []rules.NewRows    { return nil }
+func (w *writing) Unchecked() []*rules.Refusal { return w.unchecked }
+func (w *writing) Foresaw(uint64) bool         { return !w.unforeseen }
+
+func (w *writing) enforced() bool {
+	return slices.ContainsFunc(w.slots, func(s *slot) bool { return s.rule.Enforced() })
+}
+
+// values has what protected keys hold. It is nil where they have not been looked at.
+type values map[rules.Row]number.Number
+
+// decide gives each target its verdict. It returns the first refusal of a rule that is enforced.
+func (w *writing) decide(held values) (refusal *rules.Refusal) {
+	for _, s := range w.texts {
+		if current := held[s.row]; !current.IsNull() && !current.IsWord() {
+			t := &target{Change: rules.Change{Rule: s.rule.Rule, Row: s.row}}
+			w.unchecked = append(w.unchecked, t.refusal(rules.Unsupported, "the key holds a number, and the new value is none"))
+		}
+	}
+	for _, t := range w.targets {
+		// A value that is missing, as after its time to live, is set anew and not bought from.
+		if current, found := held[t.Row]; found && !current.IsWord() {
+			t.Current, t.Probed = current, !current.IsNull() || !t.Rule.Enforced()
+			t.Crosses = !t.selfChecked && t.Limits.Crossed(current, cmp.Or(t.Value, current.Add(t.Delta)))
+		}
+	}
+	refusal = w.decisions.Decide()
+	for _, t := range w.targets {
+		if t.Rule.Enforced() {
+			refusal = cmp.Or(refusal, t.Verdict.Refusal)
+		}
+	}
+	if i := slices.IndexFunc(w.unchecked, func(r *rules.Refusal) bool { return r.Rule.Enforced() }); i >= 0 {
+		return w.unchecked[i]
+	}
+	return refusal
+}
+
+// refills reports whether the app found the value missing, and sets stock there. Two such writes must not add up.
+func (t *target) refills() bool {
+	return t.Verdict.UsesBase() && t.Verdict.Base.IsNull() && t.Rule.Takes(t.Verdict.Delta) <= 0
+}
+
+// after returns what the verdict makes of a current value.
+func (t *target) after(current number.Number) (next number.Number, _ *rules.Refusal) {
+	switch v := t.Verdict; {
+	case !t.Absolute && current.IsWord():
+		return current, nil
+	case !t.Absolute:
+		next = current.Add(t.Delta)
+	case !t.Rule.Enforced() || !v.UsesBase() || current == v.Base,
+		current.IsNull() && t.Rule.Takes(v.Delta) <= 0, t.refills() && current == t.Value:
+		next = t.Value
+	case v.Action == rules.Checked || t.refills() || current.IsNull() || current.IsWord():
+		return current, t.refusal(rules.Conflict, rules.StaleCause)
+	default:
+		next = current.Add(v.Delta)
+	}
+	if current.IsWord() {
+		current = number.Number{}
+	}
+	if t.Rule.Enforced() && !t.selfChecked && t.Limits.Crossed(current, next) {
+		return current, t.refusal(rules.Bounds, t.Rule.BoundsCause())
+	}
+	return next, nil
+}
+
+// apply returns the request that carries out the verdicts while the keys hold these values, and moves the values on.
+func (w *writing) apply(held values) (request []byte, _ *rules.Refusal) {
+	args, changed := slices.Clone(w.Args), false
+	for _, t := range w.targets {
+		current := held[t.Row]
+		if w.ifAbsent && !current.IsNull() || w.ifPresent && current.IsNull() {
+			continue
+		}
+		next, refusal := t.after(current)
+		if refusal != nil {
+			return nil, refusal
+		}
+		w.unforeseen = w.unforeseen || t.Verdict.UsesBase() && t.Rule.Enforced() && next.Sub(current) != t.Verdict.Delta
+		if held[t.Row] = next; t.Absolute && next != t.Value {
+			args[t.at+w.value], changed = []byte(next.String()), true
+		}
+	}
+	if changed {
+		return resp.Encode(args...), nil
+	}
+	return w.Raw, nil
+}
+
+// result reads what the command did from its reply.
+func (w *writing) result(reply resp.Reply) engine.Result {
+	result := engine.Result{Matched: 1, Changed: 1, Rule: w.slots[0].rule.Rule}
+	// With GET, SET answers with the old value, so for NX it is a nil that shows a write.
+	skipped := reply.IsNil() != (w.ifAbsent && w.hasOption("GET")) || w.command.ifAbsent && reply.Text() == "0"
+	switch conditional := w.ifAbsent || w.ifPresent || w.hasOption("IFEQ") || w.hasOption("IFDEQ"); {
+	case reply.IsError(""):
+		result.Outcome = audit.Failed
+	case conditional && skipped:
+		result.Outcome = audit.NoMatch
+	}
+	return result
+}
