@@ -17,6 +17,8 @@ type target struct {
 	rules.Change
 	// selfChecked marks an amount whose sender looks at the result, and so may cross a bound.
 	selfChecked bool
+	// inDoubt marks a value whose read is not known. It stands only if the key is missing, as a cache's is before its refill.
+	inDoubt bool
 }
 
 // writing is one command that writes protected values. It is what the engine calls an execution.
@@ -34,7 +36,7 @@ type writing struct {
 }
 
 // plan says what a command asks of each value, and finds the reads that it comes from.
-func (c *conn) plan(cmd command) *writing {
+func (c *conn) plan(cmd command, alone bool) *writing {
 	w := &writing{command: cmd, ifAbsent: cmd.ifAbsent || cmd.hasOption("NX"), ifPresent: cmd.hasOption("XX")}
 	ownCheck := slices.ContainsFunc([]string{"IFEQ", "IFDEQ"}, cmd.hasOption)
 	later := map[rules.Row]bool{} // of a value that is named twice, the last counts
@@ -68,8 +70,9 @@ func (c *conn) plan(cmd command) *writing {
 	}
 	w.decisions = c.session.BeforeWrite(w, c.shape(cmd))
 	w.needsCurrent = w.decisions.FindBases() || w.needsCurrent
-	for _, t := range w.targets {
-		t.selfChecked = !t.Absolute && w.decisions.ReliesOnResult(&t.Change)
+	for i, t := range w.targets {
+		t.selfChecked, t.inDoubt = !t.Absolute && w.decisions.ReliesOnResult(&t.Change, alone), w.decisions.InDoubt(i)
+		w.needsCurrent = w.needsCurrent || t.inDoubt
 	}
 	return w
 }
@@ -110,6 +113,7 @@ func (w *writing) decide(held values) (refusal *rules.Refusal) {
 		// A value that is missing, as after its time to live, is set anew and not bought from.
 		if current, found := held[t.Row]; found && !current.IsWord() {
 			t.Current, t.Probed = current, !current.IsNull() || !t.Rule.Enforced()
+			t.Restock = t.Restock || t.inDoubt && current.IsNull()
 			t.Crosses = !t.selfChecked && t.Limits.Crossed(current, cmp.Or(t.Value, current.Add(t.Delta)))
 		}
 	}
@@ -137,6 +141,8 @@ func (t *target) after(current number.Number) (next number.Number, _ *rules.Refu
 		return current, nil
 	case !t.Absolute:
 		next = current.Add(t.Delta)
+	case t.inDoubt && t.Rule.Enforced() && !current.IsNull() && (current != t.Value || t.Rule.Direction() >= 0):
+		return current, t.refusal(rules.Conflict, rules.StaleCause)
 	case !t.Rule.Enforced() || !v.UsesBase() || current == v.Base,
 		current.IsNull() && t.Rule.Takes(v.Delta) <= 0, t.refills() && current == t.Value:
 		next = t.Value

@@ -87,7 +87,7 @@ func (e *execution) check(held values) (requests [][]byte, refusal *rules.Refusa
 				earlier := e.writings[next-1]
 				e.session.AfterWrite(earlier.decisions, earlier.result(resp.Queued))
 			}
-			e.writings, e.lastAt = append(e.writings, e.plan(cmd)), i
+			e.writings, e.lastAt = append(e.writings, e.plan(cmd, false)), i
 			refusal = e.writings[next].decide(held)
 		}
 		var request []byte

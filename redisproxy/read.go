@@ -11,7 +11,7 @@ import (
 // read runs a command that shows protected values. Only one that its client waits for, alone, takes a turn.
 // One under WATCH does not either, since the app has a check of its own.
 func (c *conn) read(cmd command) error {
-	alone := c.link.Buffered() == 0 && c.link.Settled()
+	alone := c.link.Alone()
 	if !alone && c.link.Counts() && !c.txn.active() {
 		c.startSession()
 		c.link.Tap(cmd.Raw, func(reply resp.Reply) { c.learn(cmd, reply) })

@@ -91,7 +91,7 @@ func (t *target) window(at int) (args []string, ok bool) {
 	case !t.Rule.Enforced() || t.selfChecked:
 		return nil, true
 	case t.Absolute && !v.UsesBase():
-		return nil, !limits.Crossed(number.Number{}, t.Value)
+		return nil, !t.inDoubt && !limits.Crossed(number.Number{}, t.Value)
 	case t.refills() || v.Action == rules.Checked && limits.Crossed(v.Base, t.Value):
 		return nil, false
 	case v.Action == rules.Checked:

@@ -10,12 +10,13 @@ import (
 
 // write runs a command that writes protected values, outside MULTI.
 func (c *conn) write(cmd command) error {
+	alone := c.link.Alone()
 	if err := c.begin(); err != nil {
 		return err
 	}
 	defer c.session.EndCommand()
 	c.open = false // the write stands at once, even under WATCH
-	w := c.plan(cmd)
+	w := c.plan(cmd, alone)
 	reply, refusal, err := c.run(w)
 	if err != nil {
 		return err

@@ -98,7 +98,7 @@ install_clients() {
 	have apt-get || fail "The client tests need Debian or Ubuntu."
 	local package missing=() node_app
 	for package in php-cli php-mysql python3-pymysql python3-cryptography python3-mysqldb python3-django \
-		libmariadb-java libhikaricp-java libslf4j-java sysbench; do
+		libmariadb-java libhikaricp-java libslf4j-java sysbench php-redis python3-redis redis-tools; do
 		[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
 	done
 	have javac || missing+=(default-jdk-headless)

@@ -185,7 +185,7 @@ func (r *route) startHAProxy(ctx context.Context, dir, backend string) error {
 		return err
 	}
 	path := filepath.Join(dir, "haproxy.cfg")
-	cfg := fmt.Sprintf("global\n maxconn 200\nlisten mysql\n mode tcp\n bind %s\n timeout connect 5s\n timeout client 1m\n timeout server 1m\n server db %s\n", addr, backend)
+	cfg := fmt.Sprintf("global\n maxconn 200\nlisten relay\n mode tcp\n bind %s\n timeout connect 5s\n timeout client 1m\n timeout server 1m\n server db %s\n", addr, backend)
 	if err := os.WriteFile(path, []byte(cfg), 0o600); err != nil {
 		return err
 	}

@@ -33,16 +33,16 @@ type comparison struct {
 
 func (l *lab) compare(ctx context.Context, p pair, opts options) (comparison, error) {
 	c := comparison{pair: p}
-	db, err := l.database(ctx, cmp.Or(p.flavor, testbed.MySQL))
-	if err != nil {
-		return c, err
+	measure := l.measure
+	if p.onKeys {
+		measure = l.measureKeys
 	}
 	for round := range opts.rounds {
-		ours, err := l.measure(ctx, db, p, p.ours, opts.length)
+		ours, err := measure(ctx, p, p.ours, opts.length)
 		if err != nil {
 			return c, err
 		}
-		theirs, err := l.measure(ctx, db, p, p.theirs, opts.length)
+		theirs, err := measure(ctx, p, p.theirs, opts.length)
 		if err != nil {
 			return c, err
 		}
@@ -52,7 +52,11 @@ func (l *lab) compare(ctx context.Context, p pair, opts options) (comparison, er
 	return c, nil
 }
 
-func (l *lab) measure(ctx context.Context, db *database, p pair, s side, length time.Duration) (_ sample, err error) {
+func (l *lab) measure(ctx context.Context, p pair, s side, length time.Duration) (_ sample, err error) {
+	db, err := l.database(ctx, cmp.Or(p.flavor, testbed.MySQL))
+	if err != nil {
+		return sample{}, err
+	}
 	rows := cmp.Or(p.rows, 1)
 	if err := db.stock(ctx, p); err != nil {
 		return sample{}, err

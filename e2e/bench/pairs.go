@@ -4,8 +4,9 @@ import "stockgate/internal/testbed"
 
 // side is an app and the way in which it reaches the database.
 type side struct {
-	label string
-	app   app
+	label  string
+	app    app
+	keyApp keyApp
 	// rule has the keys of the rule on the stock, beside its table and column. Without proxies there is none.
 	rule, store string
 	proxies     int
@@ -26,6 +27,8 @@ type pair struct {
 	// claims is how many rows each group of the total starts with.
 	claims        int
 	prepared, tls bool
+	// onKeys is set if the stock is in Redis.
+	onKeys bool
 }
 
 type group struct {
@@ -98,6 +101,7 @@ func groups() []group {
 			{id: "lock-redis", ours: onRedis, theirs: side{label: "the app's own Redis lock", app: redisLock}},
 		}},
 		{"Other work", []pair{connecting, listed, imported, manyRules}},
+		{"Stock in Redis", keyPairs()},
 		{"Totals", []pair{
 			{id: "total-many", ours: relabel(claiming, ", 10,000 groups of 100 rows"), theirs: unprotected, target: 0.5, rows: manyRows, claims: 100},
 			{id: "total-hot", ours: relabel(claiming, ", one group"), theirs: side{label: "the same with `FOR UPDATE` on its parent", app: lockedCount}, target: 1, claims: 100},

@@ -18,8 +18,8 @@ type habit struct {
 
 // ReliesOnResult is for a relative change whose reply shows the new value, as DECR's does. An app that
 // takes without having read can only be checking that reply, and so may cross a bound, and put the unit back.
-// It is called before Decide.
-func (w *Write) ReliesOnResult(change *rules.Change) bool {
+// It is called before Decide. Alone is false in a pipeline or a transaction, for which drivers keep connections that never read.
+func (w *Write) ReliesOnResult(change *rules.Change, alone bool) bool {
 	s, rule := w.session, change.Rule
 	if rule.RefuseZeroRows || rule.Takes(change.Delta) <= 0 {
 		return false
@@ -30,5 +30,5 @@ func (w *Write) ReliesOnResult(change *rules.Change) bool {
 	h := s.client.habits[change.Row.Counter]
 	h.readsFirst, h.blindTakes = h.readsFirst || s.request.visits[rowID{Row: change.Row}] != nil, h.blindTakes+1
 	s.client.habits[change.Row.Counter] = h
-	return !h.readsFirst && (!accountHasRead || h.blindTakes > blindTakesToTrust)
+	return !h.readsFirst && (!accountHasRead || alone && h.blindTakes > blindTakesToTrust)
 }

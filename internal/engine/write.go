@@ -260,6 +260,12 @@ func (w *Write) Base(change *rules.Change) number.Number {
 	return number.Number{}
 }
 
+// InDoubt reports whether the execution's change at an index will be refused for its base, once FindBases has run.
+func (w *Write) InDoubt(change int) bool {
+	certainty := w.bases[change].ticket.Base.Certainty
+	return certainty == rules.InDoubt || certainty == rules.Disagreeing
+}
+
 // IsAmpleTake reports whether the write takes a little from one row that has plenty, once Decide has run.
 func (w *Write) IsAmpleTake() bool {
 	entries, e := w.entries(), w.session.engine

@@ -237,7 +237,7 @@ func (c ProxyConfig) For(t testing.TB) ProxyConfig {
 	switch {
 	case c.Store == "redis" && c.RedisURL == "":
 		c.RedisURL = SharedRedis(t).URL()
-	case (c.Store == "" || c.Store == "mysql") && c.LockTable == "":
+	case (c.Store == "" || c.Store == "mysql") && c.LockTable == "" && c.Database != nil:
 		c.LockTable = c.Database.LockTable(t)
 	}
 	return c

@@ -151,6 +151,9 @@ func (l *Link) Settled() bool {
 	return l.marker == "" && l.caughtUp()
 }
 
+// Alone reports whether the latest request is the only one under way.
+func (l *Link) Alone() bool { return l.Buffered() == 0 && l.Settled() }
+
 func (l *Link) caughtUp() bool { return l.progress.replies >= l.sent && l.progress.taps == l.tapped }
 
 // LoseCount is for a command that may get any number of replies. Tap must not be used after it.

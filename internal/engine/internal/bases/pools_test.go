@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"stockgate/internal/common/number"
+	"stockgate/internal/engine/internal/baseless"
 	"stockgate/rules"
 )
 
@@ -19,6 +20,9 @@ type thread struct {
 // It returns how many writes were refused, and how many moved the row by something other than was meant.
 func (s *shop) play(random *rand.Rand, sizes int64, lookers []*Connection, lend func(thread int) *Connection) (refused, wrong int) {
 	qty, threads := int64(1000), make([]thread, 8)
+	// A write with no base is judged by what the account has read. With no turns, that needs no store.
+	evidence, storeless := baseless.New(nil), *s.rule
+	storeless.Mode = rules.Rewrite
 	for range 200 {
 		s.clock = s.clock.Add(time.Millisecond)
 		for range min(len(lookers), 5) {
@@ -29,10 +33,17 @@ func (s *shop) play(random *rand.Rand, sizes int64, lookers []*Connection, lend 
 		if t.pending = !t.pending; t.pending {
 			t.read, t.units = qty, 1+random.Int64N(sizes)
 			s.read(c, 1, qty)
+			evidence.Read("app", rules.RowRead{Rule: &storeless, Row: row(1), Value: number.Int(qty)}, false, s.clock)
 			continue
 		}
 		change := &rules.Change{Rule: s.rule, Row: row(1), Absolute: true, Bare: true, Value: number.Int(t.read - t.units)}
 		ticket := c.Base(change, "UPDATE")
+		if judged := *change; ticket.Base.Certainty == rules.Unread {
+			judged.Rule, judged.Current, judged.Probed = &storeless, number.Int(qty), true
+			if suspicion := evidence.Suspect(baseless.Write{Account: "app", Shape: "UPDATE", Change: &judged, Now: s.clock}, ticket.Base.Unmatched); suspicion != nil {
+				ticket.Base = suspicion.Judge(&judged)
+			}
+		}
 		change.Verdict = rules.Decide(change, ticket.Base, rules.Auto)
 		switch verdict := change.Verdict; {
 		case verdict.Refusal != nil:
