@@ -111,7 +111,10 @@ func (w *writing) decide(held values) (refusal *rules.Refusal) {
 	}
 	for _, t := range w.targets {
 		// A value that is missing, as after its time to live, is set anew and not bought from.
-		if current, found := held[t.Row]; found && !current.IsWord() {
+		if current, found := held[t.Row]; found {
+			if current.IsWord() {
+				current = number.Number{}
+			}
 			t.Current, t.Probed = current, !current.IsNull() || !t.Rule.Enforced()
 			t.Restock = t.Restock || t.inDoubt && current.IsNull()
 			t.Crosses = !t.selfChecked && t.Limits.Crossed(current, cmp.Or(t.Value, current.Add(t.Delta)))
@@ -136,9 +139,12 @@ func (t *target) refills() bool {
 
 // after returns what the verdict makes of a current value.
 func (t *target) after(current number.Number) (next number.Number, _ *rules.Refusal) {
-	switch v := t.Verdict; {
-	case !t.Absolute && current.IsWord():
+	if current.IsWord() && !t.Absolute { // Redis rejects it
 		return current, nil
+	} else if current.IsWord() {
+		current = number.Number{}
+	}
+	switch v := t.Verdict; {
 	case !t.Absolute:
 		next = current.Add(t.Delta)
 	case t.inDoubt && t.Rule.Enforced() && !current.IsNull() && (current != t.Value || t.Rule.Direction() >= 0):
@@ -146,13 +152,10 @@ func (t *target) after(current number.Number) (next number.Number, _ *rules.Refu
 	case !t.Rule.Enforced() || !v.UsesBase() || current == v.Base,
 		current.IsNull() && t.Rule.Takes(v.Delta) <= 0, t.refills() && current == t.Value:
 		next = t.Value
-	case v.Action == rules.Checked || t.refills() || current.IsNull() || current.IsWord():
+	case v.Action == rules.Checked || t.refills() || current.IsNull():
 		return current, t.refusal(rules.Conflict, rules.StaleCause)
 	default:
 		next = current.Add(v.Delta)
-	}
-	if current.IsWord() {
-		current = number.Number{}
 	}
 	if t.Rule.Enforced() && !t.selfChecked && t.Limits.Crossed(current, next) {
 		return current, t.refusal(rules.Bounds, t.Rule.BoundsCause())

@@ -70,8 +70,7 @@ func appendCount(b []byte, label string, n uint64) []byte {
 
 func appendNumber(b []byte, label string, n number.Number) []byte {
 	if n.IsWord() {
-		word, _ := n.MarshalJSON() // a string always has a JSON form
-		return append(append(b, label...), word...)
+		return appendString(append(b, label...), n.String())
 	}
 	if n.IsNull() {
 		return b
@@ -102,11 +101,14 @@ func appendKey(b []byte, key []string) []byte {
 }
 
 func appendJSON[T []Inserted | []Taken | *Observed](b []byte, label string, v T) []byte {
-	text, _ := json.Marshal(v) // Neither type has a value that cannot be encoded.
-	return append(append(b, label...), text...)
+	text, _ := json.Marshal(v) // None of the types has a value that cannot be encoded.
+	b = append(b, label...)
+	for _, r := range string(text) {
+		b = appendRune(b, r)
+	}
+	return b
 }
 
-// appendString also escapes what JSON lets pass but a terminal or an editor would act on.
 func appendString(b []byte, s string) []byte {
 	b = append(b, '"')
 	plain := 0
@@ -115,14 +117,18 @@ func appendString(b []byte, s string) []byte {
 	}
 	b = append(b, s[:plain]...)
 	for _, r := range s[plain:] {
-		switch {
-		case r == '"' || r == '\\':
-			b = append(b, '\\', byte(r))
-		case r < ' ' || r > '~' && unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Bidi_Control):
-			b = fmt.Appendf(b, `\u%04x`, r)
-		default:
-			b = utf8.AppendRune(b, r)
+		if r == '"' || r == '\\' {
+			b = append(b, '\\')
 		}
+		b = appendRune(b, r)
 	}
 	return append(b, '"')
+}
+
+// appendRune also escapes what JSON lets pass but a terminal or an editor would act on.
+func appendRune(b []byte, r rune) []byte {
+	if r < ' ' || r > '~' && unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Bidi_Control) {
+		return fmt.Appendf(b, `\u%04x`, r)
+	}
+	return utf8.AppendRune(b, r)
 }

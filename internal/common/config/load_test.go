@@ -107,6 +107,7 @@ protect:
 			netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("192.0.2.1/32"), netip.MustParsePrefix("192.0.2.2/32"),
 		},
 		Backend: Backend{Address: Address{"unix", "/run/mysqld/mysqld.sock"}, User: "gate", Password: "0123"},
+		Redis:   newLoader("").cfg.Redis, ServesMySQL: true,
 		Locks: Locks{
 			Store: "redis", Table: rules.TableName{Schema: "a", Name: "b.c"}, URL: "rediss://u:p@cache:1/2",
 			Hold: 2 * time.Second, Wait: 90 * time.Second, Lease: 500 * time.Millisecond,

@@ -45,7 +45,9 @@ func (s *shop) write(c *Connection, id int, value int64, want string) *Ticket {
 	ticket := c.Base(change, "")
 	change.Verdict = rules.Decide(change, ticket.Base, s.rule.Mode)
 	got := string(change.Verdict.Action)
-	if refusal := change.Verdict.Refusal; refusal != nil {
+	if ticket.Base.Unmatched != (rules.Unmatched{}) && ticket.Base.Unmatched.Old.IsNull() {
+		got = "unmatched" // it is for package baseless to judge
+	} else if refusal := change.Verdict.Refusal; refusal != nil {
 		got = string(refusal.Reason)
 		ticket.Refused(refusal.Reason)
 	} else {
@@ -129,7 +131,7 @@ func TestForgettingNeverMakesAWriteBlind(t *testing.T) {
 			if rows := s.memory.rows.Load(); rows > RowsPerConnection || s.memory.values > sharedValues {
 				t.Errorf("%s: kept %d rows and %d values", driver, rows, s.memory.values)
 			}
-			s.write(c, 0, 9, "ambiguous")
+			s.write(c, 0, 9, "unmatched")
 			s.clock = s.clock.Add(2 * time.Minute)
 			s.write(c, 0, 9, "blind")
 			if c.Close(); s.memory.rows.Load() != 0 {
@@ -152,7 +154,7 @@ func TestSlowBuyerSurvivesAHotRow(t *testing.T) {
 		t.Errorf("kept %d values of one row", s.memory.values)
 	}
 	s.write(c, 1, stock-1, "rebased")
-	s.write(c, 1, stock/2, "ambiguous") // it may be a save of a value that was forgotten
+	s.write(c, 1, stock/2, "unmatched") // it may be a save of a value that was forgotten
 	s.write(c, 1, 5*stock, "blind")
 }
 
