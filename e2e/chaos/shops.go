@@ -46,6 +46,7 @@ func newShops(schema string) []*shop {
 		{name: "optimistic", mode: rules.Optimistic, keys: queued, crowd: 1, deliveries: []int{75}, transactions: 0.75},
 		{name: "rewrite", mode: rules.Rewrite, keys: queued, crowd: 6, deliveries: []int{450}, transactions: 0.05},
 		{name: "auto", mode: rules.Auto, keys: dedicated, crowd: 3, deliveries: []int{60, 1000, 60}, transactions: 0.5, browsed: true},
+		{name: "held", mode: rules.Auto, keys: dedicated + ", write_at: commit", crowd: 2, deliveries: []int{300}, transactions: 0.9},
 		{name: "declared", mode: rules.Auto, keys: "step: -1, orders: " + schema + ".orders_declared", crowd: 2, deliveries: []int{30}, orderFirst: true, browsed: true},
 		{name: "learnt", mode: rules.Auto, keys: dedicated, crowd: 2, deliveries: []int{30}, orderFirst: true, learns: true, browsed: true},
 		{name: "ledger", form: ledger, mode: rules.Auto, crowd: 1, deliveries: []int{30}, transactions: 0.5},
