@@ -3,8 +3,11 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -ldflags="-s -w" -o /out/stockgate ./cmd/stockgate && mkdir /out/data
+# The build has no .git to take a version from: pass --build-arg VERSION=v1.2.3.
+ARG VERSION
+RUN CGO_ENABLED=0 go build -trimpath -ldflags="-s -w -X main.version=$VERSION" -o /out/stockgate ./cmd/stockgate && mkdir /out/data
 
+# scripts/dist.sh reuses this stage for the archives.
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/stockgate /usr/local/bin/stockgate

@@ -18,8 +18,16 @@ backend:
   #   mode: verify                  # verify, unverified or off
   #   ca: /etc/stockgate/ca.crt
 
+# redis:                            # for rules on Redis keys
+#   listen: 127.0.0.1:6380          # the app's Redis address points here
+#   address: 127.0.0.1:6379
+#   user: stockgate                 # the proxy's own account
+#   password: ${STOCKGATE_REDIS_PASSWORD}
+#   accounts: [default]             # who may log in; required to listen off loopback
+#   tls: verify                     # to the server; takes the keys of backend.tls
+
 locks:
-  store: mysql                      # mysql, redis, or local for a single proxy
+  store: mysql                      # mysql, redis, zookeeper, or local for a single proxy
   table: stockgate.locks            # the mysql store creates it
   url: redis://127.0.0.1:6379/0     # the redis store connects here
   hold: 1s                          # an idle holder loses its turn after this at most
@@ -56,6 +64,7 @@ protect:
     remember: 1m                    # how long a read outside a transaction can be a write's base
     lock_reads: auto                # auto lets browsing through; always does not
     zero_rows: pass                 # refuse makes a guarded take that matches no row an error
+    write_at: once                  # commit holds a write to an ample row until COMMIT
     # exempt: [backoffice]          # accounts whose writes are audited and not checked
 
   # A counter that rises to a limit in its own row, where 0 means unlimited.
@@ -80,3 +89,8 @@ protect:
   #   join: shop.orders o ON o.id = order_lines.order_id
   #   where: o.paid = 0 AND o.updated_at > NOW() - INTERVAL 15 MINUTE
   #   max: (SELECT s.qty FROM shop.stock s WHERE s.id = order_lines.item_id)
+
+  # Stock in Redis hashes. Leave out field for plain keys.
+  # - key: "stock:*"
+  #   field: qty
+  #   step: -1

@@ -25,7 +25,7 @@ func TestCheckPassesTheShippedConfigurations(t *testing.T) {
 		"  user: stockgate", "  #", "backend:\n", "backend:\n  user: "+db.User+"\n")
 	for name, text := range map[string]string{
 		"sample":     read("config.yaml"),
-		"rollout":    opsMatches(t, "../docs/rollout.md", "(?s)```yaml\n(.*?)```")[0][1],
+		"manual":     opsMatches(t, "../docs/configuration.md", "(?s)```yaml\n(.*?)```")[0][1],
 		"compose":    read("examples/deploy/compose/stockgate/config.yaml"),
 		"kubernetes": configMap.Data["config.yaml"],
 	} {

@@ -1,4 +1,4 @@
-# stockgate as a sidecar in each of a shop's pods, for Kubernetes 1.29 or later. docs/deploy.md has the steps.
+# stockgate as a sidecar in each of a shop's pods, for Kubernetes 1.29 or later. docs/operations.md has the steps.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -34,7 +34,7 @@ spec:
         # With restartPolicy, an init container is a sidecar: it is ready before the app starts, and stops after it.
         - name: stockgate
           restartPolicy: Always
-          image: stockgate:latest # build it from the Dockerfile
+          image: stockgate:v1.2.3 # build it from the Dockerfile, and tag it with its version
           env:
             - name: STOCKGATE_DB_ADDRESS
               valueFrom:
@@ -63,7 +63,7 @@ spec:
             - {name: stockgate, mountPath: /etc/stockgate, readOnly: true}
       containers:
         - name: shop
-          image: shop:latest
+          image: shop:1.0
           env: # or however the app is told where its database is
             - {name: DB_HOST, value: 127.0.0.1}
             - {name: DB_PORT, value: "3307"}

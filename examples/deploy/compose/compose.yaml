@@ -1,4 +1,4 @@
-# stockgate between a shop's container and a database that exists already. docs/deploy.md has the steps.
+# stockgate between a shop's container and a database that exists already. docs/operations.md has the steps.
 services:
   shop:
     image: ${SHOP_IMAGE:?name the image of the app}
@@ -8,8 +8,13 @@ services:
     depends_on: [stockgate] # so the app also stops first
 
   stockgate:
-    build: ../../..
-    restart: unless-stopped
+    build:
+      context: ../../.. # a clone, or an unpacked Linux archive
+      args:
+        VERSION: ${STOCKGATE_VERSION:-} # what a build from a clone reports
+    # Docker takes a reload by kill -s HUP for a stop by hand, after which unless-stopped would not restart it.
+    restart: always
+    stop_signal: SIGTERM
     stop_grace_period: 40s # longer than limits.drain
     read_only: true
     cap_drop: [ALL]

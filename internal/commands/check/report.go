@@ -21,7 +21,7 @@ const (
 // Finding is one mistake or risk, at the line of the configuration that it concerns.
 type Finding struct {
 	Level Level `json:"level"`
-	// Code names the kind of finding, for scripts. docs/check.md lists them.
+	// Code names the kind of finding, for scripts. docs/commands.md lists them.
 	Code string `json:"code"`
 	config.Problem
 }

@@ -115,12 +115,12 @@ func TestBytesThatAreNotText(t *testing.T) {
 }
 
 func TestManualHasEveryField(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/audit.md")
+	manual, err := os.ReadFile("../../../docs/commands.md")
 	must(t, err)
 	for field := range reflect.TypeFor[Record]().Fields() {
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		if !bytes.Contains(manual, []byte("\n| `"+name+"` |")) {
-			t.Errorf("docs/audit.md has no row for %s", name)
+			t.Errorf("docs/commands.md has no row for %s", name)
 		}
 	}
 }

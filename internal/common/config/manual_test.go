@@ -24,7 +24,6 @@ func keysOf(prefix string, fields []field) []string {
 
 func TestManualHasEveryKeyAndItsDefault(t *testing.T) {
 	ruleKeys := keysOf("", ruleFields(new(rules.Rule)))
-	defaults := mustLoad(t, oneRule)
 	var documented []string
 	for _, row := range regexp.MustCompile("(?m)^\\| `([a-z_.]+)` \\| (?:`(.+?)` \\|)?").FindAllStringSubmatch(readFile(t, manual), -1) {
 		key, stated := row[1], row[2]
@@ -36,21 +35,12 @@ func TestManualHasEveryKeyAndItsDefault(t *testing.T) {
 		if slices.Contains(ruleKeys, key) {
 			line = "    " + line
 		}
+		defaults := mustLoad(t, oneRule)
+		defaults.ServesRedis = strings.HasPrefix(key, "redis.") // any such key starts that listener
 		got := mustLoad(t, oneRule+line)
 		got.Rules[0].Min.Implied = true
 		wantEqual(t, got, defaults)
 	}
 	inCode := append(keysOf("", newLoader("").fields()), ruleKeys...)
 	wantEqual(t, slices.Sorted(slices.Values(documented)), slices.Sorted(slices.Values(inCode)))
-}
-
-func TestManualExamplesLoad(t *testing.T) {
-	t.Setenv("STOCKGATE_DB_PASSWORD", "pw")
-	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readFile(t, manual), -1)
-	if len(examples) == 0 {
-		t.Fatal("the manual has no example")
-	}
-	for _, example := range examples {
-		mustLoad(t, example[1])
-	}
 }
