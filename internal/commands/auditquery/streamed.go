@@ -9,8 +9,8 @@ import (
 	"stockgate/internal/common/plain"
 )
 
-// widestColumn keeps one long key from spreading out all the lines after it.
-const widestColumn = 48
+// widestColumn keeps one long key from spreading out all the lines after it. The name of a total fits.
+const widestColumn = 64
 
 // streamedTable prints each row as it comes, so a column is as wide as its widest cell so far.
 type streamedTable struct {
