@@ -88,7 +88,7 @@ func TestAdminManualQuotesRealLogMessages(t *testing.T) {
 			return err
 		}))
 	}
-	table := opsMatches(t, opsManual, `(?s)\| Message \|.*?\n\n`)[0][0]
+	table := opsMatches(t, opsManual, `\| Message \|.*\n(?:\|.*\n)+`)[0][0]
 	for _, row := range strings.Split(table, "\n| `")[1:] {
 		messages, _, _ := strings.Cut(row, "` |")
 		for message := range strings.SplitSeq(messages, "`, `") {
