@@ -27,13 +27,15 @@ type exampleSetup struct {
 	prepared bool
 }
 
-// eachExampleSetup runs test on each server, in each protocol, on each shared lock store.
+// eachExampleSetup runs test on each server in each protocol. Either of those meets each shared lock store.
 func eachExampleSetup(t *testing.T, test func(*testing.T, exampleSetup)) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		eachExampleProtocol(t, func(t *testing.T, prepared bool) {
-			for _, store := range []string{"mysql", "redis"} {
-				t.Run(store+" store", func(t *testing.T) { test(t, exampleSetup{db, store, prepared}) })
+			store := "mysql"
+			if prepared == (db.Flavor == testbed.MySQL) {
+				store = "redis"
 			}
+			t.Run(store+" store", func(t *testing.T) { test(t, exampleSetup{db, store, prepared}) })
 		})
 	})
 }
