@@ -282,8 +282,8 @@ func (f *finding) enforced() expr {
 
 // stale is the condition that a row is not as its verdict assumed.
 func (s *Execution) stale(f *finding, sets []assignment) expr {
-	current := decimal(col(f.Source, f.Column))
-	if f.holdsStates() {
+	current, states := decimal(col(f.Source, f.Column)), f.holdsStates()
+	if states {
 		current = col(f.Source, f.Column)
 	}
 	// A probe of an UPDATE may have found another row than the one it now meets, or none.
@@ -302,7 +302,7 @@ func (s *Execution) stale(f *finding, sets []assignment) expr {
 	}
 	bad := s.perRow(f, func(c *change) expr {
 		switch enforced := c.Rule.Enforced(); {
-		case enforced && c.Verdict.Action == rules.Checked && f.holdsStates():
+		case enforced && c.Verdict.Action == rules.Checked && states:
 			return sqlf("NOT (NULLIF(CONCAT(%), '') <=> %)", col(f.Source, f.Column), s.state(f, c.Verdict.Base))
 		case enforced && c.Verdict.Action == rules.Checked && f.Column.Kind == schema.Integer: // which compares exactly as it is
 			return sqlf("NOT (% <=> %)", col(f.Source, f.Column), amount(c.Verdict.Base))

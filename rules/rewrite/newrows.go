@@ -40,9 +40,9 @@ func (r *newRow) guard(s *Execution, at cell, bad expr, refusal rules.Refusal) {
 // guardNewRows holds the rows of an INSERT, REPLACE or LOAD DATA to the bounds.
 func (s *Execution) guardNewRows() (edits []edit, refusal *rules.Refusal) {
 	n := s.w.Insert
-	replaced := map[*finding]map[int]*change{}
+	replaced, states := map[*finding]map[int]*change{}, map[*finding]bool{}
 	for _, f := range s.findings {
-		replaced[f] = map[int]*change{}
+		replaced[f], states[f] = map[int]*change{}, f.holdsStates()
 		for _, c := range f.changes {
 			if n.Replace && c.Probed && c.Rule.Enforced() {
 				replaced[f][c.tuple] = c
@@ -61,7 +61,9 @@ func (s *Execution) guardNewRows() (edits []edit, refusal *rules.Refusal) {
 		}
 		maps.Copy(row.checked, row.values)
 		for _, f := range s.findings {
-			s.guardNewRow(f, &row, replaced[f][row.tuple])
+			if !states[f] {
+				s.guardNewRow(f, &row, replaced[f][row.tuple])
+			}
 		}
 		for _, c := range s.totals {
 			c.guardNewRow(&row)
@@ -97,7 +99,7 @@ func (s *Execution) replaceValue(f *finding, row *newRow, c *change) *rules.Refu
 func (s *Execution) guardNewRow(f *finding, row *newRow, replaced *change) {
 	n := s.w.Insert
 	restored := replaced == nil && (s.call.Restoring || !n.Upsert && len(n.Tuples) > rules.FewRows)
-	if !f.Strictest().Enforced() || restored || f.holdsStates() || n.Upsert && f.existing[row.tuple] || len(row.values) == 0 && s.plainlyWithinBounds(f, row.tuple) {
+	if !f.Strictest().Enforced() || restored || n.Upsert && f.existing[row.tuple] || len(row.values) == 0 && s.plainlyWithinBounds(f, row.tuple) {
 		return
 	}
 	// A value may name the columns before it, so the check stands at the last that matters.
