@@ -101,7 +101,6 @@ func (c *conn) serve() error {
 		}
 		c.engine.EndCommand()
 		c.backend.EndCommand()
-		c.waits.setEager()
 		c.command = backend.Reuse(c.command)
 		if err := c.Client.Flush(); err != nil {
 			return err

@@ -74,7 +74,7 @@ func (r *reading) takeTurns() (got *capture, failed reply, err error) {
 	}
 	for attempt := 1; ; attempt++ {
 		again, cause := r.turns.Queue(rows)
-		if r.waits.setEager(); cause != nil {
+		if cause != nil {
 			failed, err = interrupted(cause)
 			return nil, failed, err
 		}

@@ -55,13 +55,6 @@ type waits struct {
 	cancel atomic.Pointer[context.CancelCauseFunc]
 }
 
-// setEager is on while others queue behind the connection, since each of its wake-ups delays them all.
-func (w *waits) setEager() {
-	eager := w.conn.engine.Contended()
-	w.conn.Client.SetEager(eager)
-	w.conn.Backend.SetEager(eager)
-}
-
 // forCommand returns once the client has sent something.
 func (w *waits) forCommand() error {
 	c := w.conn

@@ -113,7 +113,7 @@ func (r *Read) lockRow(read rules.RowRead) error {
 	held := r.newSection(read)
 	held.lock, held.isTurn, held.waited = lock, true, held.start.Sub(asked)
 	r.keep(e.rows.get(read).add(held))
-	r.again, s.contended = true, s.contended || lock.Wanted()
+	r.again = true
 	return nil
 }
 

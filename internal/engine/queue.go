@@ -165,7 +165,7 @@ func (s *Session) await(read rules.RowRead, wanted *section, deadline time.Time)
 		e.mu.Lock()
 	}
 	if wanted.start = time.Now(); wanted.row != nil {
-		wanted.waited, s.contended = wanted.start.Sub(asked), s.contended || len(r.queue) > 0
+		wanted.waited = wanted.start.Sub(asked)
 		return "", cause
 	}
 	r.queue = slices.DeleteFunc(r.queue, func(other *waiter) bool { return other == w })

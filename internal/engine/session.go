@@ -65,7 +65,6 @@ type Session struct {
 	staleDelete *rules.Refusal
 	// abortedBy is why the proxy is about to roll the transaction back, if it is.
 	abortedBy endReason
-	contended bool
 }
 
 // Session starts a session. The caller must Close it.
@@ -108,12 +107,6 @@ func (s *Session) Busy() bool {
 
 // HasWrites reports whether the transaction has protected writes.
 func (s *Session) HasWrites() bool { return len(s.writes) > 0 }
-
-// Contended reports whether others queue behind the session, so that each of its delays is theirs too.
-func (s *Session) Contended() bool {
-	s.contended = s.contended && len(s.sections) > 0
-	return s.contended
-}
 
 // BeginCommand stops the clocks of a holder that is no longer idle, but for that of wait.
 // Traffic on a pooled connection says nothing of the request that read the row.

@@ -106,7 +106,11 @@ func sqlf(format string, args ...expr) expr {
 }
 
 func join(separator string, items []expr) expr {
-	var e expr
+	size := 0
+	for _, item := range items {
+		size += len(item) + 1
+	}
+	e := slices.Grow(expr(nil), size)
 	for i, item := range items {
 		if i > 0 {
 			e = append(e, part{text: separator})

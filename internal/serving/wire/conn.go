@@ -51,17 +51,6 @@ func NewConn(c net.Conn) *Conn {
 // Read reads through the buffer, so a Conn can carry TLS without losing bytes that came early.
 func (c *Conn) Read(p []byte) (int, error) { return c.r.Read(p) }
 
-// SetEager has reads poll briefly before they sleep, which trades CPU for the
-// time that waking takes. It has effect on a plain socket under Linux, and
-// must not be called during a read.
-func (c *Conn) SetEager(eager bool) { setEager(c.out, eager) }
-
-func setEager(leg io.Writer, eager bool) {
-	if leg, can := leg.(interface{ setEager(bool) }); can {
-		leg.setEager(eager)
-	}
-}
-
 // Buffered counts the bytes that can be read without blocking.
 func (c *Conn) Buffered() int { return c.r.Buffered() }
 

@@ -37,5 +37,3 @@ func (c *Paced) Read(p []byte) (int, error) {
 }
 
 func (c *Paced) Write(p []byte) (int, error) { return c.leg.Write(p) }
-
-func (c *Paced) setEager(eager bool) { setEager(c.leg, eager) }

@@ -4,16 +4,14 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync/atomic"
 	"syscall"
-	"time"
 	"unsafe"
 )
 
 // direct reads and writes a plain socket without announcing each call to Go's
 // scheduler, which is safe because the socket never blocks. An announced call
-// in an otherwise idle process wakes the runtime's monitor thread, and buyers
-// who take turns would pay for that four times in each section.
+// in an otherwise idle process wakes the runtime's monitor thread,
+// and a relayed statement would pay for that four times.
 func direct(c net.Conn) io.ReadWriter {
 	plain, ok := c.(syscall.Conn)
 	if !ok {
@@ -24,7 +22,7 @@ func direct(c net.Conn) io.ReadWriter {
 		return c
 	}
 	s := &socket{raw: raw, in: transfer{call: syscall.SYS_READ}, out: transfer{call: syscall.SYS_WRITE}}
-	s.read, s.write = s.tryRead, s.out.try
+	s.read, s.write = s.in.try, s.out.try
 	return s
 }
 
@@ -33,27 +31,6 @@ type socket struct {
 	in, out transfer
 	// read and write are bound once, so that a call allocates nothing.
 	read, write func(fd uintptr) bool
-	eager       bool
-}
-
-// pollFor covers a statement's round trip on one machine or a fast network, but not a commit.
-const pollFor = 300 * time.Microsecond
-
-// polling is held by the one read that polls, so that polling never takes more than one core.
-var polling atomic.Bool
-
-func (s *socket) setEager(eager bool) { s.eager = eager }
-
-func (s *socket) tryRead(fd uintptr) bool {
-	done := s.in.try(fd)
-	if done || !s.eager || !polling.CompareAndSwap(false, true) {
-		return done
-	}
-	defer polling.Store(false)
-	for start := time.Now(); !done && time.Since(start) < pollFor; done = s.in.try(fd) {
-		_, _, _ = syscall.RawSyscall(syscall.SYS_SCHED_YIELD, 0, 0, 0) // the peer may need this core
-	}
-	return done
 }
 
 type transfer struct {

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"stockgate/internal/serving/wire"
 	"stockgate/redisproxy/internal/resp"
 )
 
@@ -36,7 +37,7 @@ type Link struct {
 	// Muted drops the replies to the requests that are sent or answered while it is set.
 	Muted bool
 
-	client, server net.Conn
+	client, server *wire.Paced
 	requests       resp.Requests
 	// unsent is for the server, and answers for the client.
 	unsent, answers []byte
@@ -69,7 +70,7 @@ type tap struct {
 
 // New starts to relay replies. The caller must Close the link.
 func New(client, server net.Conn) *Link {
-	l := &Link{client: client, server: server, advanced: make(chan struct{}, 1), ended: make(chan struct{})}
+	l := &Link{client: wire.NewPaced(client), server: wire.NewPaced(server), advanced: make(chan struct{}, 1), ended: make(chan struct{})}
 	go l.relay()
 	return l
 }
@@ -272,7 +273,7 @@ func (l *Link) Idle(call func(context.Context)) error {
 func (l *Link) Close() {
 	deadline := time.Now().Add(lastReplies)
 	_, _ = l.client.SetDeadline(deadline), l.server.SetDeadline(deadline) // either may be closed
-	if half, ok := l.server.(interface{ CloseWrite() error }); l.flush() != nil || !ok || half.CloseWrite() != nil {
+	if half, ok := l.server.Conn.(interface{ CloseWrite() error }); l.flush() != nil || !ok || half.CloseWrite() != nil {
 		_ = l.server.Close()
 	}
 	<-l.ended

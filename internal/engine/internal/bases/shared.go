@@ -12,6 +12,8 @@ import (
 type sharedReads struct {
 	// values is ordered by time.
 	values []sharedValue
+	// None of values lies outside least and most, which spares a hot row's next value the search.
+	least, most float64
 	// The values forgotten early lie between low and high, and count until then.
 	low, high number.Number
 	until     time.Time
@@ -34,11 +36,20 @@ type sharedValue struct {
 	lenders int
 }
 
+func (s *sharedReads) index(value number.Number) int {
+	if f := value.Float(); f < s.least || f > s.most {
+		return -1
+	}
+	i := len(s.values) - 1
+	for i >= 0 && s.values[i].value != value {
+		i--
+	}
+	return i
+}
+
 func (s *sharedReads) find(value number.Number) *sharedValue {
-	for i := len(s.values) - 1; i >= 0; i-- {
-		if s.values[i].value == value {
-			return &s.values[i]
-		}
+	if i := s.index(value); i >= 0 {
+		return &s.values[i]
 	}
 	return nil
 }
@@ -55,12 +66,13 @@ func (s *sharedReads) expire(now time.Time) {
 // add notes a value, with a number of reads that a write may use.
 func (s *sharedReads) add(value number.Number, unused int, until time.Time) *sharedValue {
 	v := sharedValue{value: value}
-	for i := len(s.values) - 1; i >= 0; i-- {
-		if s.values[i].value == value {
-			v = s.values[i]
-			s.values = slices.Delete(s.values, i, i+1)
-			break
-		}
+	if i := s.index(value); i >= 0 {
+		v = s.values[i]
+		s.values = slices.Delete(s.values, i, i+1)
+	} else if f := value.Float(); len(s.values) == 0 {
+		s.least, s.most = f, f
+	} else {
+		s.least, s.most = min(s.least, f), max(s.most, f)
 	}
 	if len(s.values) == valuesPerRow {
 		s.forgetHalf()
