@@ -19,7 +19,7 @@ type ProxyConfig struct {
 	// Admin turns the admin listener on, at a free loopback port.
 	Admin bool
 
-	Store     string // mysql (the default), redis or local
+	Store     string // mysql (the default), redis, zookeeper or local
 	LockTable string // schema.table
 	RedisURL  string
 	// Locks is YAML with more keys for the locks section, such as "hold: 5s".

@@ -7,7 +7,7 @@ import (
 
 var errShared = errors.New("a shared server cannot be stopped or restarted; start one of your own")
 
-// server is what a Database and a Redis have in common.
+// server is what a Database, a Redis and a ZooKeeper have in common.
 type server struct {
 	program string
 	dir     string

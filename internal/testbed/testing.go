@@ -16,10 +16,11 @@ import (
 // suite is what the tests of one binary share. Each part is made on first use,
 // so tests that need no server start none.
 var suite struct {
-	servers  func() (*Servers, error)
-	binary   func() (string, error)
-	mu       sync.Mutex
-	cleanups []func() error
+	servers   func() (*Servers, error)
+	zooKeeper func() (*ZooKeeper, error)
+	binary    func() (string, error)
+	mu        sync.Mutex
+	cleanups  []func() error
 }
 
 // Main runs a package's tests, stops what they shared, and exits.
@@ -28,6 +29,7 @@ func Main(m *testing.M) { os.Exit(Run(m)) }
 // Run is Main for a TestMain that has more to do: it returns the exit code.
 func Run(m *testing.M) int {
 	suite.servers = sync.OnceValues(sharedServers)
+	suite.zooKeeper = sync.OnceValues(sharedZooKeeper)
 	suite.binary = sync.OnceValues(sharedBinary)
 	code := m.Run()
 	for _, cleanup := range suite.cleanups {

@@ -97,6 +97,10 @@ func onServers(t *testing.T, test func(*testing.T, site)) {
 		t.Parallel()
 		test(t, redisSite(t))
 	})
+	t.Run("zookeeper", func(t *testing.T) {
+		t.Parallel()
+		test(t, zooKeeperSite(t))
+	})
 }
 
 func onAllStores(t *testing.T, test func(*testing.T, site)) {

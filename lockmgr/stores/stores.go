@@ -10,6 +10,7 @@ import (
 	"stockgate/lockmgr/local"
 	"stockgate/lockmgr/mysql"
 	"stockgate/lockmgr/redis"
+	"stockgate/lockmgr/zookeeper"
 )
 
 // Open fails only for a bad configuration. It does not wait for the store, which may be down.
@@ -26,10 +27,16 @@ func Open(locks config.Locks, backend config.Backend) (lockmgr.Store, error) {
 			return nil, fmt.Errorf("locks.url: %w", err)
 		}
 		return store, nil
+	case "zookeeper":
+		ensemble, err := config.ParseZooKeeperURL(locks.URL)
+		if err != nil {
+			return nil, fmt.Errorf("locks.url: %w", err)
+		}
+		return zookeeper.New(ensemble), nil
 	case "local":
 		return local.New(), nil
 	}
-	return nil, fmt.Errorf("locks.store is %q; it must be mysql, redis or local", locks.Store)
+	return nil, fmt.Errorf("locks.store is %q; it must be mysql, redis, zookeeper or local", locks.Store)
 }
 
 // Check reports why the store could not be used: its address, its login or a

@@ -70,7 +70,7 @@ type Backend struct {
 
 // Locks configures the lock store.
 type Locks struct {
-	Store             string // mysql, redis or local
+	Store             string // mysql, redis, zookeeper or local
 	Table             rules.TableName
 	URL               string
 	Hold, Wait, Lease time.Duration

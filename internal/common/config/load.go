@@ -27,6 +27,7 @@ func Load(path string) (*Config, error) {
 		l.checkAddresses()
 		l.cfg.Backend.TLS = l.serverTLS("backend", l.backend, l.cfg.Backend.Address)
 	}
+	l.checkStoreURL()
 	if err := l.problems.Err(); err != nil {
 		return nil, err
 	}
@@ -119,9 +120,9 @@ func (l *loader) fields() []field {
 		}},
 		{name: "redis", keys: l.redisFields()},
 		{name: "locks", keys: []field{
-			{name: "store", read: oneOf(&c.Locks.Store, "mysql", "redis", "local")},
+			{name: "store", read: oneOf(&c.Locks.Store, "mysql", "redis", "zookeeper", "local")},
 			{name: "table", read: tableName(&c.Locks.Table)},
-			{name: "url", read: redisURL(&c.Locks.URL), secret: true},
+			{name: "url", read: storeURL(&c.Locks.URL), secret: true},
 			{name: "hold", read: duration(&c.Locks.Hold, time.Millisecond)},
 			{name: "wait", read: duration(&c.Locks.Wait, time.Millisecond)},
 			{name: "lease", read: duration(&c.Locks.Lease, 100*time.Millisecond)},

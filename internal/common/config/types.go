@@ -195,7 +195,7 @@ func redisURL(to *string) func(value) {
 	return scalar(func(v value, text string) {
 		u, err := url.Parse(text)
 		if err != nil || u.Opaque != "" || u.Fragment != "" || !strings.HasPrefix(u.Scheme, "redis") && u.Scheme != "unix" {
-			v.reject("a URL such as redis://127.0.0.1:6379/0; percent-encode special characters in a password")
+			v.reject("a URL such as redis://127.0.0.1:6379/0 or zk://127.0.0.1:2181/stockgate; percent-encode special characters in a password")
 			return
 		}
 		*to = text
