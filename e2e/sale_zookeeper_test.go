@@ -16,7 +16,7 @@ func TestSaleThroughThreeProxiesOnZooKeeper(t *testing.T) {
 		Protect: "- {table: " + shop.schema + ".stock, column: qty}",
 	}, 3)
 	// Without the store, buyers on different proxies would meet refusals.
-	refusals := shop.rush(100, repeatedly(1, saleApp{orderFirst: true, between: pause(2 * time.Millisecond)}, oneEach))
+	refusals := shop.rush(100, repeatedly(1, saleApp{between: pause(2 * time.Millisecond)}, oneEach))
 	if len(refusals) > 0 || shop.ordered() != 40 || shop.left() != 0 {
 		t.Errorf("%v orders left %v of 40; refusals: %v", shop.ordered(), shop.left(), refusals)
 	}
