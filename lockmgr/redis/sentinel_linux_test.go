@@ -19,8 +19,8 @@ import (
 	"stockgate/lockmgr/internal/locktest"
 )
 
-// startSentinel returns the address of a Sentinel that knows primary and its replica.
-func startSentinel(t *testing.T, primary *testbed.Redis) string {
+// runSentinel returns the address of a Sentinel that watches primary, once it answers.
+func runSentinel(t *testing.T, primary, settings string) string {
 	program, err := testbed.FindRedis()
 	check(t, err)
 	dir, port := t.TempDir(), freePort(t)
@@ -30,16 +30,25 @@ port %s
 dir %s
 requirepass watcher
 sentinel monitor shop 127.0.0.1 %s 1
-sentinel auth-pass shop secret
+%s
 sentinel down-after-milliseconds shop 1000
 sentinel failover-timeout shop 3000
-`, port, dir, portOf(primary.Addr)), 0o600))
+`, port, dir, portOf(primary), settings), 0o600))
 	process := exec.CommandContext(t.Context(), program, file, "--sentinel")
 	process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	check(t, process.Start())
 	t.Cleanup(func() { _ = process.Wait() })
 
 	addr := "127.0.0.1:" + port
+	admin := goredis.NewSentinelClient(&goredis.Options{Addr: addr, Password: "watcher"})
+	defer admin.Close()
+	locktest.Eventually(t, "Sentinel answers", func() bool { return admin.Ping(t.Context()).Err() == nil })
+	return addr
+}
+
+// startSentinel returns the address of a Sentinel that knows primary and its replica.
+func startSentinel(t *testing.T, primary *testbed.Redis) string {
+	addr := runSentinel(t, primary.Addr, "sentinel auth-pass shop secret")
 	admin := goredis.NewSentinelClient(&goredis.Options{Addr: addr, Password: "watcher"})
 	defer admin.Close()
 	locktest.Eventually(t, "Sentinel knows the replica", func() bool {
@@ -72,6 +81,28 @@ func TestSentinel(t *testing.T) {
 	locktest.Eventually(t, "both listen on the new primary", func() bool {
 		return len(replica.PubSubChannels(t.Context(), "stockgate:*").Val()) == 2
 	})
+}
+
+// The Sentinels here only answer: each names a primary of its own, as they would before and after a failover.
+func TestSentinelInUseHangsWithThePrimary(t *testing.T) {
+	t.Parallel()
+	primary := relay.For(t, testbed.RedisFor(t).Addr)
+	inUse := relay.For(t, runSentinel(t, primary.Addr, ""))
+	other := relay.For(t, runSentinel(t, testbed.RedisFor(t).Addr, ""))
+	other.SetDown(true)
+	m := manager(t, "redis+sentinel://:watcher@"+inUse.Addr+"?master_name=shop&addr="+other.Addr)
+	locktest.Acquire(t, m, "before").Release()
+
+	other.SetDown(false)
+	defer inUse.Hang()()
+	defer primary.Hang()()
+	began := time.Now()
+	locktest.Acquire(t, m, "after").Release()
+	if took := time.Since(began); took > 5*time.Second {
+		t.Errorf("locking was back after %v", took)
+	} else {
+		t.Logf("locking was back after %v", took)
+	}
 }
 
 func TestHungSentinelAndCluster(t *testing.T) {

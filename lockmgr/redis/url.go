@@ -28,6 +28,10 @@ var (
 	errOption = errors.New("it has an unknown or invalid option; in a password, write & as %26")
 )
 
+// sentinelReadTimeout is well under a call's deadline, because go-redis asks the other
+// Sentinels only if the one in use has timed out while the call still has time.
+const sentinelReadTimeout = 200 * time.Millisecond
+
 // target is a URL as go-redis reads it, and the parts that go-redis does not know.
 type target struct {
 	url                       *url.URL
@@ -126,7 +130,7 @@ func (t *target) sentinelClient() (goredis.UniversalClient, error) {
 		return nil, err
 	}
 	o.ContextTimeoutEnabled, o.DisableIdentity, o.DialerRetries = true, true, 1
-	o.DialTimeout, o.ReadTimeout = orStoreTimeout(o.DialTimeout), orStoreTimeout(o.ReadTimeout)
+	o.DialTimeout, o.ReadTimeout = orStoreTimeout(o.DialTimeout), cmp.Or(o.ReadTimeout, sentinelReadTimeout)
 	o.PoolSize = cmp.Or(o.PoolSize, lockmgr.StoreCalls)
 	return goredis.NewFailoverClient(o), nil
 }
