@@ -1,7 +1,10 @@
 package e2e
 
 import (
+	"net"
+	"net/http"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -132,4 +135,38 @@ func TestDrainCutsWhatOutlastsIt(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestSuccessorTakesADrainingProxysPorts(t *testing.T) {
+	t.Parallel()
+	s := openOpsShop(t, "lock", testbed.ProxyConfig{Database: testbed.Databases(t)[0]})
+	buyer := s.connect()
+	buyer.do("BEGIN")
+	buyer.wantRead("a", 10)
+	_, port, err := net.SplitHostPort(s.AdminAddr)
+	must(t, err)
+	next := s.config
+	next.Admin, next.Extra = false, "admin: {listen: 'localhost:"+port+"'}"
+	rival, err := testbed.StartProxy(t.Context(), testbed.ProxyBinary(t), next)
+	if err == nil {
+		_ = rival.Remove()
+	}
+	if err == nil || !strings.Contains(err.Error(), "admin.listen: listen tcp "+s.AdminAddr) {
+		t.Fatalf("beside a proxy that serves: got %v, want an error that names admin.listen", err)
+	}
+
+	s.beginDrain()
+	fromPage, err := http.Post("http://"+s.AdminAddr+"/handover", "text/plain", nil)
+	must(t, err)
+	must(t, fromPage.Body.Close())
+	if fromPage.StatusCode != http.StatusForbidden {
+		t.Errorf("a plain POST got %s", fromPage.Status)
+	}
+	next.Listen = s.Addr
+	testbed.ProxyFor(t, next)
+	s.wantAnswer("/readyz", 200, "ready")
+	buyer.do(opsSet, 9, "a")
+	buyer.do("COMMIT")
+	s.wantExit(false, audit.Committed)
+	s.connect().wantRead("a", 9)
 }

@@ -1,4 +1,4 @@
-// Package admin is the read-only HTTP listener: health, metrics and the live page.
+// Package admin is the HTTP listener for health, metrics and the live page. No request changes how apps are served.
 package admin
 
 import (
@@ -33,7 +33,7 @@ type Listener struct {
 
 // Listen starts to serve on a host:port.
 func Listen(address string, counts *monitor.Monitor, source monitor.Source, log *zap.Logger) (*Listener, error) {
-	listener, err := net.Listen("tcp", address)
+	listener, err := takePort(address)
 	if err != nil {
 		return nil, fmt.Errorf("admin.listen: %w", err)
 	}
@@ -46,8 +46,9 @@ func Listen(address string, counts *monitor.Monitor, source monitor.Source, log 
 		Handler: guard(hostName(address), routes), ErrorLog: zap.NewStdLog(log), MaxHeaderBytes: longestHeader,
 		ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: idleTimeout,
 	}}
+	routes.Handle("POST "+handoverPath, l.handOver(listener, source, log))
 	l.serving.Go(func() {
-		if err := l.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		if err := l.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
 			log.Error("the admin listener failed", zap.Error(err))
 		}
 	})
