@@ -141,8 +141,12 @@ func (w *writing) run() (end reply, refusal *rules.Refusal, err error) {
 	}
 	switch {
 	case err != nil:
+	case end.Err != nil && end.Err.Code == rewrite.GuardErrorCode:
+		var text string
+		end = end.Clone()
+		text, err = w.backend.ErrorText(end.Err)
+		refusal = w.execution.GuardError(end.Err.Code, text)
 	case end.Err != nil:
-		refusal = w.execution.GuardError(end.Err.Code, end.Err.Message)
 	case w.plan.Write.Update == nil || w.plan.Write.Deletes:
 		refusal = w.execution.Overran(end.Affected)
 	default:

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"stockgate/internal/common/number"
 	"stockgate/rules"
@@ -21,14 +22,21 @@ const (
 	lastMarker         = 1<<64 - 1 - firstMarker
 )
 
+// GuardErrorCode is the error by which a guard fails a statement.
+const GuardErrorCode = 1690
+
 var markerPattern = regexp.MustCompile(`1844674407370955\d{4}`)
 
 // GuardError returns the refusal that an error of the Guarded statement stands for,
 // or nil if the error is the app's own.
 func (s *Execution) GuardError(code uint16, message string) *rules.Refusal {
-	const outOfRange = 1690
+	if code == GuardErrorCode && len(s.guards) > 0 && !strings.ContainsAny(message, "'@") {
+		// The message quotes nothing (@ stands for punctuation in the filename character set), as on a
+		// server without its errmsg.sys. A guard is the likeliest cause, and the last is checked first.
+		return s.guards[len(s.guards)-1]
+	}
 	n, _ := strconv.ParseUint(markerPattern.FindString(message), 10, 64)
-	if code != outOfRange || n < firstMarker || n-firstMarker >= uint64(len(s.guards)) {
+	if code != GuardErrorCode || n < firstMarker || n-firstMarker >= uint64(len(s.guards)) {
 		return nil
 	}
 	return s.guards[n-firstMarker]

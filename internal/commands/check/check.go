@@ -148,6 +148,9 @@ func (c *checker) findRisks(ctx context.Context) error {
 	if len(subjects) == 0 {
 		return nil
 	}
+	if err := c.step(ctx, c.checkErrorMessages); err != nil {
+		return err
+	}
 	return c.step(ctx, func(ctx context.Context) error { return c.findBypasses(ctx, subjects) })
 }
 
