@@ -28,6 +28,7 @@ servers: ## Install MySQL 8.4, MariaDB and Redis where they are missing
 	@scripts/install.sh mariadb redis mysql
 
 test: servers ## Run every test on real servers, with the race detector
+	@scripts/install.sh zookeeper
 	@scripts/install.sh chromium
 	go run ./internal/testbed/cmd/withservers go test -race -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
 
@@ -38,6 +39,16 @@ test-clients: servers ## Run real drivers, ORMs and tools directly and through s
 test-shops: servers ## Run a sale in unmodified Vendure, directly and through stockgate
 	@scripts/install.sh shops
 	go test -tags shops -race -count=1 $(TESTFLAGS) ./e2e/shops
+
+MYSQL_VERSIONS ?= 5.7 8.0 9
+.PHONY: test-servers
+test-servers: servers ## Play the race scripts on other versions of MySQL, one after the other
+	@scripts/install.sh $(addprefix mysql-,$(MYSQL_VERSIONS))
+	@failed=; for version in $(MYSQL_VERSIONS); do \
+		echo "MySQL $$version"; \
+		STOCKGATE_TEST_SERVERS= STOCKGATE_MYSQL_VERSION=$$version \
+			go test -count=1 -timeout=20m -run '^TestRaces$$//^mysql|^TestServerWithoutErrorMessages$$' $(TESTFLAGS) ./e2e || failed="$$failed $$version"; \
+	done; test -z "$$failed" || { echo "failed on MySQL$$failed"; exit 1; }
 
 chaos: servers ## Sell through three proxies while things break, and check the books; CHAOSFLAGS=-h lists options
 	go run ./e2e/chaos $(CHAOSFLAGS)

@@ -120,7 +120,7 @@ func parseRaceScript(path, text string) (*raceScript, error) {
 			return nil, err
 		}
 	}
-	if len(s.steps) == 0 || len(s.variants()) == 0 {
+	if len(s.steps) == 0 || len(s.variants()) == 0 && testbed.MySQLVersion() == testbed.UsualMySQL {
 		return nil, scriptLine{path: path, number: 1}.errorf("the script runs no step")
 	}
 	return s, s.checkWaits()
@@ -177,7 +177,7 @@ func scriptStatements(lines []scriptLine) []scriptLine {
 	return statements
 }
 
-var scriptTagPrefix = regexp.MustCompile(`^\[([\w.| -]+)\]\s+`)
+var scriptTagPrefix = regexp.MustCompile(`^\[([\w.|! -]+)\]\s+`)
 
 // parseTagged trims each line and moves a leading [condition] into its when.
 func (s *raceScript) parseTagged(lines []scriptLine) ([]scriptLine, error) {
@@ -201,11 +201,14 @@ func (s *raceScript) parseTags(line scriptLine, text string) (scriptTags, error)
 	for _, repeat := range s.repeats {
 		known = append(known, repeat.values...)
 	}
+	for _, version := range testbed.MySQLVersions {
+		known = append(known, versionTag(version))
+	}
 	var groups scriptTags
 	for field := range strings.FieldsSeq(text) {
 		group := strings.Split(field, "|")
 		for _, tag := range group {
-			if !slices.Contains(known, tag) {
+			if !slices.Contains(known, strings.TrimPrefix(tag, "!")) {
 				return nil, line.errorf("unknown tag %q: want one of %s", tag, strings.Join(known, ", "))
 			}
 			s.unprotected = s.unprotected || tag == tagUnprotected
@@ -353,7 +356,7 @@ func (s *raceScript) checkWaits() error {
 		}
 	}
 	for _, step := range s.steps {
-		if step.action == actResume && !used[step.number] {
+		if step.action == actResume && !used[step.number] && testbed.MySQLVersion() == testbed.UsualMySQL {
 			return step.errorf("%s does not wait", step.conn)
 		}
 	}

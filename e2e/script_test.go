@@ -72,7 +72,15 @@ type scriptVariant struct {
 	values map[string]string // of the repeat variables
 }
 
-func (v scriptVariant) has(tag string) bool { return slices.Contains(v.tags, tag) }
+// has also knows the version of MySQL, as in mysql5.7, and takes !tag for the lack of a tag.
+func (v scriptVariant) has(tag string) bool {
+	if lacked, ok := strings.CutPrefix(tag, "!"); ok {
+		return !v.has(lacked)
+	}
+	return slices.Contains(v.tags, tag) || tag == versionTag(testbed.MySQLVersion()) && v.has(string(testbed.MySQL))
+}
+
+func versionTag(version string) string { return string(testbed.MySQL) + version }
 
 func (s *raceScript) variants() []scriptVariant {
 	var all []scriptVariant

@@ -3,6 +3,8 @@
 #
 #   install.sh database|mariadb|redis|mysql|lint|clients|shops|haproxy|chromium...
 #
+#   install.sh zookeeper|mysql-5.7|mysql-8.0|mysql-9...
+#
 # "database" is either server. The Makefile sets STOCKGATE_CACHE.
 set -euo pipefail
 
@@ -134,8 +136,23 @@ install_chromium() { have chromium || from_system Chromium chromium chromium; }
 
 install_haproxy() { have haproxy || from_system HAProxy haproxy haproxy; }
 
+# internal/testbed runs Debian's jar, or Homebrew's script.
+install_zookeeper() {
+	{ have java && [[ -f /usr/share/java/zookeeper.jar ]]; } || have zkServer || from_system ZooKeeper zookeeper zookeeper
+}
+
+# install_other_mysql VERSION
+install_other_mysql() {
+	local package=mysql-server
+	[[ $1 != 5.7 ]] || package=mysql # which was split later
+	[[ -x $cache/mysql-$1/bin/mysqld ]] || from_conda_forge "MySQL $1" "mysql-$1" \
+		"unpack MySQL $1 yourself, so that there is a $cache/mysql-$1/bin/mysqld" "$package=$1"
+}
+
 for what in "$@"; do
 	case $what in
+	zookeeper) install_zookeeper ;;
+	mysql-5.7 | mysql-8.0 | mysql-9) install_other_mysql "${what#mysql-}" ;;
 	database | mariadb | redis | mysql | lint | clients | shops | haproxy | chromium) "install_$what" ;;
 	*) fail "usage: install.sh database|mariadb|redis|mysql|lint|clients|shops|haproxy|chromium..." ;;
 	esac

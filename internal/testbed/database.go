@@ -78,6 +78,9 @@ func (d *Database) Restart() error {
 // Each server needs its own tmpdir, since it deletes the #sql files that it finds there.
 func (d *Database) folderArgs() []string {
 	args := []string{"--no-defaults", "--datadir=" + filepath.Join(d.dir, "data"), "--tmpdir=" + d.dir}
+	if d.Flavor == MySQL && MySQLVersion() == "5.7" { // conda-forge's build looks in /usr
+		args = append(args, "--lc-messages-dir="+filepath.Join(filepath.Dir(d.program), "..", "share", "mysql"))
+	}
 	if os.Geteuid() == 0 {
 		args = append(args, "--user=root")
 	}
@@ -121,7 +124,7 @@ func (d *Database) launch(ctx context.Context) error {
 		"--pid-file="+filepath.Join(d.dir, "pid"), "--init-file="+filepath.Join(d.dir, "init.sql"),
 		"--character-set-server=utf8mb4")
 	if d.Flavor == MySQL {
-		args = append(args, "--mysqlx=OFF", "--mysql-native-password=ON")
+		args = append(args, "--loose-mysqlx=OFF", "--loose-mysql-native-password=ON") // not every version has them
 	}
 	running, err := spawn(exec.Command(d.program, slices.Concat(args, d.args)...), filepath.Join(d.dir, "server.log"))
 	if err != nil {

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -23,6 +24,15 @@ var Flavors = []Flavor{MySQL, MariaDB}
 
 // mysqlEnv names a variable with the path of a MySQL 8.4 mysqld to use.
 const mysqlEnv = "STOCKGATE_MYSQLD"
+
+// MySQLVersions lists the versions that `make test-servers` and `make test` run on.
+var MySQLVersions = []string{"5.7", "8.0", UsualMySQL, "9"}
+
+// UsualMySQL is the version that every test is written for.
+const UsualMySQL = "8.4"
+
+// MySQLVersion is the one of MySQLVersions that this run uses.
+func MySQLVersion() string { return cmp.Or(os.Getenv("STOCKGATE_MYSQL_VERSION"), UsualMySQL) }
 
 // errNotInstalled reports a server that is not on this machine.
 var errNotInstalled = errors.New("is not installed")
@@ -53,6 +63,14 @@ func Installed() []Flavor {
 }
 
 func findMySQL() (string, error) {
+	if version := MySQLVersion(); version != UsualMySQL {
+		cache, _ := os.UserCacheDir() // without one, nothing is found
+		path, err := exec.LookPath(filepath.Join(cache, "stockgate", "mysql-"+version, "bin", "mysqld"))
+		if err != nil {
+			return "", fmt.Errorf("MySQL %s %w: run `make test-servers`", version, errNotInstalled)
+		}
+		return path, nil
+	}
 	if path := os.Getenv(mysqlEnv); path != "" {
 		if !isMySQL84(path) {
 			return "", fmt.Errorf("%s=%s is not a MySQL 8.4 server", mysqlEnv, path)

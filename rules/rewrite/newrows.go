@@ -69,7 +69,7 @@ func (s *Execution) guardNewRows() (edits []edit, refusal *rules.Refusal) {
 		if len(row.checked) > 0 && n.Wrapped && n.Borrows {
 			return nil, &rules.Refusal{Rule: s.w.Rule(), Reason: rules.Unsupported, Cause: "an upsert that uses the columns of its query must list them, with no * or UNION"}
 		}
-		edits = append(edits, row.edits(n)...)
+		edits = append(edits, row.edits(s.call, n)...)
 	}
 	return edits, nil
 }
@@ -158,7 +158,7 @@ func (s *Execution) plainlyWithinBounds(f *finding, tuple int) bool {
 }
 
 // edits puts a row's checked values into the statement.
-func (r *newRow) edits(n *plan.Insert) (edits []edit) {
+func (r *newRow) edits(call *Call, n *plan.Insert) (edits []edit) {
 	if len(r.checked) == 0 {
 		return nil
 	}
@@ -181,7 +181,7 @@ func (r *newRow) edits(n *plan.Insert) (edits []edit) {
 	}
 	switch {
 	case n.Wrapped:
-		return []edit{{n.Source, wrap(n, join(", ", list))}}
+		return []edit{{n.Source, call.wrap(n, join(", ", list))}}
 	case n.LoadSets:
 		return []edit{insertAt(n.End, sqlf(", %", join(", ", list)))}
 	case n.Load:

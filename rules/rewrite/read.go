@@ -183,7 +183,7 @@ type Form struct {
 func (r *Read) SQL(call *Call, form Form) (query Query, changed bool) {
 	var edits []edit
 	if form.Explain {
-		edits = append(edits, insertAt(r.Start, text("EXPLAIN")))
+		edits = append(edits, insertAt(r.Start, explain(call)))
 	}
 	if r.Hidden > 0 {
 		edits = append(edits, insertAt(r.Query.List.To, r.hidden))
@@ -205,9 +205,20 @@ func (r *Read) SQL(call *Call, form Form) (query Query, changed bool) {
 	return call.splice(edits), true
 }
 
-// forUpdate locks the rows of sources. MariaDB cannot spare the other tables of a join.
+// explain asks for a table. MySQL has explain_format from 8.0.32 on, and in version 9 its default became a tree.
+func explain(call *Call) expr {
+	if call.Dialect.MariaDB || call.Dialect.Version < 80032 {
+		return text("EXPLAIN")
+	}
+	return text("EXPLAIN FORMAT=TRADITIONAL")
+}
+
+// locksEveryTable reports a server that lacks FOR UPDATE OF, and so cannot spare the other tables of a join.
+func locksEveryTable(call *Call) bool { return call.Dialect.MariaDB || call.Dialect.Version < 80001 }
+
+// forUpdate locks the rows of sources.
 func forUpdate(call *Call, sources []*plan.Source) expr {
-	if call.Dialect.MariaDB || call.Dialect.Version < 80001 {
+	if locksEveryTable(call) {
 		return text(" FOR UPDATE")
 	}
 	names := make([]expr, len(sources))
@@ -252,6 +263,6 @@ func (r *Read) LocksOneRow(call *Call) bool {
 
 // Locked reports whether FOR UPDATE locks the rows of the table that EXPLAIN calls alias.
 func (r *Read) Locked(call *Call, alias string) bool {
-	return call.Dialect.MariaDB && !strings.HasPrefix(alias, "<") ||
+	return locksEveryTable(call) && !strings.HasPrefix(alias, "<") ||
 		slices.ContainsFunc(r.Targets, func(t *plan.ReadTarget) bool { return strings.EqualFold(t.Source.Name, alias) })
 }

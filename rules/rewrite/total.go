@@ -96,7 +96,7 @@ func (c *TotalCheck) plan() {
 	case !n.Listed():
 		c.refuse(plan.Unrepeatable("the query uses", n.Query.Expr().SideEffect(nil)))
 		c.Locks = true
-		ask(sqlf("% %", wrap(n, c.list(nil, wrappedRow(n))), probeLimit))
+		ask(sqlf("% %", c.s.call.wrap(n, c.list(nil, wrappedRow(n))), probeLimit))
 	default:
 		c.planTuples()
 	}

@@ -64,10 +64,19 @@ func wrappedRow(n *plan.Insert) view {
 func wrappedColumn(position int) expr { return text("_sg" + strconv.Itoa(position)) }
 
 // wrap selects list from an insert's query, whose columns are those of wrappedRow.
-func wrap(n *plan.Insert, list expr) expr {
+func (c *Call) wrap(n *plan.Insert, list expr) expr {
 	names := make([]expr, len(n.Columns))
 	for i := range names {
 		names[i] = wrappedColumn(i)
+	}
+	if !c.Dialect.MariaDB && c.Dialect.Version < 80000 { // which has no WITH, so an empty first member names the columns
+		source := sqlf("(%)", tokens(n.Source))
+		for i := n.Source.From; i < n.Source.To; i++ {
+			if c.Is(i, "union") { // nor a UNION in parentheses
+				source = tokens(n.Source)
+			}
+		}
+		return sqlf("SELECT % FROM (SELECT NULL % FROM DUAL WHERE FALSE UNION ALL %) _sg", list, join(", NULL ", names), source)
 	}
 	return sqlf("WITH _sg (%) AS (%) SELECT % FROM _sg", join(", ", names), tokens(n.Source), list)
 }
