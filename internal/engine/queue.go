@@ -56,7 +56,7 @@ func (e *Engine) admits(r *row, s *section) bool {
 	switch {
 	case s.byValue && slices.ContainsFunc(r.sections, differs):
 		return false
-	case e.ample(r), !s.claimed && e.quiet(r):
+	case e.ample(r), !s.claimed && e.quiet(r, 0):
 		return true
 	case e.needsLease(r) && !r.leaseIsOpen():
 		return false
@@ -75,7 +75,7 @@ func (e *Engine) mayEnter(r *row, s *section) bool {
 }
 
 func (e *Engine) admit(r *row, s *section) {
-	if s.room = e.label(r); !s.claimed && e.quiet(r) {
+	if s.room = e.label(r); !s.claimed && e.quiet(r, 0) {
 		s.room = audit.Ample
 	}
 	s.isTurn, s.leased = s.isTurn || s.room == audit.Scarce, r.lease != nil

@@ -144,7 +144,7 @@ func (r *Read) enter(read rules.RowRead, mayWait bool) error {
 	mayWait = mayWait && (!s.client.lends || s.client.waiting+1 < s.client.connections)
 	mayWait = mayWait && !r.stale && !r.OwnLock && (!ran || r.MayRepeat)
 	if i := slices.IndexFunc(r.opened, func(held *section) bool { return held.row == row && held.owner == s }); i >= 0 {
-		if held := r.opened[i]; held.isTurn || !mayWait || !ran || e.ample(row) || len(row.sections) <= quietReaders && row.known && row.room > quietFloor*row.take() {
+		if held := r.opened[i]; held.isTurn || !mayWait || !ran || e.ample(row) || e.quiet(row, 1) {
 			return nil
 		}
 		e.drop(r.opened[i]) // the row was taken for ample, and is not
@@ -152,7 +152,7 @@ func (r *Read) enter(read rules.RowRead, mayWait bool) error {
 		return nil
 	}
 	// A read that can run twice finds out first, unless the row is known to be contested.
-	if contested := len(row.queue) > 0 || !byValue && row.known && !e.ample(row) && !e.quiet(row); !ran && read.Rule.Column != "" &&
+	if contested := len(row.queue) > 0 || !byValue && row.known && !e.ample(row) && !e.quiet(row, 0); !ran && read.Rule.Column != "" &&
 		(!mayWait || row.known && row.room <= 0 || r.MayRepeat && !contested) {
 		return nil
 	}

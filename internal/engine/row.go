@@ -139,9 +139,11 @@ func (e *Engine) ample(r *row) bool {
 	return r.known && r.room > float64(needed)*r.take()
 }
 
-// quiet reports whether a row is not ample only for fear of other proxies' buyers, and has hardly any here.
-func (e *Engine) quiet(r *row) bool {
-	return r.known && len(r.sections) < quietReaders && len(r.queue) == 0 && r.lease == nil && !r.leasing && r.room > quietFloor*r.take()
+// quiet reports whether a row is not ample only for fear of other proxies' buyers, and has hardly any here but for own.
+// An app that saves its order first never counts: its order would wait for the lease while the row sold out.
+func (e *Engine) quiet(r *row, own int) bool {
+	return r.known && len(r.sections)-own < quietReaders && len(r.queue) == 0 && r.lease == nil && !r.leasing && r.room > quietFloor*r.take() &&
+		time.Since(r.progressAt) > leaseTurn && r.rule.Orders.Table.Name == "" && e.counter(r.Counter).orders.learnt.Name == ""
 }
 
 func (e *Engine) label(r *row) audit.Room {
