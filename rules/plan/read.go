@@ -1,9 +1,11 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"stockgate/internal/sqlsyntax"
+	"stockgate/rules"
 	"stockgate/rules/schema"
 )
 
@@ -82,10 +84,18 @@ func (sc *scope) planSelect(tree *sqlsyntax.Tree) {
 		}
 	}
 	r.Shareable = r.Repeatable && !r.OwnLock && !r.Derived && q.Targets == nil && !q.Positional && tree.From == 0 &&
-		q.Expr().Find(func(e *sqlsyntax.Expr) bool { return ofSession(e) || e.Query != nil && e.Query.Locking }) == nil
+		q.Expr().Find(func(e *sqlsyntax.Expr) bool {
+			return ofSession(e) || e.Query != nil && (e.Query.Locking || slices.ContainsFunc(e.Query.Tables, sc.mayBeOfSession))
+		}) == nil
 	if sc.hidden.addAll(returned, true); len(r.Targets)+len(r.Totals) > 0 {
 		sc.plan.Read = r
 	}
+}
+
+// mayBeOfSession reports whether a table is not a protected one, and so may be a view of the session's values, or a temporary table that a routine has made.
+func (sc *scope) mayBeOfSession(t *sqlsyntax.Table) bool {
+	name := sc.set.Server.Fold(rules.TableName{Schema: cmp.Or(t.Schema, sc.database), Name: t.Name})
+	return t.Rows == nil && (sc.set.tables[name] == nil || sc.set.views[name] != nil)
 }
 
 // addTargets takes the columns of a source out of returned, if their rows can be learnt.
