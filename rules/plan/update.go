@@ -16,6 +16,10 @@ type Rows struct {
 	Guard Text
 	// Effect is what makes the clauses unsafe to evaluate twice.
 	Effect string
+	// SortedByKey is the table whose key must end the ORDER BY, so that a LIMIT picks the same rows in the statement as in its probes.
+	SortedByKey *Source
+	// LimitAt is the token LIMIT.
+	LimitAt int
 }
 
 // rows opens the statement's tables. It returns nil if none of them can be written under a rule.
@@ -27,7 +31,7 @@ func (sc *scope) rows(tree *sqlsyntax.Tree) *Rows {
 	sc.volatile = tree.Expr().Assigned()
 	sc.spellsRows = slices.ContainsFunc(slices.Concat(q.Common, q.Tables), func(t *sqlsyntax.Table) bool { return t.Rows != nil && !readsTable(t.Rows) })
 	r := &Rows{Query: q, Joined: len(sc.sources) > 1, Conditions: sc.conditions(q.Where), Effect: sc.unrepeatable("its rows are chosen with", q.Expr())}
-	if q.Where != nil {
+	if r.LimitAt = sc.Find(q.Tail, "limit"); q.Where != nil {
 		r.Guard = sc.text(q.Where, nil)
 	}
 	return r

@@ -206,6 +206,9 @@ func (w *Write) addTotal(t *TotalTarget) {
 	if slices.ContainsFunc(w.Totals, func(other *TotalTarget) bool { return other.Rule == t.Rule }) {
 		t.Unsupported = "it writes two of the total's tables at once; write one at a time"
 	}
+	if u := w.Update; u != nil && u.Limited && !u.Joined && t.Enforced() && (!w.Deletes || t.HasFloor()) && !u.Conditions.PinsUnique(t.Source, nil) {
+		u.SortedByKey = t.Source
+	}
 	w.Totals = append(w.Totals, t)
 }
 

@@ -87,6 +87,9 @@ func (s *Execution) Guarded() (query Query, changed bool, refusal *rules.Refusal
 		}
 		edits = append(edits, more...)
 	}
+	if u := s.w.Update; u != nil && u.SortedByKey != nil {
+		edits = append(edits, edit{u.Tail, sortedTail(u)})
+	}
 	if len(edits) == 0 {
 		return Query{}, false, nil
 	}
@@ -128,6 +131,10 @@ func (s *Execution) guardSets() (edits []edit) {
 	}
 	for _, c := range s.totals {
 		if i := s.w.FirstSet(c.Source, c.Uses); i >= 0 && c.Enforced() {
+			// The guard knows a row by its key, so it goes ahead of any assignment to that.
+			if first := s.w.FirstSet(c.Source, func(column *schema.Column) bool { return slices.Contains(c.Source.Table.Primary, column) }); first >= 0 {
+				i = min(i, first)
+			}
 			sets[i].value, edited[i] = c.guardUnprobed(plain[i:], sets[i].value), true
 		}
 	}

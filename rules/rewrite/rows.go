@@ -2,9 +2,11 @@ package rewrite
 
 import (
 	"encoding/hex"
+	"slices"
 	"strconv"
 
 	"stockgate/internal/common/number"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/plan"
 	"stockgate/rules/schema"
@@ -105,8 +107,21 @@ func selectRows(r *plan.Rows, list, also expr) expr {
 	case also != nil:
 		e = append(e, sqlf(" WHERE %", also)...)
 	}
-	if e = append(e, tokens(r.Tail)...); !r.Limited {
-		e = append(e, probeLimit...)
+	switch {
+	case !r.Limited:
+		return slices.Concat(e, tokens(r.Tail), probeLimit)
+	case r.SortedByKey == nil:
+		return append(e, tokens(r.Tail)...)
 	}
-	return e
+	return append(e, sortedTail(r)...)
+}
+
+// sortedTail is the ORDER BY and LIMIT of rows that are SortedByKey.
+func sortedTail(r *plan.Rows) expr {
+	order, limit := sqlsyntax.Span{From: r.Tail.From, To: r.LimitAt}, sqlsyntax.Span{From: r.LimitAt, To: r.Tail.To}
+	key := join(", ", keyColumns(r.SortedByKey))
+	if order.Len() == 0 {
+		return sqlf(" ORDER BY % %", key, tokens(limit))
+	}
+	return sqlf(" %, % %", tokens(order), key, tokens(limit))
 }
