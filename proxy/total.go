@@ -127,10 +127,11 @@ func (w *writing) tally(groups []*rewrite.Group) (pending *rewrite.Group, proble
 		own := func(id string) bool { return added[id] || w.txn.HasTouched(g.Row.Counter, id) }
 		undecided := g.JudgeLines(rewrite.LinesIn(before), rewrite.LinesIn(latest), own)
 		if undecided && w.txn.Wrote() && !g.Rule.OncePer && !w.txn.ReadsUncommitted(w.backend.Settings.ReadsUncommitted) {
-			if added, problem = w.ownNewRows(g, before); problem != nil {
+			was, is := rewrite.LinesIn(before), rewrite.LinesIn(latest)
+			if added, problem = w.ownWork(g, &was, is); problem != nil {
 				return nil, problem
 			}
-			g.JudgeLines(rewrite.LinesIn(before), rewrite.LinesIn(latest), own)
+			g.JudgeLines(was, is, own)
 		}
 		if undecided && g.Rule.OncePer && g.Rule.During == nil && g.Rule.Enforced() {
 			pending = g
@@ -139,31 +140,53 @@ func (w *writing) tally(groups []*rewrite.Group) (pending *rewrite.Group, proble
 	return pending, nil
 }
 
-// ownNewRows finds the rows of a group that the transaction has inserted: it sees them, and they are not committed.
-func (w *writing) ownNewRows(g *rewrite.Group, committed []rewrite.Cells) (ids map[string]bool, err error) {
-	result, err := w.ask(g.LinesSQL(w.backend.Settings.Dialect))
+// ownWork finds the rows of a group that the transaction has inserted: it sees them, and they are not committed.
+// If it has moved the bounds, it puts those in the place of the committed ones.
+func (w *writing) ownWork(g *rewrite.Group, committed *rules.Tally, latest rules.Tally) (ids map[string]bool, err error) {
+	dialect := w.backend.Settings.Dialect
+	rows, err := w.lookOwn(g.LinesSQL(dialect))
+	own, ids := rewrite.LinesIn(rows), map[string]bool{}
+	for _, line := range own.Lines {
+		ids[line.ID] = true
+	}
+	for _, line := range committed.Lines {
+		delete(ids, line.ID)
+	}
+	if err != nil || !sameLimits(own.Limits, latest.Limits) || sameLimits(own.Limits, committed.Limits) {
+		return ids, err
+	}
+	// An old snapshot may agree with another transaction's bounds by chance.
+	set, get := g.LimitsSQL(dialect)
+	if end, err := w.backend.Exec(set); err != nil {
+		return nil, err
+	} else if end.Err != nil {
+		return nil, end.Err
+	}
+	if rows, err = w.lookOwn(get); err == nil {
+		committed.Limits = rewrite.LinesIn(rows).Limits
+	}
+	return ids, err
+}
+
+func sameLimits(a, b rules.Limits) bool {
+	return a.Min.String() == b.Min.String() && a.Max.String() == b.Max.String()
+}
+
+// lookOwn runs a query on the app's connection.
+func (w *writing) lookOwn(query string) ([]rewrite.Cells, error) {
+	result, err := w.ask(query)
 	if err == nil && result.Reply.Err != nil {
 		err = result.Reply.Err
 	}
-	ids = map[string]bool{}
-	for _, line := range rewrite.LinesIn(result.Rows).Lines {
-		ids[line.ID] = true
-	}
-	for _, line := range rewrite.LinesIn(committed).Lines {
-		delete(ids, line.ID)
-	}
-	return ids, err
+	return result.Rows, err
 }
 
 // lookBothWays runs a query on what is committed, and on the latest rows. Unless atOnce is set it keeps that order,
 // so that a transaction which commits between the two cannot show its old rows beside its new bounds.
 func (w *writing) lookBothWays(query string, atOnce bool) (before, latest []rewrite.Cells, problem error) {
 	if w.txn.LockedTables() { // nobody else can write, or even look
-		result, err := w.ask(query)
-		if err == nil && result.Reply.Err != nil {
-			err = result.Reply.Err
-		}
-		return result.Rows, result.Rows, err
+		rows, err := w.lookOwn(query)
+		return rows, rows, err
 	}
 	var first sync.WaitGroup
 	var failure error

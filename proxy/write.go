@@ -109,7 +109,12 @@ func (w *writing) run() (end reply, refusal *rules.Refusal, err error) {
 	if end, err = w.runHolds(w.execution.Holds()); err != nil || end.Err != nil {
 		return end, nil, err
 	}
-	if end, refusal, err = w.checkTotals(); err != nil || end.Err != nil || refusal != nil {
+	if end, refusal, err = w.checkTotals(); err == nil && end.Err == nil && refusal == nil && w.execution.LookAgain() {
+		if w.checks, err = nil, w.unlockGroups(nil); err == nil {
+			end, refusal, err = w.checkTotals()
+		}
+	}
+	if err != nil || end.Err != nil || refusal != nil {
 		return end, refusal, err
 	}
 	needsCurrent := w.decisions.FindBases()

@@ -68,8 +68,7 @@ func (g *Group) JudgeSums(committed, latest Tally) (settled bool) {
 		return t.Limits.Crossed(sum, sum.Add(g.Delta)) && (g.Delta.Sign() > 0 || !positive || t.Limits.Min.Sign() > 0)
 	}
 	if g.Crosses = crosses(latest, latest.Sum); g.Crosses || committed.Print == latest.Print {
-		g.Crosses = g.Crosses || crosses(committed, latest.Sum)
-		return true
+		return g.Crosses || !crosses(committed, latest.Sum) // the bound may be the writer's own
 	}
 	// However the open transactions end, the total lies between 0 and the two sums together.
 	return positive && !crosses(committed, number.Zero) && !crosses(committed, committed.Sum.Add(latest.Sum))

@@ -114,6 +114,20 @@ func typed(v view) view {
 	}
 }
 
+// notNull gives a NOT NULL column the 0 or empty string that it gets for a NULL or no value, under IGNORE or a lax sql_mode.
+func notNull(v view) view {
+	return func(at cell) expr {
+		switch value, column := v(at), at.Column; {
+		case value == nil || column.Nullable || column.AutoIncrement || column.Kind == schema.Other:
+			return value
+		case column.HoldsNumbers():
+			return sqlf("COALESCE(%, 0)", stored(column, value))
+		default:
+			return sqlf("COALESCE(%, '')", stored(column, value))
+		}
+	}
+}
+
 // portable selects a value in a form that is the same on any connection, for spell to write back.
 func portable(column *schema.Column, value expr) expr {
 	if value = stored(column, value); column.Kind != schema.Binary && column.Type != "bit" {
@@ -228,7 +242,7 @@ func (g *Group) rows() (lines *plan.Source, from expr) {
 	return lines, sqlf(" FROM % WHERE %", from, join(" AND ", terms))
 }
 
-func (g *Group) limits(lines *plan.Source) expr {
+func (g *Group) limits(lines *plan.Source) []expr {
 	key := func(at cell) expr {
 		if i := slices.Index(g.rule.Key, at.Column); i >= 0 {
 			return spell(at.Column, g.values[i])
@@ -241,7 +255,7 @@ func (g *Group) limits(lines *plan.Source) expr {
 			bounds[i] = sqlf("CONCAT(%)", on(bound, lines).with(key))
 		}
 	}
-	return join(", ", bounds)
+	return bounds
 }
 
 func render(e expr, dialect sqlsyntax.Dialect) string {
@@ -264,7 +278,7 @@ func SumsSQL(groups []*Group, dialect sqlsyntax.Dialect) string {
 			parts[j] = sqlf("CAST(% AS BINARY)", parts[j])
 		}
 		selects[i] = sqlf("SELECT %, COALESCE(SUM(%), 0), %, SUM(CRC32(CONCAT_WS(',', %))), "+strconv.Itoa(i)+"%",
-			g.limits(lines), amount, least, join(", ", parts), rows)
+			join(", ", g.limits(lines)), amount, least, join(", ", parts), rows)
 	}
 	return render(sqlf("% ORDER BY 6 LIMIT "+strconv.Itoa(len(groups)), join(" UNION ALL ", selects)), dialect)
 }
@@ -280,7 +294,13 @@ func TallyIn(row Cells) rules.Tally {
 func (g *Group) LinesSQL(dialect sqlsyntax.Dialect) string {
 	lines, rows := g.rows()
 	return render(sqlf("SELECT %, NULL, NULL UNION ALL SELECT %, %% LIMIT 18446744073709551615",
-		g.limits(lines), join(", ", lineValues(g.rule, lines, asItIs)), rowID(lines), rows), dialect)
+		join(", ", g.limits(lines)), join(", ", lineValues(g.rule, lines, asItIs)), rowID(lines), rows), dialect)
+}
+
+// LimitsSQL finds the bounds in a SET, whose subqueries read past the snapshot. LinesIn reads the result of get.
+func (g *Group) LimitsSQL(dialect sqlsyntax.Dialect) (set, get string) {
+	lines, _ := g.rows()
+	return render(sqlf("SET @_sg_min = %, @_sg_max = %", g.limits(lines)...), dialect), "SELECT @_sg_min, @_sg_max, NULL, NULL LIMIT 1"
 }
 
 // LinesIn reads the result of LinesSQL.

@@ -60,6 +60,19 @@ func (s *Execution) TotalChecks(inTransaction bool) []*TotalCheck {
 	return s.totals
 }
 
+// LookAgain reports whether the TotalChecks are to be made anew, since an INSERT … SELECT would be refused for rows that its query
+// may not give: it reads past the snapshot, and often has the app's own check. The second probes lock, which the first spare the other writers.
+func (s *Execution) LookAgain() bool {
+	n := s.w.Insert
+	if n == nil || n.Listed() || s.readsLatest || !slices.ContainsFunc(s.totals, func(c *TotalCheck) bool {
+		return c.Enforced() && slices.ContainsFunc(c.Groups, func(g *Group) bool { return g.Crosses })
+	}) {
+		return false
+	}
+	s.totals, s.readsLatest = nil, true
+	return true
+}
+
 func (c *TotalCheck) refuse(cause string) {
 	// A DELETE that cannot be followed does no harm to a count with no floor.
 	if cause != "" && c.Refusal == nil && (!c.s.w.Deletes || c.HasFloor()) {
@@ -96,7 +109,11 @@ func (c *TotalCheck) plan() {
 	case !n.Listed():
 		c.refuse(plan.Unrepeatable("the query uses", n.Query.Expr().SideEffect(nil)))
 		c.Locks = true
-		ask(sqlf("% %", wrap(n, c.list(nil, wrappedRow(n))), probeLimit))
+		query := tokens(n.Source)
+		if s.readsLatest {
+			query, _ = locking(n.Query.Expr(), n.Source)
+		}
+		ask(sqlf("% %", wrapQuery(n, query, c.list(nil, wrappedRow(n))), probeLimit))
 	default:
 		c.planTuples()
 	}
@@ -213,7 +230,7 @@ func (c *TotalCheck) image(v view) []expr {
 	if v == nil {
 		return slices.Repeat([]expr{text("NULL")}, len(c.image(asItIs)))
 	}
-	if !c.IsParent {
+	if v = notNull(v); !c.IsParent {
 		return lineImage(c.Rule, c.Source, v, c.counts(v))
 	}
 	image := []expr{text("1")}

@@ -31,25 +31,29 @@ func (s *Execution) newRow(tuple int) view {
 // lockingRow is newRow for a probe. The INSERT's own subqueries will read past the transaction's snapshot, so these must too.
 func (s *Execution) lockingRow(tuple int) view {
 	return func(at cell) expr {
-		value := s.w.Insert.Value(tuple, at.Column)
-		var ends []int
-		value.Find(func(e *sqlsyntax.Expr) bool {
-			if q := e.Query; q != nil && q.Tables != nil && !q.Locking {
-				ends = append(ends, q.LockAt)
+		if value := s.w.Insert.Value(tuple, at.Column); value != nil {
+			if e, reads := locking(value, value.Span); reads {
+				return e
 			}
-			return false
-		})
-		if ends == nil {
-			return s.newRow(tuple)(at)
 		}
-		slices.Sort(ends)
-		var e expr
-		from := value.From
-		for _, end := range ends {
-			e, from = append(e, sqlf("% LOCK IN SHARE MODE", tokens(sqlsyntax.Span{From: from, To: end}))...), end
-		}
-		return append(e, tokens(sqlsyntax.Span{From: from, To: value.To})...)
+		return s.newRow(tuple)(at)
 	}
+}
+
+// locking is the span of value, with a shared lock in each query that reads a table. It reports whether it added any.
+func locking(value *sqlsyntax.Expr, span sqlsyntax.Span) (e expr, added bool) {
+	var ends []int
+	value.Find(func(e *sqlsyntax.Expr) bool {
+		if q := e.Query; q != nil && q.Tables != nil && !q.Locking {
+			ends = append(ends, q.LockAt)
+		}
+		return false
+	})
+	slices.Sort(ends)
+	for _, end := range ends {
+		e, span.From = append(e, sqlf("% LOCK IN SHARE MODE", tokens(sqlsyntax.Span{From: span.From, To: end}))...), end
+	}
+	return append(e, tokens(span)...), ends != nil
 }
 
 func wrappedRow(n *plan.Insert) view {
@@ -64,12 +68,14 @@ func wrappedRow(n *plan.Insert) view {
 func wrappedColumn(position int) expr { return text("_sg" + strconv.Itoa(position)) }
 
 // wrap selects list from an insert's query, whose columns are those of wrappedRow.
-func wrap(n *plan.Insert, list expr) expr {
+func wrap(n *plan.Insert, list expr) expr { return wrapQuery(n, tokens(n.Source), list) }
+
+func wrapQuery(n *plan.Insert, query, list expr) expr {
 	names := make([]expr, len(n.Columns))
 	for i := range names {
 		names[i] = wrappedColumn(i)
 	}
-	return sqlf("WITH _sg (%) AS (%) SELECT % FROM _sg", join(", ", names), tokens(n.Source), list)
+	return sqlf("WITH _sg (%) AS (%) SELECT % FROM _sg", join(", ", names), query, list)
 }
 
 // tupleWord gives a tuple's text for a column, in the form of schema.Word.
