@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,7 +31,15 @@ type heldWrite struct {
 
 // hold answers the write itself if it can wait for the commit.
 func (w *writing) hold() (end reply, held bool) {
-	if !w.plan.Write.Rule().WriteAtCommit || !w.txn.Active() || w.txn.LockedTables() || w.txn.HasTemporaryTables() || w.txn.RollbackOnly() != nil ||
+	rule := w.plan.Write.Rule()
+	if !rule.WriteAtCommit {
+		return reply{}, false
+	}
+	// A row's room is known as it is committed, without what this transaction has taken.
+	keys := w.execution.Keys()
+	again := slices.ContainsFunc(keys, func(key string) bool { return w.txn.HasTouched(rule.Name(), key) })
+	w.txn.Touch(rule.Name(), keys)
+	if again || !w.txn.Active() || !w.txn.MayWrite(w.backend.Settings.ReadOnly) || w.txn.LockedTables() || w.txn.HasTemporaryTables() || w.txn.RollbackOnly() != nil ||
 		w.origin != nil && w.origin.schema != w.backend.Settings.Schema || !w.execution.CanWait() || !w.decisions.IsAmpleTake() {
 		return reply{}, false
 	}
@@ -140,7 +149,10 @@ func (st *statement) commitWithHeld() (end reply, err error) {
 		end, err = st.backend.Discard(mysql.COM_QUERY)
 	}
 	if end = end.Clone(); err == nil && !st.multi {
-		_, err = st.backend.Command(mysql.COM_SET_OPTION, mysql.MYSQL_OPTION_MULTI_STATEMENTS_OFF, 0)
+		// After COMMIT RELEASE the connection is gone, and the app is still owed the reply.
+		if _, lost := st.backend.Command(mysql.COM_SET_OPTION, mysql.MYSQL_OPTION_MULTI_STATEMENTS_OFF, 0); lost != nil {
+			_ = st.Backend.Close()
+		}
 	}
 	if err != nil {
 		return reply{}, err

@@ -110,13 +110,25 @@ func (s *Execution) CanWait() bool {
 	action := f.changes[0].Verdict.Action
 	if threshold := s.w.Merge.Threshold; threshold != nil {
 		need, _ := s.call.number(threshold.Constant)
-		if threshold.Operator[0] != '>' || need.Cmp(f.changes[0].Verdict.Delta.Neg()) > 0 {
+		// Below 0, a row may have room under the rule and none under the app's own condition.
+		backorders := slices.ContainsFunc(f.Rules, func(r *schema.Rule) bool { return r.Low == nil || r.Limits.Min.Sign() < 0 })
+		if threshold.Operator[0] != '>' || need.Cmp(f.changes[0].Verdict.Delta.Neg()) > 0 || backorders {
 			return false
 		}
 	}
 	return (action == rules.Relative || action == rules.Rebased) && !slices.ContainsFunc(s.w.Update.Conditions.List, func(c plan.Condition) bool {
 		return c.Column != f.Column && (c.Operator != "=" || !slices.Contains(f.Source.Table.Primary, c.Column))
 	}) && len(s.w.Update.Conditions.List) <= len(f.Source.Table.Primary)+1 && !s.w.Update.Limited
+}
+
+// Keys returns those of the rows whose columns the write is known to change.
+func (s *Execution) Keys() (keys []string) {
+	for _, f := range s.findings {
+		for _, c := range f.changes {
+			keys = append(keys, string(c.Row.Key))
+		}
+	}
+	return keys
 }
 
 // Merged returns one statement for a batch of the write's group, to run on the
