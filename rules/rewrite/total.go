@@ -39,6 +39,8 @@ type TotalCheck struct {
 	// probed has the IDs of the written table's rows that were seen, and rows counts those and the new ones.
 	probed map[string]bool
 	rows   int
+	// several is set if the statement may move more than one line, so that one could use the room of another.
+	several bool
 	// signatures has one for each new row of an INSERT … SELECT.
 	signatures []expr
 	// parents has the values of each parent row that changes, before and after.
@@ -278,6 +280,7 @@ func (c *TotalCheck) learn(rows []Cells) {
 		c.refuse(fmt.Sprintf("it moves more than %d rows of the total; split it", probedRows))
 		return
 	}
+	c.several = c.several || len(rows) > 1 || c.IsParent || c.s.w.Insert != nil && len(c.s.w.Insert.Tuples) > 1
 	for _, row := range rows {
 		id, width := string(row[1]), len(row)/2-1
 		switch marker, _ := strconv.Atoi(string(row[0])); {
@@ -322,6 +325,9 @@ func (c *TotalCheck) move(id string, before, after Cells) {
 			c.signatures = append(c.signatures, text("'"+hex.EncodeToString(append(image[imageDigest], image[imageAmount]...))+"'"))
 		}
 		sameGroup := id != "" && bytes.Equal(before[imageDigest], after[imageDigest]) && bytes.Equal(before[imageCounts], after[imageCounts])
+		if sameGroup && c.several { // its two images stand or fall together
+			change, sameGroup = lineIn(id, after[imageAmount:]).Amount.Sub(lineIn(id, before[imageAmount:]).Amount), false
+		}
 		if !unsure || sameGroup || c.Takes(change) >= 0 {
 			g.Add(line, i == 1)
 		}
