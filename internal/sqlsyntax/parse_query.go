@@ -25,6 +25,8 @@ func (s *Statement) query(span Span) *Query {
 		p.selection(q)
 	case p.take("table"):
 		q.Parts = []*Query{p.wholeTable()}
+	case p.take("values"):
+		q.Others = s.loose(p.rest())
 	default:
 		if inside, ok := p.group("("); ok && p.done() && q.With.Len() == 0 {
 			return s.query(inside)
