@@ -45,7 +45,9 @@ type conn struct {
 	txn        txn.State
 	statements statements
 	held       *heldWrite
-	engine     *engine.Session
+	// moves has what the transaction has done to the groups of totals.
+	moves  []groupMove
+	engine *engine.Session
 }
 
 func newConn(server *Server, session *login.Session) *conn {

@@ -164,6 +164,10 @@ func (st *statement) route() (reply, error) {
 		return st.prepareByName()
 	case sqlsyntax.Kill:
 		return st.kill()
+	case sqlsyntax.RollbackTo:
+		if st.moves != nil {
+			return st.undoMoves()
+		}
 	}
 	if st.prepared == nil {
 		if end, asked, err := st.backend.ReplayWarnings(st.forBackend()); asked {

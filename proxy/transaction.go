@@ -18,7 +18,7 @@ const rollBackSQL = "ROLLBACK AND NO CHAIN NO RELEASE"
 func (c *conn) finish(outcome audit.Outcome) {
 	c.engine.EndTxn(outcome)
 	c.txn.End()
-	c.held = nil
+	c.held, c.moves = nil, nil
 }
 
 // control runs a statement of the proxy's that begins or ends a transaction, and reports whether the server took it.
@@ -131,22 +131,24 @@ var freshTable = sqlsyntax.NewWatchlist("create", "truncate")
 
 var wideDefinitions = sqlsyntax.NewWatchlist("database", "schema", "trigger", "view", "procedure", "function", "package", "rename")
 
+// lastName is that of the savepoint or prepared statement that the statement ends with.
+func (st *statement) lastName() string {
+	parsed := sqlsyntax.Parse(st.sql(), st.backend.Settings.Dialect)
+	return statementName(parsed, parsed.All().To-1)
+}
+
 func (st *statement) noteSuccess(end reply) {
-	lastName := func() string {
-		parsed := sqlsyntax.Parse(st.sql(), st.backend.Settings.Dialect)
-		return statementName(parsed, parsed.All().To-1)
-	}
 	switch writes := st.engine.Savepoint(); {
 	case st.verb == sqlsyntax.Change:
 		if table, spelled := st.insertTable(); spelled != "" {
 			st.engine.AfterInsert(table, spelled, end.InsertID)
 		}
 	case st.verb == sqlsyntax.Deallocate:
-		delete(st.statements.byName, lastName())
+		delete(st.statements.byName, st.lastName())
 	case !st.txn.TracksSavepoints(writes):
 	case st.verb == sqlsyntax.Savepoint:
-		st.txn.Savepoint(lastName(), writes)
+		st.txn.Savepoint(st.lastName(), writes)
 	case st.verb == sqlsyntax.RollbackTo:
-		st.engine.RollbackTo(st.txn.RollbackTo(lastName()))
+		st.engine.RollbackTo(st.txn.RollbackTo(st.lastName()))
 	}
 }

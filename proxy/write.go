@@ -38,6 +38,7 @@ func (st *statement) write() (reply, error) {
 	if execution == nil {
 		return st.forward()
 	}
+	firstWrite := st.engine.Savepoint()
 	w := &writing{statement: st, execution: execution, decisions: st.engine.BeforeWrite(execution, st.plan.Shape)}
 	if rule := st.plan.Write.Rule(); rule.Mode == rules.Observe && !st.txn.Open() {
 		defer st.engine.TakeOrder(rule, execution.Rows())()
@@ -64,6 +65,7 @@ func (st *statement) write() (reply, error) {
 		for _, check := range w.checks {
 			if end.Err == nil {
 				st.txn.Touch(check.Name(), check.Touched)
+				st.noteMoves(check, firstWrite)
 			}
 		}
 		st.engine.AfterWrite(w.decisions, w.result(end))
@@ -109,7 +111,12 @@ func (w *writing) run() (end reply, refusal *rules.Refusal, err error) {
 	if end, err = w.runHolds(w.execution.Holds()); err != nil || end.Err != nil {
 		return end, nil, err
 	}
-	if end, refusal, err = w.checkTotals(); err != nil || end.Err != nil || refusal != nil {
+	if end, refusal, err = w.checkTotals(); err == nil && end.Err == nil && refusal == nil && w.execution.LookAgain() {
+		if w.checks, err = nil, w.unlockGroups(nil); err == nil {
+			end, refusal, err = w.checkTotals()
+		}
+	}
+	if err != nil || end.Err != nil || refusal != nil {
 		return end, refusal, err
 	}
 	needsCurrent := w.decisions.FindBases()

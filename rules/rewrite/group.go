@@ -92,6 +92,15 @@ func stored(column *schema.Column, value expr) expr {
 		return sqlf(fmt.Sprintf("RTRIM(LEFT(CONVERT(%% USING %s), %d))", column.Charset, column.Length), value)
 	case column.Kind == schema.Text:
 		return sqlf(fmt.Sprintf("LEFT(CONVERT(%% USING %s), %d)", column.Charset, column.Length), value)
+	case column.Members != nil && column.Charset != "": // a number stands for the member at that place, unless it is one itself
+		cases := []expr{text("WHEN NULL THEN NULL")}
+		for i, member := range column.Members {
+			if place := strconv.Itoa(i + 1); !slices.Contains(column.Members, place) {
+				cases = append(cases, sqlf("WHEN '"+place+"' THEN CONVERT(% USING "+column.Charset+")", literal(column, member, "utf8mb4")))
+			}
+		}
+		value = sqlf("CONVERT(% USING "+column.Charset+")", value)
+		return sqlf("(CASE % % ELSE % END)", value, join(" ", cases), value)
 	case column.Charset != "":
 		return sqlf("CONVERT(% USING "+column.Charset+")", value)
 	}
@@ -110,6 +119,20 @@ func typed(v view) view {
 			return sqlf("% COLLATE "+at.Column.Collation, stored(at.Column, value))
 		default:
 			return stored(at.Column, value)
+		}
+	}
+}
+
+// notNull gives a NOT NULL column the 0 or empty string that it gets for a NULL or no value, under IGNORE or a lax sql_mode.
+func notNull(v view) view {
+	return func(at cell) expr {
+		switch value, column := v(at), at.Column; {
+		case value == nil || column.Nullable || column.AutoIncrement || column.Kind == schema.Other:
+			return value
+		case column.HoldsNumbers():
+			return sqlf("COALESCE(%, 0)", stored(column, value))
+		default:
+			return sqlf("COALESCE(%, '')", stored(column, value))
 		}
 	}
 }
@@ -228,7 +251,7 @@ func (g *Group) rows() (lines *plan.Source, from expr) {
 	return lines, sqlf(" FROM % WHERE %", from, join(" AND ", terms))
 }
 
-func (g *Group) limits(lines *plan.Source) expr {
+func (g *Group) limits(lines *plan.Source) []expr {
 	key := func(at cell) expr {
 		if i := slices.Index(g.rule.Key, at.Column); i >= 0 {
 			return spell(at.Column, g.values[i])
@@ -241,7 +264,7 @@ func (g *Group) limits(lines *plan.Source) expr {
 			bounds[i] = sqlf("CONCAT(%)", on(bound, lines).with(key))
 		}
 	}
-	return join(", ", bounds)
+	return bounds
 }
 
 func render(e expr, dialect sqlsyntax.Dialect) string {
@@ -264,7 +287,7 @@ func SumsSQL(groups []*Group, dialect sqlsyntax.Dialect) string {
 			parts[j] = sqlf("CAST(% AS BINARY)", parts[j])
 		}
 		selects[i] = sqlf("SELECT %, COALESCE(SUM(%), 0), %, SUM(CRC32(CONCAT_WS(',', %))), "+strconv.Itoa(i)+"%",
-			g.limits(lines), amount, least, join(", ", parts), rows)
+			join(", ", g.limits(lines)), amount, least, join(", ", parts), rows)
 	}
 	return render(sqlf("% ORDER BY 6 LIMIT "+strconv.Itoa(len(groups)), join(" UNION ALL ", selects)), dialect)
 }
@@ -280,7 +303,13 @@ func TallyIn(row Cells) rules.Tally {
 func (g *Group) LinesSQL(dialect sqlsyntax.Dialect) string {
 	lines, rows := g.rows()
 	return render(sqlf("SELECT %, NULL, NULL UNION ALL SELECT %, %% LIMIT 18446744073709551615",
-		g.limits(lines), join(", ", lineValues(g.rule, lines, asItIs)), rowID(lines), rows), dialect)
+		join(", ", g.limits(lines)), join(", ", lineValues(g.rule, lines, asItIs)), rowID(lines), rows), dialect)
+}
+
+// LimitsSQL finds the bounds in a SET, whose subqueries read past the snapshot. LinesIn reads the result of get.
+func (g *Group) LimitsSQL(dialect sqlsyntax.Dialect) (set, get string) {
+	lines, _ := g.rows()
+	return render(sqlf("SET @_sg_min = %, @_sg_max = %", g.limits(lines)...), dialect), "SELECT @_sg_min, @_sg_max, NULL, NULL LIMIT 1"
 }
 
 // LinesIn reads the result of LinesSQL.
@@ -299,4 +328,19 @@ func LinesIn(rows []Cells) (t rules.Tally) {
 func (g *Group) AwaitSQL(dialect sqlsyntax.Dialect) string {
 	_, rows := g.rows()
 	return render(sqlf("SELECT COUNT(*)% LIMIT 1 LOCK IN SHARE MODE", rows), dialect)
+}
+
+// Reversed adds the move that undoes this one to another of the same group, or to a new one if that is nil.
+func (g *Group) Reversed(onto *Group) *Group {
+	if onto == nil {
+		onto = newGroup(g.rule, g.values)
+		onto.Lock = g.Lock
+	}
+	for _, line := range g.Leaving {
+		onto.Add(line, true)
+	}
+	for _, line := range g.Entering {
+		onto.Add(line, false)
+	}
+	return onto
 }

@@ -39,6 +39,8 @@ type TotalCheck struct {
 	// probed has the IDs of the written table's rows that were seen, and rows counts those and the new ones.
 	probed map[string]bool
 	rows   int
+	// several is set if the statement may move more than one line, so that one could use the room of another.
+	several bool
 	// signatures has one for each new row of an INSERT … SELECT.
 	signatures []expr
 	// parents has the values of each parent row that changes, before and after.
@@ -58,6 +60,19 @@ func (s *Execution) TotalChecks(inTransaction bool) []*TotalCheck {
 		}
 	}
 	return s.totals
+}
+
+// LookAgain reports whether the TotalChecks are to be made anew, since an INSERT … SELECT would be refused for rows that its query
+// may not give: it reads past the snapshot, and often has the app's own check. The second probes lock, which the first spare the other writers.
+func (s *Execution) LookAgain() bool {
+	n := s.w.Insert
+	if n == nil || n.Listed() || s.readsLatest || !slices.ContainsFunc(s.totals, func(c *TotalCheck) bool {
+		return c.Enforced() && slices.ContainsFunc(c.Groups, func(g *Group) bool { return g.Crosses })
+	}) {
+		return false
+	}
+	s.totals, s.readsLatest = nil, true
+	return true
 }
 
 func (c *TotalCheck) refuse(cause string) {
@@ -96,7 +111,11 @@ func (c *TotalCheck) plan() {
 	case !n.Listed():
 		c.refuse(plan.Unrepeatable("the query uses", n.Query.Expr().SideEffect(nil)))
 		c.Locks = true
-		ask(sqlf("% %", c.s.call.wrap(n, c.list(nil, wrappedRow(n))), probeLimit))
+		query := tokens(n.Source)
+		if s.readsLatest {
+			query, _ = locking(n.Query.Expr(), n.Source)
+		}
+		ask(sqlf("% %", s.call.wrapQuery(n, query, c.list(nil, wrappedRow(n))), probeLimit))
 	default:
 		c.planTuples()
 	}
@@ -213,7 +232,7 @@ func (c *TotalCheck) image(v view) []expr {
 	if v == nil {
 		return slices.Repeat([]expr{text("NULL")}, len(c.image(asItIs)))
 	}
-	if !c.IsParent {
+	if v = notNull(v); !c.IsParent {
 		return lineImage(c.Rule, c.Source, v, c.counts(v))
 	}
 	image := []expr{text("1")}
@@ -261,6 +280,7 @@ func (c *TotalCheck) learn(rows []Cells) {
 		c.refuse(fmt.Sprintf("it moves more than %d rows of the total; split it", probedRows))
 		return
 	}
+	c.several = c.several || len(rows) > 1 || c.IsParent || c.s.w.Insert != nil && len(c.s.w.Insert.Tuples) > 1
 	for _, row := range rows {
 		id, width := string(row[1]), len(row)/2-1
 		switch marker, _ := strconv.Atoi(string(row[0])); {
@@ -305,6 +325,9 @@ func (c *TotalCheck) move(id string, before, after Cells) {
 			c.signatures = append(c.signatures, text("'"+hex.EncodeToString(append(image[imageDigest], image[imageAmount]...))+"'"))
 		}
 		sameGroup := id != "" && bytes.Equal(before[imageDigest], after[imageDigest]) && bytes.Equal(before[imageCounts], after[imageCounts])
+		if sameGroup && c.several { // its two images stand or fall together
+			change, sameGroup = lineIn(id, after[imageAmount:]).Amount.Sub(lineIn(id, before[imageAmount:]).Amount), false
+		}
 		if !unsure || sameGroup || c.Takes(change) >= 0 {
 			g.Add(line, i == 1)
 		}

@@ -42,7 +42,9 @@ type Column struct {
 	Charset, Collation string
 	// Default is an SQL expression that reads the same in every sql_mode and
 	// character set; empty when the column has no default.
-	Default       string
+	Default string
+	// Members has an ENUM's values, in order.
+	Members       []string
 	Nullable      bool
 	AutoIncrement bool
 	Generated     bool

@@ -77,3 +77,13 @@ func undoLatin1(text string) string {
 	}
 	return text
 }
+
+// addMembers reads an ENUM's definition. With no default of its own, one that is NOT NULL gets its first member.
+func addMembers(c *schema.Column, definition string) {
+	for _, member := range quoted.FindAllString(definition, -1) {
+		c.Members = append(c.Members, unescape.Replace(member[1:len(member)-1]))
+	}
+	if c.Default == "" && !c.Generated && c.Members != nil {
+		c.Default = literal(c, c.Members[0])
+	}
+}

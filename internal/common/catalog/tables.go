@@ -22,7 +22,7 @@ const (
 		WHERE table_schema = %s AND table_name IN (%s) AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')`
 	columnsSQL = `SELECT table_schema, table_name, ordinal_position, column_name, data_type,
 		character_maximum_length, COALESCE(numeric_scale, datetime_precision), character_set_name, collation_name,
-		column_default, is_nullable, extra, generation_expression
+		column_default, is_nullable, extra, generation_expression, column_type
 		FROM information_schema.columns WHERE table_schema = %s AND table_name IN (%s)`
 	indexesSQL = `SELECT table_schema, table_name, index_name, seq_in_index, column_name, sub_part, non_unique, %s, %s
 		FROM information_schema.statistics
@@ -119,6 +119,9 @@ func (s *source) addColumns(t *schema.Table, rows [][]cell) (rowEnd string) {
 		}
 		c.Kind = kinds[c.Type]
 		c.Default = columnDefault(&c, reported, s.server.MariaDB, strings.Contains(extra, "DEFAULT_GENERATED"))
+		if c.Type == "enum" {
+			addMembers(&c, row[13].Text)
+		}
 		if s.server.MariaDB && generation == "ROW END" {
 			rowEnd = c.Name
 		}

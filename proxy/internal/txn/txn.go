@@ -289,6 +289,14 @@ func (t *State) Savepoint(name string, writes int) {
 	t.savepoints = append(t.savepoints, savepoint{name, writes, t.rollbackOnly})
 }
 
+// WritesAt returns how many protected writes came before a savepoint.
+func (t *State) WritesAt(name string) int {
+	if i := slices.IndexFunc(t.savepoints, func(s savepoint) bool { return s.name == name }); i >= 0 {
+		return t.savepoints[i].writes
+	}
+	return 0
+}
+
 // RollbackTo goes back to a savepoint, and returns how many protected writes still stand.
 func (t *State) RollbackTo(name string) (writes int) {
 	var to savepoint
