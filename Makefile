@@ -10,7 +10,7 @@ TESTFLAGS ?=
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: bench build chaos demo dist test test-clients test-shops lint servers
+.PHONY: bench build chaos demo dist test test-clients test-servers test-shops lint servers tools
 # Neither apt-get nor micromamba can run beside itself.
 .NOTPARALLEL:
 
@@ -27,10 +27,12 @@ demo: ## Run a flash sale directly, then through stockgate
 servers: ## Install MySQL 8.4, MariaDB and Redis where they are missing
 	@scripts/install.sh mariadb redis mysql
 
+tools: servers ## Install all that CI needs
+	@scripts/install.sh zookeeper chromium clients lint
+
 test: servers ## Run every test on real servers, with the race detector
-	@scripts/install.sh zookeeper
-	@scripts/install.sh chromium
-	go run ./internal/testbed/cmd/withservers go test -race -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
+	@scripts/install.sh zookeeper chromium
+	go run ./internal/testbed/cmd/withservers go test -race -count=1 -parallel=4 -timeout=20m $(TESTFLAGS) $(PACKAGES)
 
 test-clients: servers ## Run real drivers, ORMs and tools directly and through stockgate
 	@scripts/install.sh clients
@@ -41,7 +43,6 @@ test-shops: servers ## Run a sale in unmodified Vendure, directly and through st
 	go test -tags shops -race -count=1 $(TESTFLAGS) ./e2e/shops
 
 MYSQL_VERSIONS ?= 5.7 8.0 9
-.PHONY: test-servers
 test-servers: servers ## Play the race scripts on other versions of MySQL, one after the other
 	@scripts/install.sh $(addprefix mysql-,$(MYSQL_VERSIONS))
 	@failed=; for version in $(MYSQL_VERSIONS); do \

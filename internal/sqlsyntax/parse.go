@@ -34,6 +34,8 @@ func (s *Statement) tree(span Span) *Tree {
 		t.Form, t.Query = Selection, s.query(span)
 	case p.take("handler"):
 		t.Exprs = []*Expr{p.wholeTable().Expr()}
+	case p.peek("create") && s.Find(span, "table") <= verb+4 && s.Find(span, "select") < span.To: // which copies values
+		t.Exprs = []*Expr{s.query(Span{s.Find(span, "select"), span.To}).Expr()}
 	case p.peek("set", "do", "call", "{"):
 		t.Exprs = s.scattered(span)
 	}
