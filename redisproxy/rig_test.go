@@ -24,9 +24,9 @@ type site struct {
 	proxy  *testbed.Proxy
 }
 
-func newSite(t *testing.T, protect string, redisArgs ...string) site {
+func newSite(t *testing.T, protect string) site {
 	t.Helper()
-	server := testbed.RedisFor(t, redisArgs...)
+	server := testbed.RedisFor(t)
 	return site{server, testbed.ProxyFor(t, testbed.ProxyConfig{Redis: server.Addr, Protect: protect, Admin: true})}
 }
 
