@@ -94,10 +94,6 @@ func (w *writing) NewRows() []rules.NewRows    { return nil }
 func (w *writing) Unchecked() []*rules.Refusal { return w.unchecked }
 func (w *writing) Foresaw(uint64) bool         { return !w.unforeseen }
 
-func (w *writing) enforced() bool {
-	return slices.ContainsFunc(w.slots, func(s *slot) bool { return s.rule.Enforced() })
-}
-
 // values has what protected keys hold. It is nil where they have not been looked at.
 type values map[rules.Row]number.Number
 

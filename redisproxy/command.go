@@ -19,6 +19,8 @@ const (
 	adds
 	// alters changes a value in a way that cannot be checked.
 	alters
+	// deletes is allowed, and matters only to later writes in its transaction.
+	deletes
 	// controls changes the state of the connection.
 	controls
 )
@@ -69,8 +71,11 @@ var layouts = func() map[string]*layout {
 		"RENAME RENAMENX COPY":                   {effect: alters, first: 2, anyField: true},
 		"SWAPDB":                                 {effect: alters, first: 1, anyField: true, anyKey: true},
 
-		"AUTH HELLO SELECT RESET CLIENT QUIT MULTI EXEC DISCARD WATCH UNWATCH SYNC PSYNC": {effect: controls},
-		"SUBSCRIBE PSUBSCRIBE SSUBSCRIBE UNSUBSCRIBE PUNSUBSCRIBE SUNSUBSCRIBE MONITOR":   {effect: controls},
+		"DEL UNLINK GETDEL": {effect: deletes},
+		"HDEL":              {effect: deletes, inHash: true},
+
+		"AUTH HELLO SELECT RESET CLIENT QUIT MULTI EXEC DISCARD WATCH UNWATCH SYNC PSYNC":        {effect: controls},
+		"SUBSCRIBE PSUBSCRIBE SSUBSCRIBE UNSUBSCRIBE PUNSUBSCRIBE SUNSUBSCRIBE MONITOR REPLCONF": {effect: controls},
 	} {
 		for name := range strings.FieldsSeq(names) {
 			own := l
@@ -170,14 +175,24 @@ func (cmd command) kept() command {
 
 func (cmd command) writes() bool { return len(cmd.slots) > 0 && cmd.effect != reads }
 
+func (cmd command) enforced() bool {
+	return slices.ContainsFunc(cmd.slots, func(s *slot) bool { return s.rule.Enforced() })
+}
+
 // is reports whether the argument at a place is the given word.
 func (cmd command) is(at int, word string) bool {
-	return at < len(cmd.Args) && strings.EqualFold(string(cmd.Args[at]), word)
+	return at < len(cmd.Args) && isWord(cmd.Args[at], word)
+}
+
+// isWord compares as Redis does, which stops at a zero byte.
+func isWord(arg []byte, word string) bool {
+	arg, _, _ = bytes.Cut(arg, []byte{0})
+	return len(arg) == len(word) && strings.EqualFold(string(arg), word)
 }
 
 // hasOption looks for one of SET's options.
 func (cmd command) hasOption(word string) bool {
-	return cmd.name == "SET" && slices.ContainsFunc(cmd.Args[3:], func(arg []byte) bool { return strings.EqualFold(string(arg), word) })
+	return cmd.name == "SET" && slices.ContainsFunc(cmd.Args[3:], func(arg []byte) bool { return isWord(arg, word) })
 }
 
 // probe is the request for a value.

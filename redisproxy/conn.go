@@ -1,6 +1,7 @@
 package redisproxy
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -31,7 +32,8 @@ type conn struct {
 
 	id       engine.Identity
 	database string
-	loggedIn bool
+	// loggedIn and mayQueue are set once Redis has shown that it needs no login, and that it takes this account's MULTI.
+	loggedIn, mayQueue bool
 	// skipNext is CLIENT REPLY SKIP.
 	skipNext bool
 	txn      transaction
@@ -70,8 +72,7 @@ func (c *conn) serve() error {
 // fill waits for more requests.
 func (c *conn) fill() error {
 	if c.link.Buffered() > anonymousInput && !c.loggedIn && !c.txn.queuing {
-		replies, err := c.link.Ask(resp.Encode("PING"))
-		if c.loggedIn = err == nil && !replies[0].IsError("NOAUTH"); !c.loggedIn {
+		if demand, err := c.demandsLogin(); demand != nil || err != nil {
 			return cmp.Or(err, error(resp.ProtocolError("unauthenticated bulk length")))
 		}
 		return nil
@@ -92,10 +93,26 @@ func (c *conn) fill() error {
 	return err
 }
 
+// demandsLogin returns Redis's error if the client has yet to log in.
+func (c *conn) demandsLogin() (resp.Reply, error) {
+	if c.loggedIn {
+		return nil, nil
+	}
+	replies, err := c.link.Ask(resp.Encode("PING"))
+	if err != nil {
+		return nil, err
+	} else if c.loggedIn = !replies[0].IsError("NOAUTH"); c.loggedIn {
+		return nil, nil
+	}
+	return replies[0], nil
+}
+
 func (c *conn) route(cmd command) error {
 	switch denied := c.denied(cmd); {
 	case denied != nil:
 		return c.reject(denied)
+	case bytes.IndexByte(cmd.Args[0], 0) >= 0: // Redis may take it for the name before that byte
+		return c.reject(resp.Error("ERR stockgate: unknown command, with a zero byte in its name"))
 	case c.txn.queuing:
 		return c.queue(cmd)
 	case cmd.effect == controls:

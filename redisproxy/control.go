@@ -1,6 +1,7 @@
 package redisproxy
 
 import (
+	"cmp"
 	"io"
 	"strconv"
 	"strings"
@@ -30,22 +31,23 @@ func (c *conn) control(cmd command) error {
 		return c.clientCommand(cmd)
 	case "QUIT":
 		c.link.Send(cmd.Raw)
-		return io.EOF
+		return cmp.Or(c.link.Settle(), io.EOF)
 	case "SYNC", "PSYNC":
 		if err := c.link.LoseFraming(); err != nil {
 			return err
 		}
 	}
 	if cmd.streams() {
-		c.link.LoseCount()
+		c.link.Stream(cmd.Raw)
+	} else {
+		c.link.Send(cmd.Raw)
 	}
-	c.link.Send(cmd.Raw)
 	return nil
 }
 
 // streams reports whether a command may get any number of replies.
 func (cmd command) streams() bool {
-	return cmd.name == "MONITOR" || strings.HasSuffix(cmd.name, "SUBSCRIBE")
+	return cmd.name == "MONITOR" || cmd.name == "REPLCONF" || strings.HasSuffix(cmd.name, "SUBSCRIBE")
 }
 
 // follow notes the change that a command has made, given its reply.
@@ -56,13 +58,14 @@ func (c *conn) follow(cmd command, reply resp.Reply) {
 	switch account, logsIn := cmd.account(); {
 	case logsIn:
 		c.endSession()
-		c.id.Account, c.loggedIn = account, true
+		c.id.Account, c.loggedIn, c.mayQueue = account, true, false
 	case cmd.name == "SELECT":
 		n, _ := strconv.Atoi(string(cmd.Args[1])) // Redis has taken it
 		c.database = strconv.Itoa(n)
 	case cmd.name == "RESET":
 		c.endSession()
-		c.id.Account, c.loggedIn, c.database, c.txn, c.open, c.link.Muted = defaultAccount, false, "0", transaction{}, false, false
+		c.id.Account, c.loggedIn, c.mayQueue = defaultAccount, false, false
+		c.database, c.txn, c.open, c.link.Muted = "0", transaction{}, false, false
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"stockgate/internal/common/number"
 	"stockgate/redisproxy/internal/resp"
 	"stockgate/rules"
 )
@@ -60,8 +61,8 @@ func (e *execution) try(slots []*slot, opening [][]byte) (resp.Reply, *rules.Ref
 		return failed, nil, err
 	}
 	// A refused transaction runs empty. That shows whether the values that it was refused for are still the ones watched.
-	requests, refusal := e.check(held)
-	if replies, err = e.link.Ask(append(requests, resp.Encode("EXEC"))...); err != nil {
+	requests, refusal := e.check(slots, held)
+	if replies, err = e.link.AskMore(append(requests, resp.Encode("EXEC"))...); err != nil {
 		return nil, nil, err
 	}
 	switch exec := replies[len(requests)]; {
@@ -75,12 +76,20 @@ func (e *execution) try(slots []*slot, opening [][]byte) (resp.Reply, *rules.Ref
 }
 
 // check returns the requests that carry out the verdicts, or a refusal.
-func (e *execution) check(held values) (requests [][]byte, refusal *rules.Refusal) {
-	next := 0
+func (e *execution) check(slots []*slot, held values) (requests [][]byte, refusal *rules.Refusal) {
+	next, deleted := 0, map[rules.Row]bool{}
 	for i, cmd := range e.commands {
 		if !cmd.writes() {
+			cmd.noteDeleted(slots, deleted)
 			requests = append(requests, cmd.Raw)
 			continue
+		}
+		for _, s := range cmd.slots {
+			// To delete a value and set it is how some apps save an object, so that is checked as a plain SET.
+			if deleted[s.row] && (cmd.effect != sets || cmd.ifAbsent || cmd.hasOption("NX")) {
+				held[s.row] = number.Number{}
+			}
+			delete(deleted, s.row)
 		}
 		if next == len(e.writings) {
 			if next > 0 { // a later write to the same key comes from what this one wrote
@@ -100,4 +109,22 @@ func (e *execution) check(held values) (requests [][]byte, refusal *rules.Refusa
 		requests, next = append(requests, request), next+1
 	}
 	return requests, nil
+}
+
+// noteDeleted adds those of the values that a command deletes.
+func (cmd command) noteDeleted(slots []*slot, deleted map[rules.Row]bool) {
+	if cmd.effect != deletes || len(cmd.Args) < 2 {
+		return
+	}
+	for _, s := range slots {
+		names, name := cmd.Args[1:], s.key
+		if cmd.inHash {
+			if names, name = cmd.Args[2:], s.rule.Field; name == "" || string(cmd.Args[1]) != s.key {
+				continue
+			}
+		}
+		if slices.ContainsFunc(names, func(arg []byte) bool { return string(arg) == name }) {
+			deleted[s.row] = true
+		}
+	}
 }

@@ -234,8 +234,12 @@ var races = map[string]string{
 		b: AUTH bare pw; GET s:2
 		b: SET s:2 8 -> -NOPERM...
 		b: MULTI -> -NOPERM...
-		b: RPUSH orders b; SET s:2 8; EXEC -> :1; +QUEUED; -NOPERM...
-		db: GET s:2; LLEN orders -> $1 9; :1`,
+		b: RPUSH orders b; SET s:2 8; EXEC -> :1; -NOPERM...
+		db: GET s:2; LLEN orders -> $1 9; :1
+		a: MULTI; EXEC
+		db: ACL SETUSER plain -multi
+		a: MULTI; RPUSH orders a; SET s:2 8; EXEC -> -NOPERM...
+		db: GET s:2; LLEN orders -> $1 9; :2`,
 	"pushes and blocking commands": `
 		db: SET s:1 5
 		a: HELLO 3
@@ -262,6 +266,60 @@ var races = map[string]string{
 		a: -> +OK
 		a: CLIENT REPLY SKIP; INCR n; MGET n s:1 -> nothing
 		a: -> *2 $1 2 $1 0`,
+	"transactions after a subscription": `
+		db: SET s:1 2.5
+		a: SUBSCRIBE x; UNSUBSCRIBE
+		a: MULTI; INCR n; EXEC -> +OK; +QUEUED; *1 :1
+		a: GET s:1; SET s:1 1.5 -> $3 2.5; +OK`,
+	"a subscriber that wants no replies": `
+		a: HELLO 3
+		a: SUBSCRIBE x
+		a: CLIENT REPLY OFF; INCR n; SUBSCRIBE y; INCR n; CLIENT REPLY ON; GET s:1 -> nothing
+		a: -> >3 $9 subscribe $1 y :2
+		a: -> +OK
+		a: -> _`,
+	"a command that gets no reply": `
+		a: REPLCONF ACK 0; SET s:1 5 -> nothing
+		a: -> +OK`,
+	"QUIT waits for the commands before it": `
+		a: BLPOP jobs 0.2; QUIT -> *-1; +OK
+		a: -> closed`,
+	"a MULTI that fails starts no transaction": `
+		db: ACL SETUSER app on >pw ~* +@all; CONFIG SET requirepass pw
+		a: MULTI -> -NOAUTH...
+		a: AUTH app pw -> +OK
+		a: SET feed:1 5 -> +OK
+		a: SET feed:1 -1 -> -ERR stockgate: ...`,
+	"a client that has not logged in is told only that": `
+		db: SET step:1 5; CONFIG SET requirepass pw
+		a: AUTH pw; GET step:1
+		stranger: APPEND s:1 0 -> -NOAUTH...
+		stranger: SET step:1 4 -> -NOAUTH...
+		db: DECR step:1
+		a: SET step:1 4
+		db: GET step:1 -> $1 3`,
+	"a SELECT inside a transaction": `
+		db: SELECT 1; SET s:1 50
+		a: MULTI; SELECT 1; GET s:1; SET seen:1 3; EXEC -> +OK; +QUEUED; +QUEUED; +QUEUED; *3 +OK $2 50 +OK
+		db: DECR s:1
+		a: SET s:1 49
+		db: GET s:1 -> $2 48`,
+	"a key that a transaction deletes is missing from there on": `
+		db: MSET s:1 5 used:1 2; HSET h:1 qty 5
+		a: GET s:1; HGET h:1 qty
+		a: MULTI; DEL s:1; DECR s:1; EXEC -> +OK; +QUEUED; +QUEUED; ` + bounds + `
+		a: MULTI; HDEL h:1 qty; HINCRBY h:1 qty -1; EXEC -> +OK; +QUEUED; +QUEUED; -ERR stockgate: ...
+		b: MULTI; UNLINK used:1; INCR used:1; EXEC -> +OK; +QUEUED; +QUEUED; *2 :1 :1
+		c: HGETALL h:1
+		db: HINCRBY h:1 qty -1
+		c: MULTI; DEL h:1; HSET h:1 qty 4; EXEC
+		db: HGET h:1 qty -> $1 3`,
+	"amounts at the ends of the range": `
+		db: SET s:1 5
+		a: GET s:1
+		a: DECRBY s:1 9223372036854775807 -> ` + bounds + `
+		a: INCRBYFLOAT s:1 -1e1 -> -ERR stockgate: ...
+		a: INCRBYFLOAT s:1 -1e4000 -> -ERR stockgate: ...`,
 }
 
 func TestRaces(t *testing.T) {

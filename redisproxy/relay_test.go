@@ -8,7 +8,9 @@ import (
 	"net"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"stockgate/internal/testbed"
 	"stockgate/redisproxy/internal/resp"
@@ -126,7 +128,9 @@ func TestLogins(t *testing.T) {
 		a: AUTH secret -> -WRONGPASS stockgate: the account is not listed under redis.accounts
 		a: HELLO 2 AUTH default secret -> -WRONGPASS stockgate...
 		a: AUTH shop wrong; PING -> -WRONGPASS invalid username-password pair or user is disabled.; -NOAUTH stockgate...
-		a: AUTH shop pw; GET s:1 -> +OK; $1 5`)
+		a: AUTH shop pw; GET s:1 -> +OK; $1 5
+		a: HELLO 2 AUTH`+"\x00"+` default secret -> -WRONGPASS stockgate...
+		a: AUTH`+"\x00"+`x default secret -> -ERR stockgate: unknown command...`)
 	if log := open.proxy.Log() + listed.proxy.Log(); strings.Contains(log, "secret") {
 		t.Errorf("the log has a password:\n%s", log)
 	}
@@ -173,4 +177,20 @@ func freePort(t *testing.T) string {
 	defer free.Close()
 	_, port, _ := net.SplitHostPort(free.Addr().String())
 	return port
+}
+
+func TestADrainDoesNotWaitForAClientThatHasLeft(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "- key: 's:*'")
+	c := dial(t, s.proxy.RedisAddr)
+	c.send("PING; BLPOP jobs 0; SET s:1 5")
+	c.reply()
+	_ = s.proxy.Signal(syscall.SIGTERM)
+	for !strings.Contains(s.proxy.Log(), "draining") {
+		time.Sleep(10 * time.Millisecond)
+	}
+	_ = c.Close()
+	if err := s.proxy.Wait(); err != nil || strings.Contains(s.proxy.Log(), "cut short") {
+		t.Errorf("%v\n%s", err, s.proxy.Log())
+	}
 }

@@ -40,6 +40,14 @@ func (c *conn) steer(cmd command) error {
 	case cmd.name == "MULTI" && bare:
 		if t.queuing, t.held = true, t.watched != nil || !c.link.Counts(); t.held {
 			return c.link.Answer(resp.OK)
+		} else if !c.mayQueue {
+			replies, err := c.link.Ask(cmd.Raw)
+			if err != nil {
+				return err
+			}
+			c.mayQueue = !replies[0].IsError("")
+			t.queuing = c.mayQueue
+			return c.link.Answer(replies[0])
 		}
 	case cmd.name == "UNWATCH" && bare:
 		return c.endTransaction(cmd.Raw)
@@ -99,8 +107,12 @@ func (c *conn) queue(cmd command) error {
 	case cmd.name == "EXEC" || cmd.name == "SYNC" || cmd.name == "PSYNC" || cmd.name == "CLIENT" && cmd.is(1, "REPLY"):
 		return c.reject(resp.Error("ERR stockgate: this form of " + cmd.name + " cannot be relayed inside MULTI"))
 	case cmd.writes() && slices.ContainsFunc(t.commands, func(queued command) bool { return queued.name == "SELECT" }):
-		return c.reject(resp.Error("ERR stockgate: a protected write cannot be checked after a SELECT in the same transaction"))
-	case t.size+len(cmd.Raw) > mostQueued:
+		if cmd.enforced() {
+			return c.reject(resp.Error("ERR stockgate: a protected write cannot be checked after a SELECT in the same transaction"))
+		}
+		cmd.slots = nil // they are another database's
+	}
+	if t.size+len(cmd.Raw) > mostQueued {
 		return resp.ProtocolError("a transaction holds more than 1 GiB")
 	}
 	if t.commands, t.size = append(t.commands, cmd.kept()), t.size+len(cmd.Raw); t.held || cmd.writes() {
@@ -136,7 +148,7 @@ func (c *conn) exec(cmd command) error {
 			c.follow(queued, results[i])
 		case queued.effect == reads && queued.slots != nil:
 			c.startSession()
-			c.learn(queued, results[i])
+			c.learn(c.parse(queued.Request), results[i]) // the database may have changed since it was queued
 		}
 	}
 	return c.link.Answer(reply)

@@ -56,6 +56,8 @@ type Link struct {
 	writing sync.Mutex
 	raw     atomic.Bool
 	ended   chan struct{}
+	// panicked is what ended the relay, with its stack. It is set before ended is closed.
+	panicked string
 }
 
 // progress counts the replies that were relayed or taken, and the taps that have run.
@@ -93,9 +95,17 @@ func (l *Link) Fill() error {
 // Send passes a request on. Its reply goes to the client.
 func (l *Link) Send(request []byte) {
 	if l.Muted {
+		l.mark()
 		l.Tap(request, func(resp.Reply) {})
 		return
 	}
+	l.unsent = append(l.unsent, request...)
+	l.sent++
+}
+
+// Stream is Send for a command that may get any number of replies. They go to the client even if it is muted, as pushes do.
+func (l *Link) Stream(request []byte) {
+	l.LoseCount()
 	l.unsent = append(l.unsent, request...)
 	l.sent++
 }
@@ -117,6 +127,11 @@ func (l *Link) add(request []byte, t tap) {
 // Ask sends requests of the proxy's own, and returns their replies once all earlier ones are out.
 func (l *Link) Ask(requests ...[]byte) ([]resp.Reply, error) {
 	l.mark()
+	return l.AskMore(requests...)
+}
+
+// AskMore is Ask right after an Ask. It sends no marker, which would doom a transaction that the first has opened.
+func (l *Link) AskMore(requests ...[]byte) ([]resp.Reply, error) {
 	replies := make([]resp.Reply, len(requests))
 	for i, request := range requests {
 		l.add(request, tap{take: func(reply resp.Reply) bool { replies[i] = reply; return false }})
@@ -157,7 +172,7 @@ func (l *Link) Alone() bool { return l.Buffered() == 0 && l.Settled() }
 
 func (l *Link) caughtUp() bool { return l.progress.replies >= l.sent && l.progress.taps == l.tapped }
 
-// LoseCount is for a command that may get any number of replies. Tap must not be used after it.
+// LoseCount says that replies no longer match requests. Tap must not be used after it.
 func (l *Link) LoseCount() {
 	if l.marker == "" {
 		l.marker = "stockgate-" + rand.Text()
@@ -231,12 +246,14 @@ func emptied(buffer []byte) []byte {
 // readAhead buffers the client's requests from a delay on, until stop. It tells arrived, if not nil, of each read.
 func (l *Link) readAhead(delay time.Duration, arrived func()) (stop func()) {
 	done := make(chan struct{})
+	var stopped atomic.Bool
 	timer := time.AfterFunc(delay, func() {
 		defer close(done)
-		for {
+		for !stopped.Load() {
 			err := l.requests.Fill(l.client)
-			if errors.Is(err, os.ErrDeadlineExceeded) {
-				return
+			if errors.Is(err, os.ErrDeadlineExceeded) { // the caller's deadlines are for its own reads
+				_ = l.client.SetReadDeadline(time.Time{})
+				continue
 			} else if arrived != nil {
 				arrived()
 			}
@@ -248,6 +265,7 @@ func (l *Link) readAhead(delay time.Duration, arrived func()) (stop func()) {
 	})
 	return func() {
 		if !timer.Stop() {
+			stopped.Store(true)
 			_ = l.client.SetReadDeadline(time.Unix(1, 0)) // it fails only on a closed connection
 			<-done
 			_ = l.client.SetReadDeadline(time.Time{})
@@ -258,7 +276,9 @@ func (l *Link) readAhead(delay time.Duration, arrived func()) (stop func()) {
 // Idle runs a call that blocks in the proxy, for as long as the client has nothing else to say.
 // Where threads share a connection, the write that a read waits for may be right behind it.
 func (l *Link) Idle(call func(context.Context)) error {
-	if l.Buffered() > 0 {
+	if err := l.flush(); err != nil { // or earlier requests would wait for their answers too
+		return err
+	} else if l.Buffered() > 0 {
 		return ErrMoreRequests
 	}
 	ctx, cancel := context.WithCancelCause(context.Background())
@@ -270,11 +290,14 @@ func (l *Link) Idle(call func(context.Context)) error {
 }
 
 // Close lets the server answer what it has, briefly, and ends both connections. No tap runs after it.
+// If the relay or a tap has panicked, so does Close, on the goroutine whose owner can recover.
 func (l *Link) Close() {
 	deadline := time.Now().Add(lastReplies)
 	_, _ = l.client.SetDeadline(deadline), l.server.SetDeadline(deadline) // either may be closed
 	if half, ok := l.server.Conn.(interface{ CloseWrite() error }); l.flush() != nil || !ok || half.CloseWrite() != nil {
 		_ = l.server.Close()
 	}
-	<-l.ended
+	if <-l.ended; l.panicked != "" {
+		panic(l.panicked)
+	}
 }

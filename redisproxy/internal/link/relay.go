@@ -2,6 +2,8 @@ package link
 
 import (
 	"bytes"
+	"fmt"
+	"runtime/debug"
 	"slices"
 
 	"stockgate/redisproxy/internal/resp"
@@ -27,6 +29,9 @@ func (l *Link) relay() {
 	var r replies
 	input, midway := make([]byte, 0, readSize), false
 	defer func() {
+		if cause := recover(); cause != nil {
+			l.panicked = fmt.Sprintf("%v\n%s", cause, debug.Stack())
+		}
 		if midway {
 			l.writing.Unlock()
 		}
