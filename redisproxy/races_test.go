@@ -278,6 +278,15 @@ var races = map[string]string{
 		a: -> >3 $9 subscribe $1 y :2
 		a: -> +OK
 		a: -> _`,
+	"an invalidation stays behind the reply that it outdates": `
+		db: SET s:1 5
+		a: HELLO 3; CLIENT TRACKING ON
+		a: MULTI; GET s:1; DEL s:1; EXEC -> +OK; +QUEUED; +QUEUED; *2 $1 5 :1
+		a: -> >2 $10 invalidate *1 $3 s:1
+		db: SET s:1 5
+		a: SUBSCRIBE x
+		a: MULTI; GET s:1; DEL s:1; EXEC -> +OK; +QUEUED; +QUEUED; *2 $1 5 :1
+		a: -> >2 $10 invalidate *1 $3 s:1`,
 	"a command that gets no reply": `
 		a: REPLCONF ACK 0; SET s:1 5 -> nothing
 		a: -> +OK`,

@@ -41,8 +41,8 @@ type Link struct {
 	requests       resp.Requests
 	// unsent is for the server, and answers for the client.
 	unsent, answers []byte
-	// sent counts the requests, and tapped those with a tap.
-	sent, tapped uint64
+	// sent counts the requests, and tapped those with a tap. Asked is what sent was after the latest Ask.
+	sent, tapped, asked uint64
 	// marker is set once replies no longer match requests one to one.
 	marker string
 
@@ -52,6 +52,10 @@ type Link struct {
 	progress progress
 	waiting  bool
 	advanced chan struct{}
+	// holding is set from a reply to Ask until the next flush. Pushes wait in held meanwhile,
+	// or a cache would be told to drop a value before it is given that value.
+	holding bool
+	held    []byte
 	// writing is held while a reply to the client is under way.
 	writing sync.Mutex
 	raw     atomic.Bool
@@ -134,17 +138,25 @@ func (l *Link) Ask(requests ...[]byte) ([]resp.Reply, error) {
 func (l *Link) AskMore(requests ...[]byte) ([]resp.Reply, error) {
 	replies := make([]resp.Reply, len(requests))
 	for i, request := range requests {
-		l.add(request, tap{take: func(reply resp.Reply) bool { replies[i] = reply; return false }})
+		l.add(request, tap{take: func(reply resp.Reply) bool {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			replies[i], l.holding = reply, true
+			return false
+		}})
 	}
 	if err := l.await(); err != nil {
 		return nil, err
 	}
+	l.asked = l.sent
 	return replies, nil
 }
 
 // Answer gives the client a reply of the proxy's own, in its place among the others.
-func (l *Link) Answer(reply resp.Reply) error {
-	err := l.Settle()
+func (l *Link) Answer(reply resp.Reply) (err error) {
+	if l.asked != l.sent { // a marker would let the held pushes out first
+		err = l.Settle()
+	}
 	if !l.Muted {
 		l.answers = append(l.answers, reply...)
 	}
@@ -221,9 +233,16 @@ func (l *Link) await() error {
 
 // flush sends the answers first, since they belong before the replies to what is unsent.
 func (l *Link) flush() (err error) {
-	if len(l.answers) > 0 {
+	l.mu.Lock()
+	due := len(l.answers)+len(l.held) > 0
+	l.holding = l.holding && due
+	l.mu.Unlock()
+	if due {
 		stop := l.readAhead(readAheadAfter, nil)
 		l.writing.Lock()
+		l.mu.Lock()
+		l.answers, l.held, l.holding = append(l.answers, l.held...), nil, false
+		l.mu.Unlock()
 		_, err = l.client.Write(l.answers)
 		l.writing.Unlock()
 		stop()

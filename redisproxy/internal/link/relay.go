@@ -16,7 +16,8 @@ type replies struct {
 	scanner  resp.Scanner
 	progress progress
 	taps     []tap
-	// taken gathers the current reply if it is tapped. Out has what goes to the client.
+	hold     func(push []byte) bool
+	// taken gathers the current reply if it is tapped or a push. Out has what goes to the client.
 	taken, out     []byte
 	tapped, isPush bool
 }
@@ -26,7 +27,7 @@ func (l *Link) relay() {
 	defer close(l.ended)
 	defer l.server.Close()
 	defer l.client.Close()
-	var r replies
+	r := replies{hold: l.hold}
 	input, midway := make([]byte, 0, readSize), false
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -79,12 +80,22 @@ func (l *Link) publish(p progress) {
 	}
 }
 
+// hold reports whether it has kept a push for the next flush.
+func (l *Link) hold(push []byte) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.holding {
+		l.held = append(l.held, push...)
+	}
+	return l.holding
+}
+
 // sort moves input to the taps and to out. It returns the part of a line that is left.
 func (r *replies) sort(input []byte) []byte {
 	for len(input) > 0 {
 		if r.scanner.Between() {
 			r.isPush = input[0] == '>'
-			r.tapped = len(r.taps) > 0 && !r.isPush && r.taps[0].wants(input[0], r.progress.replies+1)
+			r.tapped = r.isPush || len(r.taps) > 0 && r.taps[0].wants(input[0], r.progress.replies+1)
 		}
 		used, done := r.scanner.Advance(input)
 		if r.tapped {
@@ -114,8 +125,10 @@ func (r *replies) finish() {
 	if !r.tapped {
 		return
 	}
-	t, relay := r.taps[0], true
-	if bytes.Contains(r.taken, []byte(t.marker)) {
+	relay := true
+	if r.isPush {
+		relay = !r.hold(r.taken)
+	} else if t := r.taps[0]; bytes.Contains(r.taken, []byte(t.marker)) {
 		r.taps, r.progress = r.taps[1:], progress{t.request, r.progress.taps + 1}
 		relay = t.take(r.taken)
 	}
