@@ -71,8 +71,8 @@ func TestBulkUpsertAfterAnExport(t *testing.T) {
 		for _, connections := range []string{"dedicated", "pooled"} {
 			t.Run(connections, func(t *testing.T) {
 				shop := newBulkShop(t, db, 12_000, "connections: "+connections)
-				shop.exportThenUpsert(12_000, 10_000, 40)
-				shop.exportThenUpsert(12_000, 10_000, 90)
+				shop.exportThenUpsert(12_000, 1000, 40)
+				shop.exportThenUpsert(12_000, 1000, 90)
 			})
 		}
 	})

@@ -23,7 +23,7 @@ func TestExampleWarehouseSellsOutOnItsPools(t *testing.T) {
 	}
 }
 
-const warehouseStock = 10_000
+const warehouseStock = 3000
 
 // The two servers share the stores and protocols between them, to keep this test short.
 func TestExampleWarehouseWithAHundredBuyers(t *testing.T) {

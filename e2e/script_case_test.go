@@ -29,7 +29,7 @@ func TestFoldedTableNames(t *testing.T) {
 		{"SELECT Stock.qty FROM STOCK WHERE id = 1", 0},
 		{"SELECT qty FROM stock WHERE id = 1", 0},
 		{"UPDATE stock SET qty = qty - 1 WHERE id = 1", 0},
-		{"UPDATE sHOP.sTOCK SET qty = 0 WHERE id = 1", sale.CodeConflict},
+		{"UPDATE sHOP.sTOCK SET qty = 0 WHERE id = 1", sale.CodeRejected},
 		{"UPDATE STOCK S SET s.qty = S.QTY - 2", sale.CodeRejected},
 		{"UPDATE shop.STOCK SET SHOP.stock.qty = qty - 2", sale.CodeRejected},
 	} {

@@ -30,11 +30,16 @@ func Buy(ctx context.Context, client redis.Cmdable) error {
 }
 
 // Sale is what the buyers were told. Failed counts errors other than refusals, each of which may hide a ticket.
-type Sale struct{ Sold, Refused, Failed int64 }
+type Sale struct {
+	Sold, Refused, Failed int64
+	// Failure is the first of those errors.
+	Failure error
+}
 
 // Sell runs buyers side by side, each with its number, until each is told "sold out" or meets an error that is no refusal.
 func Sell(buyers int, buy func(buyer int) error) Sale {
 	var sold, refused, failed atomic.Int64
+	var failure error
 	var running sync.WaitGroup
 	for buyer := range buyers {
 		running.Go(func() {
@@ -47,12 +52,14 @@ func Sell(buyers int, buy func(buyer int) error) Sale {
 				case errors.Is(err, ErrSoldOut):
 					return
 				default:
-					failed.Add(1)
+					if failed.Add(1) == 1 {
+						failure = err
+					}
 					return
 				}
 			}
 		})
 	}
 	running.Wait()
-	return Sale{sold.Load(), refused.Load(), failed.Load()}
+	return Sale{sold.Load(), refused.Load(), failed.Load(), failure}
 }

@@ -106,11 +106,14 @@ func sqlf(format string, args ...expr) expr {
 }
 
 func join(separator string, items []expr) expr {
-	size := 0
+	if len(items) == 0 {
+		return nil
+	}
+	size := -1
 	for _, item := range items {
 		size += len(item) + 1
 	}
-	e := slices.Grow(expr(nil), size)
+	e := make(expr, 0, size)
 	for i, item := range items {
 		if i > 0 {
 			e = append(e, part{text: separator})

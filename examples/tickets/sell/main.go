@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -38,5 +39,5 @@ func sell(address, via string, stock, buyers int) error {
 	sale := tickets.Sell(buyers, func(int) error { return tickets.Buy(ctx, app) })
 	left, err := server.Get(ctx, tickets.Key).Int()
 	fmt.Printf("%d tickets: %d sold, %d left, %d refusals, %d errors\n", stock, sale.Sold, left, sale.Refused, sale.Failed)
-	return err
+	return errors.Join(sale.Failure, err)
 }

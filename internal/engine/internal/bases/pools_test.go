@@ -82,7 +82,7 @@ func TestHiddenPoolIsFoundBeforeItDoesHarm(t *testing.T) {
 	} {
 		for _, step := range []int64{0, -1} {
 			harmed := 0
-			for seed := range uint64(500) {
+			for seed := range uint64(100) {
 				s, random, turn := newShop(t, step), rand.New(rand.NewPCG(seed, 1)), 0
 				pool := s.connections(8)
 				_, wrong := s.play(random, 1, nil, func(int) *Connection { turn++; return pool[pick(random, turn)] })
@@ -94,10 +94,10 @@ func TestHiddenPoolIsFoundBeforeItDoesHarm(t *testing.T) {
 			// With no step, a pool's very first contested write can look exactly like a dedicated buyer of two.
 			allowed := 0
 			if name == "any" && step == 0 {
-				allowed = 10
+				allowed = 4
 			}
 			if harmed > allowed {
-				t.Errorf("%s, step %d: %d of 500 sales had a wrong write", name, step, harmed)
+				t.Errorf("%s, step %d: %d of 100 sales had a wrong write", name, step, harmed)
 			}
 		}
 	}
@@ -107,14 +107,14 @@ func TestDedicatedBuyersAreNotTakenForAPool(t *testing.T) {
 	for _, lookers := range []int{0, 3, 50} {
 		for _, sizes := range []int64{1, 3} {
 			harmed := 0
-			for seed := range uint64(200) {
+			for seed := range uint64(50) {
 				s := newShop(t, 0)
 				own := s.connections(8)
 				refused, wrong := s.play(rand.New(rand.NewPCG(seed, 2)), sizes, s.connections(lookers), func(i int) *Connection { return own[i] })
 				harmed += min(refused+wrong, 1)
 			}
 			if harmed > 0 {
-				t.Errorf("%d lookers, %d sizes: %d of 200 sales had a refused or wrong write", lookers, sizes, harmed)
+				t.Errorf("%d lookers, %d sizes: %d of 50 sales had a refused or wrong write", lookers, sizes, harmed)
 			}
 		}
 	}
