@@ -89,7 +89,8 @@ func (l *Link) Buffered() int { return l.requests.Buffered() }
 
 // Fill sends what is pending, and waits for the client. It ends the life of the requests returned so far.
 func (l *Link) Fill() error {
-	if err := l.flush(); err != nil {
+	had := l.Buffered()
+	if err := l.flush(); err != nil || l.Buffered() > had { // a slow flush reads ahead
 		return err
 	}
 	l.requests.Recycle()

@@ -2,6 +2,7 @@ package link_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -55,4 +56,21 @@ func TestAnswersDoNotWaitForALaterRead(t *testing.T) {
 			t.Error("the answer is held back")
 		}
 	})
+}
+
+// A pipe holds nothing, so the answer cannot go out before the client's next request has been read ahead.
+func TestARequestThatArrivesDuringASlowAnswerIsServed(t *testing.T) {
+	client, proxySide := net.Pipe()
+	server, redisSide := net.Pipe()
+	defer redisSide.Close()
+	l := New(proxySide, server)
+	defer l.Close()
+	go func() {
+		_, _ = client.Write(resp.Encode("PING"))
+		_, _ = client.Read(make([]byte, 16))
+	}()
+	defer time.AfterFunc(10*time.Second, func() { _ = client.Close() }).Stop()
+	if err := errors.Join(l.Answer(resp.OK), l.Fill()); err != nil || l.Buffered() == 0 {
+		t.Errorf("%d bytes, %v", l.Buffered(), err)
+	}
 }
