@@ -60,10 +60,7 @@ func TestAnswersDoNotWaitForALaterRead(t *testing.T) {
 
 // A pipe holds nothing, so the answer cannot go out before the client's next request has been read ahead.
 func TestARequestThatArrivesDuringASlowAnswerIsServed(t *testing.T) {
-	client, proxySide := net.Pipe()
-	server, redisSide := net.Pipe()
-	defer redisSide.Close()
-	l := New(proxySide, server)
+	l, client, _ := joined(t)
 	defer l.Close()
 	go func() {
 		_, _ = client.Write(resp.Encode("PING"))
