@@ -46,7 +46,7 @@ func serve(ctx context.Context, path string) error {
 	if err != nil {
 		return err
 	}
-	// This is never touched, so it takes no memory. It keeps the collector from running every few megabytes while the heap is small.
+	// This is never touched, and keeps the collector from running every few megabytes while the heap is small.
 	defer runtime.KeepAlive(make([]byte, 16<<20))
 	log := newLogger()
 	// A signal may cut the start short, but it must not end the context of a server that has started.

@@ -164,7 +164,7 @@ func (r *route) startProxies(ctx context.Context, l *lab, db *database, s side, 
 	}
 	cfg := testbed.ProxyConfig{Database: db.Database, Store: s.store, Protect: rules}
 	if secure {
-		cfg.Extra = fmt.Sprintf("tls: {cert: %q, key: %q}", l.certs.Cert, l.certs.Key)
+		cfg.BackendCA, cfg.Extra = l.certs.CA, fmt.Sprintf("tls: {cert: %q, key: %q}", l.certs.Cert, l.certs.Key)
 	}
 	if s.store == "redis" {
 		cfg.RedisURL = l.redis.URL()

@@ -12,6 +12,8 @@ type ProxyConfig struct {
 	Database *Database
 	// Backend, User and Password replace the Database's own address and account.
 	Backend, User, Password string
+	// BackendCA turns TLS to the database on, with this authority's file.
+	BackendCA string
 	// Redis is the address of a server that holds stock, and RedisKeys YAML with more keys for its section.
 	Redis, RedisKeys string
 	// Listen defaults to a free loopback port.
@@ -44,6 +46,9 @@ func (c ProxyConfig) YAML(auditPath string) string {
 		set("  address", cmp.Or(c.Backend, c.Database.Addr))
 		set("  user", cmp.Or(c.User, c.Database.User))
 		set("  password", cmp.Or(c.Password, c.Database.Password))
+		if c.BackendCA != "" {
+			fmt.Fprintf(&out, "  tls: {ca: %q}\n", c.BackendCA)
+		}
 	}
 	if c.Redis != "" {
 		out.WriteString("redis:\n  listen: 127.0.0.1:0\n" + reindent(c.RedisKeys, "  "))
