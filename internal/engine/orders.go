@@ -289,11 +289,9 @@ func (s *Session) claim(read rules.RowRead, table rules.TableName, deadline time
 	}
 	var why string
 	var cause error
-	// The first buyers came in without the lease, when it was not known yet that their orders would need it.
-	early := held != nil && !held.isTurn && claim.orders == "" && row.known && row.room > quietFloor*row.take()
 	switch ahead := row.ahead(claim); {
 	// A reader who is counted already needs no margin and no place in the queue.
-	case held != nil && (!e.needsLease(row) || row.lease != nil || early) && (held.claimed || ahead == 0 || float64(ahead+1)*row.take() <= row.room):
+	case held != nil && (!e.needsLease(row) || row.lease != nil) && (held.claimed || ahead == 0 || float64(ahead+1)*row.take() <= row.room):
 		held.claimed, held.orders, claim = true, claim.orders, held
 		held.inTransaction, held.shared = held.inTransaction || txn.Open, held.shared && !txn.Open
 		held.stopTimer()

@@ -140,10 +140,12 @@ func (e *Engine) ample(r *row) bool {
 }
 
 // quiet reports whether a row is not ample only for fear of other proxies' buyers, and has hardly any here but for own.
-// An app that saves its order first never counts: its order would wait for the lease while the row sold out.
+// An app that saves its order first, or has not shown yet that it does not, never counts:
+// its order would wait for the lease while the row sold out.
 func (e *Engine) quiet(r *row, own int) bool {
+	orders := &e.counter(r.Counter).orders
 	return r.known && len(r.sections)-own < quietReaders && len(r.queue) == 0 && r.lease == nil && !r.leasing && r.room > quietFloor*r.take() &&
-		time.Since(r.progressAt) > leaseTurn && r.rule.Orders.Table.Name == "" && e.counter(r.Counter).orders.learnt.Name == ""
+		time.Since(r.progressAt) > leaseTurn && r.rule.Orders.Table.Name == "" && (!learnsOrders(r.rule) || orders.bought && orders.learnt.Name == "")
 }
 
 func (e *Engine) label(r *row) audit.Room {
