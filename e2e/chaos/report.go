@@ -68,6 +68,7 @@ func printFigures(results []result) {
 
 // expectBalance also fails a stage that did not reach what it is there to test.
 func expectBalance(results []result) (err error) {
+	lostLease := false
 	for _, r := range results {
 		for _, finding := range books.Check(r.Evidence) {
 			err = errors.Join(err, fmt.Errorf("%s: %s", r.setting, finding))
@@ -79,9 +80,13 @@ func expectBalance(results []result) (err error) {
 				err = errors.Join(err, fmt.Errorf("%s: %s: %s", r.setting, shop.Name, what))
 			}
 		}
-		if total.merged == 0 || total.leasesLost == 0 {
-			err = errors.Join(err, fmt.Errorf("%s: want merged writes and lost leases in the audit logs, got %d and %d", r.setting, total.merged, total.leasesLost))
+		if lostLease = lostLease || total.leasesLost > 0; total.merged == 0 {
+			err = errors.Join(err, fmt.Errorf("%s: the audit logs show no merged write", r.setting))
 		}
+	}
+	// The kinds of fault are dealt out over the stages, so a short run freezes a lock's holder in only some.
+	if !lostLease {
+		err = errors.Join(err, errors.New("the audit logs show no lost lease"))
 	}
 	if err == nil {
 		fmt.Println("The books balance.")
