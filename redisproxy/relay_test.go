@@ -170,12 +170,11 @@ func TestAClusterIsRefusedAtTheStart(t *testing.T) {
 }
 
 func freePort(t *testing.T) string {
-	free, err := net.Listen("tcp", "127.0.0.1:0")
+	addr, err := testbed.FreeAddr()
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer free.Close()
-	_, port, _ := net.SplitHostPort(free.Addr().String())
+	_, port, _ := net.SplitHostPort(addr)
 	return port
 }
 

@@ -99,6 +99,12 @@ func SharedRedis(t testing.TB) *Redis {
 func RedisFor(t testing.TB, extraArgs ...string) *Redis {
 	t.Helper()
 	server, err := StartRedis(t.Context(), extraArgs...)
+	return ownedBy(t, server, err)
+}
+
+// ownedBy fails the test if its server did not start, and else stops that when the test ends.
+func ownedBy[S interface{ Stop() error }](t testing.TB, server S, err error) S {
+	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}

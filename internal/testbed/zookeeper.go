@@ -48,15 +48,7 @@ func StartZooKeeper(ctx context.Context, settings ...string) (*ZooKeeper, error)
 func ZooKeeperFor(t testing.TB, settings ...string) *ZooKeeper {
 	t.Helper()
 	server, err := StartZooKeeper(t.Context(), settings...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := server.Stop(); err != nil {
-			t.Error(err)
-		}
-	})
-	return server
+	return ownedBy(t, server, err)
 }
 
 // SharedZooKeeper returns the test binary's ZooKeeper. Tests keep apart by their paths.
