@@ -37,34 +37,40 @@ func runInit(t *testing.T, s *checkSite, log ...string) (file, printed string) {
 	return strings.ReplaceAll(file, s.shop, "shop"), strings.ReplaceAll(printed, s.shop, "shop")
 }
 
-func TestInitKnowsAShopUnderAnyPrefix(t *testing.T) {
-	eachCheckSite(t, []string{"CREATE TABLE blog_postmeta (meta_id INT PRIMARY KEY, post_id INT, meta_key TEXT, meta_value TEXT)"}, func(t *testing.T, s *checkSite) {
-		file, printed := runInit(t, s)
-		wantText(t, file, "- table: shop.stock column: qty mode: observe")
-		wantText(t, printed, "with 1 rule in observe mode", "no shop that stockgate knows")
-
-		s.do("CREATE TABLE shop.blog_woocommerce_order_items (id INT)")
-		s.do("CREATE TABLE shop.my_stock_items (id INT PRIMARY KEY, count_on_hand INT, backorderable INT)")
-		file, printed = runInit(t, s)
-		wantText(t, printed, "WooCommerce, with the prefix blog_", "Spree, with the prefix my_", "GRANT SELECT ON `shop`.`blog_postmeta` TO")
-		wantText(t, file, "FROM blog_postmeta m", "mode: observe # to enforce it, write lock", `Left out: table: the table "shop.my_adjustments" does not exist`)
-	})
-}
-
-func TestInitPicksOneVersionOfAShop(t *testing.T) {
+func TestInitKnowsOpenCart4UnderAnyPrefix(t *testing.T) {
 	eachCheckSite(t, []string{
 		"CREATE TABLE x_product (product_id INT PRIMARY KEY, quantity INT, subtract INT)",
 		"CREATE TABLE x_product_option_value (product_option_value_id INT PRIMARY KEY, quantity INT, subtract INT)",
 		"CREATE TABLE x_order (order_id INT PRIMARY KEY, order_status_id INT, date_modified DATETIME)",
 		"CREATE TABLE x_order_product (order_product_id INT PRIMARY KEY, order_id INT, product_id INT, quantity INT)",
 	}, func(t *testing.T, s *checkSite) {
-		for _, want := range []string{"OpenCart 2", "OpenCart 4"} {
-			file, printed := runInit(t, s)
-			if strings.Count(printed, "OpenCart") != 1 || !strings.Contains(printed, want) ||
-				strings.Contains(file, "\n  - table: shop.x_order_product") != (want == "OpenCart 4") {
-				t.Errorf("want the rules of %s alone:\n%s%s", want, printed, file)
-			}
-			s.do("CREATE TABLE IF NOT EXISTS shop.x_subscription_plan (id INT)")
+		_, printed := runInit(t, s) // OpenCart 2 has these tables too
+		wantText(t, printed, "no shop that stockgate knows")
+
+		s.do("CREATE TABLE shop.x_subscription_plan (id INT)")
+		file, printed := runInit(t, s)
+		wantText(t, printed, "OpenCart 4.1, with the prefix x_", "GRANT SELECT ON `shop`.`x_order` TO")
+		wantText(t, file, "FROM x_product p", "mode: observe # to enforce it, write optimistic",
+			`Left out: table: the table "shop.x_coupon_history" does not exist`)
+	})
+}
+
+func TestInitTakesOtherShopsForUnknownApps(t *testing.T) {
+	eachCheckSite(t, []string{
+		"CREATE TABLE wp_postmeta (meta_id INT PRIMARY KEY, post_id INT, meta_key TEXT, meta_value TEXT)",
+		"CREATE TABLE wp_woocommerce_order_items (id INT)",
+		"CREATE TABLE ps_stock_available (id INT PRIMARY KEY, quantity INT, out_of_stock INT)",
+		"CREATE TABLE cataloginventory_stock_item (id INT PRIMARY KEY, qty INT, backorders INT)",
+		"CREATE TABLE salesrule_coupon (coupon_id INT PRIMARY KEY, times_used INT, usage_limit INT)",
+		"CREATE TABLE spree_stock_items (id INT PRIMARY KEY, count_on_hand INT, backorderable INT)",
+		"CREATE TABLE partner_stockrecord (id INT PRIMARY KEY, num_in_stock INT, num_allocated INT)",
+		"CREATE TABLE voucher_voucher (id INT PRIMARY KEY, num_orders INT, `usage` TEXT)",
+	}, func(t *testing.T, s *checkSite) {
+		file, printed := runInit(t, s)
+		wantText(t, printed, "no shop that stockgate knows")
+		wantText(t, file, "- table: shop.stock column: qty mode: observe")
+		if strings.Count(file, "- table:") != strings.Count(file, "A guess from the column's name alone") {
+			t.Errorf("want only guesses in:\n%s", file)
 		}
 	})
 }

@@ -20,8 +20,8 @@ func initCommand() *cobra.Command {
 		Long: `Write a commented configuration with every rule in observe mode, and print the
 GRANTs that the proxy's own account needs.
 
-A shop that stockgate ships rules for is known by its tables, whatever their
-prefix. For any other, give a general query log that covers a purchase, or - for
+Vendure 3 and OpenCart 4 are known by their tables, whatever their prefix. For
+any other app, give a general query log that covers a purchase, or - for
 standard input. Without one, the rules are guesses from the names of columns.
 
 The DSN's account needs SELECT on the database, in which nothing is changed. To

@@ -3,7 +3,7 @@ package shops
 
 import "embed"
 
-// Files has a configuration for each shop. Its first line starts with "# For NAME. ".
+// Files has the configurations that have run on their shop. The first line of each starts with "# For NAME. ".
 //
-//go:embed *.yaml
+//go:embed opencart.yaml vendure.yaml
 var Files embed.FS

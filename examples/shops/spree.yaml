@@ -1,4 +1,4 @@
-# For Spree. Replace shop with your database; docs/shops.md says what to expect.
+# Do not use these rules: they have not run on Spree, only on a model of its SQL. See docs/shops.md.
 listen: 127.0.0.1:3307
 backend:
   address: 127.0.0.1:3306

@@ -37,8 +37,8 @@ func TestDSNs(t *testing.T) {
 func TestEveryShippedRuleMovesToOtherNames(t *testing.T) {
 	const database, prefix = "my ${db}: #1", "x-y_"
 	files, _ := fs.Glob(shops.Files, "*.yaml")
-	if len(files) == 0 {
-		t.Fatal("no shop is embedded")
+	if !slices.Equal(files, []string{"opencart.yaml", "vendure.yaml"}) {
+		t.Fatalf("want only the rules that have run on their shop, got %v", files)
 	}
 	for _, name := range files {
 		s, err := readShop(name)

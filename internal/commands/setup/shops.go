@@ -17,7 +17,7 @@ import (
 )
 
 // markers has a table of the shop's own, for those whose rules would also fit other software or an older version.
-var markers = map[string]string{"woocommerce.yaml": "woocommerce_order_items", "opencart.yaml": "subscription_plan"}
+var markers = map[string]string{"opencart.yaml": "subscription_plan"}
 
 // shop is one of the files that ship with stockgate.
 type shop struct {
@@ -52,9 +52,6 @@ func (d *Draft) addKnownShops(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Those with a marker go first, since one version of a shop rules out the others.
-	slices.SortStableFunc(files, func(a, b string) int { return strings.Compare(markers[b], markers[a]) })
-	matched := map[[2]string]bool{}
 	for _, file := range files {
 		s, err := readShop(file)
 		if err != nil {
@@ -62,11 +59,10 @@ func (d *Draft) addKnownShops(ctx context.Context) error {
 		}
 		for _, table := range d.tables {
 			prefix, found := strings.CutSuffix(table, strings.TrimPrefix(s.tables[0].Name, s.prefix))
-			product, _, _ := strings.Cut(s.title, " ")
-			if !found || matched[[2]string{product, prefix}] || markers[file] != "" && !slices.Contains(d.tables, prefix+markers[file]) {
+			if !found || markers[file] != "" && !slices.Contains(d.tables, prefix+markers[file]) {
 				continue
 			}
-			if matched[[2]string{product, prefix}], err = d.addShop(ctx, s, prefix); err != nil {
+			if err := d.addShop(ctx, s, prefix); err != nil {
 				return err
 			}
 		}
@@ -75,25 +71,25 @@ func (d *Draft) addKnownShops(ctx context.Context) error {
 }
 
 // addShop takes the tables to be the shop's if half of its rules fit them. Another version may lack a table or a column.
-func (d *Draft) addShop(ctx context.Context, s *shop, prefix string) (matches bool, err error) {
+func (d *Draft) addShop(ctx context.Context, s *shop, prefix string) error {
 	var file struct{ Protect []yaml.Node }
 	if err := yaml.Unmarshal([]byte(s.text), &file); err != nil {
-		return false, err
+		return err
 	}
 	entries, fit := make([]entry, len(file.Protect)), 0
 	for i := range file.Protect {
 		text, err := s.adapt(&file.Protect[i], d.Database, prefix)
 		if err != nil {
-			return false, err
+			return err
 		}
 		if entries[i], err = d.try(ctx, text); err != nil {
-			return false, err
+			return err
 		} else if entries[i].unfit == "" {
 			fit++
 		}
 	}
 	if fit*2 < len(entries) {
-		return false, nil
+		return nil
 	}
 	title := s.title
 	if prefix != "" {
@@ -104,7 +100,7 @@ func (d *Draft) addShop(ctx context.Context, s *shop, prefix string) (matches bo
 	for _, e := range entries {
 		d.add(e)
 	}
-	return true, nil
+	return nil
 }
 
 // adapt prints one of the shop's rules, with its comments, for other names and in observe mode.
