@@ -28,10 +28,10 @@ servers: ## Install MySQL 8.4, MariaDB and Redis where they are missing
 	@scripts/install.sh mariadb redis mysql
 
 tools: servers ## Install all that CI needs
-	@scripts/install.sh zookeeper chromium clients lint
+	@scripts/install.sh redis8 zookeeper chromium clients lint
 
 test: servers ## Run every test on real servers, with the race detector
-	@scripts/install.sh zookeeper chromium
+	@scripts/install.sh redis8 zookeeper chromium
 	go run ./internal/testbed/cmd/withservers go test -race -count=1 -parallel=4 -timeout=20m $(TESTFLAGS) $(PACKAGES)
 
 test-clients: servers ## Run real drivers, ORMs and tools directly and through stockgate

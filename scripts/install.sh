@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the Makefile's targets need, unless it is already there.
 #
-#   install.sh database|mariadb|redis|mysql|lint|clients|shops|haproxy|chromium...
+#   install.sh database|mariadb|redis|redis8|mysql|lint|clients|shops|haproxy|chromium...
 #
 #   install.sh zookeeper|mysql-5.7|mysql-8.0|mysql-9...
 #
@@ -78,6 +78,12 @@ install_mariadb() {
 
 install_redis() { have redis-server || from_system Redis redis redis-server; }
 
+# Debian's Redis lacks the newer commands, such as HGETEX and SET with IFNE.
+install_redis8() {
+	[[ -x $cache/redis-8/bin/redis-server ]] || from_conda_forge "Redis 8.8" redis-8 \
+		"build Redis 8.8 yourself, so that there is a $cache/redis-8/bin/redis-server" redis-server=8.8
+}
+
 install_mysql() {
 	have_mysql || from_conda_forge "MySQL 8.4" mysql \
 		"install MySQL 8.4 yourself, and set STOCKGATE_MYSQLD to the path of its mysqld" \
@@ -153,7 +159,7 @@ for what in "$@"; do
 	case $what in
 	zookeeper) install_zookeeper ;;
 	mysql-5.7 | mysql-8.0 | mysql-9) install_other_mysql "${what#mysql-}" ;;
-	database | mariadb | redis | mysql | lint | clients | shops | haproxy | chromium) "install_$what" ;;
-	*) fail "usage: install.sh database|mariadb|redis|mysql|lint|clients|shops|haproxy|chromium..." ;;
+	database | mariadb | redis | redis8 | mysql | lint | clients | shops | haproxy | chromium) "install_$what" ;;
+	*) fail "usage: install.sh database|mariadb|redis|redis8|mysql|lint|clients|shops|haproxy|chromium..." ;;
 	esac
 done

@@ -51,6 +51,16 @@ func Find(flavor Flavor) (string, error) {
 // FindRedis returns the path of the Redis server.
 func FindRedis() (string, error) { return findProgram("redis-server") }
 
+// findRedis8 returns the path of the Redis that has the commands which the system's may lack.
+func findRedis8() (string, error) {
+	cache, _ := os.UserCacheDir() // without one, nothing is found
+	path, err := exec.LookPath(filepath.Join(cache, "stockgate", "redis-8", "bin", "redis-server"))
+	if err != nil {
+		return "", fmt.Errorf("version 8 of Redis %w: run `make test`", errNotInstalled)
+	}
+	return path, nil
+}
+
 // Installed lists the flavors that this machine can start, MySQL first.
 func Installed() []Flavor {
 	var found []Flavor

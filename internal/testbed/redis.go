@@ -19,7 +19,11 @@ type Redis struct {
 // StartRedis starts an empty server that saves nothing, unless extraArgs, which
 // come last on its command line, say otherwise. ctx bounds only the start.
 func StartRedis(ctx context.Context, extraArgs ...string) (*Redis, error) {
-	program, err := FindRedis()
+	return startRedis(ctx, FindRedis, extraArgs)
+}
+
+func startRedis(ctx context.Context, find func() (string, error), extraArgs []string) (*Redis, error) {
+	program, err := find()
 	if err != nil {
 		return nil, err
 	}

@@ -102,6 +102,13 @@ func RedisFor(t testing.TB, extraArgs ...string) *Redis {
 	return ownedBy(t, server, err)
 }
 
+// Redis8For is RedisFor with Redis 8, for the commands that older versions lack.
+func Redis8For(t testing.TB) *Redis {
+	t.Helper()
+	server, err := startRedis(t.Context(), findRedis8, nil)
+	return ownedBy(t, server, err)
+}
+
 // ownedBy fails the test if its server did not start, and else stops that when the test ends.
 func ownedBy[S interface{ Stop() error }](t testing.TB, server S, err error) S {
 	t.Helper()
