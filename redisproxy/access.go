@@ -72,22 +72,46 @@ func (s *Server) vetStranger() error {
 	return errors.New("redis has no password for its default account, and may be in protected mode, so it takes no clients from other hosts")
 }
 
-// denied returns the reply to a command from an account that redis.accounts does not list, or nil.
-func (c *conn) denied(cmd command) resp.Reply {
-	listed := c.server.cfg.Redis.Accounts
-	if len(listed) == 0 {
-		return nil
-	}
+// denied returns the reply to a command that the client may not send as who it is, or nil.
+// So a guest starts no transaction, learns no rule, and uses up no read of the default account's pool.
+func (c *conn) denied(cmd command) (resp.Reply, error) {
 	account, logsIn := cmd.account()
 	switch {
-	case logsIn && !slices.Contains(listed, account):
-		return resp.Error("WRONGPASS stockgate: the account is not listed under redis.accounts")
-	case logsIn && cmd.name == "HELLO" && cmd.count("AUTH") > 1:
-		return resp.Error("ERR stockgate: HELLO may name one account")
-	case !logsIn && cmd.name != "QUIT" && !slices.Contains(listed, c.id.Account):
-		return resp.Error("NOAUTH stockgate: log in with an account that is listed under redis.accounts")
+	case logsIn && !c.server.lists(account):
+		return resp.Error("WRONGPASS stockgate: the account is not listed under redis.accounts"), nil
+	case logsIn && cmd.name == "HELLO" && cmd.count("AUTH") > 1 && len(c.server.cfg.Redis.Accounts) > 0:
+		return resp.Error("ERR stockgate: HELLO may name one account"), nil
+	case logsIn || cmd.name == "QUIT":
+		return nil, nil
+	case (cmd.name == "HELLO" || cmd.name == "RESET") && c.server.lists(c.id.Account): // Redis answers these without a login
+		return nil, nil
 	}
-	return nil
+	return c.demandsLogin()
+}
+
+// demandsLogin returns the error for a client that has yet to log in. If a guest needs no login, it ceases to be one.
+func (c *conn) demandsLogin() (resp.Reply, error) {
+	if !c.link.Guest {
+		return nil, nil
+	}
+	if !c.server.lists(c.id.Account) {
+		return resp.Error("NOAUTH stockgate: log in with an account that is listed under redis.accounts"), nil
+	}
+	replies, err := c.link.Ask(resp.Encode("PING"))
+	if err != nil {
+		return nil, err
+	}
+	if replies[0].IsError("NOAUTH") {
+		return replies[0], nil
+	}
+	c.link.Guest = false
+	return nil, nil
+}
+
+// lists reports whether redis.accounts lets an account in.
+func (s *Server) lists(account string) bool {
+	listed := s.cfg.Redis.Accounts
+	return len(listed) == 0 || slices.Contains(listed, account)
 }
 
 func (cmd command) count(word string) (n int) {

@@ -16,12 +16,8 @@ import (
 	"stockgate/rules"
 )
 
-const (
-	// drainPoll is how often a connection in mid-purchase looks whether the drain may end it.
-	drainPoll = 100 * time.Millisecond
-	// anonymousInput is the most that is buffered for a client until Redis has shown that it needs no more login.
-	anonymousInput = 64 << 10
-)
+// drainPoll is how often a connection in mid-purchase looks whether the drain may end it.
+const drainPoll = 100 * time.Millisecond
 
 // conn is one client. Its goroutine may use the session only while the link is settled, since taps use it too.
 type conn struct {
@@ -32,8 +28,8 @@ type conn struct {
 
 	id       engine.Identity
 	database string
-	// loggedIn and mayQueue are set once Redis has shown that it needs no login, and that it takes this account's MULTI.
-	loggedIn, mayQueue bool
+	// mayQueue is set once Redis has shown that it takes this account's MULTI.
+	mayQueue bool
 	// skipNext is CLIENT REPLY SKIP.
 	skipNext bool
 	txn      transaction
@@ -48,7 +44,7 @@ func (c *conn) serve() error {
 	defer c.link.Close()
 	defer context.AfterFunc(c.server.draining, func() { _ = c.client.SetReadDeadline(time.Now()) })()
 	for {
-		request, err := c.link.Next()
+		request, err := c.next()
 		switch {
 		case err != nil:
 		case request.Args == nil:
@@ -69,14 +65,20 @@ func (c *conn) serve() error {
 	}
 }
 
+// next returns the next buffered request. One that is too large for a guest passes if Redis needs no login.
+func (c *conn) next() (resp.Request, error) {
+	request, err := c.link.Next()
+	if !errors.Is(err, resp.ErrGuestArguments) && !errors.Is(err, resp.ErrGuestLength) {
+		return request, err
+	}
+	if demand, failure := c.demandsLogin(); demand != nil || failure != nil {
+		return request, cmp.Or(failure, err)
+	}
+	return c.link.Next()
+}
+
 // fill waits for more requests.
 func (c *conn) fill() error {
-	if c.link.Buffered() > anonymousInput && !c.loggedIn && !c.txn.queuing {
-		if demand, err := c.demandsLogin(); demand != nil || err != nil {
-			return cmp.Or(err, error(resp.ProtocolError("unauthenticated bulk length")))
-		}
-		return nil
-	}
 	if c.server.draining.Err() != nil {
 		if !c.txn.active() && c.link.Buffered() == 0 && (c.session == nil || !c.link.Settled() || !c.session.Busy()) {
 			return context.Cause(c.server.draining)
@@ -93,22 +95,11 @@ func (c *conn) fill() error {
 	return err
 }
 
-// demandsLogin returns Redis's error if the client has yet to log in.
-func (c *conn) demandsLogin() (resp.Reply, error) {
-	if c.loggedIn {
-		return nil, nil
-	}
-	replies, err := c.link.Ask(resp.Encode("PING"))
-	if err != nil {
-		return nil, err
-	} else if c.loggedIn = !replies[0].IsError("NOAUTH"); c.loggedIn {
-		return nil, nil
-	}
-	return replies[0], nil
-}
-
 func (c *conn) route(cmd command) error {
-	switch denied := c.denied(cmd); {
+	denied, err := c.denied(cmd)
+	switch {
+	case err != nil:
+		return err
 	case denied != nil:
 		return c.reject(denied)
 	case bytes.IndexByte(cmd.Args[0], 0) >= 0: // Redis may take it for the name before that byte

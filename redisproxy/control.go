@@ -58,13 +58,13 @@ func (c *conn) follow(cmd command, reply resp.Reply) {
 	switch account, logsIn := cmd.account(); {
 	case logsIn:
 		c.endSession()
-		c.id.Account, c.loggedIn, c.mayQueue = account, true, false
+		c.id.Account, c.link.Guest, c.mayQueue = account, false, false
 	case cmd.name == "SELECT":
 		n, _ := strconv.Atoi(string(cmd.Args[1])) // Redis has taken it
 		c.database = strconv.Itoa(n)
 	case cmd.name == "RESET":
 		c.endSession()
-		c.id.Account, c.loggedIn, c.mayQueue = defaultAccount, false, false
+		c.id.Account, c.link.Guest, c.mayQueue = defaultAccount, true, false
 		c.database, c.txn, c.open, c.link.Muted = "0", transaction{}, false, false
 	}
 }

@@ -35,7 +35,6 @@ func (c *conn) read(cmd command) error {
 		if err != nil {
 			return err
 		}
-		c.loggedIn = c.loggedIn || !replies[0].IsError("")
 		if rows = cmd.rowsIn(replies[0]); !queue(read, rows) {
 			c.remember(read, rows)
 			return c.link.Answer(replies[0])

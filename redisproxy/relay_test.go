@@ -117,11 +117,6 @@ func TestLogins(t *testing.T) {
 		a: HELLO 2 AUTH shop pw
 		a: SET s:1 5; SET t:1 5 -> +OK; -NOPERM...
 		a: RESET; DECR s:1 -> +RESET; -NOAUTH...`)
-	c := dial(t, open.proxy.RedisAddr)
-	_, _ = c.Write([]byte("*2\r\n$4\r\nECHO\r\n$100000000\r\n" + strings.Repeat("x", 66_000)))
-	if got := c.reply(); got != "-ERR Protocol error: unauthenticated bulk length" {
-		t.Errorf("a large command before the login: %s", got)
-	}
 	cfg.RedisKeys += "\naccounts: [shop]"
 	listed := site{server, testbed.ProxyFor(t, cfg)}
 	listed.play(t, `

@@ -98,6 +98,7 @@ func (s *Server) Serve(socket net.Conn) {
 	}
 	defer context.AfterFunc(s.running, func() { _ = server.Close() })()
 	c := &conn{server: s, client: client, link: link.New(client, server), rules: s.rules.Load(), id: id, database: "0"}
+	c.link.Guest = true
 	s.log.Debug("a redis connection ended", zap.Uint32("connection", id.Connection), zap.Error(c.serve()))
 }
 

@@ -11,12 +11,6 @@ import (
 // write runs a command that writes protected values, outside MULTI.
 func (c *conn) write(cmd command) error {
 	alone := c.link.Alone()
-	// A stranger must not learn the rules, nor use up the reads of the default account's pool.
-	if demand, err := c.demandsLogin(); err != nil {
-		return err
-	} else if demand != nil {
-		return c.link.Answer(demand)
-	}
 	if err := c.begin(); err != nil {
 		return err
 	}

@@ -36,6 +36,9 @@ var (
 type Link struct {
 	// Muted drops the replies to the requests that are sent or answered while it is set.
 	Muted bool
+	// Guest is set while the client is not known to have logged in. Its requests must be small, and nothing piles up for it:
+	// if it reads no replies, no more of its requests are read.
+	Guest bool
 
 	client, server *wire.Paced
 	requests       resp.Requests
@@ -82,7 +85,7 @@ func New(client, server net.Conn) *Link {
 }
 
 // Next returns the next buffered request, or one with no Args.
-func (l *Link) Next() (resp.Request, error) { return l.requests.Next() }
+func (l *Link) Next() (resp.Request, error) { return l.requests.Next(l.Guest) }
 
 // Buffered counts the client's bytes that Next has not returned.
 func (l *Link) Buffered() int { return l.requests.Buffered() }
@@ -160,6 +163,9 @@ func (l *Link) Answer(reply resp.Reply) (err error) {
 	}
 	if !l.Muted {
 		l.answers = append(l.answers, reply...)
+	}
+	if l.Guest && err == nil {
+		return l.flush()
 	}
 	return err
 }
@@ -265,6 +271,9 @@ func emptied(buffer []byte) []byte {
 
 // readAhead buffers the client's requests from a delay on, until stop. It tells arrived, if not nil, of each read.
 func (l *Link) readAhead(delay time.Duration, arrived func()) (stop func()) {
+	if l.Guest {
+		return func() {}
+	}
 	done := make(chan struct{})
 	var stopped atomic.Bool
 	timer := time.AfterFunc(delay, func() {

@@ -16,6 +16,9 @@ const (
 	longestArgument = 512 << 20
 	longestInput    = 1 << 30
 	mostArguments   = 1 << 24
+	// A guest is a client that has not logged in.
+	longestGuestArgument = 16 << 10
+	mostGuestArguments   = 10
 )
 
 const (
@@ -27,6 +30,12 @@ const (
 type ProtocolError string
 
 func (e ProtocolError) Error() string { return "Protocol error: " + string(e) }
+
+// These are for a request that only a client that has logged in may send. After a login, Next can go on with it.
+const (
+	ErrGuestArguments ProtocolError = "unauthenticated multibulk length"
+	ErrGuestLength    ProtocolError = "unauthenticated bulk length"
+)
 
 // Request is one command. Its slices last until the next call of Next.
 type Request struct {
@@ -71,14 +80,10 @@ func (r *Requests) Fill(client io.Reader) error {
 	return err
 }
 
-// Next returns a request with no Args if no whole one is buffered.
-func (r *Requests) Next() (Request, error) {
+// Next returns a request with no Args if no whole one is buffered. A guest gets Redis's limits for one.
+func (r *Requests) Next(guest bool) (Request, error) {
 	for r.Buffered() > 0 {
-		parse := r.array
-		if r.buffer[r.start] != '*' {
-			parse = r.inline
-		}
-		request, size, err := parse(r.buffer[r.start:])
+		request, size, err := r.parse(r.buffer[r.start:], guest)
 		if r.start += size; size == 0 || request.Args != nil { // Redis skips empty requests too
 			return request, err
 		}
@@ -86,28 +91,22 @@ func (r *Requests) Next() (Request, error) {
 	return Request{}, nil
 }
 
-func (r *Requests) array(input []byte) (_ Request, size int, err error) {
+func (r *Requests) parse(input []byte, guest bool) (_ Request, size int, err error) {
+	if input[0] != '*' {
+		return r.inline(input)
+	}
 	if r.parsed == 0 {
-		if r.left, r.parsed, err = header(input, mostArguments, "invalid multibulk length"); r.parsed == 0 {
+		count, size, err := header(input, mostArguments, "invalid multibulk length")
+		if size == 0 {
 			return Request{}, 0, err
+		} else if guest && count > mostGuestArguments {
+			return Request{}, 0, ErrGuestArguments
 		}
-		r.spans = r.spans[:0]
+		r.left, r.parsed, r.spans = count, size, r.spans[:0]
 	}
 	for ; r.left > 0; r.left-- {
-		rest := input[r.parsed:]
-		if len(rest) > 0 && rest[0] != '$' {
-			return Request{}, 0, ProtocolError("expected '$', got " + strconv.QuoteRune(rune(rest[0])))
-		}
-		length, from, err := header(rest, longestArgument, "invalid bulk length")
-		switch to := from + length; {
-		case length < 0:
-			return Request{}, 0, ProtocolError("invalid bulk length")
-		case from == 0 || len(rest) < to+2:
+		if whole, err := r.argument(input[r.parsed:], guest); !whole {
 			return Request{}, 0, err
-		case rest[to] != '\r' || rest[to+1] != '\n':
-			return Request{}, 0, ProtocolError("an argument is longer than its length")
-		default:
-			r.spans, r.parsed = append(r.spans, [2]int{r.parsed + from, r.parsed + to}), r.parsed+to+2
 		}
 	}
 	if size, r.parsed, r.args = r.parsed, 0, r.args[:0]; len(r.spans) == 0 {
@@ -117,6 +116,28 @@ func (r *Requests) array(input []byte) (_ Request, size int, err error) {
 		r.args = append(r.args, input[span[0]:span[1]])
 	}
 	return Request{input[:size], r.args}, size, nil
+}
+
+// argument adds the one that input starts with to the spans, if all of it has arrived.
+func (r *Requests) argument(input []byte, guest bool) (whole bool, _ error) {
+	if len(input) > 0 && input[0] != '$' {
+		return false, ProtocolError("expected '$', got " + strconv.QuoteRune(rune(input[0])))
+	}
+	length, from, err := header(input, longestArgument, "invalid bulk length")
+	to := from + length
+	switch {
+	case length < 0:
+		return false, ProtocolError("invalid bulk length")
+	case guest && length > longestGuestArgument:
+		return false, ErrGuestLength
+	case from == 0 || len(input) < to+2:
+		return false, err
+	case input[to] != '\r' || input[to+1] != '\n':
+		return false, ProtocolError("an argument is longer than its length")
+	}
+	r.spans = append(r.spans, [2]int{r.parsed + from, r.parsed + to})
+	r.parsed += to + 2
+	return true, nil
 }
 
 // header reads a line such as $5. Size is 0 if it is not whole.
