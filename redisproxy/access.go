@@ -80,7 +80,7 @@ func (c *conn) denied(cmd command) (resp.Reply, error) {
 	case logsIn && !c.server.lists(account):
 		return resp.Error("WRONGPASS stockgate: the account is not listed under redis.accounts"), nil
 	case logsIn && cmd.name == "HELLO" && cmd.count("AUTH") > 1 && len(c.server.cfg.Redis.Accounts) > 0:
-		return resp.Error("ERR stockgate: HELLO may name one account"), nil
+		return ownError("stockgate: HELLO may name one account"), nil
 	case logsIn || cmd.name == "QUIT":
 		return nil, nil
 	case (cmd.name == "HELLO" || cmd.name == "RESET") && c.server.lists(c.id.Account): // Redis answers these without a login

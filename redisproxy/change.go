@@ -29,15 +29,17 @@ type writing struct {
 	texts     []*slot
 	unchecked []*rules.Refusal
 	decisions *engine.Write
-	// ifAbsent and ifPresent are the NX and XX of a write.
-	ifAbsent, ifPresent bool
+	// ifAbsent is the NX of a write.
+	ifAbsent bool
+	// expected is NoMatch once apply has found that the command's own condition fails.
+	expected audit.Outcome
 	// needsCurrent says that the verdicts depend on what the keys hold, and unforeseen that their changes turned out wrong.
 	needsCurrent, unforeseen bool
 }
 
 // plan says what a command asks of each value, and finds the reads that it comes from.
 func (c *conn) plan(cmd command, alone bool) *writing {
-	w := &writing{command: cmd, ifAbsent: cmd.ifAbsent || cmd.hasOption("NX"), ifPresent: cmd.hasOption("XX")}
+	w := &writing{command: cmd, ifAbsent: cmd.ifAbsent || cmd.hasOption("NX")}
 	ownCheck := slices.ContainsFunc([]string{"IFEQ", "IFDEQ"}, cmd.hasOption)
 	later := map[rules.Row]bool{} // of a value that is named twice, the last counts
 	for _, s := range slices.Backward(cmd.slots) {
@@ -95,19 +97,20 @@ func (w *writing) Unchecked() []*rules.Refusal { return w.unchecked }
 func (w *writing) Foresaw(uint64) bool         { return !w.unforeseen }
 
 // values has what protected keys hold. It is nil where they have not been looked at.
-type values map[rules.Row]number.Number
+type values map[rules.Row]stored
 
 // decide gives each target its verdict. It returns the first refusal of a rule that is enforced.
 func (w *writing) decide(held values) (refusal *rules.Refusal) {
 	for _, s := range w.texts {
-		if current := held[s.row]; !current.IsNull() && !current.IsWord() {
+		if current := held[s.row].number; !current.IsNull() && !current.IsWord() {
 			t := &target{Change: rules.Change{Rule: s.rule.Rule, Row: s.row}}
 			w.unchecked = append(w.unchecked, t.refusal(rules.Unsupported, "the key holds a number, and the new value is none"))
 		}
 	}
 	for _, t := range w.targets {
 		// A value that is missing, as after its time to live, is set anew and not bought from.
-		if current, found := held[t.Row]; found {
+		if value, found := held[t.Row]; found {
+			current := value.number
 			if current.IsWord() {
 				current = number.Number{}
 			}
@@ -161,20 +164,26 @@ func (t *target) after(current number.Number) (next number.Number, _ *rules.Refu
 
 // apply returns the request that carries out the verdicts while the keys hold these values, and moves the values on.
 func (w *writing) apply(held values) (request []byte, _ *rules.Refusal) {
+	w.expected = ""
+	if slices.ContainsFunc(w.targets, func(t *target) bool { return !w.runsOn(held[t.Row]) }) {
+		w.expected = audit.NoMatch
+		return w.Raw, nil
+	}
 	args, changed := slices.Clone(w.Args), false
 	for _, t := range w.targets {
-		current := held[t.Row]
-		if w.ifAbsent && !current.IsNull() || w.ifPresent && current.IsNull() {
-			continue
-		}
+		current := held[t.Row].number
 		next, refusal := t.after(current)
 		if refusal != nil {
 			return nil, refusal
 		}
 		w.unforeseen = w.unforeseen || t.Verdict.UsesBase() && t.Rule.Enforced() && next.Sub(current) != t.Verdict.Delta
-		if held[t.Row] = next; t.Absolute && next != t.Value {
-			args[t.at+w.value], changed = []byte(next.String()), true
+		text := next.String()
+		if t.Absolute && next == t.Value {
+			text = string(args[t.at+w.value])
+		} else if t.Absolute {
+			args[t.at+w.value], changed = []byte(text), true
 		}
+		held[t.Row] = stored{next, text}
 	}
 	if changed {
 		return resp.Encode(args...), nil
@@ -182,16 +191,7 @@ func (w *writing) apply(held values) (request []byte, _ *rules.Refusal) {
 	return w.Raw, nil
 }
 
-// result reads what the command did from its reply.
-func (w *writing) result(reply resp.Reply) engine.Result {
-	result := engine.Result{Matched: 1, Changed: 1, Rule: w.slots[0].rule.Rule}
-	// With GET, SET answers with the old value, so for NX it is a nil that shows a write.
-	skipped := reply.IsNil() != (w.ifAbsent && w.hasOption("GET")) || w.command.ifAbsent && reply.Text() == "0"
-	switch conditional := w.ifAbsent || w.ifPresent || w.hasOption("IFEQ") || w.hasOption("IFDEQ"); {
-	case reply.IsError(""):
-		result.Outcome = audit.Failed
-	case conditional && skipped:
-		result.Outcome = audit.NoMatch
-	}
-	return result
+// result tells the engine what the command did.
+func (w *writing) result(outcome audit.Outcome) engine.Result {
+	return engine.Result{Outcome: outcome, Matched: 1, Changed: 1, Rule: w.slots[0].rule.Rule}
 }

@@ -103,7 +103,7 @@ func (c *conn) route(cmd command) error {
 	case denied != nil:
 		return c.reject(denied)
 	case bytes.IndexByte(cmd.Args[0], 0) >= 0: // Redis may take it for the name before that byte
-		return c.reject(resp.Error("ERR stockgate: unknown command, with a zero byte in its name"))
+		return c.reject(ownError("stockgate: unknown command, with a zero byte in its name"))
 	case c.txn.queuing:
 		return c.queue(cmd)
 	case cmd.effect == controls:
@@ -156,7 +156,7 @@ func (c *conn) Wait(call func(context.Context)) error { return c.link.Idle(call)
 func (c *conn) Room(read rules.RowRead) (float64, bool) {
 	key := read.Row.Key.Values()[0]
 	rule := c.rules.find([]byte(key), read.Rule.Field != "", []byte(read.Rule.Field))
-	replies, err := c.link.Ask(probe(read.Rule, key))
+	replies, err := c.link.Ask(probe(read.Rule, key).Raw)
 	if err != nil || rule == nil || replies[0].IsError("") {
 		return 0, false
 	}

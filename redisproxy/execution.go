@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"stockgate/internal/common/number"
 	"stockgate/redisproxy/internal/resp"
 	"stockgate/rules"
 )
@@ -84,17 +83,11 @@ func (e *execution) check(slots []*slot, held values) (requests [][]byte, refusa
 			requests = append(requests, cmd.Raw)
 			continue
 		}
-		for _, s := range cmd.slots {
-			// To delete a value and set it is how some apps save an object, so that is checked as a plain SET.
-			if deleted[s.row] && (cmd.effect != sets || cmd.ifAbsent || cmd.hasOption("NX")) {
-				held[s.row] = number.Number{}
-			}
-			delete(deleted, s.row)
-		}
+		cmd.forgetDeleted(held, deleted)
 		if next == len(e.writings) {
 			if next > 0 { // a later write to the same key comes from what this one wrote
 				earlier := e.writings[next-1]
-				e.session.AfterWrite(earlier.decisions, earlier.result(resp.Queued))
+				e.session.AfterWrite(earlier.decisions, earlier.result(earlier.expected))
 			}
 			e.writings, e.lastAt = append(e.writings, e.plan(cmd, false)), i
 			refusal = e.writings[next].decide(held)
@@ -111,8 +104,24 @@ func (e *execution) check(slots []*slot, held values) (requests [][]byte, refusa
 	return requests, nil
 }
 
+// forgetDeleted makes the values that a write finds deleted missing.
+func (cmd command) forgetDeleted(held values, deleted map[rules.Row]bool) {
+	for _, s := range cmd.slots {
+		// To delete a value and set it is how some apps save an object, so that is checked as a plain SET.
+		if deleted[s.row] && (cmd.effect != sets || cmd.isConditional()) {
+			held[s.row] = stored{}
+		}
+		delete(deleted, s.row)
+	}
+}
+
 // noteDeleted adds those of the values that a command deletes.
 func (cmd command) noteDeleted(slots []*slot, deleted map[rules.Row]bool) {
+	if cmd.removes {
+		for _, s := range cmd.slots {
+			deleted[s.row] = true
+		}
+	}
 	if cmd.effect != deletes || len(cmd.Args) < 2 {
 		return
 	}

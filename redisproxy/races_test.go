@@ -16,8 +16,8 @@ const raceRules = `
 - {key: "seen:*", mode: observe}`
 
 const (
-	bounds      = "-ERR stockgate: redis.s:*.value: bounds: the write would leave it below min 0"
-	unsupported = "-ERR stockgate: redis.s:*.value: unsupported: ..."
+	bounds      = "-STOCKGATE stockgate: redis.s:*.value: bounds: the write would leave it below min 0"
+	unsupported = "-STOCKGATE stockgate: redis.s:*.value: unsupported: ..."
 )
 
 var races = map[string]string{
@@ -76,8 +76,8 @@ var races = map[string]string{
 		a: HSET h:1 colour red qty 2 -> :1
 		b: HMSET h:1 qty 2 -> +OK
 		c: HINCRBY h:1 qty -1 -> :0
-		d: HSET h:1 qty 2 -> -ERR stockgate: redis.h:?.qty: bounds...
-		e: HINCRBYFLOAT h:1 qty -0.5 -> -ERR stockgate: redis.h:?.qty: bounds...
+		d: HSET h:1 qty 2 -> -STOCKGATE stockgate: redis.h:?.qty: bounds...
+		e: HINCRBYFLOAT h:1 qty -0.5 -> -STOCKGATE stockgate: redis.h:?.qty: bounds...
 		e: HINCRBY h:1 views -1 -> :-1
 		db: HGET h:1 qty -> $1 0`,
 	"decimals and numbers too large for Lua": `
@@ -100,7 +100,7 @@ var races = map[string]string{
 		c: GET used:1
 		a: SET used:1 1
 		b: SET used:1 1
-		c: INCR used:1 -> -ERR stockgate: redis.used:[0-9].value: bounds...
+		c: INCR used:1 -> -STOCKGATE stockgate: redis.used:[0-9].value: bounds...
 		db: GET used:1 -> $1 2`,
 	"two refills of an expired key do not add up": `
 		a: GET s:1 -> $-1
@@ -109,7 +109,7 @@ var races = map[string]string{
 		a: SET s:1 100
 		b: SET s:1 100
 		db: DECR s:1 -> :99
-		c: SET s:1 100 -> -ERR stockgate: redis.s:*.value: conflict: the row has changed since it was read; read it again and retry`,
+		c: SET s:1 100 -> -STOCKGATE stockgate: redis.s:*.value: conflict: the row has changed since it was read; read it again and retry`,
 	"a cache is refilled after reads of its old value": `
 		db: SET s:1 50
 		a: GET s:1
@@ -121,7 +121,7 @@ var races = map[string]string{
 		a: GET s:1
 		b: GET s:1
 		a: DEL s:1 -> :1
-		b: SET s:1 4 -> -ERR stockgate: redis.s:*.value: conflict...
+		b: SET s:1 4 -> -STOCKGATE stockgate: redis.s:*.value: conflict...
 		a: SET s:1 100
 		db: GET s:1 -> $3 100`,
 	"a restock is held to the bounds": `
@@ -138,7 +138,7 @@ var races = map[string]string{
 		a: GET cas:1
 		b: GET cas:1
 		a: SET cas:1 8
-		b: SET cas:1 7 -> -ERR stockgate: redis.cas:*.value: conflict...`,
+		b: SET cas:1 7 -> -STOCKGATE stockgate: redis.cas:*.value: conflict...`,
 	"an app that puts the unit back gets its negative reply": `
 		db: MSET s:1 1 strict:1 0
 		a: DECR s:1 -> :0
@@ -147,20 +147,20 @@ var races = map[string]string{
 		b: DECR s:1 -> :-2
 		a: INCR s:1 -> :-1
 		b: INCR s:1 -> :0
-		a: DECR strict:1 -> -ERR stockgate: Just sold out.`,
+		a: DECR strict:1 -> -STOCKGATE stockgate: Just sold out.`,
 	"and does so among page views": `
 		db: SET s:1 9
 		page: GET s:1; GET s:1; GET s:1; GET s:1; GET s:1; GET s:1; GET s:1; GET s:1; GET s:1; GET s:1; GET s:1
 		a: DECR s:1; DECR s:1; DECR s:1; DECR s:1; DECR s:1; DECR s:1; DECR s:1; DECR s:1; DECR s:1
 		a: DECR s:1 -> :-1
 		a: INCR s:1 -> :0
-		a: MULTI; DECR s:1; EXEC -> +OK; +QUEUED; ` + bounds,
+		a: MULTI; DECR s:1; EXEC -> +OK; +QUEUED; *1 ` + bounds,
 	"a pool reads on one connection and writes on another": `
 		db: SET step:1 2
 		a: GET step:1; GET step:1; GET step:1
 		b: SET step:1 1
 		c: SET step:1 1
-		d: DECR step:1 -> -ERR stockgate: redis.step:*.value: bounds...
+		d: DECR step:1 -> -STOCKGATE stockgate: redis.step:*.value: bounds...
 		db: GET step:1 -> $1 0`,
 	"each database has its own values": `
 		db: SET s:1 10; SELECT 1; SET s:1 50
@@ -176,7 +176,7 @@ var races = map[string]string{
 		a: BITOP OR s:1 other -> ` + unsupported + `
 		a: RENAME other s:1 -> ` + unsupported + `
 		a: COPY other s:1 REPLACE -> ` + unsupported + `
-		a: SWAPDB 0 1 -> -ERR stockgate: ...
+		a: SWAPDB 0 1 -> -STOCKGATE stockgate: ...
 		a: SET s:1 many -> ` + unsupported + `
 		a: SET s:1:name hat; SET s:1:lock token NX; EXPIRE s:1 100; GET s:1 -> +OK; +OK; :1; $1 5
 		a: EVAL return(redis.call('decrby',KEYS[1],6)) 1 s:1 -> :-1
@@ -198,8 +198,8 @@ var races = map[string]string{
 		b: SET s:1 1
 		b: GET s:1
 		b: EXEC -> *3 :2 +OK $1 0
-		c: MULTI; RPUSH orders c; DECR s:1; EXEC -> +OK; +QUEUED; +QUEUED; ` + bounds + `
-		c: MULTI; APPEND s:1 1; RPUSH orders c; EXEC -> +OK; +QUEUED; +QUEUED; ` + unsupported + `
+		c: MULTI; RPUSH orders c; DECR s:1; EXEC -> +OK; +QUEUED; +QUEUED; *2 ` + bounds + ` ` + bounds + `
+		c: MULTI; APPEND s:1 1; RPUSH orders c; EXEC -> +OK; +QUEUED; +QUEUED; *2 ` + unsupported + `
 		c: LLEN orders -> :2`,
 	"two writes of one key in a transaction": `
 		db: SET s:1 10
@@ -298,7 +298,7 @@ var races = map[string]string{
 		a: MULTI -> -NOAUTH...
 		a: AUTH app pw -> +OK
 		a: SET feed:1 5 -> +OK
-		a: SET feed:1 -1 -> -ERR stockgate: ...`,
+		a: SET feed:1 -1 -> -STOCKGATE stockgate: ...`,
 	"a client that has not logged in is told only that": `
 		db: SET step:1 5; CONFIG SET requirepass pw
 		a: AUTH pw; GET step:1
@@ -316,19 +316,35 @@ var races = map[string]string{
 	"a key that a transaction deletes is missing from there on": `
 		db: MSET s:1 5 used:1 2; HSET h:1 qty 5
 		a: GET s:1; HGET h:1 qty
-		a: MULTI; DEL s:1; DECR s:1; EXEC -> +OK; +QUEUED; +QUEUED; ` + bounds + `
-		a: MULTI; HDEL h:1 qty; HINCRBY h:1 qty -1; EXEC -> +OK; +QUEUED; +QUEUED; -ERR stockgate: ...
+		a: MULTI; DEL s:1; DECR s:1; EXEC -> +OK; +QUEUED; +QUEUED; *2 ` + bounds + ` ` + bounds + `
+		a: MULTI; HDEL h:1 qty; HINCRBY h:1 qty -1; EXEC -> +OK; +QUEUED; +QUEUED; *2 -STOCKGATE stockgate: ...
 		b: MULTI; UNLINK used:1; INCR used:1; EXEC -> +OK; +QUEUED; +QUEUED; *2 :1 :1
 		c: HGETALL h:1
 		db: HINCRBY h:1 qty -1
 		c: MULTI; DEL h:1; HSET h:1 qty 4; EXEC
 		db: HGET h:1 qty -> $1 3`,
+	"a refused EXEC has a result for each command, unless the client has a name": `
+		db: SET s:1 0; HSET h:1 qty 1
+		a: GET s:1
+		a: WATCH x; MULTI; HVALS h:1; DECR s:1; EXEC -> +OK; +OK; +QUEUED; +QUEUED; *2 ` + bounds + ` ` + bounds + `
+		a: MULTI; SELECT 1; DECR s:1; EXEC -> +OK; +QUEUED; +QUEUED; *2 -STOCKGATE stockgate: a protected write cannot be checked after a SELECT...
+		a: GET s:1 -> $1 0
+		b: CLIENT SETINFO LIB-NAME jedis -> ...
+		b: GET s:1
+		b: MULTI; INCR n; DECR s:1; EXEC -> +OK; +QUEUED; +QUEUED; ` + bounds + `
+		db: EXISTS n -> :0`,
+	"a command that Redis does not queue aborts a transaction that would be refused": `
+		db: SET s:1 0
+		a: GET s:1; MULTI; DECR s:1
+		a: NOSUCH -> -ERR unknown command...
+		a: EXEC -> -EXECABORT...
+		a: MULTI; INCR s:1; EXEC -> +OK; +QUEUED; *1 :1`,
 	"amounts at the ends of the range": `
 		db: SET s:1 5
 		a: GET s:1
 		a: DECRBY s:1 9223372036854775807 -> ` + bounds + `
-		a: INCRBYFLOAT s:1 -1e1 -> -ERR stockgate: ...
-		a: INCRBYFLOAT s:1 -1e4000 -> -ERR stockgate: ...`,
+		a: INCRBYFLOAT s:1 -1e1 -> -STOCKGATE stockgate: ...
+		a: INCRBYFLOAT s:1 -1e4000 -> -STOCKGATE stockgate: ...`,
 }
 
 func TestRaces(t *testing.T) {

@@ -22,7 +22,8 @@ func TestALoneClientGetsRedisOwnReplies(t *testing.T) {
 	commands := strings.Split("GET s:1|MGET s:1 x s:2|SET s:1 N|SET s:1 N GET|SET s:2 N XX|SET s:2 N NX GET|SET s:1 N EX 0|SET s:1 N bad|SET s:1|"+
 		"SETNX s:1 N|MSETNX s:1 N s:2 N|MSET s:1 N s:1 N|MSET s:1|GETSET s:2 N|PSETEX s:2 900000 N|PERSIST s:2|INCR s:1|DECR s:2|INCRBY s:1 x|"+
 		"INCRBYFLOAT s:2 0.5|DEL s:1|DEL s:2|HSET s:1 a b|HSET h:1 qty N a b|HSETNX h:1 qty N|HINCRBY h:1 qty -1|HGETALL h:1|HGETALL s:1|"+
-		"HMGET h:1 a qty|HDEL h:1 qty|HSET h:1 qty|LPUSH x 1|NOSUCH 1|PING|EXEC|DISCARD|UNWATCH|WATCH x", "|")
+		"HMGET h:1 a qty|HDEL h:1 qty|HSET h:1 qty|LPUSH x 1|NOSUCH 1|PING|EXEC|DISCARD|UNWATCH|WATCH x|"+
+		"HVALS h:1|HVALS s:1|HVALS|HSCAN h:1 0|HSCAN h:1|GETRANGE s:1 0 -1|GETRANGE s:1|GETDEL s:2", "|")
 	s := newSite(t, "- {key: 's:*', min: none, connections: dedicated}\n- {key: 'h:*', field: qty, min: none, connections: dedicated}")
 	alone := testbed.RedisFor(t)
 	for seed := range uint64(4) {
@@ -125,7 +126,7 @@ func TestLogins(t *testing.T) {
 		a: AUTH shop wrong; PING -> -WRONGPASS invalid username-password pair or user is disabled.; -NOAUTH stockgate...
 		a: AUTH shop pw; GET s:1 -> +OK; $1 5
 		a: HELLO 2 AUTH`+"\x00"+` default secret -> -WRONGPASS stockgate...
-		a: AUTH`+"\x00"+`x default secret -> -ERR stockgate: unknown command...`)
+		a: AUTH`+"\x00"+`x default secret -> -STOCKGATE stockgate: unknown command...`)
 	if log := open.proxy.Log() + listed.proxy.Log(); strings.Contains(log, "secret") {
 		t.Errorf("the log has a password:\n%s", log)
 	}

@@ -26,7 +26,11 @@ type site struct {
 
 func newSite(t *testing.T, protect string) site {
 	t.Helper()
-	server := testbed.RedisFor(t)
+	return siteOn(t, testbed.RedisFor(t), protect)
+}
+
+func siteOn(t *testing.T, server *testbed.Redis, protect string) site {
+	t.Helper()
 	return site{server, testbed.ProxyFor(t, testbed.ProxyConfig{Redis: server.Addr, Protect: protect, Admin: true})}
 }
 

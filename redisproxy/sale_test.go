@@ -218,7 +218,7 @@ func TestTheOperatorSeesKeys(t *testing.T) {
 		b: GET s:1
 		a: SET s:1 0
 		b: SET s:1 0
-		a: HSET h:1 qty -1 -> -ERR stockgate...`)
+		a: HSET h:1 qty -1 -> -STOCKGATE stockgate...`)
 	get := func(path string) string {
 		response, err := http.Get("http://" + s.proxy.AdminAddr + path)
 		if err != nil {
@@ -250,4 +250,24 @@ func TestTheOperatorSeesKeys(t *testing.T) {
 	}
 	has(run("audit", "observed"), "redis.s:*.value")
 	has(run("audit", "--json"), `"key":["h:1"]`, `"lost_update":true`)
+}
+
+func TestGoRedisGetsARefusedTransactionAsAnError(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "- key: stock")
+	for _, unnamed := range []bool{false, true} {
+		client := redis.NewClient(&redis.Options{Addr: s.proxy.RedisAddr, PoolSize: 1, DisableIdentity: unnamed})
+		defer client.Close()
+		tx := client.TxPipeline()
+		order, take := tx.Incr(t.Context(), "orders"), tx.Set(t.Context(), "stock", -1, 0)
+		_, failure := tx.Exec(t.Context())
+		for _, err := range []error{failure, order.Err(), take.Err()} {
+			if !redis.HasErrorPrefix(err, "STOCKGATE") {
+				t.Errorf("unnamed %t: got %v, want a refusal", unnamed, err)
+			}
+		}
+		if orders, err := client.Exists(t.Context(), "orders").Result(); orders != 0 || err != nil {
+			t.Errorf("unnamed %t: %d orders, %v", unnamed, orders, err)
+		}
+	}
 }

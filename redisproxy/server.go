@@ -22,7 +22,6 @@ import (
 	"stockgate/internal/engine"
 	redisstore "stockgate/lockmgr/redis"
 	"stockgate/redisproxy/internal/link"
-	"stockgate/redisproxy/internal/resp"
 )
 
 // Server serves the connections that it is given.
@@ -110,7 +109,7 @@ func (s *Server) TurnAway(client net.Conn) {
 
 func turnAway(client net.Conn, why string) {
 	_ = client.SetDeadline(time.Now().Add(time.Second))
-	_, _ = client.Write(resp.Error("ERR stockgate: " + why)) // it may have left
+	_, _ = client.Write(ownError("stockgate: " + why)) // it may have left
 }
 
 func (s *Server) dial() (server net.Conn, err error) {

@@ -2,10 +2,13 @@ package redisproxy
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"stockgate/internal/common/audit"
 	"stockgate/redisproxy/internal/resp"
 )
+
+var execAborted = resp.Error("EXECABORT Transaction discarded because of previous errors.")
 
 // mostQueued is the most bytes of one transaction's commands.
 const mostQueued = 1 << 30
@@ -21,8 +24,11 @@ type transaction struct {
 	queuing, held bool
 	commands      []command
 	size          int
-	// rejected is the reply to a command that was not queued, which fails the whole.
-	rejected resp.Reply
+	// rejected is set once the proxy has not queued a command, and rejectedByServer once Redis has not. Either fails the whole.
+	rejected         bool
+	rejectedByServer *atomic.Bool
+	// refusal is the answer to EXEC, if that is known before.
+	refusal resp.Reply
 }
 
 func (t *transaction) active() bool { return t.queuing || t.watched != nil }
@@ -38,6 +44,7 @@ func (c *conn) steer(cmd command) error {
 	t := &c.txn
 	switch bare := len(cmd.Args) == 1; {
 	case cmd.name == "MULTI" && bare:
+		t.rejectedByServer = new(atomic.Bool)
 		if t.queuing, t.held = true, t.watched != nil || !c.link.Counts(); t.held {
 			return c.link.Answer(resp.OK)
 		} else if !c.mayQueue {
@@ -83,7 +90,7 @@ func (c *conn) endTransaction(request []byte) error {
 // reject answers a command with an error of the proxy's. As in Redis, that dooms a transaction.
 func (c *conn) reject(reply resp.Reply) error {
 	if c.txn.queuing {
-		c.txn.rejected = reply
+		c.txn.rejected = true
 	}
 	return c.link.Answer(reply)
 }
@@ -105,32 +112,51 @@ func (c *conn) queue(cmd command) error {
 	case cmd.name == "WATCH" && !bare:
 		return c.link.Answer(resp.Error("ERR WATCH inside MULTI is not allowed"))
 	case cmd.name == "EXEC" || cmd.name == "SYNC" || cmd.name == "PSYNC" || cmd.name == "CLIENT" && cmd.is(1, "REPLY"):
-		return c.reject(resp.Error("ERR stockgate: this form of " + cmd.name + " cannot be relayed inside MULTI"))
+		return c.reject(ownError("stockgate: this form of " + cmd.name + " cannot be relayed inside MULTI"))
 	case cmd.writes() && slices.ContainsFunc(t.commands, func(queued command) bool { return queued.name == "SELECT" }):
 		if cmd.enforced() {
-			return c.reject(resp.Error("ERR stockgate: a protected write cannot be checked after a SELECT in the same transaction"))
+			t.refusal = ownError("stockgate: a protected write cannot be checked after a SELECT in the same transaction")
+		} else {
+			cmd.slots = nil // they are another database's
 		}
-		cmd.slots = nil // they are another database's
 	}
-	if t.size+len(cmd.Raw) > mostQueued {
-		return resp.ProtocolError("a transaction holds more than 1 GiB")
+	return c.enqueue(cmd)
+}
+
+// enqueue adds a command to the transaction, with the probes that stand in for its reply.
+func (c *conn) enqueue(cmd command) error {
+	t := &c.txn
+	probes := c.probesFor(cmd)
+	for _, queued := range append([]command{cmd}, probes...) {
+		if t.size += len(queued.Raw); t.size > mostQueued {
+			return resp.ProtocolError("a transaction holds more than 1 GiB")
+		}
+		t.commands = append(t.commands, queued.kept())
 	}
-	if t.commands, t.size = append(t.commands, cmd.kept()), t.size+len(cmd.Raw); t.held || cmd.writes() {
+	if t.held || cmd.writes() {
 		return c.link.Answer(resp.Queued)
 	}
-	c.link.Send(cmd.Raw)
+	rejected := t.rejectedByServer // the tap may outlast the transaction
+	c.link.Tap(cmd.Raw, func(reply resp.Reply) {
+		if reply.IsError("") {
+			rejected.Store(true)
+		}
+	})
+	for _, probe := range probes {
+		c.link.Drop(probe.Raw)
+	}
 	return nil
 }
 
 func (c *conn) exec(cmd command) error {
 	t := c.txn
-	writes := slices.ContainsFunc(t.commands, command.writes)
-	if !t.held && t.rejected == nil && !slices.ContainsFunc(t.commands, func(q command) bool { return q.slots != nil || q.effect == controls }) {
+	if !t.held && !t.rejected && !slices.ContainsFunc(t.commands, func(q command) bool { return q.slots != nil || q.effect == controls }) {
 		return c.endTransaction(cmd.Raw)
 	}
 	if err := c.begin(); err != nil {
 		return err
 	}
+	writes := slices.ContainsFunc(t.commands, command.writes)
 	reply, err := c.execute(writes)
 	if err != nil {
 		return err
@@ -139,42 +165,85 @@ func (c *conn) exec(cmd command) error {
 	c.txn, c.open = transaction{}, false
 	c.session.EndCommand()
 	results := reply.Elements()
+	c.followResults(t.commands, results, writes)
+	switch {
+	case len(results) == len(t.commands) && slices.ContainsFunc(t.commands, func(q command) bool { return q.isProbe }):
+		reply = t.replyOf(results)
+	case writes && reply.IsError("") && !reply.IsError("EXECABORT") && c.id.Driver == unnamedDriver:
+		// phpredis, which gives no name, reads a result for each command whatever EXEC answers, and would wait for them.
+		reply = t.replyOf(slices.Repeat([]resp.Reply{reply}, len(t.commands)))
+	}
+	return c.link.Answer(reply)
+}
+
+// replyOf returns the array of the results that belong to the app's own commands.
+func (t *transaction) replyOf(results []resp.Reply) resp.Reply {
+	var own []resp.Reply
 	for i, queued := range t.commands {
+		if !queued.isProbe {
+			own = append(own, results[i])
+		}
+	}
+	return resp.Array(own)
+}
+
+// followResults notes what a transaction's commands have changed of the connection, and what they have shown.
+func (c *conn) followResults(commands []command, results []resp.Reply, writes bool) {
+	for i, queued := range commands {
 		switch {
 		case queued.streams():
 			c.link.LoseCount()
 		case i >= len(results):
 		case queued.effect == controls:
 			c.follow(queued, results[i])
-		case queued.effect == reads && queued.slots != nil:
+		case queued.removes && writes: // the value may be back
+		case queued.showsValues(results[i]):
 			c.startSession()
 			c.learn(c.parse(queued.Request), results[i]) // the database may have changed since it was queued
 		}
 	}
-	return c.link.Answer(reply)
 }
 
 // execute returns the reply to EXEC.
 func (c *conn) execute(writes bool) (resp.Reply, error) {
-	t, ending := &c.txn, "EXEC"
+	t := &c.txn
 	switch {
-	case t.rejected != nil && t.held:
-		ending = "UNWATCH"
-	case t.rejected != nil || writes:
+	case t.rejected:
+		return execAborted, c.abandon()
+	case t.refusal != nil && !t.rejectedByServer.Load():
+		return t.refusal, c.abandon()
+	case t.held:
+		return c.executeChecked()
+	}
+	ending := "EXEC"
+	if writes {
 		ending = "DISCARD"
 	}
-	if !t.held || t.rejected != nil {
-		replies, err := c.link.Ask(resp.Encode(ending))
-		switch {
-		case err != nil:
-			return nil, err
-		case t.rejected != nil:
-			return resp.Error("EXECABORT Transaction discarded because of previous errors."), nil
-		case !writes || replies[0].IsError(""): // after a MULTI that failed, the commands have run and must not run again
-			return replies[0], nil
-		}
+	replies, err := c.link.Ask(resp.Encode(ending))
+	switch {
+	case err != nil:
+		return nil, err
+	case !writes || replies[0].IsError(""): // after a MULTI that failed, the commands have run and must not run again
+		return replies[0], nil
+	case t.rejectedByServer.Load():
+		return execAborted, nil
 	}
-	e := &execution{conn: c, commands: t.commands, byApp: true}
+	return c.executeChecked()
+}
+
+// abandon ends the server's part of a transaction that will not run.
+func (c *conn) abandon() error {
+	ending := "DISCARD"
+	if c.txn.held {
+		ending = "UNWATCH"
+	}
+	_, err := c.link.Ask(resp.Encode(ending))
+	return err
+}
+
+// executeChecked sends a transaction that the server does not hold, with its writes checked.
+func (c *conn) executeChecked() (resp.Reply, error) {
+	e := &execution{conn: c, commands: c.txn.commands, byApp: true}
 	reply, refusal, err := e.run()
 	if err != nil || e.writings == nil {
 		return reply, err
@@ -183,10 +252,8 @@ func (c *conn) execute(writes bool) (resp.Reply, error) {
 	if refusal != nil {
 		return c.conclude(last, nil, refusal), nil
 	}
-	for i, result := range reply.Elements() {
-		if i == e.lastAt {
-			c.conclude(last, result, nil)
-		}
+	if results := reply.Elements(); e.lastAt < len(results) {
+		c.conclude(last, results[e.lastAt], nil)
 	}
 	return reply, nil
 }

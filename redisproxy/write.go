@@ -21,7 +21,11 @@ func (c *conn) write(cmd command) error {
 	if err != nil {
 		return err
 	}
-	return c.link.Answer(c.conclude(w, reply, refusal))
+	reply = c.conclude(w, reply, refusal)
+	if cmd.showsValues(reply) {
+		c.learn(cmd, reply)
+	}
+	return c.link.Answer(reply)
 }
 
 func (c *conn) run(w *writing) (resp.Reply, *rules.Refusal, error) {
@@ -64,12 +68,15 @@ func (c *conn) run(w *writing) (resp.Reply, *rules.Refusal, error) {
 func (c *conn) conclude(w *writing, reply resp.Reply, refusal *rules.Refusal) resp.Reply {
 	if refusal != nil {
 		w.decisions.Refused(refusal, func() { c.session.EndTxn(audit.RolledBack) })
-		return resp.Error("ERR " + refusal.Error())
+		return ownError(refusal.Error())
 	}
-	c.session.AfterWrite(w.decisions, w.result(reply))
+	c.session.AfterWrite(w.decisions, w.result(w.outcome(reply)))
 	c.session.EndTxn(audit.Committed)
 	return reply
 }
+
+// ownError has a prefix of its own, since phpredis throws nothing for one that starts with ERR.
+func ownError(text string) resp.Reply { return resp.Error("STOCKGATE " + text) }
 
 // probesOf returns each value that the commands write, once, and the requests for them.
 func probesOf(commands ...command) (slots []*slot, requests [][]byte) {
@@ -77,7 +84,7 @@ func probesOf(commands ...command) (slots []*slot, requests [][]byte) {
 	for _, cmd := range commands {
 		for _, s := range cmd.slots {
 			if !seen[s.row] && cmd.writes() {
-				seen[s.row], slots, requests = true, append(slots, s), append(requests, probe(s.rule.Rule, s.key))
+				seen[s.row], slots, requests = true, append(slots, s), append(requests, probe(s.rule.Rule, s.key).Raw)
 			}
 		}
 	}
@@ -89,7 +96,7 @@ func valuesIn(slots []*slot, replies []resp.Reply) (held values, failed resp.Rep
 	held = values{}
 	for i, s := range slots {
 		if !replies[i].IsError("") || replies[i].IsError("WRONGTYPE") {
-			held[s.row] = valueIn(replies[i])
+			held[s.row] = storedIn(replies[i])
 		} else if failed == nil && s.rule.Enforced() {
 			failed = replies[i]
 		}

@@ -60,3 +60,27 @@ func TestRedisClientsSellOutExactly(t *testing.T) {
 		})
 	}
 }
+
+// Each app tries the writes that it names, and after each shows that its connection is still in step.
+func TestRedisClientsRaiseARefusal(t *testing.T) {
+	for name, app := range map[string]struct {
+		command []string
+		writes  []string
+	}{
+		"phpredis": {[]string{"php", "apps/refused.php"}, []string{"set", "pipeline", "multi", "watch", "multi in a pipeline", "select"}},
+		"redis-py": {[]string{"/usr/bin/python3", "-B", "apps/refused.py"}, []string{"set", "multi", "watch"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			proxy := testbed.ProxyFor(t, testbed.ProxyConfig{Redis: testbed.RedisFor(t).Addr, Protect: "- key: stock"})
+			_, port, _ := net.SplitHostPort(proxy.RedisAddr)
+			output, err := exec.CommandContext(t.Context(), app.command[0], append(app.command[1:], port)...).CombinedOutput()
+			var want strings.Builder
+			for _, write := range app.writes {
+				want.WriteString(write + ": refused, 0 orders, in step\n")
+			}
+			if err != nil || string(output) != want.String() {
+				t.Errorf("%v:\n%s", err, output)
+			}
+		})
+	}
+}

@@ -47,7 +47,7 @@ func Sell(buyers int, buy func(buyer int) error) Sale {
 				switch err := buy(buyer); {
 				case err == nil:
 					sold.Add(1)
-				case redis.HasErrorPrefix(err, "stockgate:"):
+				case redis.HasErrorPrefix(err, "STOCKGATE"):
 					refused.Add(1)
 				case errors.Is(err, ErrSoldOut):
 					return

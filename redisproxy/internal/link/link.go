@@ -103,12 +103,17 @@ func (l *Link) Fill() error {
 // Send passes a request on. Its reply goes to the client.
 func (l *Link) Send(request []byte) {
 	if l.Muted {
-		l.mark()
-		l.Tap(request, func(resp.Reply) {})
+		l.Drop(request)
 		return
 	}
 	l.unsent = append(l.unsent, request...)
 	l.sent++
+}
+
+// Drop is Send for a request whose reply nobody gets.
+func (l *Link) Drop(request []byte) {
+	l.mark()
+	l.add(request, tap{take: func(resp.Reply) bool { return false }})
 }
 
 // Stream is Send for a command that may get any number of replies. They go to the client even if it is muted, as pushes do.

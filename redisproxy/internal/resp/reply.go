@@ -54,6 +54,7 @@ type Reply []byte
 // The replies that the proxy gives in Redis's place.
 var (
 	OK     = Reply("+OK\r\n")
+	Nil    = Reply("_\r\n")
 	Queued = Reply("+QUEUED\r\n")
 )
 
@@ -61,6 +62,15 @@ var oneLine = strings.NewReplacer("\r", " ", "\n", " ")
 
 // Error returns an error reply.
 func Error(text string) Reply { return Reply("-" + oneLine.Replace(text) + "\r\n") }
+
+// Array returns the reply that has these elements.
+func Array(elements []Reply) Reply {
+	array := Reply("*" + strconv.Itoa(len(elements)) + "\r\n")
+	for _, element := range elements {
+		array = append(array, element...)
+	}
+	return array
+}
 
 // IsError reports whether it is an error whose text starts with prefix.
 func (r Reply) IsError(prefix string) bool {
