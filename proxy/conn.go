@@ -33,6 +33,7 @@ type conn struct {
 	server *Server
 	rules  *ruleSet
 	waits  waits
+	engine *engine.Session
 
 	multi bool
 	// restoring is set from DDL that makes or empties a protected table until the connection does anything with one but insert.
@@ -46,33 +47,26 @@ type conn struct {
 	statements statements
 	held       *heldWrite
 	// moves has what the transaction has done to the groups of totals.
-	moves  []groupMove
-	engine *engine.Session
+	moves []groupMove
 }
 
 func newConn(server *Server, session *login.Session) *conn {
 	c := &conn{Session: session, server: server, rules: server.ruleSets.of(session.Account),
 		multi: session.Capabilities&mysql.CLIENT_MULTI_STATEMENTS != 0}
 	c.waits.conn = c
+	c.engine = server.engine.Session(engineConn{c}, c.identity())
 	c.begin(session.Status)
 	return c
+}
+
+func (c *conn) identity() engine.Identity {
+	return engine.Identity{Account: c.Account, Driver: c.Driver, Host: c.Host, Address: c.Address, Connection: c.ID}
 }
 
 func (c *conn) begin(status uint16) {
 	c.backend, c.txn, c.statements = backend.New(c.Backend, c.Client, c.Capabilities, c.rules.catalog.Server), txn.State{}, statements{conn: c}
 	c.txn.SetStatus(status)
-	c.held, c.restoring = nil, false
-	c.engine = c.server.engine.Session(engineConn{c},
-		engine.Identity{Account: c.Account, Driver: c.Driver, Host: c.Host, Address: c.Address, Connection: c.ID})
-}
-
-// end accounts for a connection whose server side is gone or reset.
-func (c *conn) end() {
-	if c.txn.Committing() {
-		c.engine.Close(audit.Unknown)
-	} else {
-		c.engine.Close(audit.RolledBack)
-	}
+	c.held, c.moves, c.restoring = nil, nil, false
 }
 
 // cut closes both legs. Any goroutine may call it.
@@ -83,7 +77,11 @@ func (c *conn) cut() {
 
 func (c *conn) close() {
 	c.cut()
-	c.end()
+	if c.txn.Committing() {
+		c.engine.Close(audit.Unknown)
+	} else {
+		c.engine.Close(audit.RolledBack)
+	}
 }
 
 func (c *conn) serve() error {
@@ -96,7 +94,7 @@ func (c *conn) serve() error {
 		if err := c.readCommand(); err != nil {
 			return err
 		}
-		c.engine.BeginCommand()
+		c.engine.BeginCommand(c.command[0] == mysql.COM_PING)
 		c.updateRules()
 		if err := c.dispatch(c.command); err != nil {
 			return err
@@ -145,7 +143,7 @@ func (c *conn) refreshAllRules() {
 }
 
 // involved reports whether a rule has a stake in what the connection does next.
-func (c *conn) involved() bool { return c.engine.Busy() || c.txn.RollbackOnly() != nil }
+func (c *conn) involved() bool { return c.engine.Busy(time.Time{}) || c.txn.RollbackOnly() != nil }
 
 // answer gives the client a reply's final packet.
 func (c *conn) answer(end reply, err error) error {
@@ -196,7 +194,7 @@ func (c *conn) noteCommand(command []byte, end reply) {
 	case mysql.COM_SET_OPTION:
 		c.multi = argument.Uint(2) == mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON
 	case mysql.COM_RESET_CONNECTION:
-		c.end()
+		c.engine.Reset(c.identity())
 		c.begin(end.Status)
 	}
 }
@@ -207,7 +205,7 @@ func (c *conn) changeUser(command []byte) error {
 	if err != nil {
 		return err
 	}
-	c.end()
+	c.engine.Reset(c.identity())
 	c.rules = c.server.ruleSets.of(c.Account)
 	if c.begin(c.Status); changed {
 		return nil
@@ -227,7 +225,7 @@ func (c *conn) query(command []byte) error {
 	if !c.multi || !bytes.Contains(bytes.TrimRight(text, "; \t\r\n"), []byte(";")) {
 		return c.runSingle(command)
 	}
-	if !c.involved() && !c.backend.HasCounts() && !c.rules.MayName(text) && !indirect.Matches(text) && !c.engine.WatchesInserts() {
+	if !c.involved() && !c.backend.HasCounts() && !c.rules.MayName(text) && !indirect.Matches(text) && !c.rules.orderTables.Matches(text) {
 		return c.runUnseen(command)
 	}
 	for text != nil {
@@ -268,7 +266,7 @@ func (c *conn) runUnseen(command []byte) error {
 	}
 	end, err := (&statement{conn: c, packet: command, verb: sqlsyntax.Call}).perform()
 	if ends && err == nil && end.Err == nil { // the flags show no end if another transaction has begun
-		c.engine.ChainTxn()
+		c.engine.EndTxn(audit.Committed)
 	}
 	if defines {
 		c.refreshAllRules()

@@ -40,7 +40,7 @@ func (w *writing) hold() (end reply, held bool) {
 	again := slices.ContainsFunc(keys, func(key string) bool { return w.txn.HasTouched(rule.Name(), key) })
 	w.txn.Touch(rule.Name(), keys)
 	if again || !w.txn.Active() || !w.txn.MayWrite(w.backend.Settings.ReadOnly) || w.txn.LockedTables() || w.txn.HasTemporaryTables() || w.txn.RollbackOnly() != nil ||
-		w.origin != nil && w.origin.schema != w.backend.Settings.Schema || !w.execution.CanWait() || !w.decisions.IsAmpleTake() {
+		w.origin != nil && w.origin.schema != w.backend.Settings.Schema || !w.execution.CanWait() || !w.decisions.IsSmallTake() {
 		return reply{}, false
 	}
 	query, changed, _ := w.execution.Guarded()

@@ -35,7 +35,7 @@ func (st *statement) read() (reply, error) {
 	}
 	snapshots := st.txn.Open() && st.txn.Repeatable(settings.Repeatable)
 	r := &reading{statement: st, restarts: snapshots && st.txn.Empty() && !plan.OwnLock && !plan.Has(rules.AllRows)}
-	r.turns = st.engine.BeforeRead(engine.Query{Shape: st.plan.Shape, OwnLock: plan.OwnLock, MayWait: mayWait,
+	r.turns = st.engine.Read(engine.Query{Shape: st.plan.Shape, OwnLock: plan.OwnLock, MayWait: mayWait,
 		MayRepeat: plan.Repeatable && (!snapshots || r.restarts)})
 	if keys := plan.Groups(st.call); mayWait && keys != nil {
 		if cause := r.turns.QueueForGroups(keys); cause != nil {
@@ -57,9 +57,9 @@ func (st *statement) read() (reply, error) {
 		r.turns.AddedRowLocks()
 	}
 	if got.end.Err != nil || got.listing {
-		st.engine.AfterRead(r.turns, nil)
+		r.turns.End(nil)
 	} else {
-		st.engine.AfterRead(r.turns, got.seen)
+		r.turns.End(got.seen)
 	}
 	return got.release()
 }
@@ -78,7 +78,7 @@ func (r *reading) takeTurns() (got *capture, failed reply, err error) {
 			failed, err = interrupted(cause)
 			return nil, failed, err
 		}
-		form, scoutFirst, failed, err := r.chooseForm(rows, got)
+		form, failed, err := r.chooseForm(rows, got)
 		if err != nil || failed.Err != nil || got != nil && !again && (!form.ForUpdate || got.form.ForUpdate) {
 			return got, failed, err
 		}
@@ -93,10 +93,7 @@ func (r *reading) takeTurns() (got *capture, failed reply, err error) {
 		if !pinned && !slices.EqualFunc(rows, got.seen, func(a, b rules.RowRead) bool { return a.Row == b.Row }) {
 			r.rules.readCache.Add(r.identity(), rowsOnly(got.seen))
 		}
-		if rows = got.seen; r.turns.Tried(rows) && !scoutFirst && !plan.Has(rules.ScarceRows) {
-			return got, reply{}, nil
-		}
-		r.turns.Drop(rows)
+		rows = got.seen
 	}
 }
 

@@ -10,7 +10,7 @@ func (st *statement) refuseOrObserve(refusal *rules.Refusal) (reply, error) {
 	}
 	end, err := st.forward()
 	if err == nil && end.Err == nil {
-		st.engine.Observe(refusal, st.plan.Shape)
+		st.engine.Refuse(refusal, st.plan.Shape)
 	}
 	return end, err
 }

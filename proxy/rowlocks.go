@@ -53,31 +53,29 @@ func (st *statement) mayWrite() (yes bool, failed reply, err error) {
 }
 
 // chooseForm decides whether a read needs FOR UPDATE to see its rows as they are
-// now, and in which form that locks no more than it must. ScoutFirst asks for a
-// plain run, whose rows the locking one can be limited to.
-func (r *reading) chooseForm(rows []rules.RowRead, scout *capture) (form rewrite.Form, scoutFirst bool, failed reply, err error) {
+// now, and in which form that locks no more than it must. That may take a plain
+// run first, the scout, to whose rows the locking one can be limited.
+func (r *reading) chooseForm(rows []rules.RowRead, scout *capture) (form rewrite.Form, failed reply, err error) {
 	plan, settings := r.plan.Read, &r.backend.Settings
 	keepsSnapshot := settings.StrictSnapshots && r.txn.Repeatable(settings.Repeatable)
 	if !r.txn.Open() || !plan.Has(rules.AllRows) || plan.OwnLock || plan.Derived || keepsSnapshot || !r.turns.NeedsRowLocks(rows) {
-		return form, false, failed, nil
+		return form, failed, nil
 	}
 	form.ForUpdate = true
 	if plan.LocksOneRow(r.call) {
-		return form, false, failed, nil
+		return form, failed, nil
 	}
 	scans, failed, err := r.scans(form)
 	switch {
 	case !scans:
-		return form, false, failed, err
-	case scout == nil:
-		return rewrite.Form{}, true, failed, err
-	case scout.decoder != nil && scout.decoder.CanRestrict():
+		return form, failed, err
+	case scout != nil && scout.decoder != nil && scout.decoder.CanRestrict():
 		form.Only = scout.decoder
 		if scans, failed, err = r.scans(form); !scans {
-			return form, false, failed, err
+			return form, failed, err
 		}
 	}
-	return rewrite.Form{}, false, failed, err // the read stays stale, and the write's own check still holds
+	return rewrite.Form{}, failed, err // the read stays stale, and the write's own check still holds
 }
 
 // scans asks the server whether a locking form would lock a whole table.

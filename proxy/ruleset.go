@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/config"
 	"stockgate/internal/common/database"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 	"stockgate/rules/schema"
@@ -43,6 +45,9 @@ type ruleSet struct {
 	links  *tableLinks
 	// anyColumn is a read that may have shown any protected column.
 	anyColumn []rules.HiddenRead
+	// claiming has the rules that check orders, and orderTables the names of their tables of orders.
+	claiming    []*rules.Rule
+	orderTables *sqlsyntax.Watchlist
 	// readCache has the rows that a read, by its text and values, returned last time.
 	readCache *lru.Cache[uint64, []rules.RowRead]
 	// scans has the server's verdicts on locking forms of reads.
@@ -70,12 +75,24 @@ func bindRules(cfg *config.Config, cat *schema.Catalog, all []rules.Rule) *ruleS
 	s := &ruleSet{Set: rewrite.NewSet(all, cat), cfg: cfg, catalog: cat, links: &tableLinks{}}
 	s.readCache, _ = lru.New[uint64, []rules.RowRead](knownReads) // fails only for a size below 1
 	s.scans, _ = lru.New[scanKey, scanVerdict](knownPlans)
+	var orderTables []string
 	for i := range all {
+		if all[i].Claims() {
+			s.claiming, orderTables = append(s.claiming, &all[i]), append(orderTables, all[i].Orders.Name)
+		}
 		if all[i].Column != "" {
 			s.anyColumn = append(s.anyColumn, rules.HiddenRead{Rule: &all[i]})
 		}
 	}
+	s.orderTables = sqlsyntax.NewWatchlist(orderTables...)
 	return s
+}
+
+// claimingIn returns the rules whose orders are saved in a table.
+func (b *ruleSet) claimingIn(table rules.TableName) []*rules.Rule {
+	return slices.DeleteFunc(slices.Clone(b.claiming), func(r *rules.Rule) bool {
+		return !strings.EqualFold(r.Orders.Schema, table.Schema) || !strings.EqualFold(r.Orders.Name, table.Name)
+	})
 }
 
 // of returns the current rules as they apply to an account.

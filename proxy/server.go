@@ -23,6 +23,7 @@ import (
 	"stockgate/internal/common/config"
 	"stockgate/internal/engine"
 	"stockgate/internal/serving/admin"
+	"stockgate/internal/serving/inorder"
 	"stockgate/internal/serving/login"
 	"stockgate/internal/serving/monitor"
 	"stockgate/lockmgr/stores"
@@ -57,6 +58,8 @@ type Server struct {
 	reads  batches[sameEffect, sharedRead]
 	groups batches[groupKey, groupCheck]
 	sums   batches[sumsKey, sumsQuery]
+	// observed lines up the writes that are only observed.
+	observed inorder.Writes
 	// definitions counts the statements in flight that may add a trigger.
 	definitions atomic.Int32
 	lookers     *lookers
@@ -65,6 +68,8 @@ type Server struct {
 	draining, running context.Context
 	drain, stop       context.CancelFunc
 	workers, clients  sync.WaitGroup
+	// drainBegan is the time of its first call.
+	drainBegan func() time.Time
 
 	mu    sync.Mutex
 	open  int
@@ -76,6 +81,7 @@ type Server struct {
 func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server, err error) {
 	s := &Server{cfg: cfg, log: log, gate: login.NewGate(cfg, log), monitor: monitor.New(), conns: map[uint32]*conn{}}
 	s.inForce.Store(cfg)
+	s.drainBegan = sync.OnceValue(time.Now)
 	s.running, s.stop = context.WithCancel(context.Background())
 	s.draining, s.drain = context.WithCancel(s.running)
 	defer func() {
@@ -103,7 +109,7 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 	if err != nil {
 		return nil, err
 	}
-	s.engine = engine.New(engine.Options{Store: store, StoreName: cfg.Locks.Store, Lease: cfg.Locks.Lease, Audit: s.audit, Monitor: s.monitor, Log: log})
+	s.engine = engine.New(engine.Options{Store: store, StoreName: cfg.Locks.Store, Lease: cfg.Locks.Lease, Audit: s.audit.Write, Monitor: s.monitor, Log: log})
 	s.engine.Inherit(inherited, cfg.AllRules())
 	s.lookers = newLookers(cfg.Backend)
 	if cfg.ServesMySQL {

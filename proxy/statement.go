@@ -136,17 +136,21 @@ func (st *statement) insertTable() (table rules.TableName, spelled string) {
 	return rules.TableName{Schema: cmp.Or(schema, where.schema), Name: name}, spelled
 }
 
-// claim lets the engine hold an INSERT that may be an order until the stock that it is for is certain.
+// claim lets the engine hold an INSERT of an order until the stock that it is for is certain.
 func (st *statement) claim() (failed reply, err error) {
-	if _, spelled := st.insertTable(); spelled == "" || !st.engine.WatchesInserts() {
+	if st.rules.claiming == nil || !st.rules.orderTables.Matches(st.sql()) {
 		return reply{}, nil
 	}
 	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
 		return failed, err
 	}
 	table, _ := st.insertTable()
+	claiming := st.rules.claimingIn(table)
+	if len(claiming) == 0 {
+		return reply{}, nil
+	}
 	text, dialect := st.sql(), st.where().dialect
-	refusal, cause := st.engine.BeforeInsert(table, func() string {
+	refusal, cause := st.engine.Order(claiming, func() string {
 		return dialect.Decode(sqlsyntax.Parse(text[:min(len(text), rewrite.LongestShape)], dialect).Shape(rewrite.LongestShape))
 	})
 	switch {

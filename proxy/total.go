@@ -31,7 +31,7 @@ func (w *writing) checkTotals() (failed reply, refusal *rules.Refusal, err error
 		case check.Refusal != nil && check.Enforced():
 			return reply{}, check.Refusal, nil
 		case check.Refusal != nil:
-			w.engine.Observe(check.Refusal, w.plan.Shape)
+			w.engine.Refuse(check.Refusal, w.plan.Shape)
 		case check.Mode != rules.Exempt:
 			groups = append(groups, slices.DeleteFunc(slices.Clone(check.Groups), func(g *rewrite.Group) bool { return !g.NeedsCheck() })...)
 		}

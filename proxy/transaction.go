@@ -62,6 +62,9 @@ func (c *conn) enforce(refusal *rules.Refusal) (err error) {
 
 // admit fails a statement that would commit a rollback-only transaction, or write in an aborted one.
 func (st *statement) admit() (failed reply, err error) {
+	if st.txn.Commits(st.verb) {
+		st.txn.Refuse(st.engine.Committing())
+	}
 	refusal := st.txn.RollbackOnly()
 	switch st.txn.Admit(st.verb) {
 	case txn.Fail:
@@ -89,6 +92,7 @@ func (st *statement) track(end reply) (reply, error) {
 	switch {
 	case end.Own:
 		st.txn.SetCommitting(false)
+		st.engine.Inserted("", 0, false)
 		return end, nil
 	case end.Err != nil && (st.txn.Open() || st.verb == sqlsyntax.Call):
 		// An error has no flags, and some errors end the transaction.
@@ -102,7 +106,7 @@ func (st *statement) track(end reply) (reply, error) {
 		}
 	}
 	// Under autocommit the statement was its own transaction.
-	if outcome, ended := st.txn.Ended(st.verb, code, status); ended || !st.txn.Open() && st.engine.HasWrites() {
+	if outcome, ended := st.txn.Ended(st.verb, code, status); ended || !st.txn.Open() && st.engine.Writes() > 0 {
 		st.finish(outcome)
 	}
 	verb := st.verb
@@ -112,7 +116,7 @@ func (st *statement) track(end reply) (reply, error) {
 	if st.txn.Note(verb, st.sql(), st.backend.Settings.Dialect, end.Err != nil); end.Err == nil {
 		st.noteSuccess(end)
 	} else {
-		st.engine.InsertFailed()
+		st.engine.Inserted("", 0, false)
 	}
 	st.restoring = st.restoring || verb == sqlsyntax.Define && end.Err == nil && st.rules.MayName(st.sql()) && freshTable.Matches(st.sql())
 	if verb == sqlsyntax.Define {
@@ -138,10 +142,10 @@ func (st *statement) lastName() string {
 }
 
 func (st *statement) noteSuccess(end reply) {
-	switch writes := st.engine.Savepoint(); {
+	switch writes := st.engine.Writes(); {
 	case st.verb == sqlsyntax.Change:
-		if table, spelled := st.insertTable(); spelled != "" {
-			st.engine.AfterInsert(table, spelled, end.InsertID)
+		if _, spelled := st.insertTable(); spelled != "" {
+			st.engine.Inserted(spelled, end.InsertID, true)
 		}
 	case st.verb == sqlsyntax.Deallocate:
 		delete(st.statements.byName, st.lastName())

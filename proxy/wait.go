@@ -75,7 +75,10 @@ func (w *waits) forCommand() error {
 }
 
 // midway reports whether a drain must wait for the connection.
-func (w *waits) midway() bool { return w.conn.txn.Active() || w.conn.involved() }
+func (w *waits) midway() bool {
+	c := w.conn
+	return c.txn.Active() || c.involved() || c.engine.Busy(c.server.drainBegan())
+}
 
 // idle waits for a command while it minds the server, a drain and the row locks that the proxy added.
 func (w *waits) idle(since time.Time) error {
@@ -88,8 +91,10 @@ func (w *waits) idle(since time.Time) error {
 		if c.server.draining.Err() != nil {
 			draining = nil
 		}
-		if c.engine.HasAddedRowLocks() || draining == nil {
+		if draining == nil {
 			tick = time.After(watchAfter)
+		} else if c.txn.Active() {
+			tick = time.After(max(watchAfter, c.rules.cfg.Locks.Wait-time.Since(since)))
 		}
 		server := make(chan struct{})
 		stop := watch(c.Backend, false, func() { close(server) })
@@ -107,7 +112,7 @@ func (w *waits) idle(since time.Time) error {
 		if c.server.draining.Err() != nil && !w.midway() {
 			return errDrained
 		}
-		if c.engine.HasAddedRowLocks() && time.Since(since) > c.rules.cfg.Locks.Wait {
+		if time.Since(since) > c.rules.cfg.Locks.Wait {
 			if refusal := c.engine.Evict(); refusal != nil {
 				if err := c.enforce(refusal); err != nil {
 					return err

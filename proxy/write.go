@@ -38,10 +38,10 @@ func (st *statement) write() (reply, error) {
 	if execution == nil {
 		return st.forward()
 	}
-	firstWrite := st.engine.Savepoint()
-	w := &writing{statement: st, execution: execution, decisions: st.engine.BeforeWrite(execution, st.plan.Shape)}
+	firstWrite := st.engine.Writes()
+	w := &writing{statement: st, execution: execution, decisions: st.engine.Write(execution, st.plan.Shape)}
 	if rule := st.plan.Write.Rule(); rule.Mode == rules.Observe && !st.txn.Open() {
-		defer st.engine.TakeOrder(rule, execution.Rows())()
+		defer st.server.observed.Begin(execution.Rows(), rule.Hold)()
 	}
 	end, refusal, err := w.run()
 	if w.leaveBatch != nil {
@@ -68,7 +68,7 @@ func (st *statement) write() (reply, error) {
 				st.noteMoves(check, firstWrite)
 			}
 		}
-		st.engine.AfterWrite(w.decisions, w.result(end))
+		w.decisions.Done(w.result(end))
 	}
 	return end, err
 }
@@ -80,7 +80,7 @@ func (st *statement) remove() (reply, error) {
 		if err != nil || result.Reply.Transient() {
 			return result.Reply, err
 		}
-		if refusal := st.engine.BeforeDelete(lookup.Rows(result.Rows), st.plan.Shape); refusal != nil {
+		if refusal := st.engine.Delete(lookup.Rows(result.Rows), st.plan.Shape); refusal != nil {
 			return st.fail(refusal)
 		}
 	}

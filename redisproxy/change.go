@@ -70,10 +70,11 @@ func (c *conn) plan(cmd command, alone bool) *writing {
 		}
 		w.targets, w.needsCurrent = append(w.targets, t), w.needsCurrent || t.OwnCheck || !t.Rule.Enforced()
 	}
-	w.decisions = c.session.BeforeWrite(w, c.shape(cmd))
+	w.decisions = c.session.Write(w, c.shape(cmd))
 	w.needsCurrent = w.decisions.FindBases() || w.needsCurrent
-	for i, t := range w.targets {
-		t.selfChecked, t.inDoubt = !t.Absolute && w.decisions.ReliesOnResult(&t.Change, alone), w.decisions.InDoubt(i)
+	for _, t := range w.targets {
+		certainty := w.decisions.Base(&t.Change).Certainty
+		t.selfChecked, t.inDoubt = c.reliesOnResult(w, &t.Change, alone), certainty == rules.InDoubt || certainty == rules.Disagreeing
 		w.needsCurrent = w.needsCurrent || t.inDoubt
 	}
 	return w
@@ -151,7 +152,7 @@ func (t *target) after(current number.Number) (next number.Number, _ *rules.Refu
 	case !t.Rule.Enforced() || !v.UsesBase() || current == v.Base,
 		current.IsNull() && t.Rule.Takes(v.Delta) <= 0, t.refills() && current == t.Value:
 		next = t.Value
-	case v.Action == rules.Checked || t.refills() || current.IsNull():
+	case v.Conflicts(current) || t.refills() || current.IsNull():
 		return current, t.refusal(rules.Conflict, rules.StaleCause)
 	default:
 		next = current.Add(v.Delta)

@@ -37,6 +37,8 @@ type conn struct {
 	// session is nil until the client names a protected value. Open is what it is told of the transaction.
 	session *engine.Session
 	open    bool
+	// pinged is set from a PING or an ECHO, with which pools test a connection that they lend, until the session has heard of it.
+	pinged bool
 }
 
 func (c *conn) serve() error {
@@ -80,7 +82,7 @@ func (c *conn) next() (resp.Request, error) {
 // fill waits for more requests.
 func (c *conn) fill() error {
 	if c.server.draining.Err() != nil {
-		if !c.txn.active() && c.link.Buffered() == 0 && (c.session == nil || !c.link.Settled() || !c.session.Busy()) {
+		if !c.txn.active() && c.link.Buffered() == 0 && (c.session == nil || !c.link.Settled() || !c.session.Busy(c.server.drainBegan())) {
 			return context.Cause(c.server.draining)
 		}
 		_ = c.client.SetReadDeadline(time.Now().Add(drainPoll)) // a closed connection fails the read too
@@ -109,6 +111,7 @@ func (c *conn) route(cmd command) error {
 	case cmd.effect == controls:
 		return c.control(cmd)
 	case cmd.slots == nil:
+		c.pinged = c.pinged || cmd.name == "PING" || cmd.name == "ECHO"
 		c.link.Send(cmd.Raw)
 		return nil
 	case cmd.effect == reads:
@@ -124,7 +127,8 @@ func (c *conn) begin() error {
 	}
 	c.open = c.txn.active()
 	c.startSession()
-	c.session.BeginCommand()
+	c.session.BeginCommand(c.pinged)
+	c.pinged = false
 	return nil
 }
 
@@ -134,11 +138,16 @@ func (c *conn) startSession() {
 	}
 }
 
-// endSession is also for a change of account or driver.
+// resetSession is for a change of account or driver.
+func (c *conn) resetSession() {
+	if c.session != nil {
+		c.session.Reset(c.id)
+	}
+}
+
 func (c *conn) endSession() {
 	if c.session != nil {
 		c.session.Close(audit.Unknown)
-		c.session = nil
 	}
 }
 

@@ -57,14 +57,14 @@ func (c *conn) follow(cmd command, reply resp.Reply) {
 	}
 	switch account, logsIn := cmd.account(); {
 	case logsIn:
-		c.endSession()
 		c.id.Account, c.link.Guest, c.mayQueue = account, false, false
+		c.resetSession()
 	case cmd.name == "SELECT":
 		n, _ := strconv.Atoi(string(cmd.Args[1])) // Redis has taken it
 		c.database = strconv.Itoa(n)
 	case cmd.name == "RESET":
-		c.endSession()
 		c.id.Account, c.link.Guest, c.mayQueue = defaultAccount, true, false
+		c.resetSession()
 		c.database, c.txn, c.open, c.link.Muted = "0", transaction{}, false, false
 	}
 }
@@ -100,10 +100,10 @@ func (c *conn) clientCommand(cmd command) error {
 		if err := c.link.Settle(); err != nil {
 			return err
 		}
-		c.endSession()
 		const longest = 40
 		name, _, _ := strings.Cut(strings.ToLower(string(cmd.Args[3][:min(len(cmd.Args[3]), longest)])), "(")
 		c.id.Driver = name
+		c.resetSession()
 	}
 	c.link.Send(cmd.Raw)
 	return nil

@@ -32,7 +32,7 @@ func (e *execution) run() (reply resp.Reply, refusal *rules.Refusal, err error) 
 	opening := append(probes, resp.Encode("MULTI"))
 	if len(watch) > 1 {
 		opening = slices.Insert(opening, 0, resp.Encode(watch...))
-		defer e.session.TakeOrder(slots[0].rule.Rule, slots[0].row.Counter+string(slots[0].row.Key))()
+		defer e.server.writes.Begin(slots[0].row.Counter+string(slots[0].row.Key), slots[0].rule.Hold)()
 	}
 	for deadline := time.Now().Add(e.LockWait()); ; {
 		// An app that watches keys expects a nil, and will read again.
@@ -87,7 +87,7 @@ func (e *execution) check(slots []*slot, held values) (requests [][]byte, refusa
 		if next == len(e.writings) {
 			if next > 0 { // a later write to the same key comes from what this one wrote
 				earlier := e.writings[next-1]
-				e.session.AfterWrite(earlier.decisions, earlier.result(earlier.expected))
+				earlier.decisions.Done(earlier.result(earlier.expected))
 			}
 			e.writings, e.lastAt = append(e.writings, e.plan(cmd, false)), i
 			refusal = e.writings[next].decide(held)

@@ -29,7 +29,7 @@ func (c *conn) read(cmd command) error {
 		return nil
 	}
 	mayWait := alone && !c.open && !cmd.removes && len(cmd.slots) <= rules.FewRows
-	read := c.session.BeforeRead(engine.Query{Shape: c.shape(cmd), MayWait: mayWait, MayRepeat: !cmd.removes})
+	read := c.session.Read(engine.Query{Shape: c.shape(cmd), MayWait: mayWait, MayRepeat: !cmd.removes})
 	var rows []rules.RowRead
 	for _, s := range cmd.slots {
 		rows = append(rows, rules.RowRead{Rule: s.rule.Rule, Row: s.row})
@@ -106,7 +106,7 @@ func (c *conn) learn(cmd command, reply resp.Reply) {
 		c.doubt(cmd)
 		return
 	}
-	read := c.session.BeforeRead(engine.Query{Shape: c.shape(cmd)})
+	read := c.session.Read(engine.Query{Shape: c.shape(cmd)})
 	read.Sending()
 	c.remember(read, cmd.rowsIn(reply))
 }
@@ -118,7 +118,7 @@ func (c *conn) remember(read *engine.Read, rows []rules.RowRead) {
 	if len(rows) > rules.FewRows {
 		rows = nil
 	}
-	c.session.AfterRead(read, rows)
+	read.End(rows)
 }
 
 // showsValues reports whether a reply tells what protected keys now hold. A write that changes nothing may be sent for that.

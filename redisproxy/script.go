@@ -92,7 +92,7 @@ func (t *target) window(at int) (args []string, ok bool) {
 		return nil, true
 	case t.Absolute && !v.UsesBase():
 		return nil, !t.inDoubt && !limits.Crossed(number.Number{}, t.Value)
-	case t.refills() || v.Action == rules.Checked && limits.Crossed(v.Base, t.Value):
+	case t.refills() || v.Returns || v.Action == rules.Checked && limits.Crossed(v.Base, t.Value):
 		return nil, false
 	case v.Action == rules.Checked:
 		if low, high = v.Base, v.Base; v.Base.IsNull() {

@@ -12,14 +12,17 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
 	"stockgate/internal/common/config"
 	"stockgate/internal/engine"
+	"stockgate/internal/serving/inorder"
 	redisstore "stockgate/lockmgr/redis"
 	"stockgate/redisproxy/internal/link"
 )
@@ -38,11 +41,17 @@ type Server struct {
 	draining, running context.Context
 	connections       atomic.Uint32
 	down              atomic.Bool
+	// drainBegan is the time of its first call.
+	drainBegan func() time.Time
+	writes     inorder.Writes
+	habits     *lru.Cache[habitKey, *habit]
 }
 
 // New returns a server for a configuration with a redis section. The caller must Close it.
 func New(draining, running context.Context, cfg *config.Config, e *engine.Engine, log *zap.Logger) *Server {
 	s := &Server{cfg: cfg, engine: e, log: log, relayTLS: cfg.Redis.TLS.Clone(), draining: draining, running: running}
+	s.drainBegan = sync.OnceValue(time.Now)
+	s.habits, _ = lru.New[habitKey, *habit](keptHabits) // fails only for a size below 1
 	if s.relayTLS != nil {
 		s.relayTLS.Certificates = nil
 	}

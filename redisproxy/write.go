@@ -70,7 +70,7 @@ func (c *conn) conclude(w *writing, reply resp.Reply, refusal *rules.Refusal) re
 		w.decisions.Refused(refusal, func() { c.session.EndTxn(audit.RolledBack) })
 		return ownError(refusal.Error())
 	}
-	c.session.AfterWrite(w.decisions, w.result(w.outcome(reply)))
+	w.decisions.Done(w.result(w.outcome(reply)))
 	c.session.EndTxn(audit.Committed)
 	return reply
 }

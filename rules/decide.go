@@ -1,10 +1,6 @@
 package rules
 
-import (
-	"time"
-
-	"stockgate/internal/common/number"
-)
+import "stockgate/internal/common/number"
 
 // Change is what a statement asks of one row's protected column.
 type Change struct {
@@ -19,7 +15,7 @@ type Change struct {
 	// Computed marks an absolute value that the server works out from other
 	// columns. It was not computed from the base, so it is never rebased.
 	Computed bool
-	// Restock marks one value written to many rows, and values that come from another table.
+	// Restock marks a value that comes from no read of the app's, such as one from another table.
 	Restock bool
 	// OwnCheck marks the app's own compare-and-set. Current is then its base.
 	OwnCheck bool
@@ -34,6 +30,8 @@ type Change struct {
 
 	// Bare is set when the statement assigns no other column, and Guarded when its WHERE has a condition on this one.
 	Bare, Guarded bool
+	// Transfers is set when the statement also takes from another protected column.
+	Transfers bool
 	// Written has what the statement sets the row's other columns to. Guarded fills it in.
 	Written Others
 
@@ -51,7 +49,7 @@ type Certainty uint8
 const (
 	Unread      Certainty = iota // no read is remembered
 	Known                        // the write was computed from Value
-	Likely                       // from Value, unless from a later read that could not be learned
+	Likely                       // from Value, unless from another read
 	Assumed                      // no read is known, and the write takes from Value, which the row holds now
 	Disagreeing                  // the app's reads disagree
 	InDoubt                      // there was a read, and it cannot be told which
@@ -63,25 +61,12 @@ type Base struct {
 	Value     number.Number
 	// Others came with the read of Value.
 	Others Others
-	// Inferred is set when nothing but the want of another read ties the write to Value.
-	// That is enough to rebase a take, and not enough to add stock.
-	Inferred bool
+	// Refilled is set if someone else is known to have given units back since.
+	Refilled bool
 	// Guessed is set when the base is InDoubt and Value is the likeliest. It serves observe mode only.
 	Guessed bool
 	// Why explains Disagreeing and InDoubt, and names the setting that would settle it.
 	Why string
-	// Unmatched is set for an Unread base if the connection has made a read that may be it all the same.
-	Unmatched Unmatched
-}
-
-// Unmatched is a read that cannot be matched with its write.
-type Unmatched struct {
-	// Old is the row's value in a read that is older than remember, or NULL.
-	Old number.Number
-	// HiddenAt is the time of a read whose rows are not known, or are no longer.
-	HiddenAt time.Time
-	// AnyShape is set if the write may be a purchase even in SQL that none has had.
-	AnyShape bool
 }
 
 // Action is what runs for a change. Its value is the reason in the audit log.
@@ -105,7 +90,10 @@ type Verdict struct {
 	Base   number.Number
 	Others Others
 	// Delta is what the column moves by if the write succeeds; NULL if not known.
-	Delta   number.Number
+	Delta number.Number
+	// Returns marks a Rebased write that gives units back. It is a conflict if someone else has
+	// given some back too, since it may be a recount that includes those.
+	Returns bool
 	Refusal *Refusal
 }
 
@@ -114,21 +102,29 @@ func (v Verdict) UsesBase() bool {
 	return v.Action == Checked || v.Action == Rebased || v.Action == Unchanged
 }
 
+// Conflicts reports whether the verdict fails on a row that holds current.
+func (v Verdict) Conflicts(current number.Number) bool {
+	return v.Action == Checked && current != v.Base || v.Returns && current.Cmp(v.Base) == v.Delta.Sign()
+}
+
 // Decide says what a change becomes under a mode, given its base. A base of NULL counts as 0.
 func Decide(c *Change, base Base, mode Mode) Verdict {
-	overfull := c.Rule.IsTotal() && c.Crosses && mode.Policy().Enforces
-	from := Verdict{Base: base.Value, Others: base.Others, Delta: c.Value.Sub(base.Value)}
 	switch {
 	case mode == Exempt && c.Absolute && c.Probed:
 		return Verdict{Action: Unchecked, Delta: c.Value.Sub(c.Current)}
 	case mode == Exempt:
 		return Verdict{Action: Unchecked, Delta: c.Delta}
-	case overfull && c.Rule.During != nil:
-		return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, Duplicate, "its time overlaps that of another row with this key", c}}
-	case overfull && c.Rule.OncePer:
-		return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, Duplicate, "a row with this key exists already", c}}
-	case overfull:
-		return Verdict{Action: Refuse, Delta: c.Delta, Refusal: &Refusal{c.Rule, Bounds, c.Rule.BoundsCause(), c}}
+	}
+	return c.Rule.Kind().decide(c, base, mode.Policy())
+}
+
+func (c *Change) refused(reason Reason, cause string) Verdict {
+	return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, reason, cause, c}}
+}
+
+// check gives the verdict of a mode that never rebases.
+func check(c *Change, base Base) Verdict {
+	switch {
 	case !c.Absolute:
 		return Verdict{Action: Relative, Delta: c.Delta}
 	case c.OwnCheck:
@@ -136,21 +132,15 @@ func Decide(c *Change, base Base, mode Mode) Verdict {
 	case c.Restock || base.Certainty == Unread:
 		return Verdict{Action: Blind}
 	case base.Certainty == Disagreeing:
-		return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, Conflict, base.Why, c}}
+		return c.refused(Conflict, base.Why)
 	case base.Certainty == InDoubt:
-		return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, Ambiguous, base.Why, c}}
-	case base.Certainty == Likely || base.Certainty == Assumed || c.Computed:
-		from.Action = Checked
-	case c.Value == base.Value:
-		from.Action = Unchanged
-	case c.Value.IsNull() || from.Delta.IsNull() || base.Inferred && c.Rule.Takes(from.Delta) < 0:
-		from.Action = Checked
-	case mode.Policy().Rebases || from.Delta == c.Rule.Step:
-		from.Action = Rebased
-	default:
-		from.Action = Checked
+		return c.refused(Ambiguous, base.Why)
 	}
-	return from
+	verdict := Verdict{Action: Checked, Base: base.Value, Others: base.Others, Delta: c.Value.Sub(base.Value)}
+	if base.Certainty == Known && !c.Computed && c.Value == base.Value {
+		verdict.Action = Unchanged
+	}
+	return verdict
 }
 
 // Foresee returns the reason for which a mode would refuse a probed change, or "".
@@ -159,7 +149,7 @@ func Foresee(c *Change, base Base, mode Mode) Reason {
 	case verdict.Refusal != nil:
 		return verdict.Refusal.Reason
 	case !c.Probed || verdict.Action == Unchanged:
-	case verdict.Action == Checked && c.Current != base.Value:
+	case verdict.Conflicts(c.Current):
 		return Conflict
 	case verdict.Action == Rebased && c.Current != base.Value:
 		if c.Limits.Crossed(c.Current, c.Current.Add(verdict.Delta)) {
@@ -179,4 +169,6 @@ type NewRows struct {
 	Value number.Number
 	// Crosses is set when a spelled value is outside a bound that is a plain number.
 	Crosses bool
+	// Restored is set when the rows are let past the bounds, because the connection has just created or emptied the table.
+	Restored bool
 }

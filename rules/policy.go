@@ -34,8 +34,10 @@ type Policy struct {
 	// Enforces is false when writes are only recorded.
 	Enforces bool
 	Turns    Turns
-	// Rebases applies a stale write's change to the current value. Without it, only a change of one step is.
+	// Rebases applies a stale take to the current value. Without it, only a change of one step is.
 	Rebases bool
+	// RebasesReturns does the same for a stale write that gives units back, even if it may be a recount.
+	RebasesReturns bool
 	// Merges lets writes that queue for a row share a statement.
 	Merges bool
 }
@@ -50,7 +52,7 @@ func (m Mode) Policy() Policy {
 	case Optimistic:
 		return Policy{Enforces: true}
 	case Rewrite:
-		return Policy{Enforces: true, Rebases: true, Merges: true}
+		return Policy{Enforces: true, Rebases: true, RebasesReturns: true, Merges: true}
 	}
 	return Policy{}
 }

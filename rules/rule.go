@@ -34,17 +34,13 @@ type Bound struct {
 	Implied bool
 }
 
-// Orders says where an app saves the order that comes before its take. The zero value leaves that to be learnt.
-type Orders struct {
-	None  bool
-	Table TableName
-}
-
 // Rule is one entry under protect, with its defaults filled in.
 // It protects either a Column, or a Total over each group of rows that agree on Per.
 type Rule struct {
 	Table  TableName
 	Column string
+	// State is set if the column holds a status, an owner or a serial number, which is never added up.
+	State bool
 	// Key is set for a rule on Redis keys, and Field if those are hashes. Table and Column then only make its name.
 	Key, Field string
 	Total      string
@@ -61,10 +57,11 @@ type Rule struct {
 	Where    string
 	Min, Max Bound
 	// Step is the change that every purchase makes; NULL when unset.
-	Step           number.Number
-	Version        string
-	Connections    Connections
-	Orders         Orders
+	Step        number.Number
+	Version     string
+	Connections Connections
+	// Orders is the table in which the app saves an order before it takes the stock, if the rule names one.
+	Orders         TableName
 	Remember       time.Duration
 	Hold           time.Duration
 	AlwaysLock     bool // lock_reads: always
@@ -106,6 +103,12 @@ func (r *Rule) Direction() int {
 	}
 	return 0
 }
+
+// TakeSign is the sign of a take. Where the rule leaves the direction open, a take lowers the value.
+func (r *Rule) TakeSign() int { return cmp.Or(r.Direction(), -1) }
+
+// Claims reports whether an INSERT into Orders is checked against the rows that its request has read.
+func (r *Rule) Claims() bool { return r.Orders.Name != "" && r.Policy().Turns == ScarceRows }
 
 // Stricter picks the rule that a refusal should name: one that is enforced, if there is one. Either may be nil.
 func Stricter(a, b *Rule) *Rule {

@@ -323,6 +323,8 @@ func (s *Execution) stale(f *finding, sets []assignment) expr {
 			return sqlf("NOT (% <=> %)", col(f.Source, f.Column), amount(c.Verdict.Base))
 		case enforced && c.Verdict.Action == rules.Checked:
 			return sqlf("NOT (% <=> %)", current, amount(c.Verdict.Base))
+		case enforced && c.Verdict.Returns:
+			return f.refilled(c.Verdict)
 		case enforced && c.Verdict.Action == rules.Rebased && !c.Verdict.Base.IsNull() && (f.Column.Nullable || f.Column.Kind == schema.Text):
 			if f.Column.Kind != schema.Text {
 				return sqlf("% IS NULL", col(f.Source, f.Column))
@@ -337,6 +339,18 @@ func (s *Execution) stale(f *finding, sets []assignment) expr {
 		return otherwise
 	}
 	return bad
+}
+
+// refilled is the condition that the row has moved from the verdict's base the same way as the verdict moves it, or has become NULL.
+func (f *finding) refilled(v rules.Verdict) expr {
+	current, further := decimal(col(f.Source, f.Column)), ">"
+	if v.Delta.Sign() < 0 {
+		further = "<"
+	}
+	if v.Base.IsNull() {
+		return sqlf("% "+further+" 0", current)
+	}
+	return sqlf("(% "+further+" %) IS NOT FALSE", current, amount(v.Base))
 }
 
 // holdsStates reports whether the column's values are words here. They have no bounds, and a stale write is a conflict.

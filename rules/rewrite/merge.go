@@ -40,7 +40,7 @@ func (s *Execution) Mergeable() (Mergeable, bool) {
 	m := Mergeable{delta: c.Verdict.Delta, execution: s}
 	// Each write alone would round on its own.
 	exact := f.Column.Kind == schema.Text && m.delta.Scale() == 0 || (f.Column.Kind == schema.Integer || f.Column.Kind == schema.Decimal) && m.delta.Scale() <= f.Column.Scale
-	if c.Verdict.Action != rules.Relative && c.Verdict.Action != rules.Rebased || m.delta.Sign() == 0 || !exact || !s.keepsMatching() {
+	if c.Verdict.Action != rules.Relative && c.Verdict.Action != rules.Rebased || c.Verdict.Returns || m.delta.Sign() == 0 || !exact || !s.keepsMatching() {
 		return Mergeable{}, false
 	}
 	var ok bool

@@ -86,7 +86,7 @@ func (s *Execution) replaceValue(f *finding, row *newRow, c *change) *rules.Refu
 		return &rules.Refusal{Rule: c.Rule, Reason: rules.Unsupported, Cause: "REPLACE leaves the column out, which would reset it", Change: &c.Change}
 	}
 	switch action := c.Verdict.Action; {
-	case action == rules.Checked && c.Current != c.Verdict.Base, action == rules.Rebased && c.Current.IsNull():
+	case c.Verdict.Conflicts(c.Current), action == rules.Rebased && c.Current.IsNull():
 		return &rules.Refusal{Rule: c.Rule, Reason: rules.Conflict, Cause: rules.StaleCause, Change: &c.Change}
 	case action == rules.Rebased:
 		row.values[f.Column] = text(c.Current.Add(c.Verdict.Delta).String())

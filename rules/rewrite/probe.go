@@ -121,15 +121,16 @@ func (s *Execution) Unobserved() bool {
 
 // Unremarkable returns an Unobserved write with one more condition: that the row holds its base, or for a move, stays within
 // its bounds. If that matches a row, the caller calls confirm. It is nil if the write has no such form.
-func (s *Execution) Unremarkable(base func(*rules.Change) number.Number) (query Query, confirm func()) {
+func (s *Execution) Unremarkable(base func(*rules.Change) rules.Base) (query Query, confirm func()) {
 	if !s.Unobserved() || s.w.Update.Limited {
 		return query, nil
 	}
 	f := s.findings[0]
-	c, read := f.changes[0], base(&f.changes[0].Change)
+	c, found := f.changes[0], base(&f.changes[0].Change)
+	read := found.Value
 	condition := text("TRUE")
 	switch crosses := f.crossesBy(f.Rules[0], c.Delta); {
-	case c.Absolute && (read.IsNull() || !f.Column.HoldsNumbers() || f.Column.Kind == schema.Float):
+	case c.Absolute && (found.Certainty != rules.Known || read.IsNull() || !f.Column.HoldsNumbers() || f.Column.Kind == schema.Float):
 		return query, nil
 	case c.Absolute:
 		condition = sqlf("% = %", col(f.Source, f.Column), amount(read))
@@ -346,11 +347,6 @@ func (s *Execution) learn(f *finding, rows []Cells) {
 			f.changes = append(f.changes, s.change(f, rule, rules.Row{Counter: f.Name, Key: key}, tuple, row))
 		} else if s.w.Insert != nil && f.tupleOf[key] != tuple { // an UPDATE writes a row once, however often it joins
 			f.repeated[key] = f.repeated[key] || string(row[probeAbsolute]) == "1"
-		}
-	}
-	if s.w.Update != nil && f.Value.Uniform && len(f.changes) > 1 {
-		for _, c := range f.changes {
-			c.Restock = true
 		}
 	}
 }

@@ -86,7 +86,7 @@ func (s subject) checkTable(ctx context.Context) error {
 		return s.checkInserters(ctx)
 	}
 	// A rule in observe mode is on its way to auto, so its orders may wait there.
-	if s.rule.Orders.Table.Name != "" && s.rule.Enforced() && s.rule.Policy().Turns != rules.ScarceRows {
+	if s.rule.Orders.Name != "" && s.rule.Enforced() && s.rule.Policy().Turns != rules.ScarceRows {
 		s.warn("orders", "unused", fmt.Sprintf("orders has no effect in %s mode; only auto holds an order to the stock", s.rule.Mode))
 	}
 	// Merging is why rewrite is chosen. In the default mode it is a bonus, which takes a grant that few accounts have.

@@ -105,7 +105,7 @@ func (d *Draft) Grants(account string) (grants []string) {
 		grant("SELECT", database.Ident(name.Schema, name.Name))
 	}
 	for _, r := range d.Rules {
-		if name := r.Orders.Table; name.Name != "" && !slices.Contains(read, name) {
+		if name := r.Orders; name.Name != "" && !slices.Contains(read, name) {
 			grant("REFERENCES", database.Ident(name.Schema, name.Name))
 		}
 	}

@@ -56,7 +56,7 @@ func TestOrders(t *testing.T) {
 			}
 			_, text, loaded := analyze(t, inShop, log.String())
 			got := ""
-			if table := loaded[0].Orders.Table; table.Name != "" {
+			if table := loaded[0].Orders; table.Name != "" {
 				got = table.Schema + "." + table.Name
 			}
 			if got != test.want {

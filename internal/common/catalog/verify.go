@@ -73,7 +73,7 @@ func (c ruleCheck) run(ctx context.Context, account string) error {
 		c.checkTotal()
 	}
 	return errors.Join(
-		c.checkExists(ctx, "orders", c.rule.Orders.Table, account),
+		c.checkExists(ctx, "orders", c.rule.Orders, account),
 		c.checkExpression(ctx, "join", join.On, c.bound.On),
 		c.checkExpression(ctx, "total", c.rule.Total, c.bound.Amount),
 		c.checkExpression(ctx, "min", c.rule.Min.SQL, c.bound.Low),

@@ -96,7 +96,7 @@ protect:
 	stock := rules.TableName{Schema: "shop", Name: "stock"}
 	plain := rules.Rule{Table: stock, Mode: rules.Auto, Connections: rules.ByDriver, Remember: time.Minute, Hold: 2 * time.Second}
 	used, held, once := plain, plain, plain
-	used.Column, used.Orders.None = "used", true
+	used.Column = "used"
 	held.Column, held.Min = "held", rules.Bound{SQL: "0", Implied: true}
 	once.OncePer, once.Total, once.Max = true, "COUNT(*)", rules.Bound{SQL: "1"}
 	once.Table.Name, once.Per, once.Mode = "orders", []string{"user_id", "voucher_id"}, rules.Observe
@@ -119,7 +119,7 @@ protect:
 			Table: stock, Column: "qty", Mode: rules.Rewrite, Where: "kind = 'a'",
 			Min: rules.Bound{SQL: "-10.5"}, Max: rules.Bound{SQL: "NULLIF(cap, 0)"}, Step: number.Int(2), Version: "rev",
 			Connections: rules.Pooled, Remember: 5 * time.Minute, Hold: 3 * time.Second, AlwaysLock: true, RefuseZeroRows: true,
-			Orders: rules.Orders{Table: rules.TableName{Schema: "shop", Name: "Sales"}},
+			Orders: rules.TableName{Schema: "shop", Name: "Sales"},
 		}, used, held, once},
 	})
 }

@@ -107,15 +107,15 @@ func step(to *number.Number) func(value) {
 	})
 }
 
-func orders(to *rules.Orders) func(value) {
+// orders reads auto and none alike, since only a table that is named gets claims.
+func orders(to *rules.TableName) func(value) {
 	return scalar(func(v value, text string) {
 		switch word := strings.ToLower(text); {
 		case word == "auto" || word == "none":
-			*to = rules.Orders{None: word == "none"}
 		case tableText.MatchString(text):
-			tableName(&to.Table)(v)
+			tableName(to)(v)
 		default:
-			v.reject("auto, none or a table with its database, such as shop.orders")
+			v.reject("none or a table with its database, such as shop.orders")
 		}
 	})
 }
@@ -200,7 +200,7 @@ func (l *loader) checkValues(r *rules.Rule, at lines) {
 	default:
 		l.add(at.of("min"), fmt.Sprintf("min: %s is above the max of %s", least, most))
 	}
-	if r.Orders.Table == r.Table && r.Table.Name != "" {
+	if r.Orders == r.Table && r.Table.Name != "" {
 		l.add(at.of("orders"), "orders: this is the protected table itself; name the table that the app saves its orders in")
 	}
 	if r.WriteAtCommit && r.Mode != rules.Auto && r.Mode != rules.Observe {

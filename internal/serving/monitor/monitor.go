@@ -90,9 +90,9 @@ func (m *Monitor) Record(r *audit.Record) {
 	m.metrics.count(&stats.series, r, taken)
 }
 
-// learn takes in a record that is about the app, and is no event on a row.
+// learn takes in the record of a pool, which is about the app, and is no event on a row.
 func (m *Monitor) learn(r *audit.Record) {
-	countIf(r.Reason == audit.LearntPool, m.metrics.poolsFound, r.Rule)
+	m.metrics.poolsFound.WithLabelValues(r.Rule).Inc()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.stats(r.Rule).learnt.add(r)

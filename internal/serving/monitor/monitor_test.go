@@ -88,7 +88,7 @@ func TestRoomAndClaimsAreCounted(t *testing.T) {
 }
 
 func TestLearntRecordsAreNoEventsAndAreBounded(t *testing.T) {
-	records := []audit.Record{{Kind: audit.Learnt, Reason: audit.LearntOrders, Orders: "shop.sales"}}
+	var records []audit.Record
 	for i := range 100 {
 		records = append(records, audit.Record{Kind: audit.Learnt, Reason: audit.LearntPool, Account: "app", Client: fmt.Sprintf("10.0.0.%d:%d", i/2, i)})
 	}
@@ -107,24 +107,19 @@ func TestLearntRecordsAreNoEventsAndAreBounded(t *testing.T) {
 }
 
 func TestTheOrdersTableInForce(t *testing.T) {
-	learnt := func(table string) audit.Record {
-		return audit.Record{Kind: audit.Learnt, Reason: audit.LearntOrders, Orders: table}
-	}
-	declared, none, locked := stock, stock, stock
-	declared.Orders.Table, none.Orders.None, locked.Mode = rules.TableName{Schema: "shop", Name: "orders"}, true, rules.Lock
+	declared := stock
+	declared.Orders = rules.TableName{Schema: "shop", Name: "orders"}
+	locked := declared
+	locked.Mode = rules.Lock
 	for name, test := range map[string]struct {
-		latest  string
 		inForce []rules.Rule
 		want    string
 	}{
-		"shared name":  {"shop.sales", []rules.Rule{stock, stock}, "orders_table_info{,source=learnt,table=shop.sales} 1"},
-		"not UTF-8":    {"shop.caf\xe9", []rules.Rule{stock}, "orders_table_info{,source=learnt,table=shop.caf\ufffd} 1"},
-		"declared":     {"shop.sales", []rules.Rule{declared}, "orders_table_info{,source=declared,table=shop.orders} 1"},
-		"dropped":      {"", []rules.Rule{stock}, ""},
-		"none":         {"shop.sales", []rules.Rule{none}, ""},
-		"another mode": {"shop.sales", []rules.Rule{locked}, ""},
+		"shared name":  {[]rules.Rule{declared, declared}, "orders_table_info{,source=declared,table=shop.orders} 1"},
+		"none":         {[]rules.Rule{stock}, ""},
+		"another mode": {[]rules.Rule{locked}, ""},
 	} {
-		if got := nonZero(t, monitorOf(learnt("shop.carts"), learnt(test.latest)), Status{Rules: test.inForce}, "orders"); got != test.want {
+		if got := nonZero(t, monitorOf(), Status{Rules: test.inForce}, "orders"); got != test.want {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)
 		}
 	}

@@ -2,7 +2,6 @@ package monitor
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -34,10 +33,12 @@ type Status struct {
 // looks for others, and it needs the store for that.
 func (s Status) KnowsPeers() bool { return s.StoreUp && slices.ContainsFunc(s.Rules, isAuto) }
 
+func isAuto(rule rules.Rule) bool { return rule.Policy().Turns == rules.ScarceRows }
+
 // Gatherer returns every metric: the monitor's, the source's and the Go process's.
 func (m *Monitor) Gatherer(source Source) prometheus.Gatherer {
 	scraped := prometheus.NewRegistry()
-	scraped.MustRegister(statusCollector{m, source}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	scraped.MustRegister(statusCollector{source}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return prometheus.Gatherers{m.metrics.registry, scraped}
 }
 
@@ -59,10 +60,7 @@ var (
 	auditLost       = describe("stockgate_audit_records_lost_total", "Audit records that did not reach the file.")
 )
 
-type statusCollector struct {
-	monitor *Monitor
-	source  Source
-}
+type statusCollector struct{ source Source }
 
 // Describe names nothing, which is how a collector says that its series come and go.
 func (statusCollector) Describe(chan<- *prometheus.Desc) {}
@@ -80,18 +78,16 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	if status.KnowsPeers() {
 		gauge(hasPeers, one(status.Peers))
 	}
-	for rule, tables := range c.monitor.ordersTables(status.Rules) {
-		for _, table := range tables {
-			// A learnt name is in the app's character set, and a label that is not UTF-8 would fail the scrape.
-			gauge(ordersTable, 1, rule, strings.ToValidUTF8(table.Name, "\ufffd"), string(table.Source))
-		}
-	}
 	gauge(connections, uint64(status.Connections))
 	gauge(connectionLimit, uint64(status.ConnectionLimit))
 	out <- prometheus.MustNewConstMetric(auditLost, prometheus.CounterValue, float64(status.AuditLost))
 
 	modes, open, waiting := map[[2]string]uint64{}, map[string]uint64{}, map[string]uint64{}
+	orders := map[[2]string]bool{}
 	for _, rule := range status.Rules {
+		if rule.Claims() {
+			orders[[2]string{rule.Name(), rule.Orders.String()}] = true
+		}
 		modes[[2]string{rule.Name(), string(rule.Mode)}]++
 		open[rule.Name()] = 0
 	}
@@ -101,6 +97,9 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	for labels, count := range modes {
 		gauge(ruleInfo, count, labels[:]...)
+	}
+	for labels := range orders {
+		gauge(ordersTable, 1, labels[0], labels[1], "declared")
 	}
 	for rule, count := range open {
 		gauge(openSections, count, rule)

@@ -174,6 +174,11 @@ func MayCommit(verb sqlsyntax.Verb) bool {
 	return false
 }
 
+// Commits is MayCommit, less the statements that change nothing in the present state.
+func (t *State) Commits(verb sqlsyntax.Verb) bool {
+	return MayCommit(verb) && (verb != sqlsyntax.AutocommitOn || !t.autocommit()) && (verb != sqlsyntax.UnlockTables || t.lockedTables)
+}
+
 // Admission is what becomes of a statement in a transaction that may not commit.
 type Admission uint8
 
@@ -188,7 +193,6 @@ const (
 
 // Admit says whether a statement may run.
 func (t *State) Admit(verb sqlsyntax.Verb) Admission {
-	commits := MayCommit(verb) && (verb != sqlsyntax.AutocommitOn || !t.autocommit()) && (verb != sqlsyntax.UnlockTables || t.lockedTables)
 	switch {
 	case t.rollbackOnly == nil:
 		return Run
@@ -198,7 +202,7 @@ func (t *State) Admit(verb sqlsyntax.Verb) Admission {
 		return RollBackAndRun
 	case t.aborted && verb == sqlsyntax.Change, verb == sqlsyntax.Call: // a routine may or may not commit
 		return Fail
-	case commits:
+	case t.Commits(verb):
 		return RollBackAndFail
 	}
 	return Run

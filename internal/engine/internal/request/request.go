@@ -1,0 +1,124 @@
+// Package request keeps the facts of one connection: what it has read and written, and which of that belongs to the
+// request that is under way. It does no I/O, reads no clock and never guesses.
+//
+// The wire does not mark where one of the app's requests ends, so this is the one definition: at a ping, a reset, a change
+// of user, or a pause longer than the rule's hold. A read inside a transaction also ends with that. Some apps ping before
+// every statement, and some pause to take a payment, so the latest read of a row outlasts all of these.
+package request
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"stockgate/rules"
+)
+
+const (
+	// MostRows bounds the rows that one connection remembers.
+	MostRows = 10_000
+	// Once all connections together remember allRows, each keeps only fewestRows.
+	allRows, fewestRows = 100_000, 64
+)
+
+// Log is one connection's facts. It belongs to that connection's goroutine.
+type Log struct {
+	// remembered counts the rows of all connections.
+	remembered *atomic.Int64
+	rows       *simplelru.LRU[rules.Row, *Row]
+	columns    map[string]*Column
+
+	// now numbers the request and the transaction that are under way.
+	now stamp
+	// hold is that of the latest read's rule, and idleSince the end of the latest command.
+	hold      time.Duration
+	idleSince time.Time
+
+	basket   basket
+	progress progress
+}
+
+// stamp says when something happened. Its transaction is 0 under autocommit.
+type stamp struct{ request, transaction uint64 }
+
+// Column is what a connection has read of a protected column as a whole.
+type Column struct {
+	// ReadAt is the time of its latest read of any row.
+	ReadAt time.Time
+	// HiddenAt is that of its latest read whose row is not known, or is no longer. SummedAt counts sums and the like too.
+	HiddenAt, SummedAt time.Time
+}
+
+// New returns the log of a new connection. The caller must Close it.
+func New(remembered *atomic.Int64) *Log {
+	rows, _ := simplelru.NewLRU[rules.Row, *Row](math.MaxInt, nil) // fails only for a size below 1
+	return &Log{remembered: remembered, rows: rows, columns: map[string]*Column{}, now: stamp{1, 1}}
+}
+
+// Close gives up the connection's share of the memory.
+func (l *Log) Close() { l.remembered.Add(-int64(l.rows.Len())) }
+
+// IsEmpty is true until the connection has read a protected row.
+func (l *Log) IsEmpty() bool { return l.hold == 0 }
+
+// BeginCommand ends the request if the connection has paused.
+func (l *Log) BeginCommand(now time.Time) {
+	if now.Sub(l.idleSince) > l.hold {
+		l.EndRequest()
+	}
+}
+
+// EndCommand starts a pause.
+func (l *Log) EndCommand(now time.Time) { l.idleSince = now }
+
+// EndRequest puts all that has happened in an earlier request.
+func (l *Log) EndRequest() { l.now.request++ }
+
+// EndTransaction does so for what has happened inside the transaction.
+func (l *Log) EndTransaction() { l.now.transaction++ }
+
+func (l *Log) stamp(inTransaction bool) stamp {
+	if inTransaction {
+		return l.now
+	}
+	return stamp{request: l.now.request}
+}
+
+func (l *Log) isCurrent(s stamp) bool { return s == l.now || s == l.stamp(false) }
+
+// Column returns the facts of a column, by the name of its rules.
+func (l *Log) Column(counter string) *Column {
+	if l.columns[counter] == nil {
+		l.columns[counter] = &Column{}
+	}
+	return l.columns[counter]
+}
+
+// Hide notes a read whose rows are not known.
+func (l *Log) Hide(read rules.HiddenRead, now time.Time) {
+	column := l.Column(read.Rule.Name())
+	column.SummedAt = now
+	if read.Likely {
+		column.HiddenAt = now
+	}
+}
+
+// row returns a row's facts, and makes room for them if they are new. What is forgotten counts as a hidden read.
+func (l *Log) row(id rules.Row) *Row {
+	if row, found := l.rows.Get(id); found {
+		return row
+	}
+	for l.rows.Len() >= MostRows || l.rows.Len() >= fewestRows && l.remembered.Load() >= allRows {
+		old, row, _ := l.rows.RemoveOldest()
+		l.remembered.Add(-1)
+		if column := l.Column(old.Counter); row.At.After(column.HiddenAt) {
+			column.HiddenAt = row.At
+		}
+	}
+	row := &Row{}
+	l.rows.Add(id, row)
+	l.remembered.Add(1)
+	return row
+}
