@@ -64,7 +64,7 @@ protect:
     remember: 1m                    # how long a read outside a transaction can be a write's base
     lock_reads: auto                # auto lets browsing through; always does not
     zero_rows: pass                 # refuse makes a guarded take that matches no row an error
-    write_at: once                  # commit holds a write to an ample row until COMMIT
+    write_at: once                  # commit holds a write to an ample row until the next statement
     # exempt: [backoffice]          # accounts whose writes are audited and not checked
 
   # A counter that rises to a limit in its own row, where 0 means unlimited.

@@ -3,33 +3,30 @@ package proxy
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"slices"
-	"sync"
-	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/common/catalog"
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
 
-// heldWrite is a take that the proxy has answered and not yet sent, under write_at: commit. The row's lock is then held
-// for a commit, and not for the rest of the checkout. The take goes out before any statement that could notice it is missing.
+// heldWrite is a take that the proxy has answered and not yet sent, under write_at: commit. It goes out with the
+// transaction's next statement, so the row is not locked while the app works in between.
+//
+// No statement that can take a lock runs ahead of it, so the transaction locks its rows in the app's own order.
+// That includes the INSERT of a new row: a transaction that has locked the stock may go on to scan that table.
 type heldWrite struct {
 	execution *rewrite.Execution
 	plan      *rewrite.Plan
 	query     rewrite.Query
 	// params is nil for a text statement.
 	params []wire.Param
-	// overtaken is set once a later statement of the app's has run.
-	overtaken bool
 }
 
-// hold answers the write itself if it can wait for the commit.
+// hold answers the write itself if it can wait for the next statement.
 func (w *writing) hold() (end reply, held bool) {
 	rule := w.plan.Write.Rule()
 	if !rule.WriteAtCommit {
@@ -61,24 +58,17 @@ func (w *writing) hold() (end reply, held bool) {
 
 var xaWord, warningWords = sqlsyntax.NewWatchlist("xa"), sqlsyntax.NewWatchlist("warnings", "errors")
 
-// settleHeld sends the held write if the statement could notice it. If that fails, or the statement was
+// settleHeld sends the held write, unless the statement is a ROLLBACK or asks for its warnings. If that fails, or the statement was
 // a COMMIT that went with it, done is set and end is the statement's reply.
 func (st *statement) settleHeld() (end reply, done bool, err error) {
 	switch sql := st.sql(); {
 	case st.verb == sqlsyntax.Rollback:
 	case st.verb == sqlsyntax.Neutral && warningWords.Matches(sql) && len(sql) < len("SHOW COUNT(*) WARNINGS;"):
-	case st.verb == sqlsyntax.Change && st.isApartFromHeld():
-		st.held.overtaken = true
 	case st.verb == sqlsyntax.Commit && !xaWord.Matches(sql):
 		end, err = st.commitWithHeld()
 		return end, true, err
 	default:
-		if st.held.overtaken {
-			err = st.backend.SaveCounts(st.forBackend())
-		}
-		if err == nil {
-			end, err = st.sendHeld()
-		}
+		end, err = st.sendHeld()
 		return end, err != nil || end.Err != nil, err
 	}
 	return reply{}, false, nil
@@ -166,50 +156,4 @@ func (st *statement) commitWithHeld() (end reply, err error) {
 		return reply{}, err
 	}
 	return st.signal(refusal, "; the transaction was rolled back")
-}
-
-// isApartFromHeld reports whether the statement writes one other table, reads nothing, and can reach the held row in no other way.
-func (st *statement) isApartFromHeld() bool {
-	where := st.where()
-	if st.rules.MayName(st.sql()) || !st.backend.Settings.Known || len(st.sql()) > rewrite.LongestShape {
-		return false
-	}
-	parsed := sqlsyntax.Parse(st.sql(), where.dialect)
-	if parsed.Depth > st.rules.limits().Nesting {
-		return false
-	}
-	table := parsed.Tree().LoneTable()
-	return table != nil && st.rules.links.apart(st.conn, rules.TableName{Schema: cmp.Or(table.Schema, where.schema), Name: table.Name}, st.held.plan.Write.Rule().Table)
-}
-
-// linkLife is how long the want of triggers and foreign keys is trusted, since DDL may bypass the proxy.
-const linkLife = 2 * time.Second
-
-// tableLinks remembers which tables can be written without touching a protected one.
-type tableLinks struct {
-	mu    sync.Mutex
-	known map[[2]rules.TableName]scanVerdict
-}
-
-func (l *tableLinks) apart(c *conn, table, protected rules.TableName) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	key := [2]rules.TableName{table, protected}
-	if known := l.known[key]; time.Since(known.at) < linkLife {
-		return known.yes
-	}
-	if l.known == nil || len(l.known) >= knownPlans {
-		l.known = map[[2]rules.TableName]scanVerdict{}
-	}
-	ctx, cancel := context.WithTimeout(c.server.running, schemaTimeout)
-	defer cancel()
-	apart, err := catalog.Apart(ctx, c.server.lookers.pool(lookerKey{committed, c.backend.Settings.TimeZone}), table, protected)
-	l.known[key] = scanVerdict{apart && err == nil, time.Now()}
-	return l.known[key].yes
-}
-
-func (l *tableLinks) forget() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.known = nil
 }

@@ -40,7 +40,6 @@ type ruleSet struct {
 	catalog *schema.Catalog
 	// exempt has the sets of the accounts that some rule exempts.
 	exempt map[string]*ruleSet
-	links  *tableLinks
 	// anyColumn is a read that may have shown any protected column.
 	anyColumn []rules.HiddenRead
 	// readCache has the rows that a read, by its text and values, returned last time.
@@ -67,7 +66,7 @@ func newRuleSet(cfg *config.Config, cat *schema.Catalog) *ruleSet {
 }
 
 func bindRules(cfg *config.Config, cat *schema.Catalog, all []rules.Rule) *ruleSet {
-	s := &ruleSet{Set: rewrite.NewSet(all, cat), cfg: cfg, catalog: cat, links: &tableLinks{}}
+	s := &ruleSet{Set: rewrite.NewSet(all, cat), cfg: cfg, catalog: cat}
 	s.readCache, _ = lru.New[uint64, []rules.RowRead](knownReads) // fails only for a size below 1
 	s.scans, _ = lru.New[scanKey, scanVerdict](knownPlans)
 	for i := range all {

@@ -115,9 +115,6 @@ func (st *statement) track(end reply) (reply, error) {
 		st.engine.InsertFailed()
 	}
 	st.restoring = st.restoring || verb == sqlsyntax.Define && end.Err == nil && st.rules.MayName(st.sql()) && freshTable.Matches(st.sql())
-	if verb == sqlsyntax.Define {
-		st.rules.links.forget()
-	}
 	// The rules must be up to date before the app hears that its DDL is done.
 	if verb == sqlsyntax.Define && wideDefinitions.Matches(st.sql()) {
 		st.refreshAllRules()

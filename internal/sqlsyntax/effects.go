@@ -93,22 +93,3 @@ func (e *Expr) Constant() (k Constant, ok bool) {
 	k.Token = e.From
 	return k, true
 }
-
-// LoneTable returns the table of an INSERT or an UPDATE that names no other and calls no routine, or else nil.
-func (t *Tree) LoneTable() *Table {
-	all, queries := t.Expr(), 0
-	all.Find(func(e *Expr) bool {
-		if e.Op == Subquery {
-			queries++
-		}
-		return false
-	})
-	switch {
-	case t.Opaque || all.SideEffect(nil) != "" || t.Returning != nil:
-	case t.Form == Insert && queries == 0 && !t.New.Load && !t.New.Replace:
-		return t.New.Into
-	case t.Form == Update && queries == 1 && len(t.Query.Tables) == 1:
-		return t.Query.Tables[0]
-	}
-	return nil
-}
