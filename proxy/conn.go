@@ -35,8 +35,6 @@ type conn struct {
 	waits  waits
 
 	multi bool
-	// restoring is set from DDL that makes or empties a protected table until the connection does anything with one but insert.
-	restoring bool
 	// command is the client's latest.
 	command []byte
 
@@ -45,6 +43,7 @@ type conn struct {
 	txn        txn.State
 	statements statements
 	held       *heldWrite
+	fresh      freshTables
 	// moves has what the transaction has done to the groups of totals.
 	moves  []groupMove
 	engine *engine.Session
@@ -61,7 +60,7 @@ func newConn(server *Server, session *login.Session) *conn {
 func (c *conn) begin(status uint16) {
 	c.backend, c.txn, c.statements = backend.New(c.Backend, c.Client, c.Capabilities, c.rules.catalog.Server), txn.State{}, statements{conn: c}
 	c.txn.SetStatus(status)
-	c.held, c.restoring = nil, false
+	c.held, c.fresh = nil, nil
 	c.engine = c.server.engine.Session(engineConn{c},
 		engine.Identity{Account: c.Account, Driver: c.Driver, Host: c.Host, Address: c.Address, Connection: c.ID})
 }

@@ -168,7 +168,14 @@ func (st *statement) route() (reply, error) {
 		if st.moves != nil {
 			return st.undoMoves()
 		}
+	case sqlsyntax.Define:
+		return st.define()
 	}
+	return st.runChecked()
+}
+
+// runChecked protects the statement if it may name a protected table, and else forwards it.
+func (st *statement) runChecked() (reply, error) {
 	if st.prepared == nil {
 		if end, asked, err := st.backend.ReplayWarnings(st.forBackend()); asked {
 			return end, err
@@ -239,7 +246,7 @@ func (st *statement) protect() (reply, error) {
 		return failed, err
 	}
 	plan := st.plan
-	st.restoring = st.restoring && plan.Read == nil && (plan.Write == nil || plan.Write.Insert != nil)
+	st.endRestore(plan)
 	st.engine.Doubt(plan.Hidden)
 	// A prepared statement whose text no longer means what it did cannot be rewritten.
 	outdated := st.origin != nil && !st.origin.readsAlike(st.text, st.backend.Settings.Dialect)

@@ -114,7 +114,6 @@ func (st *statement) track(end reply) (reply, error) {
 	} else {
 		st.engine.InsertFailed()
 	}
-	st.restoring = st.restoring || verb == sqlsyntax.Define && end.Err == nil && st.rules.MayName(st.sql()) && freshTable.Matches(st.sql())
 	// The rules must be up to date before the app hears that its DDL is done.
 	if verb == sqlsyntax.Define && wideDefinitions.Matches(st.sql()) {
 		st.refreshAllRules()
@@ -123,8 +122,6 @@ func (st *statement) track(end reply) (reply, error) {
 	}
 	return end, nil
 }
-
-var freshTable = sqlsyntax.NewWatchlist("create", "truncate")
 
 var wideDefinitions = sqlsyntax.NewWatchlist("database", "schema", "trigger", "view", "procedure", "function", "package", "rename")
 

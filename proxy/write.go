@@ -33,7 +33,7 @@ type writing struct {
 
 // write finds the rows and their bases, and sends the statement with its checks.
 func (st *statement) write() (reply, error) {
-	st.call.LockedTables, st.call.Restoring = st.txn.LockedTables(), st.restoring || st.backend.Settings.Restoring
+	st.call.LockedTables, st.call.Restoring = st.txn.LockedTables(), st.restores(st.plan.Write)
 	execution := st.plan.Write.Execute(st.call)
 	if execution == nil {
 		return st.forward()

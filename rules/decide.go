@@ -179,4 +179,6 @@ type NewRows struct {
 	Value number.Number
 	// Crosses is set when a spelled value is outside a bound that is a plain number.
 	Crosses bool
+	// Restored is set when the rows are let past the bounds, because the connection has just created or emptied the table.
+	Restored bool
 }

@@ -147,7 +147,7 @@ func (w *Write) Decide() *rules.Refusal {
 		if s.staleDelete != nil && s.staleDelete.Change.Row.Counter == rows.Row.Counter {
 			return s.staleDelete
 		}
-		record := &w.enter(rows.Rule, rows.Row, inserted).record
+		record := &w.enter(rows.Rule, rows.Row, map[bool]string{false: inserted, true: audit.Restore}[rows.Restored]).record
 		if record.Wrote = rows.Value; rows.Rule.Mode == rules.Observe && rows.Crosses {
 			record.Observed = &audit.Observed{CrossedBound: true, WouldRefuse: inEveryMode(rules.Bounds)}
 		}

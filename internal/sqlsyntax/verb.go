@@ -92,8 +92,39 @@ func InsertTable(text []byte, dialect Dialect) (schema, name string) {
 	for c.take("low_priority", "delayed", "high_priority", "ignore", "into") {
 		continue
 	}
+	return c.tableName()
+}
+
+// TableDDL is a CREATE TABLE or a TRUNCATE. Schema is empty unless the statement names it.
+type TableDDL struct {
+	Schema, Name           string
+	Truncates, IfNotExists bool
+}
+
+// ParseTableDDL returns an empty Name for any other statement, CREATE TEMPORARY TABLE among them.
+func ParseTableDDL(text []byte, dialect Dialect) (ddl TableDDL) {
+	c := newCursor(text, dialect)
+	switch {
+	case c.take("truncate"):
+		ddl.Truncates = true
+		c.take("table")
+	case c.take("create"):
+		c.take("or")
+		c.take("replace")
+		if !c.take("table") {
+			return TableDDL{}
+		}
+		ddl.IfNotExists = c.take("if") && c.take("not") && c.take("exists")
+	default:
+		return TableDDL{}
+	}
+	ddl.Schema, ddl.Name = c.tableName()
+	return ddl
+}
+
+func (c *cursor) tableName() (schema, name string) {
 	for c.token.Kind == Word || c.token.Kind == Name {
-		schema, name = name, identifier(text[c.token.Start:c.token.End], &dialect)
+		schema, name = name, identifier(c.text[c.token.Start:c.token.End], &c.dialect)
 		if c.advance(); !c.take(".") {
 			break
 		}

@@ -20,7 +20,7 @@ type Call struct {
 	ResultCharset string
 	// LockedTables is set under LOCK TABLES, where a statement may name each table once.
 	LockedTables bool
-	// Restoring is set while the connection loads a dump, whose new rows are not held to the bounds.
+	// Restoring is set for an insert into a table that the connection has just created or emptied. Its new rows are not held to the bounds.
 	Restoring bool
 }
 

@@ -98,7 +98,7 @@ func (s *Execution) replaceValue(f *finding, row *newRow, c *change) *rules.Refu
 
 func (s *Execution) guardNewRow(f *finding, row *newRow, replaced *change) {
 	n := s.w.Insert
-	restored := replaced == nil && (s.call.Restoring || !n.Upsert && len(n.Tuples) > rules.FewRows)
+	restored := replaced == nil && s.call.Restoring
 	if !f.Strictest().Enforced() || restored || n.Upsert && f.existing[row.tuple] || len(row.values) == 0 && s.plainlyWithinBounds(f, row.tuple) {
 		return
 	}
@@ -149,7 +149,7 @@ func (f *finding) number(value expr) expr {
 	return sqlf("IF(CONCAT(%) REGEXP '^ *[-+]?[0-9.]+([eE][-+]?[0-9]+)? *$', %, NULL)", value, decimal(value))
 }
 
-// plainlyWithinBounds spares a dump's rows their checks: it reports whether a
+// plainlyWithinBounds spares an import's rows their checks: it reports whether a
 // tuple's own literals show that no rule can refuse it.
 func (s *Execution) plainlyWithinBounds(f *finding, tuple int) bool {
 	value, spelled := s.tupleNumber(tuple, f.Column)

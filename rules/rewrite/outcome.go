@@ -58,7 +58,7 @@ func (s *Execution) Unchecked() (refusals []*rules.Refusal) {
 	return refusals
 }
 
-// NewRows returns an entry for each protected column that the statement may give new rows.
+// NewRows returns an entry for each protected column that the statement may give new rows, and for each total that a restore passes by.
 func (s *Execution) NewRows() (added []rules.NewRows) {
 	n := s.w.Insert
 	for _, f := range s.findings {
@@ -69,13 +69,22 @@ func (s *Execution) NewRows() (added []rules.NewRows) {
 		if i := slices.IndexFunc(f.Rules, func(r *schema.Rule) bool { return !r.Excludes(s.call.tupleWord(n, 0)) }); i > 0 {
 			rule = f.Rules[i]
 		}
-		rows := rules.NewRows{Rule: rule.Rule, Row: rules.Row{Counter: f.Name}}
+		rows := rules.NewRows{Rule: rule.Rule, Row: rules.Row{Counter: f.Name}, Restored: s.call.Restoring}
 		if n.Listed() && len(n.Tuples) == 1 {
 			rows.Value, _ = s.tupleNumber(0, f.Column)
 			rows.Row.Key = s.tupleKey(0)
-			rows.Crosses = rule.Limits.Crossed(number.Number{}, rows.Value)
+			rows.Crosses = !rows.Restored && rule.Limits.Crossed(number.Number{}, rows.Value)
 		}
 		added = append(added, rows)
+	}
+	return append(added, s.restoredTotals()...)
+}
+
+func (s *Execution) restoredTotals() (added []rules.NewRows) {
+	for _, t := range s.w.Totals {
+		if s.call.Restoring && !s.w.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
+			added = append(added, rules.NewRows{Rule: t.Rule.Rule, Row: rules.Row{Counter: t.Name()}, Restored: true})
+		}
 	}
 	return added
 }

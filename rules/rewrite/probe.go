@@ -43,7 +43,7 @@ type Probe struct {
 // of an UPDATE take the row locks that it is about to take, and so see past a snapshot.
 func (s *Execution) Probes(lock bool) (probes []Probe) {
 	for _, f := range s.findings {
-		if n := s.w.Insert; n != nil && n.Listed() && f.remote() && !s.call.Restoring {
+		if n := s.w.Insert; n != nil && n.Listed() && f.remote() && (!s.call.Restoring || n.Replace) {
 			probes = append(probes, s.limitProbes(f)...)
 		}
 		switch {

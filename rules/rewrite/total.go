@@ -52,8 +52,7 @@ func (s *Execution) TotalChecks(inTransaction bool) []*TotalCheck {
 	for _, t := range s.w.Totals {
 		// Only a later write of the same transaction needs to know that a once_per key has been freed.
 		frees := s.w.Deletes && t.OncePer && !inTransaction
-		restored := s.w.Insert != nil && s.call.Restoring
-		if !frees && !restored && !s.w.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
+		if !frees && !s.call.Restoring && !s.w.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
 			c := &TotalCheck{TotalTarget: t, s: s, byDigest: map[string]*Group{}, probed: map[string]bool{}}
 			c.plan()
 			s.totals = append(s.totals, c)

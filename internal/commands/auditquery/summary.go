@@ -190,7 +190,7 @@ func (t *Tally) commit(r *audit.Record) {
 		t.Unmeasured++
 	}
 	switch meant := Meant(r); {
-	case r.Reason == string(rules.Blind) || r.Reason == "insert":
+	case r.Reason == string(rules.Blind) || r.Reason == "insert" || r.Reason == audit.Restore:
 		t.Set++
 	case meant.Sign() < 0:
 		t.Down = t.Down.Sub(meant)

@@ -53,6 +53,9 @@ const (
 	LearntPool = "pool"
 )
 
+// Restore is the reason of new rows that were not held to the bounds, since their connection had just created or emptied the table.
+const Restore = "restore"
+
 // Record is one line of the log.
 type Record struct {
 	Version int       `json:"v"`
@@ -71,7 +74,7 @@ type Record struct {
 	Connection uint32   `json:"connection,omitempty"`
 	Outcome    Outcome  `json:"outcome,omitempty"`
 	// Reason is, for a refusal: conflict, bounds, ambiguous, unsupported or duplicate.
-	// For a write: relative, own_check, rebased, unchanged, checked, blind or insert.
+	// For a write: relative, own_check, rebased, unchanged, checked, blind, insert or restore.
 	// For a section with no write: sold_out, idle, wait, browsing, transaction_end,
 	// disconnect, refused or moved.
 	Reason string `json:"reason,omitempty"`

@@ -99,11 +99,11 @@ func (m *Monitor) learn(r *audit.Record) {
 }
 
 // taken is the units that a record took for good, or gave back if it is negative.
-// A blind write sets the stock, and is neither a sale nor a return.
+// A blind write or a restore sets the stock, and is neither a sale nor a return.
 func (s *ruleStats) taken(r *audit.Record) float64 {
 	meant := auditquery.Meant(r)
 	switch {
-	case r.Outcome != audit.Committed || r.Reason == string(rules.Blind):
+	case r.Outcome != audit.Committed || r.Reason == string(rules.Blind) || r.Reason == audit.Restore:
 		return 0
 	case s.oncePer:
 		return 1

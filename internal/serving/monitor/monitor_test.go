@@ -87,6 +87,18 @@ func TestRoomAndClaimsAreCounted(t *testing.T) {
 	}
 }
 
+func TestARestoreIsNoSale(t *testing.T) {
+	once := rules.Rule{Table: rules.TableName{Schema: "shop", Name: "uses"}, Per: []string{"customer"}, Total: "COUNT(*)", OncePer: true, Mode: rules.Auto}
+	m := New()
+	m.Declare([]rules.Rule{once})
+	for _, reason := range []string{"insert", audit.Restore} {
+		m.Record(&audit.Record{Time: now, Kind: audit.Write, Rule: once.Name(), Outcome: audit.Committed, Reason: reason})
+	}
+	if got := nonZero(t, m, Status{}, "units_taken"); !strings.HasSuffix(got, "} 1") {
+		t.Errorf("got %q, want one unit taken", got)
+	}
+}
+
 func TestLearntRecordsAreNoEventsAndAreBounded(t *testing.T) {
 	records := []audit.Record{{Kind: audit.Learnt, Reason: audit.LearntOrders, Orders: "shop.sales"}}
 	for i := range 100 {

@@ -23,9 +23,7 @@ type Settings struct {
 	ReadOnly         bool
 	// StrictSnapshots is MariaDB's innodb_snapshot_isolation, under which a locking read of a newer row fails.
 	StrictSnapshots bool
-	// Restoring is set while the checks of both foreign and unique keys are off, as at the start of a dump.
-	Restoring   bool
-	ReadTimeout time.Duration
+	ReadTimeout     time.Duration
 	// Fingerprint is equal for two connections on which a statement does the same.
 	Fingerprint string
 }
@@ -40,8 +38,6 @@ const (
 	askedReadOnly
 	askedStrictSnapshots
 	askedReadTimeout
-	askedForeignKeys
-	askedUniqueKeys
 	askedTimeZone
 )
 
@@ -55,7 +51,7 @@ func settingsQuery(dialect sqlsyntax.Dialect) string {
 		}
 	}
 	items := []string{"@@sql_mode", "@@character_set_client", "@@character_set_results", "DATABASE()", isolation, readOnly, strictSnapshots,
-		"@@net_read_timeout", "@@foreign_key_checks + 0", "@@unique_checks + 0", "@@time_zone", "CURRENT_USER()", "@@collation_connection", "@@sql_log_bin",
+		"@@net_read_timeout", "@@time_zone", "@@foreign_key_checks + 0", "@@unique_checks + 0", "CURRENT_USER()", "@@collation_connection", "@@sql_log_bin",
 		"@@sql_safe_updates", "@@innodb_lock_wait_timeout", "@@lock_wait_timeout", "@@lc_messages", "@@lc_time_names", "@@sql_notes",
 		"@@session_track_transaction_info", "@@sql_select_limit", "@@group_concat_max_len", "@@div_precision_increment", "IF(ABS(@@timestamp - UNIX_TIMESTAMP(SYSDATE())) > 2, @@timestamp, 0)", extra}
 	if dialect.MariaDB || dialect.Version >= 80000 {
@@ -91,7 +87,6 @@ func (c *Conn) LearnSettings(next Statement) (Reply, error) {
 		ReadsUncommitted: string(row[askedIsolation]) == "READ-UNCOMMITTED",
 		ReadOnly:         string(row[askedReadOnly]) == "1",
 		StrictSnapshots:  string(row[askedStrictSnapshots]) == "1",
-		Restoring:        string(row[askedForeignKeys]) == "0" && string(row[askedUniqueKeys]) == "0",
 		ReadTimeout:      time.Duration(seconds) * time.Second,
 		Fingerprint:      string(bytes.Join(row, []byte{0})),
 	}

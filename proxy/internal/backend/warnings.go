@@ -27,6 +27,14 @@ func (c *Conn) SaveWarnings(reply Reply) (*Warnings, error) {
 	return c.warnings, err
 }
 
+// Warned reports whether the reply to the app's statement came with a warning or a note of this code.
+func (c *Conn) Warned(reply *Reply, code uint16) (bool, error) {
+	if err := c.SaveDiagnostics(reply); err != nil || c.warnings == nil {
+		return false, err
+	}
+	return slices.ContainsFunc(c.warnings.rows, func(row rewrite.Cells) bool { return string(row[1]) == strconv.Itoa(int(code)) }), nil
+}
+
 var warningWords = sqlsyntax.NewWatchlist("warnings", "errors", "warning_count", "error_count")
 
 // answer returns the rows for a statement that asks about warnings and nothing else.
