@@ -245,6 +245,9 @@ func (st *statement) protect() (reply, error) {
 	if failed, err := st.checkColumns(); err != nil || failed.Err != nil {
 		return failed, err
 	}
+	if failed, err := st.spellOutStars(); err != nil || failed.Err != nil {
+		return failed, err
+	}
 	plan := st.plan
 	st.endRestore(plan)
 	st.engine.Doubt(plan.Hidden)
@@ -286,6 +289,41 @@ func (st *statement) checkColumns() (failed reply, err error) {
 	}
 	st.refreshRules()
 	return reply{}, st.makePlan()
+}
+
+// spellOutStars plans again if an upsert can be checked only with the columns of its query listed.
+func (st *statement) spellOutStars() (failed reply, err error) {
+	if st.plan.Write == nil {
+		return reply{}, nil
+	}
+	var stars [][]rewrite.StarColumn
+	for _, query := range st.plan.Write.StarProbes(st.call) {
+		result, err := st.probe(query)
+		if err != nil || result.Reply.Err != nil { // the statement would fail in the same way
+			return result.Reply, err
+		}
+		stars = append(stars, starColumns(result.Columns, st.backend.Settings.ResultCharset))
+	}
+	if stars == nil {
+		return reply{}, nil
+	}
+	shape := st.plan.Shape
+	st.text, st.packet = st.plan.Write.WithoutStars(st.call, stars), nil
+	if err := st.makePlan(); err != nil {
+		return reply{}, err
+	}
+	// The audit log shows the app's own statement. The plan is shared, so it is copied.
+	own := *st.plan
+	own.Shape, st.plan = shape, &own
+	return reply{}, nil
+}
+
+func starColumns(columns []wire.Column, charset string) (named []rewrite.StarColumn) {
+	results := sqlsyntax.Dialect{Charset: charset}
+	for _, column := range columns {
+		named = append(named, rewrite.StarColumn{Table: results.Decode(column.Table), Name: results.Decode(column.Name)})
+	}
+	return named
 }
 
 func (st *statement) makePlan() error {

@@ -28,6 +28,8 @@ type Insert struct {
 	Wrapped bool
 	// Borrows is set when an upsert's assignments may name the query's tables, which wrapping hides.
 	Borrows bool
+	// Stars has those of a select list that would need no wrapping if they were spelled out. It is set only with Borrows.
+	Stars []sqlsyntax.Span
 	// Volatile has the variables that the statement assigns as it runs.
 	Volatile map[string]bool
 }
@@ -77,17 +79,13 @@ func (sc *scope) planInsert(tree *sqlsyntax.Tree) {
 
 func (sc *scope) readQuery(n *Insert, sets []sqlsyntax.Assignment) {
 	q := n.Query
-	for _, set := range sets {
-		set.Value.Walk(func(e *sqlsyntax.Expr) bool {
-			_, incoming := sc.incoming(e)
-			_, own := sc.cell(e)
-			n.Borrows = n.Borrows || !incoming && !own && (e.Op == sqlsyntax.Column || e.Op == sqlsyntax.Subquery || e.Op == sqlsyntax.Opaque)
-			return !incoming
-		})
+	n.Borrows = sc.borrows(sets)
+	if n.Borrows && q.Expr().SideEffect(nil) == "" {
+		n.Stars = stars(q)
 	}
 	n.FromTable = readsTable(q.Expr())
 	// A check in the select list would also run on the rows that HAVING and LIMIT drop.
-	n.Wrapped = q.Items == nil || q.Parts != nil || slices.ContainsFunc(q.Items, func(item sqlsyntax.Item) bool { return item.Op == sqlsyntax.Star }) ||
+	n.Wrapped = q.Items == nil || q.Parts != nil || stars(q) != nil ||
 		(q.Having || q.Limited) && !n.Borrows && q.Expr().SideEffect(sc.volatile) == ""
 	if !n.Wrapped {
 		n.Tuples = make([][]*sqlsyntax.Expr, 1)
@@ -95,6 +93,28 @@ func (sc *scope) readQuery(n *Insert, sets []sqlsyntax.Assignment) {
 			n.Tuples[0] = append(n.Tuples[0], item.Expr)
 		}
 	}
+}
+
+// borrows reports whether an upsert's assignments may name a column of its query.
+func (sc *scope) borrows(sets []sqlsyntax.Assignment) (found bool) {
+	for _, set := range sets {
+		set.Value.Walk(func(e *sqlsyntax.Expr) bool {
+			_, incoming := sc.incoming(e)
+			_, own := sc.cell(e)
+			found = found || !incoming && !own && (e.Op == sqlsyntax.Column || e.Op == sqlsyntax.Subquery || e.Op == sqlsyntax.Opaque)
+			return !incoming
+		})
+	}
+	return found
+}
+
+func stars(q *sqlsyntax.Query) (spans []sqlsyntax.Span) {
+	for _, item := range q.Items {
+		if item.Op == sqlsyntax.Star {
+			spans = append(spans, item.Span)
+		}
+	}
+	return spans
 }
 
 // incoming recognises an upsert's reference to the row that it tried to insert: VALUES(qty), new.qty or an alias of it.

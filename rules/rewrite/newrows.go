@@ -69,7 +69,7 @@ func (s *Execution) guardNewRows() (edits []edit, refusal *rules.Refusal) {
 			c.guardNewRow(&row)
 		}
 		if len(row.checked) > 0 && n.Wrapped && n.Borrows {
-			return nil, &rules.Refusal{Rule: s.w.Rule(), Reason: rules.Unsupported, Cause: "an upsert that uses the columns of its query must list them, with no * or UNION"}
+			return nil, &rules.Refusal{Rule: s.w.Rule(), Reason: rules.Unsupported, Cause: "an upsert that uses the columns of its query must list them in a plain SELECT"}
 		}
 		edits = append(edits, row.edits(s.call, n)...)
 	}
