@@ -21,7 +21,7 @@ const rawRead = "SELECT qty FROM stock WHERE sku = 'tea'"
 func rawWaiting() int {
 	var stacks bytes.Buffer
 	_ = pprof.Lookup("goroutine").WriteTo(&stacks, 2)
-	return strings.Count(stacks.String(), "lockmgr.(*Manager).Acquire(") + strings.Count(stacks.String(), "engine.(*Session).await(")
+	return strings.Count(stacks.String(), "turns.(*Holder).await(")
 }
 
 // queue sends a read that must wait for the holder of its row.

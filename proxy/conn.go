@@ -36,8 +36,6 @@ type conn struct {
 	engine *engine.Session
 
 	multi bool
-	// restoring is set from DDL that makes or empties a protected table until the connection does anything with one but insert.
-	restoring bool
 	// command is the client's latest.
 	command []byte
 
@@ -46,6 +44,7 @@ type conn struct {
 	txn        txn.State
 	statements statements
 	held       *heldWrite
+	fresh      freshTables
 	// moves has what the transaction has done to the groups of totals.
 	moves []groupMove
 }
@@ -66,7 +65,7 @@ func (c *conn) identity() engine.Identity {
 func (c *conn) begin(status uint16) {
 	c.backend, c.txn, c.statements = backend.New(c.Backend, c.Client, c.Capabilities, c.rules.catalog.Server), txn.State{}, statements{conn: c}
 	c.txn.SetStatus(status)
-	c.held, c.moves, c.restoring = nil, nil, false
+	c.held, c.moves, c.fresh = nil, nil, nil
 }
 
 // cut closes both legs. Any goroutine may call it.

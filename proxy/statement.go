@@ -172,7 +172,14 @@ func (st *statement) route() (reply, error) {
 		if st.moves != nil {
 			return st.undoMoves()
 		}
+	case sqlsyntax.Define:
+		return st.define()
 	}
+	return st.runChecked()
+}
+
+// runChecked protects the statement if it may name a protected table, and else forwards it.
+func (st *statement) runChecked() (reply, error) {
 	if st.prepared == nil {
 		if end, asked, err := st.backend.ReplayWarnings(st.forBackend()); asked {
 			return end, err
@@ -242,8 +249,11 @@ func (st *statement) protect() (reply, error) {
 	if failed, err := st.checkColumns(); err != nil || failed.Err != nil {
 		return failed, err
 	}
+	if failed, err := st.spellOutStars(); err != nil || failed.Err != nil {
+		return failed, err
+	}
 	plan := st.plan
-	st.restoring = st.restoring && plan.Read == nil && (plan.Write == nil || plan.Write.Insert != nil)
+	st.endRestore(plan)
 	st.engine.Doubt(plan.Hidden)
 	// A prepared statement whose text no longer means what it did cannot be rewritten.
 	outdated := st.origin != nil && !st.origin.readsAlike(st.text, st.backend.Settings.Dialect)
@@ -283,6 +293,41 @@ func (st *statement) checkColumns() (failed reply, err error) {
 	}
 	st.refreshRules()
 	return reply{}, st.makePlan()
+}
+
+// spellOutStars plans again if an upsert can be checked only with the columns of its query listed.
+func (st *statement) spellOutStars() (failed reply, err error) {
+	if st.plan.Write == nil {
+		return reply{}, nil
+	}
+	var stars [][]rewrite.StarColumn
+	for _, query := range st.plan.Write.StarProbes(st.call) {
+		result, err := st.probe(query)
+		if err != nil || result.Reply.Err != nil { // the statement would fail in the same way
+			return result.Reply, err
+		}
+		stars = append(stars, starColumns(result.Columns, st.backend.Settings.ResultCharset))
+	}
+	if stars == nil {
+		return reply{}, nil
+	}
+	shape := st.plan.Shape
+	st.text, st.packet = st.plan.Write.WithoutStars(st.call, stars), nil
+	if err := st.makePlan(); err != nil {
+		return reply{}, err
+	}
+	// The audit log shows the app's own statement. The plan is shared, so it is copied.
+	own := *st.plan
+	own.Shape, st.plan = shape, &own
+	return reply{}, nil
+}
+
+func starColumns(columns []wire.Column, charset string) (named []rewrite.StarColumn) {
+	results := sqlsyntax.Dialect{Charset: charset}
+	for _, column := range columns {
+		named = append(named, rewrite.StarColumn{Table: results.Decode(column.Table), Name: results.Decode(column.Name)})
+	}
+	return named
 }
 
 func (st *statement) makePlan() error {

@@ -118,10 +118,6 @@ func (st *statement) track(end reply) (reply, error) {
 	} else {
 		st.engine.Inserted("", 0, false)
 	}
-	st.restoring = st.restoring || verb == sqlsyntax.Define && end.Err == nil && st.rules.MayName(st.sql()) && freshTable.Matches(st.sql())
-	if verb == sqlsyntax.Define {
-		st.rules.links.forget()
-	}
 	// The rules must be up to date before the app hears that its DDL is done.
 	if verb == sqlsyntax.Define && wideDefinitions.Matches(st.sql()) {
 		st.refreshAllRules()
@@ -130,8 +126,6 @@ func (st *statement) track(end reply) (reply, error) {
 	}
 	return end, nil
 }
-
-var freshTable = sqlsyntax.NewWatchlist("create", "truncate")
 
 var wideDefinitions = sqlsyntax.NewWatchlist("database", "schema", "trigger", "view", "procedure", "function", "package", "rename")
 

@@ -21,7 +21,7 @@ func Describe(record *audit.Record, change *rules.Change, base rules.Base) {
 	record.Reason, record.Read, record.Wrote, record.Change = string(verdict.Action), verdict.Base, change.Value, verdict.Delta
 	switch {
 	case rule.OncePer:
-		record.Reason, record.Change = Insert, number.Number{}
+		record.Reason, record.Change = insert, number.Number{}
 	case rule.IsTotal():
 		record.Read = change.Current
 	case base.Certainty == rules.Assumed:
@@ -32,17 +32,14 @@ func Describe(record *audit.Record, change *rules.Change, base rules.Base) {
 	}
 }
 
-// The reasons in the record of new rows.
-const (
-	Insert  = "insert"
-	Restore = "restore"
-)
+// insert is the reason in the record of new rows.
+const insert = "insert"
 
 // DescribeNew fills in the record of new rows.
 func DescribeNew(record *audit.Record, rows rules.NewRows) {
-	record.Reason, record.Wrote = Insert, rows.Value
+	record.Reason, record.Wrote = insert, rows.Value
 	if rows.Restored {
-		record.Reason = Restore
+		record.Reason = audit.Restore
 	} else if rows.Rule.Mode == rules.Observe && rows.Crosses {
 		record.Observed = WouldRefuse(rules.Bounds)
 	}
