@@ -38,7 +38,7 @@ func (st *statement) read() (reply, error) {
 	r.turns = st.engine.Read(engine.Query{Shape: st.plan.Shape, OwnLock: plan.OwnLock, MayWait: mayWait,
 		MayRepeat: plan.Repeatable && (!snapshots || r.restarts)})
 	if keys := plan.Groups(st.call); mayWait && keys != nil {
-		if cause := r.turns.QueueForGroups(keys); cause != nil {
+		if _, cause := r.turns.Queue(keys); cause != nil {
 			return interrupted(cause)
 		}
 	}

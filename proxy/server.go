@@ -33,9 +33,7 @@ import (
 const (
 	// closeTimeout bounds the release of leases at shutdown; they expire anyway.
 	closeTimeout = 3 * time.Second
-	// inheritedBytes of the audit log are about 10,000 records.
-	inheritedBytes = 4 << 20
-	acceptPause    = 50 * time.Millisecond
+	acceptPause  = 50 * time.Millisecond
 )
 
 // Server is a running proxy.
@@ -101,7 +99,6 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 			return nil, err
 		}
 	}
-	inherited := audit.Tail(cfg.Audit.Path, inheritedBytes)
 	if s.audit, err = audit.Open(cfg.Audit, log); err != nil {
 		return nil, err
 	}
@@ -110,7 +107,6 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (_ *Server,
 		return nil, err
 	}
 	s.engine = engine.New(engine.Options{Store: store, StoreName: cfg.Locks.Store, Lease: cfg.Locks.Lease, Audit: s.audit.Write, Monitor: s.monitor, Log: log})
-	s.engine.Inherit(inherited, cfg.AllRules())
 	s.lookers = newLookers(cfg.Backend)
 	if cfg.ServesMySQL {
 		if s.listener, err = listen(cfg.Listen); err != nil {

@@ -54,7 +54,7 @@ func (c *conn) plan(cmd command, alone bool) *writing {
 		}
 		switch {
 		case cmd.effect == alters || cmd.effect == adds && value.IsWord() && cmd.isFloat():
-			w.unchecked = append(w.unchecked, t.refusal(rules.Unsupported, cmd.name+" changes it in a way that cannot be checked; use SET or INCRBY"))
+			w.unchecked = append(w.unchecked, t.Refusal(rules.Unsupported, cmd.name+" changes it in a way that cannot be checked; use SET or INCRBY"))
 			continue
 		case value.IsWord():
 			if cmd.effect == sets && !w.ifAbsent { // Redis rejects such an amount by itself
@@ -72,19 +72,15 @@ func (c *conn) plan(cmd command, alone bool) *writing {
 	}
 	w.decisions = c.session.Write(w, c.shape(cmd))
 	w.needsCurrent = w.decisions.FindBases() || w.needsCurrent
-	for _, t := range w.targets {
-		certainty := w.decisions.Base(&t.Change).Certainty
-		t.selfChecked, t.inDoubt = c.reliesOnResult(w, &t.Change, alone), certainty == rules.InDoubt || certainty == rules.Disagreeing
+	for i, t := range w.targets {
+		certainty := w.decisions.Base(i).Certainty
+		t.selfChecked, t.inDoubt = c.reliesOnResult(w, i, alone), certainty == rules.InDoubt || certainty == rules.Disagreeing
 		w.needsCurrent = w.needsCurrent || t.inDoubt
 	}
 	return w
 }
 
 func (cmd command) isFloat() bool { return cmd.name == "INCRBYFLOAT" || cmd.name == "HINCRBYFLOAT" }
-
-func (t *target) refusal(reason rules.Reason, cause string) *rules.Refusal {
-	return &rules.Refusal{Rule: t.Rule, Reason: reason, Cause: cause, Change: &t.Change}
-}
 
 func (w *writing) Changes() (changes []*rules.Change) {
 	for _, t := range w.targets {
@@ -105,7 +101,7 @@ func (w *writing) decide(held values) (refusal *rules.Refusal) {
 	for _, s := range w.texts {
 		if current := held[s.row].number; !current.IsNull() && !current.IsWord() {
 			t := &target{Change: rules.Change{Rule: s.rule.Rule, Row: s.row}}
-			w.unchecked = append(w.unchecked, t.refusal(rules.Unsupported, "the key holds a number, and the new value is none"))
+			w.unchecked = append(w.unchecked, t.Refusal(rules.Unsupported, "the key holds a number, and the new value is none"))
 		}
 	}
 	for _, t := range w.targets {
@@ -148,17 +144,17 @@ func (t *target) after(current number.Number) (next number.Number, _ *rules.Refu
 	case !t.Absolute:
 		next = current.Add(t.Delta)
 	case t.inDoubt && t.Rule.Enforced() && !current.IsNull() && (current != t.Value || t.Rule.Direction() >= 0):
-		return current, t.refusal(rules.Conflict, rules.StaleCause)
+		return current, t.Refusal(rules.Conflict, rules.StaleCause)
 	case !t.Rule.Enforced() || !v.UsesBase() || current == v.Base,
 		current.IsNull() && t.Rule.Takes(v.Delta) <= 0, t.refills() && current == t.Value:
 		next = t.Value
 	case v.Conflicts(current) || t.refills() || current.IsNull():
-		return current, t.refusal(rules.Conflict, rules.StaleCause)
+		return current, t.Refusal(rules.Conflict, rules.StaleCause)
 	default:
 		next = current.Add(v.Delta)
 	}
 	if t.Rule.Enforced() && !t.selfChecked && t.Limits.Crossed(current, next) {
-		return current, t.refusal(rules.Bounds, t.Rule.BoundsCause())
+		return current, t.Refusal(rules.Bounds, t.Rule.BoundsCause())
 	}
 	return next, nil
 }

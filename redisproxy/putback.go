@@ -1,10 +1,6 @@
 package redisproxy
 
-import (
-	"sync/atomic"
-
-	"stockgate/rules"
-)
+import "sync/atomic"
 
 const (
 	// blindTakesToTrust is how many takes must come with no read on their own connection, while
@@ -24,7 +20,8 @@ type habit struct {
 // reliesOnResult is for a relative change whose reply shows the new value, as DECR's does. An app that
 // takes without having read can only be checking that reply, and so may cross a bound, and put the unit back.
 // Alone is false in a pipeline or a transaction, for which drivers keep connections that never read.
-func (c *conn) reliesOnResult(w *writing, change *rules.Change, alone bool) bool {
+func (c *conn) reliesOnResult(w *writing, target int, alone bool) bool {
+	change := &w.targets[target].Change
 	if change.Absolute || change.Rule.RefuseZeroRows || change.Rule.Takes(change.Delta) <= 0 {
 		return false
 	}
@@ -34,7 +31,7 @@ func (c *conn) reliesOnResult(w *writing, change *rules.Change, alone bool) bool
 		h = &habit{}
 		c.server.habits.Add(key, h)
 	}
-	connectionHasRead, accountHasRead := w.decisions.HasRead(change)
+	connectionHasRead, accountHasRead := w.decisions.HasRead(target)
 	if connectionHasRead {
 		h.readsFirst.Store(true)
 	}

@@ -54,7 +54,7 @@ func (c *conn) run(w *writing) (resp.Reply, *rules.Refusal, error) {
 		return reply, refusal, err
 	}
 	if c.txn.active() { // the proxy's own EXEC would end the app's WATCH
-		return nil, w.targets[0].refusal(rules.Unsupported, "under WATCH, this write can be checked only between MULTI and EXEC"), nil
+		return nil, w.targets[0].Refusal(rules.Unsupported, "under WATCH, this write can be checked only between MULTI and EXEC"), nil
 	}
 	e := &execution{conn: c, commands: []command{w.command}, writings: []*writing{w}}
 	reply, refusal, err := e.run()

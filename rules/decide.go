@@ -39,6 +39,9 @@ type Change struct {
 	Verdict Verdict
 }
 
+// Target is the row that the change is to, with no value.
+func (c *Change) Target() RowRead { return RowRead{Rule: c.Rule, Row: c.Row} }
+
 // NeedsBase reports whether the verdict depends on what the app has read.
 func (c *Change) NeedsBase() bool { return c.Absolute && !c.OwnCheck && !c.Restock }
 
@@ -61,6 +64,8 @@ type Base struct {
 	Value     number.Number
 	// Others came with the read of Value.
 	Others Others
+	// Borrowed is set if the read was on another connection of a pool. That is enough to rebase a take, and too little to add stock.
+	Borrowed bool
 	// Refilled is set if someone else is known to have given units back since.
 	Refilled bool
 	// Guessed is set when the base is InDoubt and Value is the likeliest. It serves observe mode only.
@@ -118,8 +123,22 @@ func Decide(c *Change, base Base, mode Mode) Verdict {
 	return c.Rule.Kind().decide(c, base, mode.Policy())
 }
 
+// Refusal returns one that is about the change.
+func (c *Change) Refusal(reason Reason, cause string) *Refusal {
+	return &Refusal{c.Rule, reason, cause, c}
+}
+
 func (c *Change) refused(reason Reason, cause string) Verdict {
-	return Verdict{Action: Refuse, Refusal: &Refusal{c.Rule, reason, cause, c}}
+	return Verdict{Action: Refuse, Refusal: c.Refusal(reason, cause)}
+}
+
+// Takes reports whether the change is known to be a take from a column that counts, given its base.
+func (c *Change) Takes(base Base) bool {
+	delta := c.Delta
+	if c.Absolute && base.Certainty == Known {
+		delta = c.Value.Sub(base.Value)
+	}
+	return c.Rule.Column != "" && !c.Rule.State && delta.Sign() == c.Rule.TakeSign()
 }
 
 // check gives the verdict of a mode that never rebases.

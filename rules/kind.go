@@ -53,8 +53,10 @@ func (k column) decide(c *Change, base Base, policy Policy) Verdict {
 	case verdict.Delta == step:
 	case !policy.Rebases:
 		return verdict
-	case k.IsTake(base.Value, c.Value), policy.RebasesReturns:
-	case verdict.Delta == step.Neg(), c.Transfers: // which no recount does
+	case k.IsTake(base.Value, c.Value), c.Transfers:
+	case base.Borrowed:
+		return verdict
+	case policy.RebasesReturns, verdict.Delta == step.Neg():
 	case base.Refilled:
 		return verdict
 	default:

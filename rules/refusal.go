@@ -23,6 +23,14 @@ type Refusal struct {
 	Change *Change
 }
 
+// Target is the row that was refused, or the rule's column if that is not known.
+func (r *Refusal) Target() RowRead {
+	if r.Change == nil {
+		return r.Rule.Target()
+	}
+	return RowRead{Rule: r.Rule, Row: r.Change.Row}
+}
+
 func (r *Refusal) Error() string {
 	// Some frameworks retry by the server's own words, and not by the code.
 	const deadlock = "Deadlock found when trying to get lock"

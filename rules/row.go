@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/hex"
 	"unicode/utf8"
@@ -50,6 +51,9 @@ type Row struct {
 	Key Key
 }
 
+// String is the row's name in a lock store.
+func (r Row) String() string { return r.Counter + "\x00" + string(r.Key) }
+
 // FewRows is the most protected rows that one request is taken to buy. A read of more is a listing, and a write an import.
 const FewRows = 32
 
@@ -66,6 +70,11 @@ type RowRead struct {
 	// Total marks the first or last row of a total over several. It is no base,
 	// but readers of the same total take turns on it. Its Room is the total's.
 	Total bool
+}
+
+// Compare orders reads by their rows.
+func (r RowRead) Compare(other RowRead) int {
+	return cmp.Or(cmp.Compare(r.Row.Counter, other.Row.Counter), cmp.Compare(r.Row.Key, other.Row.Key))
 }
 
 // HiddenRead is a read of a protected column whose rows and values cannot be learnt.

@@ -83,6 +83,9 @@ func (r *Rule) Name() string {
 	return r.Table.String() + "." + r.Column
 }
 
+// Target stands for the rule's rows where they are not known one by one.
+func (r *Rule) Target() RowRead { return RowRead{Rule: r, Row: Row{Counter: r.Name()}} }
+
 // IsTotal is false for a rule on a column.
 func (r *Rule) IsTotal() bool { return r.Total != "" }
 
@@ -107,8 +110,11 @@ func (r *Rule) Direction() int {
 // TakeSign is the sign of a take. Where the rule leaves the direction open, a take lowers the value.
 func (r *Rule) TakeSign() int { return cmp.Or(r.Direction(), -1) }
 
+// ByRoom reports whether readers wait only for a row that is scarce.
+func (r *Rule) ByRoom() bool { return r.Policy().Turns == ScarceRows }
+
 // Claims reports whether an INSERT into Orders is checked against the rows that its request has read.
-func (r *Rule) Claims() bool { return r.Orders.Name != "" && r.Policy().Turns == ScarceRows }
+func (r *Rule) Claims() bool { return r.Orders.Name != "" && r.ByRoom() }
 
 // Stricter picks the rule that a refusal should name: one that is enforced, if there is one. Either may be nil.
 func Stricter(a, b *Rule) *Rule {

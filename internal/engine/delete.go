@@ -13,33 +13,23 @@ import (
 // WatchesDeletes reports whether the rows that a DELETE removes under a rule must be looked up.
 func (s *Session) WatchesDeletes(rule *rules.Rule) bool {
 	column := s.log.Column(rule.Name())
-	return s.conn.Txn().Open || time.Since(column.ReadAt) <= rule.Remember || time.Since(column.SummedAt) <= rule.Remember
+	return s.inTransaction() || min(time.Since(column.ReadAt), time.Since(column.HiddenAt)) <= rule.Remember
 }
 
 // Delete takes the rows, as they are now, that a DELETE is about to remove. The refusal is recorded.
 func (s *Session) Delete(rows []rules.RowRead, shape string) *rules.Refusal {
 	for _, row := range rows {
-		if len(rows) > rules.FewRows || !row.Rule.Enforced() || !s.hasMissedChange(row) {
+		c, pool := s.client(row)
+		if len(rows) > rules.FewRows || !row.Rule.Enforced() || !bases.Missed(row, s.log.Facts(row.Row, pool), c.evidence.Clues(row, true), s.inTransaction(), pool) {
 			continue
 		}
-		refusal := &rules.Refusal{Rule: row.Rule, Reason: rules.Conflict, Change: &rules.Change{Rule: row.Rule, Row: row.Row},
-			Cause: "the row has changed since it was read, and deleting it to insert it again would lose that; read it again and retry"}
-		if s.conn.Txn().Open {
-			s.txn.staleDelete = refusal
-			return nil
+		change := rules.Change{Rule: row.Rule, Row: row.Row}
+		refusal := change.Refusal(rules.Conflict, "the row has changed since it was read, and deleting it to insert it again would lose that; read it again and retry")
+		if !s.inTransaction() {
+			s.Refuse(refusal, shape)
+			return refusal
 		}
-		s.refuse(refusal, shape, "")
-		return refusal
+		s.txn.staleDelete = refusal
 	}
 	return nil
-}
-
-func (s *Session) hasMissedChange(row rules.RowRead) bool {
-	open, now := s.conn.Txn().Open, time.Now()
-	changedAt := s.engine.evidence.Replacing(row.Row, now)
-	if missed, known := bases.Missed(row, s.log.Facts(row.Row), changedAt, now, open); known {
-		return missed && !s.turns.HasLocked(row.Row)
-	}
-	read, at := s.witness(row.Row.Counter).Unused(row.Row, now)
-	return open && s.isPool(row.Rule, row.Row.Counter) && read != row.Value && now.Sub(at) <= row.Rule.Remember
 }

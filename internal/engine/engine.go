@@ -20,6 +20,7 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -82,7 +83,7 @@ type Engine struct {
 	evidence *evidence.Evidence
 	queues   *turns.Queues
 	claims   *claims.Book
-	clients  *lru.Cache[clientKey, *client]
+	clients  *lru.Cache[[4]string, *client]
 	// remembered counts the rows that all connections remember.
 	remembered atomic.Int64
 
@@ -91,13 +92,11 @@ type Engine struct {
 	started atomic.Bool
 }
 
-type clientKey struct{ account, host, driver, counter string }
-
 // client is an app instance, as far as the wire tells, and what it has done with one protected column.
 type client struct {
-	*evidence.Client
-	turns  turns.Pool
-	claims claims.Pool
+	evidence *evidence.Client
+	turns    turns.Pool
+	claims   claims.Pool
 }
 
 // New returns an engine that has seen nothing yet.
@@ -107,56 +106,33 @@ func New(opts Options) *Engine {
 		e.started.Store(true)
 		return lockmgr.New(opts.Store, lockmgr.Options{Lease: opts.Lease, Log: opts.Log, OnStoreError: opts.Monitor.StoreError})
 	})
-	e.evidence = evidence.New(func() evidence.Store { return e.locks() })
-	e.queues = turns.New(turns.Options{Locks: e.locks, Unlocked: opts.Monitor.UnlockedRead, Override: opts.Override})
-	e.clients, _ = lru.New[clientKey, *client](keptClients) // fails only for a size below 1
+	e.evidence, e.queues = evidence.New(e.locks), turns.New(e.locks, opts.Override)
+	e.clients, _ = lru.New[[4]string, *client](keptClients) // fails only for a size below 1
 	return e
 }
 
-// PassesForPooled reports whether a driver counts as pooled from its first statement on. The others serve one
-// request at a time on a connection, unless an app builds a pool on them. A Redis client that gives no name goes by "redis".
-func PassesForPooled(driver string) bool {
-	switch driver {
-	case "mysqlnd", "libmysql", "libmariadb", "pymysql", "redis", "phpredis", "predis":
-		return false
-	}
-	return true
-}
+// plainDrivers serve one request at a time on a connection, unless an app builds a pool on them. A Redis client that gives no name goes by "redis".
+var plainDrivers = []string{"mysqlnd", "libmysql", "libmariadb", "pymysql", "redis", "phpredis", "predis"}
+
+// PassesForPooled reports whether a driver counts as pooled from its first statement on.
+func PassesForPooled(driver string) bool { return !slices.Contains(plainDrivers, driver) }
 
 func (e *Engine) client(id Identity, counter string) *client {
-	key := clientKey{id.Account, id.Host, id.Driver, counter}
-	if c, found := e.clients.Get(key); found {
-		return c
-	}
-	c := &client{Client: e.evidence.Client(id.Account, counter, !PassesForPooled(id.Driver))}
-	if first, found, _ := e.clients.PeekOrAdd(key, c); found {
-		return first
+	key := [4]string{id.Account, id.Host, id.Driver, counter}
+	c := &client{evidence: e.evidence.Client(id.Account, counter, !PassesForPooled(id.Driver))}
+	if known, found, _ := e.clients.PeekOrAdd(key, c); found {
+		return known
 	}
 	return c
 }
 
 // Prepare reaches the store, and any other proxies, before the first buyer has to.
 func (e *Engine) Prepare(inForce []rules.Rule) {
-	for i := range inForce {
-		switch inForce[i].Policy().Turns {
-		case rules.ScarceRows:
+	for _, rule := range inForce {
+		if rule.ByRoom() {
 			e.locks().Join()
-		case rules.AllRows:
+		} else if rule.TakesTurns() {
 			e.locks()
-		}
-	}
-}
-
-// Inherit is for the rules whose modes use no lock store. It takes the rows that were selling before
-// a restart from the end of the audit log, since an app may reconnect between its read and its write.
-func (e *Engine) Inherit(records []audit.Record, inForce []rules.Rule) {
-	for i := range inForce {
-		rule, name := &inForce[i], inForce[i].Name()
-		for _, r := range records {
-			if r.Rule == name && !rule.TakesTurns() && time.Since(r.Time) < rule.Remember && !r.Read.IsNull() {
-				witness := evidence.Witness{Client: e.client(Identity{Account: r.Account}, name).Client}
-				witness.Saw(rules.RowRead{Rule: rule, Row: rules.Row{Counter: name, Key: rules.NewKey(r.Key...)}, Value: r.Read}, evidence.Sighting{Repeat: true}, time.Now())
-			}
 		}
 	}
 }
@@ -167,7 +143,7 @@ func (e *Engine) Close(ctx context.Context) {
 		e.opts.Store.Close()
 		return
 	}
-	e.evidence.Leave(time.Now())
+	e.evidence.Leave()
 	e.locks().Close(ctx)
 }
 
@@ -180,19 +156,18 @@ func (e *Engine) Describe(status *monitor.Status) {
 
 // Turns lists who has a turn on a row, and who waits for one.
 func (e *Engine) Turns() (all []monitor.Turn) {
-	e.queues.Each(func(id rules.Row, held []turns.Summary, waiters int) {
-		if waiters > 0 {
-			all = append(all, monitor.Turn{Rule: id.Counter, Key: id.Key.Texts(), Waiters: waiters})
+	e.queues.Each(func(t *turns.Summary, waits bool) {
+		turn := monitor.Turn{Rule: t.Row.Counter, Key: t.Row.Key.Texts(), Waiters: 1}
+		if h := t.Holder; !waits {
+			turn.Waiters, turn.Holder = 0, &monitor.Holder{Account: h.Account, Client: h.Client, Connection: h.Connection, Since: t.Start}
 		}
-		for _, t := range held {
-			holder := &monitor.Holder{Account: t.Holder.Account, Client: t.Holder.Client, Connection: t.Holder.Connection, Since: t.Start}
-			all = append(all, monitor.Turn{Rule: id.Counter, Key: id.Key.Texts(), Holder: holder})
-		}
+		all = append(all, turn)
 	})
 	return all
 }
 
 func (e *Engine) record(r *audit.Record) {
+	r.Time = time.Now()
 	e.opts.Monitor.Record(r)
 	e.opts.Audit(*r)
 }

@@ -3,8 +3,6 @@ package engine
 import (
 	"time"
 
-	"stockgate/internal/common/audit"
-	"stockgate/internal/engine/internal/evidence"
 	"stockgate/internal/engine/internal/request"
 	"stockgate/internal/engine/internal/turns"
 	"stockgate/rules"
@@ -14,41 +12,40 @@ import (
 type Read struct {
 	*turns.Read
 	session *Session
-	// rows counts those that it has shown.
-	rows int
 }
 
 // Read starts a read. The caller must End it.
-func (s *Session) Read(q Query) *Read { return &Read{Read: s.turns.Read(q), session: s} }
+func (s *Session) Read(q Query) *Read { return &Read{s.turns.Read(q), s} }
 
 // Remember is called with each value before the app can see it, since a write may come from it at once.
 func (r *Read) Remember(read rules.RowRead) {
 	if read.Total || read.Rule.Mode == rules.Exempt {
 		return
 	}
-	s, step, now := r.session, request.PlainRead, time.Now()
+	s, step := r.session, request.PlainRead
 	if r.OwnLock {
 		step = request.LockingRead
 	}
-	r.rows++
-	again, repeat := s.log.Read(read, step, s.conn.Txn().Open, now)
-	s.witness(read.Row.Counter).Saw(read, evidence.Sighting{Again: again, Repeat: repeat, Listing: r.rows > rules.FewRows}, now)
+	_, pool := s.client(read)
+	// In a pool, each read outside a transaction may be another request's.
+	inTransaction := s.log.Facts(read.Row, pool).InTransaction
+	if repeat := s.log.Read(read, step); !repeat || pool && !inTransaction {
+		s.witness(read).Saw(read, 1)
+	}
 }
 
 // End takes the rows that the app gets: none if the read failed or was a listing.
 func (r *Read) End(rows []rules.RowRead) {
 	r.Read.End(rows)
-	s, now := r.session, time.Now()
-	open := s.conn.Txn().Open
+	s := r.session
 	for _, read := range rows {
-		s.log.Saw(read, open, now)
-		if read.Rule.Claims() {
-			s.noteForOrders(read, now)
+		s.log.Saw(read)
+		s.claims.Reread(read.Row)
+		if pool := s.claimsPool(read); pool != nil {
+			pool.Saw(read)
 		}
-		if read.Spent && read.Rule.Mode == rules.Observe && open && len(s.txn.writes) == 0 {
-			record := s.events.New(audit.Section, read.Rule, read.Row, r.Shape)
-			record.Outcome, record.Reason, record.Read = audit.NoWrite, "sold_out_but_wrote", read.Value
-			s.txn.soldOut = &record
+		if read.Spent && read.Rule.Mode == rules.Observe && s.inTransaction() && s.Writes() == 0 {
+			s.txn.soldOut = s.events.Section(read, r.Shape, "sold_out_but_wrote", false)
 		}
 	}
 }
@@ -56,8 +53,10 @@ func (r *Read) End(rows []rules.RowRead) {
 // Doubt notes that the app is about to see values of these columns that cannot be learnt.
 func (s *Session) Doubt(reads []rules.HiddenRead) {
 	for _, read := range reads {
-		now := time.Now()
-		s.log.Hide(read, now)
-		s.witness(read.Rule.Name()).Hide(read, now)
+		column := read.Rule.Target()
+		s.witness(column).Hide(read)
+		if read.Likely {
+			s.log.Column(column.Row.Counter).HiddenAt = time.Now()
+		}
 	}
 }

@@ -13,6 +13,9 @@ import (
 	"stockgate/rules"
 )
 
+// drainGrace is how long a drain waits for the next statement of a request that has saved no order.
+const drainGrace = time.Second
+
 // Session is one connection's part of the engine. It belongs to the connection's goroutine.
 type Session struct {
 	engine *Engine
@@ -25,57 +28,58 @@ type Session struct {
 	clients map[string]*client
 	turns   *turns.Holder
 	claims  *claims.Holder
-	work    events.Work
-	// ordered has the rows that the INSERT which is under way has claimed.
-	ordered []rules.RowRead
 	txn     transaction
+	// ordered has the rows that the INSERT which is under way has claimed.
+	ordered []rules.Row
 }
 
 // transaction is what ends with the connection's transaction. A statement under autocommit is a transaction of its own.
 type transaction struct {
-	// writes has those whose fate is open, and sections the records of the turns whose writes are settled.
-	writes   []*entry
-	sections map[rules.Row]*audit.Record
+	// writes has those whose fate is open.
+	writes []*entry
 	// soldOut is the record that an observed transaction leaves if it has read no room, and commits other writes all the same.
 	soldOut *audit.Record
 	// staleDelete is the refusal that an INSERT gets, after a DELETE of a row that has changed since it was read.
 	staleDelete *rules.Refusal
-	// unfit is an order that must not commit without its take.
-	unfit *unfitOrder
+	// unfit is the refusal of an order that must not commit without its take, and unfitShape the shape of its INSERT.
+	unfit      *rules.Refusal
+	unfitShape string
 	// abortedBy is why the proxy is about to roll it back, if it is.
 	abortedBy turns.Reason
 }
 
 // Session starts a session. The caller must Close it.
 func (e *Engine) Session(conn Conn, id Identity) *Session {
-	s := &Session{engine: e, conn: conn, log: request.New(&e.remembered)}
+	s := &Session{engine: e, conn: conn}
+	s.log = request.New(&e.remembered, s.inTransaction)
 	s.start(id)
 	return s
 }
 
 func (s *Session) start(id Identity) {
-	source := &events.Source{Identity: id, Store: s.engine.opts.StoreName, Out: s.engine.record}
-	s.events, s.self, s.clients, s.work = source, &evidence.Conn{}, map[string]*client{}, events.Work{}
-	s.turns = s.engine.queues.Holder(s.conn, s.turnsPool, func(t turns.Summary) { s.recordTurn(source, t) })
-	s.turns.Account, s.turns.Client, s.turns.Connection = id.Account, id.Address, id.Connection
-	s.claims = &claims.Holder{Book: s.engine.claims, Server: s.turns}
+	e := s.engine
+	source := &events.Source{Identity: id, Store: e.opts.StoreName, Emit: e.record}
+	s.events, s.self, s.clients = source, &evidence.Conn{}, map[string]*client{}
+	s.turns = &turns.Holder{Queues: e.queues, Conn: s.conn, Pool: s.turnsPool, Unlocked: e.opts.Monitor.UnlockedRead,
+		Ended: func(t turns.Summary) { recordTurn(source, t) }, Account: id.Account, Client: id.Address, Connection: id.Connection}
+	s.claims = &claims.Holder{Book: e.claims, Conn: s.turns}
 }
 
 func (s *Session) stop(outcome audit.Outcome) {
 	s.txn.abortedBy = turns.Disconnected
 	s.EndTxn(outcome)
 	s.claims.Release()
-	s.turns.Release(turns.Disconnected)
-	s.self.Close()
+	s.turns.Release()
+	s.self.Closed.Store(true)
 	for _, c := range s.clients {
-		c.turns.Connections.Add(-1)
+		c.turns.Free.Add(-1)
 	}
 }
 
 // Reset is for a connection that is reset, or changes its user. It gives up all that it holds, and keeps in mind what it has read.
 func (s *Session) Reset(id Identity) {
 	s.stop(audit.RolledBack)
-	s.log.EndRequest()
+	s.log.BeginCommand(true)
 	s.start(id)
 }
 
@@ -85,45 +89,39 @@ func (s *Session) Close(outcome audit.Outcome) {
 	s.log.Close()
 }
 
-func (s *Session) client(counter string) *client {
-	if s.clients[counter] == nil {
-		s.clients[counter] = s.engine.client(s.events.Identity, counter)
-		s.clients[counter].turns.Connections.Add(1)
+func (s *Session) inTransaction() bool { return s.conn.Txn().Open }
+
+// client returns the session's client for a row's column, and whether that has a pool under the row's rule.
+func (s *Session) client(of rules.RowRead) (c *client, pool bool) {
+	if c = s.clients[of.Row.Counter]; c == nil {
+		c = s.engine.client(s.events.Identity, of.Row.Counter)
+		c.turns.Free.Add(1)
+		s.clients[of.Row.Counter] = c
 	}
-	return s.clients[counter]
+	return c, c.evidence.Style(of.Rule).IsPool()
 }
 
-func (s *Session) witness(counter string) evidence.Witness {
-	return evidence.Witness{Client: s.client(counter).Client, Conn: s.self}
+func (s *Session) witness(of rules.RowRead) evidence.Witness {
+	c, _ := s.client(of)
+	return evidence.Witness{Client: c.evidence, Conn: s.self}
 }
 
-func (s *Session) isPool(rule *rules.Rule, counter string) bool {
-	return s.client(counter).Style(rule, time.Now()).IsPool()
-}
-
-func (s *Session) turnsPool(read rules.RowRead) *turns.Pool {
-	if !s.isPool(read.Rule, read.Row.Counter) {
-		return nil
+func (s *Session) turnsPool(of rules.RowRead) *turns.Pool {
+	if c, pool := s.client(of); pool {
+		return &c.turns
 	}
-	return &s.client(read.Row.Counter).turns
+	return nil
 }
 
 // BeginCommand is called before each of the client's commands. A ping ends the request.
 func (s *Session) BeginCommand(ping bool) {
-	if ping {
-		s.log.EndRequest()
-	}
-	if !s.log.IsEmpty() {
-		s.log.BeginCommand(time.Now())
-	}
+	s.log.BeginCommand(ping)
 	s.turns.BeginCommand()
 }
 
 // EndCommand is called after each.
 func (s *Session) EndCommand() {
-	if !s.log.IsEmpty() {
-		s.log.EndCommand(time.Now())
-	}
+	s.log.EndCommand()
 	s.turns.EndCommand()
 }
 
@@ -133,20 +131,15 @@ func (s *Session) Writes() int { return len(s.txn.writes) }
 // RollbackTo records that the writes since a savepoint were undone.
 func (s *Session) RollbackTo(writes int) { s.settle(writes, audit.RolledBack) }
 
-// drainGrace is how long a drain waits for the next statement of a request that has saved no order.
-const drainGrace = time.Second
-
-// Busy reports whether the session has a turn, or a write whose fate is open. If a drain began at
-// some time, and that is not zero, it also reports whether the drain would cut a purchase in two.
+// Busy reports whether the session has a turn, or a write whose fate is open.
+// Given the time at which a drain began, it also reports whether that would cut a purchase in two.
 func (s *Session) Busy(drain time.Time) bool {
-	if len(s.txn.writes) > 0 || s.txn.unfit != nil || s.turns.HasTurn() {
+	if s.Writes() > 0 || s.txn.unfit != nil || s.turns.HasTurn() {
 		return true
-	} else if drain.IsZero() {
-		return false
 	}
-	underWay, savedAt := s.log.Progress(time.Now())
-	wait := s.conn.LockWait()
-	return underWay && time.Since(drain) < drainGrace || time.Since(savedAt) < wait && time.Since(drain) < wait
+	underWay, savedAt := s.log.Progress()
+	draining := time.Since(drain)
+	return underWay && draining < drainGrace || max(draining, time.Since(savedAt)) < s.conn.LockWait()
 }
 
 // EndTxn accounts for the end of the transaction, while Conn.Txn still describes it.
@@ -159,25 +152,16 @@ func (s *Session) EndTxn(outcome audit.Outcome) {
 	s.claims.EndTxn(committed)
 	s.turns.EndTxn(committed, cmp.Or(s.txn.abortedBy, turns.Transaction))
 	s.log.EndTransaction()
-	if s.txn.abortedBy == turns.Refused {
-		s.work = events.Work{}
-	}
+	s.events.EndTxn(s.txn.abortedBy == turns.Refused)
 	s.txn = transaction{writes: s.txn.writes}
 }
 
 // recordTurn writes a turn's section. Unless that has had a write, any goroutine may call it.
-func (s *Session) recordTurn(source *events.Source, t turns.Summary) {
-	var r *audit.Record
-	if t.Wrote {
-		r = s.txn.sections[t.Read.Row]
-	}
-	if r == nil {
-		unwritten := source.New(audit.Section, t.Read.Rule, t.Read.Row, t.Shape)
-		r, unwritten.Outcome, unwritten.Reason = &unwritten, audit.NoWrite, string(t.Reason)
-	}
-	r.Kind, r.Read, r.Room, r.Orders, r.LeaseLost = audit.Section, cmp.Or(r.Read, t.Read.Value), t.Room, t.Orders, t.LeaseLost
-	r.WaitedMS, r.HeldMS = events.Milliseconds(t.Waited), events.Milliseconds(time.Since(t.Start))
-	if t.Leased {
+func recordTurn(source *events.Source, t turns.Summary) {
+	r := source.Section(t.RowRead, t.Shape, string(t.Reason), t.Wrote)
+	r.Room, r.Orders, r.LeaseLost = t.Label, t.Orders, t.LeaseLost
+	r.WaitedMS, r.HeldMS = audit.Milliseconds(t.Waited), audit.Milliseconds(time.Since(t.Start))
+	if t.Lease != nil {
 		r.Store = source.Store
 	}
 	source.Emit(r)
@@ -188,21 +172,15 @@ func (s *Session) recordTurn(source *events.Source, t turns.Summary) {
 func (s *Session) Refuse(refusal *rules.Refusal, shape string) {
 	if refusal.Rule.Enforced() {
 		s.refuse(refusal, shape, "")
-		return
-	}
-	record := &s.enter(refusal.Rule, rules.Row{Counter: refusal.Rule.Name()}, shape).record
-	if record.Reason = string(refusal.Reason); refusal.Rule.Mode == rules.Observe {
-		record.Observed = events.WouldRefuse(refusal.Reason)
+	} else {
+		s.txn.writes = append(s.txn.writes, &entry{RowRead: refusal.Target(), record: s.events.Unchecked(refusal, shape)})
 	}
 }
 
 func (s *Session) refuse(refusal *rules.Refusal, shape, orders string) {
 	r := s.events.Refusal(refusal, shape)
-	if r.Orders = orders; refusal.Change != nil {
-		r.Room = s.engine.queues.Label(refusal.Rule, refusal.Change.Row)
-	}
-	s.work.List(&r)
-	s.events.Emit(&r)
+	r.Orders, r.Room = orders, s.engine.queues.Label(refusal.Target())
+	s.events.Emit(r)
 	s.txn.abortedBy = turns.Refused
 }
 
@@ -215,7 +193,7 @@ func (s *Session) Evict() *rules.Refusal {
 	}
 	refusal := &rules.Refusal{Rule: rule, Reason: rules.Conflict,
 		Cause: "the transaction idled on the row's lock for longer than locks.wait and was rolled back; retry it"}
-	s.refuse(refusal, "", "")
+	s.Refuse(refusal, "")
 	s.txn.abortedBy = turns.Waited
 	return refusal
 }

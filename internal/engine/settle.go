@@ -2,38 +2,12 @@ package engine
 
 import (
 	"slices"
-	"time"
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/common/number"
-	"stockgate/internal/engine/internal/events"
-	"stockgate/internal/engine/internal/evidence"
 	"stockgate/internal/engine/internal/turns"
 	"stockgate/rules"
 )
-
-// entry is a protected write whose fate is not settled yet.
-type entry struct {
-	rule   *rules.Rule
-	row    rules.Row
-	record audit.Record
-	// basis is nil for new rows, and for a write that could not be looked into.
-	basis *basis
-	isNew bool
-	// moves is false for a write that leaves the column as it is, after which its turn goes on.
-	moves bool
-	// usesRead is set if it uses up one of the account's reads.
-	usesRead bool
-	take     turns.Take
-	// undo moves the connection's own value of the row back.
-	undo func()
-}
-
-func (s *Session) enter(rule *rules.Rule, row rules.Row, shape string) *entry {
-	e := &entry{rule: rule, row: row, record: s.events.New(audit.Write, rule, row, shape)}
-	s.txn.writes = append(s.txn.writes, e)
-	return e
-}
 
 // Result is what the server says of a write.
 type Result struct {
@@ -48,81 +22,80 @@ type Result struct {
 	Rule *rules.Rule
 }
 
-// matchedNothing also reports a write that should have moved its rows and changed none. IGNORE has skipped it, or it has met a NULL.
-func (w *Write) matchedNothing(result Result) bool {
-	mayStay := func(e *entry) bool { return e.record.Change.Sign() == 0 && !e.isNew && !e.rule.OncePer }
-	return result.IsUpdate && result.Matched == 0 || result.Changed == 0 && !result.HasRows && !slices.ContainsFunc(w.entries(), mayStay)
+// mayChangeNothing is false for a write that moves its row for certain. If that changes none, IGNORE has skipped it, or it has met a NULL.
+func (e *entry) mayChangeNothing() bool {
+	isNew := e.change == nil && e.moves || e.Rule.OncePer
+	return e.record.Change.Sign() == 0 && !isNew
 }
 
 // Done records what the statement did.
 func (w *Write) Done(result Result) {
 	s := w.session
-	if result.Outcome == "" && w.matchedNothing(result) {
+	skipped := result.Changed == 0 && !result.HasRows && !slices.ContainsFunc(s.txn.writes[w.first:], (*entry).mayChangeNothing)
+	if result.Outcome == "" && (skipped || result.IsUpdate && result.Matched == 0) {
 		result.Outcome = audit.NoMatch
 	}
 	if result.Outcome != "" {
 		s.settle(w.first, result.Outcome)
-		if !s.conn.Txn().Open {
+		if !s.inTransaction() {
 			s.txn.abortedBy = turns.Refused
 			s.EndTxn(result.Outcome)
 		}
 		return
 	}
 	foreseen := w.execution.Foresaw(result.Matched)
-	if len(w.entries()) == 0 && !foreseen {
-		s.enter(result.Rule, rules.Row{Counter: result.Rule.Name()}, w.shape).record.Reason = string(rules.Relative)
+	if target := result.Rule.Target; s.Writes() == w.first && !foreseen {
+		s.txn.writes = append(s.txn.writes, &entry{RowRead: target(), record: s.events.New(audit.Write, target(), w.shape, string(rules.Relative))})
 	}
-	for _, e := range w.entries() {
-		if e.basis != nil {
-			s.wrote(e)
-		}
-		if e.record.Merged = result.Merged; e.row.Key == "" {
+	for _, e := range s.txn.writes[w.first:] {
+		e.record.Merged = result.Merged
+		if e.Row.Key == "" {
 			e.record.Rows = result.Changed
 		}
 		if !foreseen { // the rows changed between the probe and the write
 			e.record.Change = number.Number{}
 		}
 	}
+	for _, e := range w.changes {
+		s.wrote(e)
+	}
 }
 
 // wrote makes the value that the app has written the base of its next write.
 func (s *Session) wrote(e *entry) {
-	b, change := e.basis, e.basis.change
-	e.undo = s.log.Wrote(change)
-	if b.FromPool && b.Values != nil {
-		s.witness(e.row.Counter).Add(change, evidence.Read{Value: change.Value, Others: change.Written.Over(b.Others), At: time.Now()})
-	}
+	e.undo = s.log.Wrote(e.change)
 	if e.moves {
-		s.log.Took(s.conn.Txn().Open)
+		s.log.Took()
 	}
-	if e.moves && e.rule.Claims() {
-		s.client(e.row.Counter).claims.Took()
+	if e.moves && e.base.FromPool {
+		e.Value, e.Others = e.change.Value, e.change.Written.Over(e.base.Others)
+		s.witness(e.RowRead).Saw(e.RowRead, 0)
 	}
 }
 
 // giveBack lets a pool's write that has not stood be sent again. Without step, a read that is left
 // over would put all the pool's writes in doubt, so that is only for one which may be retried as it is.
 func (s *Session) giveBack(e *entry, mayRetry bool) {
-	b := e.basis
-	if b != nil && b.Values != nil && s.isPool(e.rule, e.row.Counter) && (!e.rule.Step.IsNull() || b.FromPool && mayRetry) {
-		s.witness(e.row.Counter).Add(b.change, evidence.Read{Value: b.Values[len(b.Values)-1], Count: 1, At: time.Now()})
+	if _, pool := s.client(e.RowRead); pool && e.base.Values != nil && (!e.Rule.Step.IsNull() || e.base.FromPool && mayRetry) {
+		e.Value, e.Others = e.base.Value, e.base.Others
+		s.witness(e.RowRead).Saw(e.RowRead, 1)
 	}
 }
 
 // Refused drops the statement's writes, which leave no record but the refusal's.
 // It calls rollBack, which must leave the transaction as the refusal promises.
 func (w *Write) Refused(refusal *rules.Refusal, rollBack func()) {
-	s, entries := w.session, slices.Clone(w.entries())
+	s := w.session
 	s.txn.writes = s.txn.writes[:w.first]
-	for _, e := range entries {
-		s.turns.Refused(e.take)
+	for _, e := range w.changes {
+		s.turns.Refused(e.Row)
 	}
 	s.refuse(refusal, w.shape, "")
 	rollBack()
-	for _, e := range entries {
+	for _, e := range w.changes {
 		s.giveBack(e, false)
 		if refusal.Reason == rules.Conflict {
-			s.log.Conflict(e.row)
+			s.log.Conflict(e.Row)
 		}
 	}
 }
@@ -137,44 +110,14 @@ func (s *Session) settle(first int, outcome audit.Outcome) {
 		}
 	}
 	for _, e := range entries {
-		if stands {
-			s.stand(e)
-		} else {
+		if !stands {
 			s.giveBack(e, true)
+		} else if e.moves {
+			s.tell(e)
+			s.engine.queues.Committed(e.RowRead, e.take, e.record.Change)
 		}
-		s.recordWrite(e, outcome)
+		s.events.Settled(e.RowRead, e.record, outcome, e.take.Queued)
 	}
 	clear(entries)
 	s.txn.writes = s.txn.writes[:first]
-}
-
-func (s *Session) stand(e *entry) {
-	if e.record.Change.Sign() != 0 && !e.rule.IsTotal() {
-		s.work.Took(&e.record)
-	}
-	if e.moves && !e.rule.IsTotal() && !e.basis.change.Bulk {
-		s.witness(e.row.Counter).Committed(e.row, e.usesRead, time.Now())
-	}
-	if (e.moves || e.isNew) && (e.rule.TakesTurns() || e.rule.Mode == rules.Exempt) {
-		s.engine.queues.Committed(rules.RowRead{Rule: e.rule, Row: e.row}, e.take, e.record.Change)
-	}
-}
-
-// recordWrite leaves a write that has a turn to the turn's section.
-func (s *Session) recordWrite(e *entry, outcome audit.Outcome) {
-	r := &e.record
-	if r.Outcome = outcome; outcome == audit.NoMatch || outcome == audit.Failed {
-		r.Change = number.Number{}
-	}
-	if e.rule.Mode == rules.Exempt {
-		r.Reason = string(rules.Unchecked)
-	}
-	if !e.take.InSection {
-		s.events.Emit(r)
-		return
-	}
-	if s.txn.sections == nil {
-		s.txn.sections = map[rules.Row]*audit.Record{}
-	}
-	s.txn.sections[e.row] = events.Absorb(s.txn.sections[e.row], *r)
 }

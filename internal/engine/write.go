@@ -9,8 +9,8 @@ import (
 	"stockgate/internal/common/audit"
 	"stockgate/internal/common/number"
 	"stockgate/internal/engine/internal/bases"
-	"stockgate/internal/engine/internal/events"
 	"stockgate/internal/engine/internal/evidence"
+	"stockgate/internal/engine/internal/turns"
 	"stockgate/rules"
 )
 
@@ -30,110 +30,97 @@ type Write struct {
 	session   *Session
 	execution Execution
 	shape     string
-	// first is the index of its first entry among the transaction's.
-	first int
-	bases []*basis
+	// first is the index of its first entry among the transaction's, and changes has those for existing rows.
+	first   int
+	changes []*entry
 }
 
-// basis is what is known of where a change comes from.
-type basis struct {
+// entry is a protected write whose fate is not settled yet.
+type entry struct {
+	rules.RowRead
+	record *audit.Record
+	// change is nil for new rows, and for a write that could not be looked into.
 	change *rules.Change
-	bases.Answer
-	// clues is set if the write is unmatched, and may be a purchase.
-	clues *evidence.Clues
+	base   bases.Answer
+	// clues is for a change that is unmatched.
+	clues evidence.Clues
 	// followsRead is set if its connection has an unused read of the row.
 	followsRead bool
+	// moves is false for a write that leaves the column as it is, after which its turn goes on.
+	moves bool
+	take  turns.Take
+	// undo moves the connection's own value of the row back.
+	undo func()
 }
 
 // Write starts a write. The caller ends it with Done or Refused, unless the connection is lost.
 func (s *Session) Write(execution Execution, shape string) *Write {
-	return &Write{session: s, execution: execution, shape: shape, first: len(s.txn.writes)}
+	return &Write{session: s, execution: execution, shape: shape, first: s.Writes()}
 }
-
-func (w *Write) entries() []*entry { return w.session.txn.writes[w.first:] }
 
 // FindBases looks for the base of each of the execution's changes, once its probes have run.
 // It reports whether the caller must fill in the Current of those that have none, before Decide.
 func (w *Write) FindBases() (needsCurrent bool) {
 	for _, change := range w.execution.Changes() {
-		b := &basis{change: change}
-		if !change.Rule.IsTotal() && change.Rule.Mode != rules.Exempt {
-			w.findBase(b)
+		e := &entry{RowRead: change.Target(), change: change}
+		if change.Rule.Column != "" && change.Rule.Mode != rules.Exempt {
+			w.findBase(e)
 		}
-		w.bases, needsCurrent = append(w.bases, b), needsCurrent || b.clues != nil && !change.Probed
+		w.changes, needsCurrent = append(w.changes, e), needsCurrent || e.base.Unmatched != nil && !change.Probed
 	}
 	return needsCurrent
 }
 
-func (w *Write) findBase(b *basis) {
-	s, change, now := w.session, b.change, time.Now()
-	witness, own := s.witness(change.Row.Counter), s.log.Facts(change.Row)
-	witness.Examine(change, w.shape, now, func(view evidence.View) evidence.Use {
-		b.Answer = bases.Find(bases.Write{Change: change, Own: own, View: view, Now: now})
-		return b.Use
+func (w *Write) findBase(e *entry) {
+	s := w.session
+	witness := s.witness(e.RowRead)
+	witness.Examine(e.change, w.shape, func(view evidence.View) evidence.Use {
+		own := s.log.Facts(e.Row, view.Style.IsPool())
+		e.base, e.followsRead = bases.Find(&bases.Write{Change: e.change, View: view, Own: own}), own.Unused()
+		return e.base.Use
 	})
-	b.followsRead = own.Unused()
-	if b.Sign && witness.Sign(now) {
-		s.reportPool(change)
+	if e.base.Sign && witness.Sign() {
+		r := s.events.New(audit.Learnt, e.Rule.Target(), "", audit.LearntPool)
+		s.events.Emit(r)
+		s.engine.opts.Log.Warn("a client writes from reads on its other connections, so it counts as pooled while that goes on; set connections in the rule to settle that",
+			zap.String("rule", r.Rule), zap.String("account", r.Account), zap.String("host", s.events.Host), zap.String("driver", s.events.Driver))
 	}
-	if b.Unmatched == nil {
+	if e.base.Unmatched == nil {
 		return
 	}
-	if clues, found := witness.Clues(change, now); found || b.Unmatched.IsOwn() {
-		b.clues = &clues
+	if e.clues = witness.AllClues(e.RowRead); len(e.clues.Reads) == 0 && !e.base.Unmatched.IsOwn() {
+		e.base.Unmatched = nil
 	}
 }
 
-func (s *Session) reportPool(change *rules.Change) {
-	r := s.events.New(audit.Learnt, change.Rule, rules.Row{Counter: change.Row.Counter}, "")
-	r.Reason = audit.LearntPool
-	s.events.Emit(&r)
-	s.engine.opts.Log.Warn("a client writes from reads on its other connections, so it counts as pooled while that goes on; set connections in the rule to settle that",
-		zap.String("rule", r.Rule), zap.String("account", r.Account), zap.String("host", s.events.Host), zap.String("driver", s.events.Driver))
-}
+// Base returns what FindBases has found for the execution's change at an index.
+func (w *Write) Base(change int) rules.Base { return w.changes[change].base.Base }
 
-// Base returns what FindBases has found for a change.
-func (w *Write) Base(change *rules.Change) rules.Base {
-	return w.bases[slices.IndexFunc(w.bases, func(b *basis) bool { return b.change == change })].Base
-}
-
-// HasRead reports whether the connection, and whether its account, has a read of the change's row that no write has used up.
-func (w *Write) HasRead(change *rules.Change) (connection, account bool) {
-	own := w.session.log.Facts(change.Row)
-	_, at := w.session.witness(change.Row.Counter).Unused(change.Row, time.Now())
-	return own.Unused(), !at.IsZero()
-}
-
-// takes reports whether the change is known to be a take from a column that counts.
-func (b *basis) takes() bool {
-	c := b.change
-	from, to := number.Zero, c.Delta
-	if c.Absolute {
-		from, to = b.Value, c.Value
-	}
-	return c.Rule.Column != "" && !c.Rule.State && (!c.Absolute || b.Certainty == rules.Known) && c.Rule.Kind().IsTake(from, to)
+// HasRead reports whether the connection, and whether its account, has a read of that change's row that no write has used up.
+func (w *Write) HasRead(change int) (connection, account bool) {
+	e := w.changes[change]
+	return e.followsRead, len(w.session.witness(e.RowRead).Clues(e.RowRead, false).Reads) > 0
 }
 
 // Decide gives each change its verdict. It returns a refusal that concerns the statement as a whole, or nil.
 func (w *Write) Decide() *rules.Refusal {
 	s := w.session
-	var taken []string
-	for _, b := range w.bases {
-		if b.takes() && !slices.Contains(taken, b.change.Row.Counter) {
-			taken = append(taken, b.change.Row.Counter)
+	taken := map[string]bool{}
+	for _, e := range w.changes {
+		if e.change.Takes(e.base.Base) {
+			taken[e.Row.Counter] = true
 		}
 	}
-	for _, b := range w.bases {
-		b.change.Transfers = slices.ContainsFunc(taken, func(counter string) bool { return counter != b.change.Row.Counter })
-		w.decide(b)
+	for _, e := range w.changes {
+		e.change.Transfers = len(taken) > 1 || len(taken) == 1 && !taken[e.Row.Counter]
+		w.decide(e)
 	}
 	for _, rows := range w.execution.NewRows() {
 		if stale := s.txn.staleDelete; stale != nil && stale.Change.Row.Counter == rows.Row.Counter {
 			return stale
 		}
-		e := s.enter(rows.Rule, rows.Row, w.shape)
-		e.isNew = true
-		events.DescribeNew(&e.record, rows)
+		target := rules.RowRead{Rule: rows.Rule, Row: rows.Row}
+		s.txn.writes = append(s.txn.writes, &entry{RowRead: target, record: s.events.NewRows(target, rows, w.shape), moves: true})
 	}
 	for _, refusal := range w.execution.Unchecked() {
 		if !refusal.Rule.Enforced() {
@@ -143,60 +130,57 @@ func (w *Write) Decide() *rules.Refusal {
 	return nil
 }
 
-func (w *Write) decide(b *basis) {
-	s, change := w.session, b.change
-	if b.clues != nil {
-		b.Base = b.Unmatched.Judge(change, *b.clues, time.Now())
-	} else if b.Inferred && !change.Transfers {
-		b.Certainty = rules.Likely
+func (w *Write) decide(e *entry) {
+	s, change, rule := w.session, e.change, e.Rule
+	if e.base.Unmatched != nil {
+		e.base.Base = e.base.Unmatched.Judge(change, e.clues)
 	}
-	change.Verdict = rules.Decide(change, b.Base, change.Rule.Mode)
-	e := s.enter(change.Rule, change.Row, w.shape)
-	e.basis = b
-	events.Describe(&e.record, change, b.Base)
-	if change.Rule.Kind().Room() == rules.RoomOnServer && change.Probed {
-		s.engine.queues.Learn(rules.RowRead{Rule: change.Rule, Row: change.Row, Room: change.Limits.Room(change.Current, 1, change.Rule.Direction())}, time.Now())
+	change.Verdict = rules.Decide(change, e.base.Base, rule.Mode)
+	e.record, s.txn.writes = s.events.Change(change, e.base.Base, w.shape), append(s.txn.writes, e)
+	if rule.Kind().Room() == rules.RoomOnServer && change.Probed {
+		e.Room = change.Limits.Room(change.Current, 1, rule.Direction())
+		s.engine.queues.Learn(e.RowRead, time.Now())
 	}
-	if unfit := s.txn.unfit; unfit != nil && unfit.refusal.Change.Row.Counter == change.Row.Counter {
+	if unfit := s.txn.unfit; unfit != nil && unfit.Change.Row == e.Row {
 		s.txn.unfit = nil
 	}
-	if change.Verdict.Action != rules.Unchanged && (change.Absolute || change.Delta != number.Zero || change.Rule.IsTotal()) {
-		w.move(e)
+	if e.moves = change.Verdict.Action != rules.Unchanged && (change.Delta != number.Zero || change.Absolute || rule.IsTotal()); !e.moves {
+		return
 	}
+	s.txn.soldOut = nil
+	s.tell(e)
+	if rule.Claims() {
+		s.claims.Take(e.Row, s.claimsPool(e.RowRead))
+	}
+	e.take = s.turns.Write(change)
+	e.record.Room, e.record.Orders = e.take.Label, e.take.Orders
 }
 
-// move tells the other parts of a change that moves its row.
-func (w *Write) move(e *entry) {
-	s, b, change := w.session, e.basis, e.basis.change
-	counter, action := change.Row.Counter, change.Verdict.Action
-	e.moves, s.txn.soldOut = true, nil
-	if !change.Rule.IsTotal() && !change.Bulk && action != rules.Refuse {
-		e.usesRead = b.followsRead || change.Verdict.UsesBase()
-		if !e.usesRead && !change.Absolute && s.isPool(change.Rule, counter) {
-			_, e.usesRead = w.HasRead(change)
-		}
-		s.witness(counter).Writing(change, w.shape, e.usesRead && b.Certainty != rules.Assumed, time.Now())
+// tell lets other connections know of a change that moves a column.
+func (s *Session) tell(e *entry) {
+	if e.change == nil || e.Rule.IsTotal() || e.change.Bulk || e.change.Verdict.Refusal != nil {
+		return
 	}
-	if change.Rule.Claims() {
-		s.claims.Take(change.Row, s.claimsPool(change.Rule, counter))
+	var purchase string
+	if e.base.Certainty == rules.Known || e.followsRead {
+		purchase = e.record.Statement
 	}
-	e.take = s.turns.Write(change, change.NeedsBase() && action != rules.Blind)
-	e.record.Room, e.record.Orders = e.take.Room, e.take.Orders
+	s.witness(e.RowRead).Moved(e.change, purchase)
 }
 
 // IsSmallTake reports whether the write takes a little from one row that has plenty, once Decide has run.
-func (w *Write) IsSmallTake() bool { return len(w.entries()) == 1 && w.entries()[0].take.IsSmall }
+func (w *Write) IsSmallTake() bool { return len(w.changes) == 1 && w.changes[0].take.IsSmall }
 
-// NudgeIfBlocked tells the holders of the write's rows that they are in the way, if the write takes long.
+// NudgeIfBlocked tells the holders of the write's rows that they are in the way, if the write
+// takes long. In lock mode it may be blocked by row locks that a proxy has added for them.
 func (w *Write) NudgeIfBlocked() (stop func() bool) {
-	var rows []rules.Row
-	for _, e := range w.entries() {
-		if e.basis != nil && e.rule.Policy().Turns == rules.AllRows && !e.take.InSection && len(rows) < rules.FewRows {
-			rows = append(rows, e.row)
-		}
-	}
-	if rows == nil {
+	mayBeBlocked := func(e *entry) bool { return e.Rule.Policy().Turns == rules.AllRows && !e.take.Queued }
+	if !slices.ContainsFunc(w.changes, mayBeBlocked) {
 		return func() bool { return true }
 	}
-	return w.session.turns.NudgeLater(rows)
+	return time.AfterFunc(w.session.conn.LockWait()/2, func() {
+		for _, e := range w.changes[:min(len(w.changes), rules.FewRows)] {
+			w.session.engine.locks().Nudge(e.Row.String())
+		}
+	}).Stop
 }

@@ -121,12 +121,12 @@ func (s *Execution) Unobserved() bool {
 
 // Unremarkable returns an Unobserved write with one more condition: that the row holds its base, or for a move, stays within
 // its bounds. If that matches a row, the caller calls confirm. It is nil if the write has no such form.
-func (s *Execution) Unremarkable(base func(*rules.Change) rules.Base) (query Query, confirm func()) {
+func (s *Execution) Unremarkable(base func(change int) rules.Base) (query Query, confirm func()) {
 	if !s.Unobserved() || s.w.Update.Limited {
 		return query, nil
 	}
 	f := s.findings[0]
-	c, found := f.changes[0], base(&f.changes[0].Change)
+	c, found := f.changes[0], base(0)
 	read := found.Value
 	condition := text("TRUE")
 	switch crosses := f.crossesBy(f.Rules[0], c.Delta); {

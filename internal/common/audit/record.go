@@ -2,6 +2,7 @@
 package audit
 
 import (
+	"cmp"
 	"time"
 
 	"stockgate/internal/common/number"
@@ -105,6 +106,27 @@ type Record struct {
 	// Lost counts the records that a Gap stands for.
 	Lost uint64 `json:"lost,omitempty"`
 }
+
+// After returns one record for a write and the one before it in the same section, which may be nil.
+// What has committed outweighs what has not.
+func (r *Record) After(before *Record) *Record {
+	switch {
+	case before == nil:
+		return r
+	case before.Outcome == Committed && r.Outcome != Committed:
+		return before
+	case before.Outcome != r.Outcome, r.Change.IsNull(): // one change of unknown size leaves the sum unknown
+	case before.Change.IsNull():
+		r.Change = before.Change
+	default:
+		r.Change = before.Change.Add(r.Change)
+	}
+	r.Read = cmp.Or(r.Read, before.Read)
+	return r
+}
+
+// Milliseconds is a duration as a record has it.
+func Milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 
 // Inserted is an auto-increment id that the server gave to a row.
 type Inserted struct {

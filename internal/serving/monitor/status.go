@@ -33,7 +33,7 @@ type Status struct {
 // looks for others, and it needs the store for that.
 func (s Status) KnowsPeers() bool { return s.StoreUp && slices.ContainsFunc(s.Rules, isAuto) }
 
-func isAuto(rule rules.Rule) bool { return rule.Policy().Turns == rules.ScarceRows }
+func isAuto(rule rules.Rule) bool { return rule.ByRoom() }
 
 // Gatherer returns every metric: the monitor's, the source's and the Go process's.
 func (m *Monitor) Gatherer(source Source) prometheus.Gatherer {

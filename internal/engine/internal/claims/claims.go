@@ -11,232 +11,175 @@ import (
 	"slices"
 	"time"
 
-	"stockgate/internal/engine/internal/shard"
+	"stockgate/internal/common/shard"
 	"stockgate/rules"
 )
 
-const keptRows = 1024
+const (
+	keptRows = 1024
+	// poll is how often a claim that waits counts those before it. Its turn has done most of the waiting.
+	poll = 2 * time.Millisecond
+)
 
-// Book has one proxy's open claims. It is safe for concurrent use.
-type Book struct{ rows shard.Table[rules.Row, row] }
-
-type row struct {
-	// claims is in order of age.
-	claims []*claim
-	// ended is closed when one of them ends.
-	ended chan struct{}
-}
+// Book has one proxy's claims on each row, in order of age. It is safe for concurrent use.
+type Book = shard.Table[rules.Row, []*claim]
 
 // NewBook returns a book with no claim.
 func NewBook() *Book {
-	b := &Book{}
-	b.rows.Size, b.rows.Forget = keptRows, func(r *row) bool { return len(r.open()) == 0 }
-	return b
-}
-
-func (r *row) open() []*claim {
-	r.claims = slices.DeleteFunc(r.claims, func(c *claim) bool { return !time.Now().Before(c.until) })
-	return r.claims
+	return shard.New[rules.Row](keptRows, time.Minute, func(claims *[]*claim) bool { return !slices.ContainsFunc(*claims, (*claim).isOpen) })
 }
 
 // claim is one order's hold on one row. The row's mutex guards it.
 type claim struct {
-	read   rules.RowRead
+	Order
 	holder *Holder
-	// pool is set while the take may come on any connection of that pool.
-	pool  *Pool
-	stage stage
-	// until is when it ends if no take has come. Lapses is set once that has been brought forward.
-	until  time.Time
-	lapses bool
+	// until is when it ends if no take has come.
+	until time.Time
+	// taking is set once its take is in the holder's transaction.
+	taking bool
 }
 
-// stage is how far an order has come. Each follows from the one before.
-type stage uint8
+func (c *claim) isOpen() bool { return time.Now().Before(c.until) }
 
-const (
-	sending  stage = iota // its INSERT is on its way
-	inserted              // in a transaction that is still open
-	saved
-	taking // its take is in a transaction that is still open
-)
+func (c *claim) end() { c.until = time.Time{} }
 
-// fits reports whether a room has enough for the claim, after some older ones.
-func (c *claim) fits(room float64, older int) bool {
-	if step := math.Abs(c.read.Rule.Step.Float()); step > 0 {
-		return room-float64(older)*step >= min(step, c.read.Room)
+// lapse leaves a claim that may have been given up only the rule's hold. A new order waits that long, and so is not refused for it.
+func (c *claim) lapse() {
+	if time.Until(c.until) > c.Rule.Hold && !c.taking {
+		c.until = time.Now().Add(c.Rule.Hold)
 	}
-	return room > float64(older)
-}
-
-// Server is how a claim looks at the stock, and waits.
-type Server interface {
-	// Room is how much of a row is left, as committed. It reports false if that cannot be had.
-	Room(read rules.RowRead) (float64, bool)
-	// Wait runs a call that blocks. It returns the cause if the statement was killed or the connection lost meanwhile.
-	Wait(call func(context.Context)) error
-}
-
-// Holder is one connection's claims. It belongs to that connection's goroutine.
-type Holder struct {
-	Book   *Book
-	Server Server
-	// claims may list some that have ended, or passed to another holder.
-	claims []*claim
 }
 
 // Order is one row of an order.
 type Order struct {
-	Read rules.RowRead
+	rules.RowRead
 	// Pool is set if the take may come on any connection of that pool.
-	Pool *Pool
-	// Patience is how long it may wait for older claims to end, and Life how long its own lasts.
-	Patience time.Time
-	Life     time.Duration
+	Pool          *Pool
+	InTransaction bool
 }
 
-// Verdict is the fate of a claim.
-type Verdict uint8
+// fits reports whether a room has enough for the order, after some older ones.
+func (o Order) fits(room float64, older int) bool {
+	if step := math.Abs(o.Rule.Step.Float()); step > 0 {
+		return room-float64(older)*step >= min(step, o.Room)
+	}
+	return room > float64(older)
+}
 
-// The verdicts.
-const (
-	Granted Verdict = iota
-	SoldOut
-	Reserved
-)
+// Conn is how a claim looks at the stock, and waits.
+type Conn interface {
+	// Room is how much of a row is left, as committed. It reports false if that cannot be had.
+	Room(read rules.RowRead) (float64, bool)
+	// Wait runs a call that blocks. It returns the cause if the statement was killed or the connection lost meanwhile.
+	Wait(call func(context.Context)) error
+	// LockWait is how long a claim lasts.
+	LockWait() time.Duration
+}
 
-// Stake enters a claim. Whatever the verdict, the caller must then call Inserted.
-func (h *Holder) Stake(order Order) (_ Verdict, cause error) {
-	c := &claim{read: order.Read, holder: h, pool: order.Pool, until: time.Now().Add(order.Life)}
-	r, mu := h.Book.rows.Lock(c.read.Row)
-	r.claims, h.claims = append(r.open(), c), append(h.claims, c)
-	mu.Unlock()
+// Holder is one connection's claims. It belongs to that connection's goroutine.
+type Holder struct {
+	Book *Book
+	Conn Conn
+	// claims may list some that have ended, or passed to another holder.
+	claims []*claim
+}
+
+// open runs f on a row's open claims, with their mutex held.
+func (h *Holder) open(id rules.Row, f func(claims *[]*claim)) {
+	claims, mu := h.Book.Lock(id)
+	defer mu.Unlock()
+	*claims = slices.DeleteFunc(*claims, func(c *claim) bool { return !c.isOpen() })
+	f(claims)
+}
+
+// each runs f on the holder's own.
+func (h *Holder) each(f func(*claim)) {
+	h.claims = slices.DeleteFunc(h.claims, func(c *claim) bool {
+		_, mu := h.Book.Lock(c.Row)
+		defer mu.Unlock()
+		own := c.holder == h && c.isOpen()
+		if own {
+			f(c)
+		}
+		return !own
+	})
+}
+
+// Stake enters a claim. It returns why the order must not be saved, or "". While only older claims stand
+// in its way, it waits for them, until the rule's hold has passed since the order began.
+func (h *Holder) Stake(order Order, began time.Time) (why string, cause error) {
+	if order.Pool == nil {
+		h.Drop(order.Row)
+	}
+	c := &claim{Order: order, holder: h, until: time.Now().Add(h.Conn.LockWait())}
+	h.claims = append(h.claims, c)
+	h.open(c.Row, func(claims *[]*claim) { *claims = append(*claims, c) })
+	patient := func() bool { return time.Since(began) < order.Rule.Hold }
 	for cause == nil {
 		// They are counted before the look, so one whose take commits in between counts twice, and never not at all.
-		older, ended := h.Book.older(c)
-		room, ok := h.Server.Room(c.read)
-		if !ok {
-			room = c.read.Room
-		}
+		older := h.older(c)
+		room, ok := h.Conn.Room(order.RowRead)
 		switch {
-		case !c.fits(room, 0):
-			return SoldOut, nil
-		case c.fits(room, older):
-			return Granted, nil
-		case !time.Now().Before(order.Patience):
-			return Reserved, nil
+		case ok && !order.fits(room, 0):
+			return "others have bought what was left since it was read", nil
+		case ok && order.fits(room, older), !ok && order.fits(order.Room, older):
+			return "", nil
+		case !patient():
+			return "what is left is reserved for other orders", nil
 		}
-		cause = h.Server.Wait(func(ctx context.Context) {
-			select {
-			case <-ended:
-			case <-time.After(time.Until(order.Patience)):
-			case <-ctx.Done():
+		cause = h.Conn.Wait(func(ctx context.Context) {
+			for ctx.Err() == nil && patient() && h.older(c) == older {
+				time.Sleep(poll)
 			}
 		})
 	}
-	return Reserved, cause
+	return "", cause
 }
 
-func (b *Book) older(c *claim) (count int, ended <-chan struct{}) {
-	r, mu := b.rows.Lock(c.read.Row)
-	defer mu.Unlock()
-	if r.ended == nil {
-		r.ended = make(chan struct{})
-	}
-	return max(slices.Index(r.open(), c), 0), r.ended
+func (h *Holder) older(c *claim) (count int) {
+	h.open(c.Row, func(claims *[]*claim) { count = max(slices.Index(*claims, c), 0) })
+	return count
 }
 
-// edit runs f on each of the holder's claims, and ends those for which it returns false.
-func (h *Holder) edit(keep func(*claim) bool) {
-	h.claims = slices.DeleteFunc(h.claims, func(c *claim) bool {
-		r, mu := h.Book.rows.Lock(c.read.Row)
-		defer mu.Unlock()
-		i := slices.Index(r.open(), c)
-		if i < 0 || c.holder != h {
-			return true
-		} else if keep(c) {
-			return false
+// Drop ends the holder's claim on a row.
+func (h *Holder) Drop(id rules.Row) { h.on(id, (*claim).end) }
+
+// Reread is for a row that the connection reads again. Its order may have been declined, and this be the next request.
+func (h *Holder) Reread(id rules.Row) { h.on(id, (*claim).lapse) }
+
+func (h *Holder) on(id rules.Row, f func(*claim)) {
+	h.each(func(c *claim) {
+		if c.Row == id {
+			f(c)
 		}
-		r.claims = slices.Delete(r.claims, i, i+1)
-		if r.ended != nil {
-			close(r.ended)
-			r.ended = nil
-		}
-		return true
 	})
-}
-
-// Has reports whether the holder has a claim on a row that it has not read again since.
-func (h *Holder) Has(id rules.Row) (has bool) {
-	h.edit(func(c *claim) bool {
-		has = has || c.read.Row == id && !c.lapses
-		return true
-	})
-	return has
-}
-
-// Inserted ends the claims of an INSERT that has saved nothing.
-func (h *Holder) Inserted(done, inTransaction bool) {
-	h.edit(func(c *claim) bool {
-		if c.stage != sending {
-			return true
-		}
-		c.stage = saved
-		if inTransaction {
-			c.stage = inserted
-		}
-		return done
-	})
-}
-
-// Reread is for a row that the connection reads again. The order may have been declined, and this be the next request.
-// Or its take is about to come, so a new order waits a little longer for the claim, and is not refused for it.
-func (h *Holder) Reread(id rules.Row) {
-	h.edit(func(c *claim) bool {
-		if c.read.Row == id {
-			c.lapse()
-		}
-		return true
-	})
-}
-
-func (c *claim) lapse() {
-	if !c.lapses && c.stage != taking {
-		c.lapses, c.until = true, time.Now().Add(c.read.Rule.Hold)
-	}
 }
 
 // Take ties a write to the claim on its row: the holder's own, or else the pool's oldest. The holder's
 // other claims lapse, since they are further lines of the basket, or rows that the request only showed.
 func (h *Holder) Take(id rules.Row, pool *Pool) {
-	found := false
-	h.edit(func(c *claim) bool {
-		if c.read.Row == id && !found {
-			c.stage, c.pool, found = taking, nil, true
+	h.open(id, func(claims *[]*claim) {
+		i := slices.IndexFunc(*claims, func(c *claim) bool { return c.holder == h })
+		if i < 0 && pool != nil {
+			i = slices.IndexFunc(*claims, func(c *claim) bool { return c.Pool == pool && !c.InTransaction && !c.taking })
 		}
-		c.lapse()
-		return true
+		if i >= 0 {
+			c := (*claims)[i]
+			c.holder, c.taking, h.claims = h, true, append(h.claims, c)
+		}
 	})
-	if found || pool == nil {
-		return
-	}
-	r, mu := h.Book.rows.Lock(id)
-	defer mu.Unlock()
-	if i := slices.IndexFunc(r.open(), func(c *claim) bool { return c.pool == pool && c.stage == saved }); i >= 0 {
-		c := r.claims[i]
-		c.holder, c.stage, c.pool, h.claims = h, taking, nil, append(h.claims, c)
-	}
+	h.each((*claim).lapse)
 }
 
 // EndTxn ends the claims whose takes it had, and those whose orders it has undone.
 func (h *Holder) EndTxn(committed bool) {
-	h.edit(func(c *claim) bool {
-		if c.stage == inserted && committed {
-			c.stage = saved
+	h.each(func(c *claim) {
+		if c.taking || c.InTransaction && !committed {
+			c.end()
 		}
-		return c.stage == saved
+		c.InTransaction = false
 	})
 }
 
 // Release ends all the claims.
-func (h *Holder) Release() { h.edit(func(*claim) bool { return false }) }
+func (h *Holder) Release() { h.each((*claim).end) }

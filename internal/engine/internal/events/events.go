@@ -2,15 +2,14 @@
 package events
 
 import (
-	"strings"
+	"cmp"
+	"slices"
 	"time"
 
 	"stockgate/internal/common/audit"
+	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
-
-// recordedShape is the most bytes of a statement's shape in a record.
-const recordedShape = 1024
 
 // Identity says who is behind a connection.
 type Identity struct {
@@ -20,65 +19,112 @@ type Identity struct {
 	Connection    uint32
 }
 
-// Source makes the records of one connection. Any goroutine may use it.
+// Source makes the records of one connection. It belongs to that connection's goroutine, but for a Section with no write.
 type Source struct {
 	Identity
-	// Store names the lock store.
+	// Store names the lock store, and Emit takes a finished record.
 	Store string
-	// Out gets each finished record.
-	Out func(*audit.Record)
+	Emit  func(*audit.Record)
+
+	// sections has the transaction's settled writes to each row on which it has a turn.
+	sections map[rules.Row]*audit.Record
+	work     work
+}
+
+// work is what a purchase has done before a refusal, which a rollback may not undo: the ids that it has inserted, by
+// which an operator finds its order, and the stock that it has taken for other lines. That must
+// outlast pings and payments, so the next purchase is told by repetition. Nothing is decided by it.
+type work struct {
+	ids   []audit.Inserted
+	takes []audit.Taken
+	at    time.Time
+}
+
+// A checkout inserts its order and then lines, addresses and payments.
+const keptWork, workLife = 32, time.Minute
+
+// next starts afresh if a new purchase has begun, or the last is old.
+func (w *work) next(begun bool) {
+	if begun || time.Since(w.at) > workLife {
+		*w = work{}
+	}
+	w.at = time.Now()
+}
+
+// Inserted notes a new row. After a take, one in the table that the purchase began with starts the next purchase.
+func (s *Source) Inserted(table string, id uint64) {
+	if w := &s.work; id != 0 {
+		w.next(w.takes != nil && w.ids != nil && table == w.ids[0].Table)
+		w.ids = append(w.ids[max(len(w.ids)-keptWork+1, 0):], audit.Inserted{Table: table, ID: id})
+	}
+}
+
+// took notes a committed write. A second one to the same row starts the next purchase.
+func (w *work) took(r *audit.Record) {
+	w.next(slices.ContainsFunc(w.takes, func(t audit.Taken) bool { return t.Rule == r.Rule && slices.Equal(t.Key, r.Key) }))
+	w.takes = append(w.takes[max(len(w.takes)-keptWork+1, 0):], audit.Taken{Rule: r.Rule, Key: r.Key, Change: r.Change})
 }
 
 // New starts a record.
-func (s *Source) New(kind audit.Kind, rule *rules.Rule, row rules.Row, shape string) audit.Record {
-	if len(shape) > recordedShape {
-		shape = strings.ToValidUTF8(shape[:recordedShape-3], "") + "..."
-	}
-	r := audit.Record{Kind: kind, Rule: row.Counter, Table: rule.Table.String(), Key: row.Key.Texts(), Mode: string(rule.Mode),
-		Account: s.Account, Client: s.Address, Connection: s.Connection, Statement: shape}
-	if rule.Policy().Turns == rules.AllRows {
+func (s *Source) New(kind audit.Kind, of rules.RowRead, shape, reason string) *audit.Record {
+	r := &audit.Record{Kind: kind, Rule: of.Row.Counter, Table: of.Rule.Table.String(), Key: of.Row.Key.Texts(), Mode: string(of.Rule.Mode),
+		Account: s.Account, Client: s.Address, Connection: s.Connection, Statement: shape, Reason: reason}
+	if of.Rule.Policy().Turns == rules.AllRows {
 		r.Store = s.Store
 	}
 	return r
 }
 
-// Emit sends a record on.
-func (s *Source) Emit(r *audit.Record) {
-	r.Time = time.Now()
-	s.Out(r)
-}
-
 // Refusal starts the record of a refusal.
-func (s *Source) Refusal(refusal *rules.Refusal, shape string) audit.Record {
-	change := refusal.Change
-	if change == nil {
-		change = &rules.Change{Row: rules.Row{Counter: refusal.Rule.Name()}}
+func (s *Source) Refusal(refusal *rules.Refusal, shape string) *audit.Record {
+	r := s.New(audit.Refusal, refusal.Target(), shape, string(refusal.Reason))
+	if change := refusal.Change; change != nil {
+		r.Read, r.Wrote, r.Change = change.Verdict.Base, change.Value, change.Verdict.Delta
 	}
-	r := s.New(audit.Refusal, refusal.Rule, change.Row, shape)
-	r.Outcome, r.Reason = audit.Refused, string(refusal.Reason)
-	r.Read, r.Wrote, r.Change = change.Verdict.Base, change.Value, change.Verdict.Delta
+	s.work.next(false)
+	r.Outcome, r.Inserted, r.Taken = audit.Refused, slices.Clip(s.work.ids), slices.Clip(s.work.takes)
 	return r
 }
 
-// Absorb returns one record for a write and those before it in the same section, of which
-// there may be none. What has committed outweighs what has not.
-func Absorb(before *audit.Record, write audit.Record) *audit.Record {
+// Settled takes the fate of a write. One that is part of a section waits for that to end.
+func (s *Source) Settled(of rules.RowRead, r *audit.Record, outcome audit.Outcome, inSection bool) {
+	r.Outcome = outcome
 	switch {
-	case before == nil:
-		return &write
-	case before.Outcome == audit.Committed && write.Outcome != audit.Committed:
-		return before
-	case before.Outcome != write.Outcome, write.Change.IsNull(): // one change of unknown size leaves the sum unknown
-	case before.Change.IsNull():
-		write.Change = before.Change
-	default:
-		write.Change = before.Change.Add(write.Change)
+	case outcome == audit.NoMatch || outcome == audit.Failed:
+		r.Change = number.Number{}
+	case outcome != audit.RolledBack && r.Change.Sign() != 0 && !of.Rule.IsTotal():
+		s.work.took(r)
 	}
-	if write.Read.IsNull() {
-		write.Read = before.Read
+	if of.Rule.Mode == rules.Exempt {
+		r.Reason = string(rules.Unchecked)
 	}
-	return &write
+	if !inSection {
+		s.Emit(r)
+		return
+	}
+	if s.sections == nil {
+		s.sections = map[rules.Row]*audit.Record{}
+	}
+	s.sections[of.Row] = r.After(s.sections[of.Row])
 }
 
-// Milliseconds is a duration as a record has it.
-func Milliseconds(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
+// Section starts the record of a turn. Reason is why that ended, unless it has had a write.
+func (s *Source) Section(of rules.RowRead, shape, reason string, wrote bool) (r *audit.Record) {
+	if wrote {
+		r = s.sections[of.Row]
+	}
+	if r == nil {
+		r = s.New(audit.Section, of, shape, reason)
+		r.Outcome = audit.NoWrite
+	}
+	r.Kind, r.Read = audit.Section, cmp.Or(r.Read, of.Value)
+	return r
+}
+
+// EndTxn is called once the transaction's sections have ended. A refusal ends its purchase too.
+func (s *Source) EndTxn(refused bool) {
+	s.sections = nil
+	if refused {
+		s.work = work{}
+	}
+}

@@ -5,72 +5,67 @@
 package evidence
 
 import (
+	"math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
-	"stockgate/internal/engine/internal/shard"
+	"stockgate/internal/common/number"
+	"stockgate/internal/common/shard"
+	"stockgate/lockmgr"
 	"stockgate/rules"
 )
 
 const (
-	// Horizon is how long a read that no write has used up is kept in mind: about as long as a buyer has to pay.
+	// Horizon is how long a read that no write has used up may be kept in mind: about as long as a buyer has to pay.
 	Horizon = 15 * time.Minute
 	// Suspicion is how long a read may be a sign of a hidden pool, and how long such signs count.
 	Suspicion = 5 * time.Second
 
-	keptRows, keptAccounts, keptShapes = 100_000, 50_000, 32
+	keptRows, keptShapes = 50_000, 32
 )
 
 // Evidence is what one proxy has seen. It is safe for concurrent use.
 type Evidence struct {
-	rows     shard.Table[rules.Row, row]
-	accounts *lru.Cache[[2]string, *account]
-	marks    marks
+	rows *shard.Table[rules.Row, row]
+	// locks is called only for rules that take turns. Self tells this run of the proxy from the others in its store.
+	locks func() *lockmgr.Manager
+	self  number.Number
+
+	mu       sync.Mutex
+	accounts map[string]*account
 }
 
-// New returns an Evidence that has seen nothing. Store is called only for rules that take turns.
-func New(store func() Store) *Evidence {
-	e := &Evidence{marks: newMarks(store)}
-	e.rows.Size, e.rows.Forget = keptRows, (*row).forget
-	e.accounts, _ = lru.New[[2]string, *account](keptAccounts) // fails only for a size below 1
-	return e
+// New returns an Evidence that has seen nothing.
+func New(locks func() *lockmgr.Manager) *Evidence {
+	return &Evidence{rows: shard.New[rules.Row](keptRows, Horizon, (*row).forget), locks: locks,
+		self: number.Int(rand.Int64()), accounts: map[string]*account{}}
 }
 
 // moment is a time that any goroutine may use.
-type moment struct{ nanos atomic.Int64 }
+type moment struct{ atomic.Int64 }
 
-func (m *moment) get() time.Time  { return time.Unix(0, m.nanos.Load()) }
-func (m *moment) set(t time.Time) { m.nanos.Store(t.UnixNano()) }
+func (m *moment) get() time.Time  { return time.Unix(0, m.Load()) }
+func (m *moment) set(t time.Time) { m.Store(t.UnixNano()) }
 
 // account is what one account has done with one protected column.
 type account struct {
-	name string
+	// readers has the greatest and the least of the proxies through which it reads. Announced is the period for which they include this one.
+	readers   []lockmgr.Gauge
+	announced atomic.Int64
 	// shapes has the SQL of its purchases. It is replaced, and never changed.
 	shapes atomic.Pointer[[]string]
-	// hiddenAt is the time of its latest read whose rows are not known.
-	hiddenAt moment
-	// announced is the period for which the store knows that it reads here.
-	announced atomic.Int64
 }
 
-// isUnfamiliar reports whether the account's purchases are known, and none has had this shape.
-func (a *account) isUnfamiliar(shape string) bool {
-	shapes := *a.shapes.Load()
-	return len(shapes) > 0 && len(shapes) < keptShapes && !slices.Contains(shapes, shape)
+// lacks reports whether no purchase has had a shape, as far as that is known.
+func lacks(shapes []string, shape string) bool {
+	return len(shapes) < keptShapes && !slices.Contains(shapes, shape)
 }
 
 func (a *account) notePurchase(shape string) {
-	for {
-		old := a.shapes.Load()
-		if len(*old) == keptShapes || slices.Contains(*old, shape) {
-			return
-		}
-		if shapes := append(slices.Clip(*old), shape); a.shapes.CompareAndSwap(old, &shapes) {
-			return
-		}
+	for old := a.shapes.Load(); lacks(*old, shape); old = a.shapes.Load() {
+		a.shapes.CompareAndSwap(old, new(append(slices.Clip(*old), shape)))
 	}
 }
 
@@ -88,19 +83,15 @@ type Client struct {
 
 // Client returns a new client of an account, for the column whose rules have the name counter.
 func (e *Evidence) Client(name, counter string, plain bool) *Client {
-	a := &account{name: name}
-	a.shapes.Store(new([]string))
-	if known, found, _ := e.accounts.PeekOrAdd([2]string{name, counter}, a); found {
-		a = known
+	subject := "reader\x00" + name + "\x00" + counter
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.accounts[subject] == nil {
+		e.accounts[subject] = &account{readers: []lockmgr.Gauge{{Subject: subject, Life: Horizon}, {Subject: subject, Life: Horizon, Least: true}}}
+		e.accounts[subject].shapes.Store(new([]string))
 	}
-	return &Client{evidence: e, account: a, plain: plain}
+	return &Client{evidence: e, account: e.accounts[subject], plain: plain}
 }
-
-// Conn stands for one connection.
-type Conn struct{ closed atomic.Bool }
-
-// Close ends the connection. Its reads are no sign of a pool from now on.
-func (c *Conn) Close() { c.closed.Store(true) }
 
 // Style says where a client's writes find their reads.
 type Style uint8
@@ -116,42 +107,58 @@ const (
 // IsPool reports whether a write may come from a read on any of the client's connections.
 func (s Style) IsPool() bool { return s >= Suspected }
 
+// Style returns the client's style under a rule.
+func (c *Client) Style(rule *rules.Rule) Style {
+	switch {
+	case rule.Connections == rules.Dedicated:
+		return Dedicated
+	case rule.Connections == rules.Pooled || !c.plain:
+		return Pooled
+	case c.isSuspected():
+		return Suspected
+	}
+	return Trusted
+}
+
+func (c *Client) isSuspected() bool { return time.Since(c.suspectedAt.get()) < Suspicion }
+
+// Conn stands for one connection.
+type Conn struct {
+	// Closed is for the caller to set. The connection's reads are no sign of a pool from then on.
+	Closed atomic.Bool
+}
+
 // Witness is one connection of a client.
 type Witness struct {
 	*Client
 	Conn *Conn
 }
 
-// Style returns the client's style under a rule.
-func (c *Client) Style(rule *rules.Rule, now time.Time) Style {
-	switch {
-	case rule.Connections == rules.Dedicated:
-		return Dedicated
-	case rule.Connections == rules.Pooled || !c.plain:
-		return Pooled
-	case now.Sub(c.suspectedAt.get()) < Suspicion:
-		return Suspected
-	}
-	return Trusted
-}
-
 // Sign notes a write that a pool explains best. One edit in the back office looks the
 // same, so it takes signs on two connections. It reports whether this one starts a suspicion.
-func (w Witness) Sign(now time.Time) (starts bool) {
-	suspected := now.Sub(w.suspectedAt.get()) < Suspicion
-	second := w.signBy.Swap(w.Conn) != w.Conn && now.Sub(w.signAt.get()) < Suspicion
-	w.signAt.set(now)
+func (w Witness) Sign() (starts bool) {
+	suspected := w.isSuspected()
+	second := w.signBy.Swap(w.Conn) != w.Conn && time.Since(w.signAt.get()) < Suspicion
+	w.signAt.set(time.Now())
 	if suspected || second {
-		w.suspectedAt.set(now)
+		w.suspectedAt.set(time.Now())
 	}
 	return second && !suspected
 }
 
 // Hide notes a read whose rows are not known.
-func (w Witness) Hide(read rules.HiddenRead, now time.Time) {
-	w.account.hiddenAt.set(now)
+func (c *Client) Hide(read rules.HiddenRead) {
 	if read.Likely {
-		w.hiddenAt.set(now)
+		c.hiddenAt.set(time.Now())
 	}
-	w.evidence.marks.announce(w.account, read.Rule, now)
+	c.announce(read.Rule)
+}
+
+// announce tells other proxies, and this one's successor, that the account reads here.
+// It waits for the store only if another proxy may look at once.
+func (c *Client) announce(rule *rules.Rule) {
+	e, a := c.evidence, c.account
+	if period := a.readers[0].Period(); rule.TakesTurns() && a.announced.Swap(period) != period {
+		e.locks().Give(e.self, !e.locks().Alone(), a.readers...)
+	}
 }

@@ -8,78 +8,108 @@ import (
 	"stockgate/rules"
 )
 
-const (
-	// keptReads bounds those of one client and row. A read joins an equal one among the last joinedReads.
-	keptReads, joinedReads = 2048, 8
-)
+// keptReads bounds those of one row. A read joins an equal one among the last joinedReads.
+const keptReads, joinedReads = 2048, 8
 
 // Read is a value that a client has seen of a row.
 type Read struct {
-	// Conn is nil in a pool that is known to be one.
+	Client *Client
+	// Conn is nil unless the client is Trusted or Suspected.
 	Conn   *Conn
 	Value  number.Number
 	Others rules.Others
-	// Count is how many writes may still come from it. It is 0 for a value that the client has written.
+	// Count is how many writes may still come from it. It is 0 for a value that a pool has written.
 	Count int
 	At    time.Time
 }
 
-// Open is false once the read's connection has closed.
-func (r *Read) Open() bool { return r.Conn == nil || !r.Conn.closed.Load() }
+// Open is false once the read's connection is known to have closed.
+func (r *Read) Open() bool { return r.Conn == nil || !r.Conn.Closed.Load() }
 
-// reads is what one client has lately seen of one row, the oldest first.
-type reads struct {
-	client *Client
-	list   []Read
-	// refused counts the writes that were refused without using up a read, since it is not known which.
+// row is what all connections have lately done with one protected row.
+type row struct {
+	rules.RowRead
+	// reads is in order of age. Refused counts the writes that were refused without using one up, since it is not known which.
+	reads   []Read
 	refused int
+	// changedAt is when a write last moved the row, and refilledAt when one that was no take did.
+	changedAt, refilledAt time.Time
+	refilledBy, usedBy    *Conn
+	// told is the period for which the store has the value that the row was taken from.
+	told int64
 }
 
-func (w Witness) owner(style Style) *Conn {
-	if style == Pooled {
-		return nil
+// forget turns the row's reads into hidden ones, so that a pool's write from them does not look blind.
+func (r *row) forget() bool {
+	for _, read := range r.reads {
+		if read.Count > 0 && read.At.After(read.Client.hiddenAt.get()) {
+			read.Client.hiddenAt.set(read.At)
+		}
 	}
-	return w.Conn
+	return true
 }
 
-// reads returns the client's, less those that are too old.
-func (r *row) reads(w Witness, rule *rules.Rule, now time.Time) *reads {
-	life := rule.Remember
-	if w.Style(rule, now) != Pooled {
-		life = min(life, Suspicion)
-	}
-	i := slices.IndexFunc(r.pools, func(s *reads) bool { return s.client == w.Client })
-	if i < 0 {
-		r.pools = slices.DeleteFunc(r.pools, func(s *reads) bool { return len(s.list) == 0 || now.Sub(s.list[len(s.list)-1].At) > rule.Remember })
-		i, r.pools = len(r.pools), append(r.pools, &reads{client: w.Client})
-	}
-	s := r.pools[i]
-	for len(s.list) > 0 && now.Sub(s.list[0].At) > life {
-		s.refused, s.list = max(s.refused-s.list[0].Count, 0), s.list[1:]
-	}
-	return s
+// edit runs f on a row, with its mutex held.
+func (c *Client) edit(of rules.RowRead, f func(*row)) {
+	r, mu := c.evidence.rows.Lock(of.Row)
+	defer mu.Unlock()
+	r.Rule, r.Row = of.Rule, of.Row
+	f(r)
 }
 
-func (s *reads) add(read Read) {
-	for i := max(len(s.list)-joinedReads, 0); i < len(s.list); i++ {
-		if old := s.list[i]; old.Value == read.Value && old.Conn == read.Conn {
+// Saw notes a value that the app is about to see, with the count of writes that may come from it.
+func (w Witness) Saw(seen rules.RowRead, count int) {
+	read := Read{Client: w.Client, Value: seen.Value, Count: count, At: time.Now()}
+	style := w.Style(seen.Rule)
+	if style == Trusted || style == Suspected {
+		read.Conn = w.Conn
+	}
+	if style.IsPool() {
+		read.Others = seen.Others
+		w.readAt.set(read.At)
+	}
+	w.edit(seen, func(r *row) {
+		r.usedBy = w.Conn
+		r.add(read)
+	})
+	w.announce(seen.Rule)
+}
+
+func (r *row) add(read Read) {
+	for i := max(len(r.reads)-joinedReads, 0); i < len(r.reads); i++ {
+		if old := r.reads[i]; old.Client == read.Client && old.Value == read.Value && (old.Conn == read.Conn || !old.Open()) {
 			read.Count, read.Others = read.Count+old.Count, read.Others.Over(old.Others)
-			s.list = slices.Delete(s.list, i, i+1)
+			r.reads = slices.Delete(r.reads, i, i+1)
 			break
 		}
 	}
-	if len(s.list) == keptReads { // the older half goes, but for its latest unused reads
-		unused := slices.DeleteFunc(slices.Clone(s.list[:keptReads/2]), func(r Read) bool { return r.Count == 0 })
-		s.list = append(unused[max(len(unused)-keptReads/4, 0):], s.list[keptReads/2:]...)
+	if len(r.reads) == cap(r.reads) || len(r.reads) == keptReads {
+		r.prune()
 	}
-	s.list = append(s.list, read)
+	r.reads = append(r.reads, read)
 }
+
+// prune drops the reads that are old, and thins out the older half if there are too many. The oldest
+// stays for the Horizon, since a write that is no take from that is a take from none of them.
+func (r *row) prune() {
+	i, crowded := -1, len(r.reads) == keptReads
+	r.reads = slices.DeleteFunc(r.reads, func(read Read) bool {
+		i++
+		if i == 0 && read.Count > 0 {
+			return time.Since(read.At) > Horizon
+		}
+		return time.Since(read.At) > lifeOf(r.Rule) || crowded && i < keptReads/2 && (i%2 == 1 || read.Count == 0)
+	})
+}
+
+// lifeOf is how long a value that a row has held is kept in mind.
+func lifeOf(rule *rules.Rule) time.Duration { return max(rule.Remember, time.Minute) }
 
 // View is a row as one connection finds it. It is valid only during Examine.
 type View struct {
+	Witness
 	Style Style
-	Conn  *Conn
-	// Reads has its client's, the oldest first.
+	// Reads has those of all clients, the oldest first.
 	Reads []Read
 	// Alone is set if no other connection has used the row since this one last did.
 	Alone bool
@@ -95,68 +125,60 @@ type View struct {
 type Use struct {
 	// Values has one for each read that it uses up.
 	Values []number.Number
-	// Unknown is set for a refused write that comes from one of the reads.
+	// Unknown is set if it comes from one of them, and it is not known which.
 	Unknown bool
 }
 
-// Examine shows judge a row, and uses up the reads that it names, before any other write can.
-func (w Witness) Examine(c *rules.Change, shape string, now time.Time, judge func(View) Use) {
-	view := View{Style: w.Style(c.Rule, now), Conn: w.Conn, Unfamiliar: w.account.isUnfamiliar(shape), ReadAt: w.readAt.get(), HiddenAt: w.hiddenAt.get()}
-	r, mu := w.evidence.rows.Lock(c.Row)
-	defer mu.Unlock()
-	s := r.reads(w, c.Rule, now)
-	view.Reads, view.Alone = s.list, r.usedBy == w.Conn
-	if r.refilledBy != w.Conn {
-		view.RefilledAt = r.refilledAt
-	}
-	use := judge(view)
-	for _, value := range use.Values {
-		s.use(value, w.Conn)
-	}
-	if use.Unknown {
-		s.refuseOne()
-	}
+// Examine shows judge a row, and uses up the reads that it names before any other write can.
+func (w Witness) Examine(c *rules.Change, shape string, judge func(View) Use) {
+	shapes := *w.account.shapes.Load()
+	view := View{Witness: w, Style: w.Style(c.Rule), Unfamiliar: shapes != nil && lacks(shapes, shape), ReadAt: w.readAt.get(), HiddenAt: w.hiddenAt.get()}
+	w.edit(c.Target(), func(r *row) {
+		view.Reads, view.Alone = r.reads, r.usedBy == w.Conn
+		if r.refilledBy != w.Conn {
+			view.RefilledAt = r.refilledAt
+		}
+		use := judge(view)
+		for _, value := range use.Values {
+			r.use(w, value)
+		}
+		if use.Unknown {
+			r.useAny(w.Client)
+		}
+	})
 }
 
 // use prefers a read by the connection itself.
-func (s *reads) use(value number.Number, conn *Conn) {
-	var used *Read
-	for i := range slices.Backward(s.list) {
-		read := &s.list[i]
-		if read.Value != value || read.Count == 0 || !read.Open() {
-			continue
-		}
-		if used = read; read.Conn == nil || read.Conn == conn {
-			break
-		}
-	}
-	if used != nil {
-		used.Count--
-	}
-}
-
-// refuseOne uses up all the reads once there has been a refusal for each.
-func (s *reads) refuseOne() {
-	s.refused++
-	unused := 0
-	for _, read := range s.list {
-		if read.Open() {
-			unused += read.Count
+func (r *row) use(w Witness, value number.Number) {
+	used := -1
+	for i := range slices.Backward(r.reads) {
+		if read := &r.reads[i]; read.Value == value && read.Client == w.Client && read.Count > 0 && read.Open() {
+			used = i
+			if read.Conn == nil || read.Conn == w.Conn {
+				break
+			}
 		}
 	}
-	if s.refused < unused {
+	if used < 0 {
 		return
 	}
-	s.refused = 0
-	for i := range s.list {
-		s.list[i].Count = 0
+	r.reads[used].Count--
+	if r.reads[used].Count == 0 {
+		r.reads = slices.Delete(r.reads, used, used+1)
 	}
 }
 
-// Add notes a value that a pool has written, or gives back a read whose write has not stood.
-func (w Witness) Add(c *rules.Change, read Read) {
-	r, mu := w.evidence.rows.Lock(c.Row)
-	defer mu.Unlock()
-	read.Conn = w.owner(w.Style(c.Rule, read.At))
-	r.reads(w, c.Rule, read.At).add(read)
+// useAny uses up all the client's recent reads, once there has been a write for each.
+func (r *row) useAny(c *Client) {
+	recent := func(read Read) bool { return read.Client == c && read.Open() && time.Since(read.At) < Suspicion }
+	r.refused++
+	left := -r.refused
+	for _, read := range r.reads {
+		if recent(read) {
+			left += read.Count
+		}
+	}
+	if left <= 0 {
+		r.reads, r.refused = slices.DeleteFunc(r.reads, recent), 0
+	}
 }

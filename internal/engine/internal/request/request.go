@@ -1,5 +1,5 @@
 // Package request keeps the facts of one connection: what it has read and written, and which of that belongs to the
-// request that is under way. It does no I/O, reads no clock and never guesses.
+// request that is under way. It does no I/O, and never guesses.
 //
 // The wire does not mark where one of the app's requests ends, so this is the one definition: at a ping, a reset, a change
 // of user, or a pause longer than the rule's hold. A read inside a transaction also ends with that. Some apps ping before
@@ -26,18 +26,18 @@ const (
 // Log is one connection's facts. It belongs to that connection's goroutine.
 type Log struct {
 	// remembered counts the rows of all connections.
-	remembered *atomic.Int64
-	rows       *simplelru.LRU[rules.Row, *Row]
-	columns    map[string]*Column
+	remembered    *atomic.Int64
+	inTransaction func() bool
+	rows          *simplelru.LRU[rules.Row, *Row]
+	columns       map[string]*Column
 
-	// now numbers the request and the transaction that are under way.
-	now stamp
+	// current numbers the request and the transaction that are under way.
+	current stamp
 	// hold is that of the latest read's rule, and idleSince the end of the latest command.
 	hold      time.Duration
 	idleSince time.Time
 
-	basket   basket
-	progress progress
+	purchase purchase
 }
 
 // stamp says when something happened. Its transaction is 0 under autocommit.
@@ -45,48 +45,44 @@ type stamp struct{ request, transaction uint64 }
 
 // Column is what a connection has read of a protected column as a whole.
 type Column struct {
-	// ReadAt is the time of its latest read of any row.
-	ReadAt time.Time
-	// HiddenAt is that of its latest read whose row is not known, or is no longer. SummedAt counts sums and the like too.
-	HiddenAt, SummedAt time.Time
+	// ReadAt is the time of its latest read of any row, and HiddenAt that of the latest whose row is not known, or is no longer.
+	ReadAt, HiddenAt time.Time
 }
 
 // New returns the log of a new connection. The caller must Close it.
-func New(remembered *atomic.Int64) *Log {
+func New(remembered *atomic.Int64, inTransaction func() bool) *Log {
 	rows, _ := simplelru.NewLRU[rules.Row, *Row](math.MaxInt, nil) // fails only for a size below 1
-	return &Log{remembered: remembered, rows: rows, columns: map[string]*Column{}, now: stamp{1, 1}}
+	return &Log{remembered: remembered, inTransaction: inTransaction, rows: rows, columns: map[string]*Column{}, current: stamp{1, 1}}
 }
 
 // Close gives up the connection's share of the memory.
 func (l *Log) Close() { l.remembered.Add(-int64(l.rows.Len())) }
 
-// IsEmpty is true until the connection has read a protected row.
-func (l *Log) IsEmpty() bool { return l.hold == 0 }
-
-// BeginCommand ends the request if the connection has paused.
-func (l *Log) BeginCommand(now time.Time) {
-	if now.Sub(l.idleSince) > l.hold {
-		l.EndRequest()
+// BeginCommand ends the request if the command does so, or the connection has paused.
+func (l *Log) BeginCommand(endsRequest bool) {
+	if endsRequest || l.hasPaused() {
+		l.current.request++
 	}
 }
+
+func (l *Log) hasPaused() bool { return l.hold > 0 && time.Since(l.idleSince) > l.hold }
 
 // EndCommand starts a pause.
-func (l *Log) EndCommand(now time.Time) { l.idleSince = now }
+func (l *Log) EndCommand() { l.idleSince = time.Now() }
 
-// EndRequest puts all that has happened in an earlier request.
-func (l *Log) EndRequest() { l.now.request++ }
+// EndTransaction puts what has happened inside the transaction in an earlier request.
+func (l *Log) EndTransaction() { l.current.transaction++ }
 
-// EndTransaction does so for what has happened inside the transaction.
-func (l *Log) EndTransaction() { l.now.transaction++ }
-
-func (l *Log) stamp(inTransaction bool) stamp {
-	if inTransaction {
-		return l.now
+func (l *Log) stamp() stamp {
+	if l.inTransaction() {
+		return l.current
 	}
-	return stamp{request: l.now.request}
+	return stamp{request: l.current.request}
 }
 
-func (l *Log) isCurrent(s stamp) bool { return s == l.now || s == l.stamp(false) }
+func (l *Log) isCurrent(s stamp) bool {
+	return s == l.current || s == stamp{request: l.current.request}
+}
 
 // Column returns the facts of a column, by the name of its rules.
 func (l *Log) Column(counter string) *Column {
@@ -94,15 +90,6 @@ func (l *Log) Column(counter string) *Column {
 		l.columns[counter] = &Column{}
 	}
 	return l.columns[counter]
-}
-
-// Hide notes a read whose rows are not known.
-func (l *Log) Hide(read rules.HiddenRead, now time.Time) {
-	column := l.Column(read.Rule.Name())
-	column.SummedAt = now
-	if read.Likely {
-		column.HiddenAt = now
-	}
 }
 
 // row returns a row's facts, and makes room for them if they are new. What is forgotten counts as a hidden read.

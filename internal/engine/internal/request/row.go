@@ -28,15 +28,16 @@ type Row struct {
 	Last Step
 	// Value is the latest read, or what the app's own writes have made of it. Before is the value from which those began.
 	Value, Before number.Number
-	Others        rules.Others
-	// At is the time of the latest read.
-	At time.Time
+	// Loaded is the same for the latest read that showed Others too, as an ORM's does. It is NULL if that was another request's.
+	Loaded number.Number
+	Others rules.Others
+	// At is the time of the latest read. Reads and Writes count those of its request.
+	At            time.Time
+	Reads, Writes int
 	// Conflicted is set from a conflict until the next read.
 	Conflicted bool
 
 	stamp stamp
-	// loaded is the value of the latest read that showed other columns too, or what the app's own writes have made of it.
-	loaded sighting
 	// earlier has the reads before the latest, since the connection last wrote the row.
 	earlier []sighting
 }
@@ -57,82 +58,72 @@ type Facts struct {
 	InRequest, InTransaction bool
 	// Earlier has the other values that the request has read, the latest last.
 	Earlier []number.Number
-	// Loaded is the value in the last object that the request has loaded, or NULL if it has read no other column.
-	Loaded number.Number
 }
 
-// Facts returns what the connection knows of a row.
-func (l *Log) Facts(id rules.Row) Facts {
+// Facts returns what the connection knows of a row. In a pool, what it has read outside its transaction was for other requests.
+func (l *Log) Facts(id rules.Row, inPool bool) Facts {
 	facts := Facts{Column: *l.Column(id.Counter)}
-	row, found := l.rows.Peek(id)
-	if !found {
-		return facts
+	if row, found := l.rows.Peek(id); found {
+		facts.Row, facts.InRequest, facts.InTransaction = *row, l.isCurrent(row.stamp), row.stamp.transaction == l.current.transaction
 	}
-	facts.Row, facts.InRequest, facts.InTransaction = *row, l.isCurrent(row.stamp), row.stamp.transaction == l.now.transaction
-	if l.isCurrent(row.loaded.stamp) {
-		facts.Loaded = row.loaded.value
-	}
-	for _, read := range row.earlier {
-		if l.isCurrent(read.stamp) {
+	for _, read := range facts.earlier {
+		if read.stamp == l.current || !inPool && l.isCurrent(read.stamp) {
 			facts.Earlier = append(facts.Earlier, read.value)
 		}
 	}
 	return facts
 }
 
-// Read notes a value that the app is about to see. Unused is set if the connection has an earlier read of
-// the row that no write has used up, and repeat if that was the same value in the same transaction.
-func (l *Log) Read(read rules.RowRead, step Step, inTransaction bool, now time.Time) (unused, repeat bool) {
-	row, stamp := l.row(read.Row), l.stamp(inTransaction)
-	if now.Sub(row.At) > read.Rule.Remember && row.stamp != l.now {
-		*row = Row{}
+// Read notes a value that the app is about to see. Repeat is set if that is the connection's unused read already.
+func (l *Log) Read(read rules.RowRead, step Step) (repeat bool) {
+	row := l.row(read.Row)
+	if row.stamp.request != l.current.request || row.Conflicted {
+		row.Loaded, row.Reads, row.Writes, row.earlier = number.Number{}, 0, 0, nil
+	} else if row.Unused() && row.Value != read.Value {
+		row.earlier = append(slices.Clip(row.earlier[max(len(row.earlier)-earlierReads+1, 0):]), sighting{row.Value, row.stamp})
 	}
-	unused, earlier := row.Unused(), row.earlier
-	repeat = unused && row.stamp.transaction == l.now.transaction && row.Value == read.Value
-	if row.Conflicted {
-		earlier = nil
-	} else if unused && row.Value != read.Value {
-		earlier = append(slices.Clip(earlier[max(len(earlier)-earlierReads+1, 0):]), sighting{row.Value, row.stamp})
+	if time.Since(row.At) > read.Rule.Remember {
+		row.Others = nil
 	}
-	*row = Row{Last: step, Value: read.Value, Others: read.Others.Over(row.Others), At: now, stamp: stamp, loaded: l.loaded(row, read), earlier: earlier}
-	l.hold, l.idleSince, l.Column(read.Row.Counter).ReadAt = read.Rule.Hold, now, now
-	return unused, repeat
+	if len(read.Others) > 0 {
+		row.Loaded, row.Others = read.Value, read.Others.Over(row.Others)
+	}
+	repeat = row.Unused() && row.Value == read.Value
+	row.Last, row.Value, row.At, row.stamp, row.Conflicted = step, read.Value, time.Now(), l.stamp(), false
+	row.Reads++
+	l.hold, l.idleSince, l.Column(read.Row.Counter).ReadAt = read.Rule.Hold, row.At, row.At
+	return repeat
 }
 
-// loaded follows an object through a read. One that shows other columns loads a new object, and one that shows none leaves the old.
-func (l *Log) loaded(row *Row, read rules.RowRead) sighting {
-	switch {
-	case len(read.Others) > 0:
-		return sighting{read.Value, l.stamp(false)}
-	case row.Conflicted:
-		return sighting{}
-	}
-	return row.loaded
-}
-
-// Wrote moves a row to what the app believes that it now holds. Undo, which may be nil, is for a rollback.
+// Wrote moves a row to what the app believes that it now holds, and returns what undoes that.
 func (l *Log) Wrote(c *rules.Change) (undo func()) {
 	row, found := l.rows.Peek(c.Row)
 	if !found || row.Last == Nothing {
-		return nil
+		return func() {}
 	}
 	was := *row
 	row.Others = c.Written.Over(row.Others)
 	switch {
 	case c.Verdict.Action == rules.Unchanged, !c.Absolute && c.Delta.Sign() == 0 && !row.Value.IsNull():
-		return nil
 	case c.Verdict.Action == rules.Blind:
 		*row = Row{}
 	case c.Absolute:
-		row.Last, row.Before, row.Value, row.earlier = Set, row.Value, c.Value, nil
+		row.become(Set, c.Value)
 	default:
-		if row.Last != Move {
-			row.Before = row.Value
-		}
-		row.Last, row.Value, row.earlier = Move, row.Value.Add(c.Delta), nil
+		row.become(Move, row.Value.Add(c.Delta))
 	}
-	row.loaded.value = row.Value
 	return func() { *row = was }
+}
+
+func (r *Row) become(step Step, value number.Number) {
+	if step == Set || r.Last != Move {
+		r.Before = r.Value
+	}
+	if !r.Loaded.IsNull() {
+		r.Loaded = value
+	}
+	r.Last, r.Value, r.earlier = step, value, nil
+	r.Writes++
 }
 
 // Conflict notes that a write to a row was a conflict, so that the app must read it again.

@@ -1,193 +1,132 @@
 package turns
 
 import (
+	"cmp"
 	"slices"
-	"time"
 
 	"stockgate/rules"
 )
 
 // enter gets the read its turn on a row, if it needs one.
 func (r *Read) enter(read rules.RowRead) (cause error) {
-	if !read.Rule.TakesTurns() || slices.Contains(r.tried, keyOf(read)) {
+	h, rule := r.holder, read.Rule
+	if !rule.TakesTurns() || slices.Contains(r.tried, keyOf(read)) {
 		return nil
 	}
-	t := r.holder.newTurn(read)
-	t.Shape, t.shape, t.hasValue = r.Shape, r.shape, r.hasRun()
-	if r.looksFirst(t) {
+	t := h.newTurn(read)
+	t.Shape, t.from = r.Shape, r
+	mayWait := r.mayWait(t)
+	if rule.ByRoom() && showsRoom(rule) && !r.hasRun() && (r.MayRepeat || !mayWait) { // most rows are ample, so it looks first
 		return nil
 	}
 	r.tried = append(r.tried, keyOf(read))
-	if r.hasRun() && read.Spent || r.reenter(t) || r.holder.locked[read.Row] == byWrite {
+	h.shown = append(h.shown[max(len(h.shown)-rules.FewRows, 0):], t.RowRead)
+	if r.hasRun() && read.Spent || h.reenter(t) || h.locked[read.Row] == byWrite {
 		return nil
 	}
-	if r.ask(t) {
-		return r.await(t)
+	r.learnGroup(read)
+	t.row = h.Queues.lock(read)
+	why, cause := r.ask(t, mayWait)
+	t.row.Unlock()
+	if why != "" {
+		h.Unlocked(read.Row.Counter, string(why))
 	}
-	return nil
+	r.learnGroup(read)
+	return cause
 }
-
-func (h *Holder) newTurn(read rules.RowRead) *turn {
-	txn := h.conn.Txn()
-	t := &turn{Summary: Summary{Read: read, Holder: h}, inTransaction: txn.Open, fresh: !txn.HasSnapshot}
-	t.Read.Others = nil
-	if !txn.Open {
-		t.pool = h.poolOf(read)
-	}
-	byValue := t.pool != nil && byRoom(read.Rule) && read.Rule.Step.IsNull() && showsRoom(read.Rule) && !read.Total
-	if byValue && (t.pool.wroteValue.Load() || !t.pool.wrote.Load()) {
-		t.lane = valueReaders
-	}
-	return t
-}
-
-func showsRoom(rule *rules.Rule) bool { return rule.Kind().Room() == rules.RoomInResult }
 
 // mayWait reports whether waiting for a turn can do the reader any good.
 func (r *Read) mayWait(t *turn) bool {
 	switch {
-	case !r.MayWait, r.holder.locked[t.Read.Row] != 0: // whoever has the turn can only be waiting for that row lock
+	case !r.MayWait, r.ended, r.hasRun() && !r.MayRepeat && t.Rule.ByRoom():
 		return false
-	case !byRoom(t.Read.Rule):
-		return true
+	case r.holder.HasLocked(t.Row): // whoever has the turn can only be waiting for that row lock
+		return false
 	}
-	return !r.stale && !r.OwnLock && (!r.hasRun() || r.MayRepeat) && !t.pool.isExhausted()
+	return !t.Rule.ByRoom() || !r.isStale() && !r.OwnLock && !t.pool.isExhausted()
 }
 
-// looksFirst reports whether a read that has not run should find out the room before it asks for a turn. Most rows are ample.
-// No result shows the room of a total, so for that the server is asked if anybody may have to wait.
-func (r *Read) looksFirst(t *turn) bool {
-	if r.hasRun() || !byRoom(t.Read.Rule) {
-		return false
+// learnGroup asks the server for the room of a total's group, which no result shows, if anybody may have to wait for it.
+func (r *Read) learnGroup(read rules.RowRead) {
+	if read.Rule.Kind().Room() != rules.RoomOnServer || !read.Rule.ByRoom() {
+		return
 	}
-	row := r.holder.queues.lock(t.Read)
-	spent := row.room.isSpent()
-	contested := len(row.queue) > 0 || t.lane == readers && row.room.known && !row.isAmple()
-	mustAsk := !row.room.known && (row.inUse() || row.hasPeers()) && !row.isBrowsed(r.shape)
-	row.mu.Unlock()
-	switch {
-	case spent:
-		return true
-	case showsRoom(t.Read.Rule):
-		return !r.mayWait(t) || r.MayRepeat && !contested
+	row := r.holder.Queues.lock(read)
+	needed := !row.known && (row.hasPeers() || slices.ContainsFunc(slices.Concat(row.turns, row.queue), func(t *turn) bool { return t.from != r }))
+	row.Unlock()
+	if needed {
+		r.holder.Room(read)
 	}
-	return mustAsk && r.holder.isSpent(t.Read)
 }
 
-// reenter reports whether the connection is in flight on the row already. The turn that it would have had is wanted.
-func (r *Read) reenter(wanted *turn) (found bool) {
-	if wanted.lane == valueReaders && wanted.pool.wroteValue.Load() { // its earlier read was another request's
+// reenter reports whether the connection is in flight on the row already. Wanted is the turn that it would have had.
+func (h *Holder) reenter(wanted *turn) bool {
+	if wanted.pool != nil && wanted.pool.lends.Load() { // its earlier read was another request's
 		return false
 	}
-	reread := slices.ContainsFunc(r.holder.visits, func(v visit) bool { return v.read.Row == wanted.Read.Row && v.reads > rereads })
-	r.holder.editOn(wanted.Read, func(t *turn) Reason {
-		found = true
-		switch {
-		case t.stage != reading:
-			t.lapse()
-		case reread && t.row.isBrowsed(r.shape): // a page that keeps reading the row would renew its turn for ever
-			return Browsing
-		case wanted.inTransaction:
+	return h.has(func(t *turn) bool {
+		if t.row.key != keyOf(wanted.RowRead) {
+			return false
+		}
+		if wanted.inTransaction && t.stage != claimed { // a claim outlasts any transaction after its order's
 			t.inTransaction, t.pool = true, nil
 		}
-		if t.Reason == Moved { // it was left over from a take, and is wanted after all
-			t.Reason = ""
-			t.stopTimer()
-		}
-		return ""
+		return true
 	})
-	return found
 }
 
-// ask starts the turn, or does without one. It reports whether the turn is in the queue instead.
-func (r *Read) ask(t *turn) (waits bool) {
-	mayWait, rule := r.mayWait(t), t.Read.Rule
-	row := r.holder.queues.lock(t.Read)
-	defer row.mu.Unlock()
-	t.row = row
+// ask starts the turn, or says why the read goes on without. It needs the row's mutex held.
+func (r *Read) ask(t *turn, mayWait bool) (why Reason, cause error) {
+	row, byRoom := t.row, t.Rule.ByRoom()
+	if r.hasRun() {
+		t.reads = 1
+	}
 	switch {
-	case row.isBrowsed(r.shape):
-		if !row.isAmple() {
-			r.unlocked(t.Read, Browsing)
-		}
-		return false
-	case !mayWait && !byRoom(rule):
-		return false
+	case !r.hasRun() && byRoom && row.known && row.left <= 0:
+		return "", nil
+	case t.isBrowsing() || !r.MayWait || !mayWait && !byRoom:
+		return t.pass(), nil
 	// With nothing known of a row, its first reader looks without the lease.
-	case !mayWait, byRoom(rule) && !row.room.known && !row.inUse() && rule.Kind().Room() != rules.RoomForOne:
-		t.Room = row.label()
+	case !mayWait, byRoom && !row.known && row.isIdle() && !t.Rule.OncePer:
+		t.Label = row.label()
 		row.join(t)
-	case row.enqueue(t):
-		t.hasValue, r.again = false, true
-		return true
+	case t.enqueue():
+		t.reads, r.again = 0, true
+		return r.await(t)
 	// A value that a sale has overtaken will do only while the room covers this buyer too.
-	case r.hasRun() && (!byRoom(rule) || !r.sentAt.After(row.room.changedAt) && !row.covers(len(row.turns)-1)):
+	case r.hasRun() && (!byRoom || !r.sentAt.After(row.changedAt) && !row.covers(len(row.turns)-1)):
 		r.again = true
 	}
-	r.keep(t)
-	return false
+	r.holder.turns = append(r.holder.turns, t)
+	return "", nil
 }
 
-func (r *Read) keep(t *turn) {
-	r.holder.turns, r.opened = append(r.holder.turns, t), append(r.opened, t)
-}
-
-func (r *Read) unlocked(read rules.RowRead, why Reason) {
-	r.holder.queues.opts.Unlocked(read.Row.Counter, string(why))
-}
-
-// await waits for a turn that is in the queue.
-func (r *Read) await(t *turn) (cause error) {
-	h, read := r.holder, t.Read
-	deadline, late := h.deadline(read, r.deadline)
-	// The server orders the app's own locking reads, and the holder of the turn may be waiting for this one's row lock.
-	ordered := r.OwnLock && t.inTransaction
-	if ordered {
-		deadline, late = time.Now(), cycle
-	}
-	why, cause := h.await(t, read, deadline)
-	if why == Waited {
-		why = late
-	}
-	t.row.mu.Lock()
-	unknown := !t.row.room.known
-	if why == "" && t.row.isBrowsed(r.shape) { // those ahead in the queue have shown that
+// pass counts a read that does not ask for a turn.
+func (t *turn) pass() (why Reason) {
+	if t.isBrowsing() && !t.row.isAmple() {
 		why = Browsing
 	}
-	if why != "" || cause != nil {
+	t.row.score(t.Shape).add(1)
+	return why
+}
+
+// await needs the row's mutex held, and the turn in its queue.
+func (r *Read) await(t *turn) (why Reason, cause error) {
+	h := r.holder
+	// The server orders the app's own locking reads, and the holder of the turn may be waiting for this one's row lock.
+	ordered := r.OwnLock && r.txn.Open
+	why, cause = h.await(t, r.began, ordered)
+	switch {
+	case why == cycle && r.txn.Open && !ordered && !t.Rule.ByRoom(): // it locks the row in the server instead
+		t.Queued = false
+		t.row.join(t)
+		t.leaveQueue()
+	case why != "" || cause != nil || t.isBrowsing(): // those ahead in the queue may have shown that
+		r.MayWait = why == "" || !t.Rule.ByRoom()
+		t.row.score(t.Shape).add(1)
 		t.drop()
+		return cmp.Or(why, Browsing), cause
 	}
-	t.row.mu.Unlock()
-	switch {
-	case cause != nil:
-	case why != "":
-		r.giveUp(read, why, why == cycle && !ordered)
-	case unknown && byRoom(read.Rule) && h.isSpent(read):
-		h.edit(t, func(*turn) Reason { return SoldOut })
-	default:
-		h.each((*turn).pauseTimer)
-		r.keep(t)
-	}
-	return cause
-}
-
-// pauseTimer makes a reader's time start again, since the time that it has spent waiting for another row is not the app's.
-func (t *turn) pauseTimer() {
-	if byRoom(t.Read.Rule) {
-		t.stopTimer()
-	}
-}
-
-// giveUp lets the read go on without its turn. In lock mode, one that may be in a cycle locks the row in the server instead.
-func (r *Read) giveUp(read rules.RowRead, why Reason, inCycle bool) {
-	r.unlocked(read, why)
-	switch {
-	case byRoom(read.Rule):
-		r.MayWait = r.MayWait && why == Browsing
-	case inCycle:
-		r.skipped = read.Rule
-		if r.holder.conn.Txn().Open {
-			r.holder.added.skipped = append(r.holder.added.skipped, read)
-		}
-	}
+	h.turns = append(h.turns, t)
+	return why, nil
 }

@@ -1,6 +1,7 @@
 package turns
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -8,7 +9,6 @@ import (
 
 	"stockgate/internal/common/audit"
 	"stockgate/lockmgr"
-	"stockgate/rules"
 )
 
 const (
@@ -19,10 +19,10 @@ const (
 	cycleWait = 50 * time.Millisecond
 )
 
-// The methods of row in this file need its mutex held.
+// All in this file needs the row's mutex held.
 
 // needsLease reports whether other proxies' buyers could be after the same units.
-func (r *row) needsLease() bool { return !byRoom(r.rule) || r.hasPeers() && !r.isAmple() }
+func (r *row) needsLease() bool { return !r.rule.ByRoom() || r.hasPeers() && !r.isAmple() }
 
 func (r *row) leaseIsOpen() bool {
 	return r.lease != nil && !r.lease.Lost() && (time.Since(r.leasedAt) < leaseTurn || !r.lease.Wanted())
@@ -30,83 +30,86 @@ func (r *row) leaseIsOpen() bool {
 
 func (r *row) lacksLease() bool { return r.lease == nil && r.needsLease() }
 
-// ahead counts the turns that a new one must share the room with. An order
-// is a buyer for certain, so it does not wait for readers, who may be lookers.
-func (r *row) ahead(t *turn) (count int) {
-	for _, other := range r.turns {
-		if other != t && (t.lane != orders || other.stage != reading) {
-			count++
+// count returns how many turns have come at least as far as a stage. One whose lease was lost holds nobody up.
+func (r *row) count(least stage) (n int) {
+	for _, t := range r.turns {
+		if t.stage >= least && (t.Lease == nil || t.Lease == r.lease) {
+			n++
 		}
 	}
-	return count
+	return n
 }
 
-// disagrees reports whether another unused read of the turn's pool may have another value.
+// disagrees is for a pool whose writes only their values can tie to reads. While its unused reads agree, that is the base.
 func (t *turn) disagrees(other *turn) bool {
-	return other.lane == valueReaders && other.pool == t.pool && (!t.hasValue || !other.hasValue || other.Read.Value != t.Read.Value)
+	return other.pool == t.pool && other.stage == reading && (t.reads == 0 || other.reads == 0 || other.Value != t.Value)
 }
 
 // admits reports whether a turn may begin now.
 func (r *row) admits(t *turn) bool {
+	byValue := t.pool != nil && t.pool.byValue.Load() && t.Rule.Step.IsNull() && t.Orders == ""
 	switch {
-	case t.lane == valueReaders && slices.ContainsFunc(r.turns, t.disagrees):
+	case byValue && slices.ContainsFunc(r.turns, t.disagrees):
 		return false
 	case r.isAmple():
 		return true
-	case r.needsLease() && t.lease == nil && !r.leaseIsOpen():
+	case r.needsLease() && t.Lease == nil && !r.leaseIsOpen():
 		return false
 	}
-	ahead := r.ahead(t)
+	ahead := r.count(reading)
+	if t.Orders != "" { // that is a buyer for certain, who does not wait for those who may be lookers
+		ahead = r.count(claimed)
+	}
 	return ahead == 0 || r.covers(ahead)
 }
 
 func (r *row) admit(t *turn) {
-	if byRoom(r.rule) && t.Room != audit.Scarce {
-		t.Room = audit.Scarce
-		if r.isAmple() {
-			t.Room = audit.Ample
-		}
+	if r.rule.ByRoom() {
+		t.Label = cmp.Or(r.label(), audit.Scarce)
 	}
-	if t.queued = t.queued || t.Room != audit.Ample; t.queued && t.lease == nil {
-		t.lease = r.lease
+	if t.Label != audit.Ample {
+		t.Queued, t.Lease = true, cmp.Or(t.Lease, r.lease)
 	}
 	r.join(t)
+	t.nudge()
 }
 
 // join counts a turn among the row's, whether or not it fits.
 func (r *row) join(t *turn) {
-	if t.lane == orders {
+	if t.Orders != "" {
 		t.stage = claimed
 	}
-	if !slices.Contains(r.turns, t) {
+	if t.Start.IsZero() {
 		r.turns, t.Start = append(r.turns, t), time.Now()
 	}
 }
 
-// advance follows every change to a row: it lets in whoever fits, and gives up the lease once no turn needs it.
+// advance follows every change to a row: it lets in whoever fits, in order, and gives up the lease once no turn needs it.
 func (r *row) advance() {
-	var blocked [orders + 1]bool
 	r.queue = slices.DeleteFunc(r.queue, func(t *turn) bool {
-		if blocked[t.lane] {
-			return false
-		}
 		admitted := r.admits(t)
-		if override := r.queues.opts.Override; override != nil {
-			admitted = override(admitted)
+		if r.queues.override != nil {
+			admitted = r.queues.override(admitted)
 		}
-		if blocked[t.lane] = !admitted; admitted {
+		if admitted {
 			r.admit(t)
-			t.nudge()
 		}
 		return admitted
 	})
-	if r.lease != nil && !slices.ContainsFunc(r.turns, func(t *turn) bool { return t.lease == r.lease }) {
+	if r.lease != nil && !r.usesLease() {
 		r.lease.Release()
 		r.lease = nil
 	}
 	if len(r.queue) > 0 && !r.leasing && r.lacksLease() {
 		r.queue[0].nudge()
 	}
+}
+
+func (r *row) usesLease() bool {
+	if len(r.queue) > 0 && r.leaseIsOpen() {
+		return true
+	}
+	return !r.lease.Lost() && slices.ContainsFunc(r.turns, func(t *turn) bool { return t.Lease == r.lease })
 }
 
 func (t *turn) nudge() {
@@ -117,140 +120,74 @@ func (t *turn) nudge() {
 }
 
 // enqueue reports whether the turn has to wait.
-func (r *row) enqueue(t *turn) (waits bool) {
-	r.queue = append(r.queue, t)
-	r.advance()
-	if !t.isWaiting() {
-		return false
-	}
-	t.queued, t.wake = true, make(chan struct{}, 1)
-	for _, other := range r.turns {
-		other.wanted = true
-	}
-	return true
+func (t *turn) enqueue() (waits bool) {
+	t.row.queue = append(t.row.queue, t)
+	t.row.advance()
+	return slices.Contains(t.row.queue, t)
 }
 
-func (t *turn) isWaiting() bool { return slices.Contains(t.row.queue, t) }
-
-// waiter is one wait for a turn.
-type waiter struct {
-	*turn
-	holder *Holder
-	read   rules.RowRead
-	// asked is when it began, and lookedAt when it last asked the server whether the row is selling.
-	asked, deadline, lookedAt time.Time
-	askedStore                bool
-}
-
-// move is what a waiter does next. Only a move by the waiter itself blocks, and none holds the row's mutex.
-type move struct {
-	do    func(ctx context.Context, until time.Time) Reason
-	until time.Time
-	// look asks the server for the row's room. With neither do nor look the wait is over, and has failed if why is set.
-	look bool
-	why  Reason
-}
-
-// await waits until a turn that is in its row's queue begins. If it gives up, it says why, and the caller must take the turn out.
-func (h *Holder) await(t *turn, read rules.RowRead, deadline time.Time) (why Reason, cause error) {
-	defer h.queues.waiting.Add(-1)
-	if h.queues.waiting.Add(1) > lockmgr.MaxWaiters {
+// await waits, for at most some time, until a turn in the queue begins. If it gives up, it says why, and the caller
+// must take the turn out of the queue. Like a sync.Cond, it lets go of the row's mutex while it blocks.
+func (t *turn) await(conn Conn, longest time.Duration) (why Reason, cause error) {
+	r, asked := t.row, time.Now()
+	defer r.queues.waiting.Add(-1)
+	if r.queues.waiting.Add(1) > lockmgr.MaxWaiters || len(r.queue) > lockmgr.MaxRowWaiters {
 		return queueFull, nil
 	}
-	if pool := h.poolOf(read); pool != nil {
-		pool.waiting.Add(1)
-		defer pool.waiting.Add(-1)
-	}
-	w := &waiter{turn: t, holder: h, read: read, asked: time.Now(), deadline: deadline}
-	for why == "" && cause == nil {
-		switch next := w.next(); {
-		case next.look:
-			h.Room(read)
-		case next.do != nil:
-			cause = h.conn.Wait(func(ctx context.Context) { why = next.do(ctx, next.until) })
+	t.Queued, t.wake = true, make(chan struct{}, 1)
+	for first := true; slices.Contains(r.queue, t); first = false {
+		left := t.timeLeft(asked, longest)
+		switch {
+		case why != "" || cause != nil:
+			return why, cause
+		case r.lacksLease() && !r.leasing && (left > 0 || first): // however short its time, it hears the store's answer
+			why, cause = r.takeLease(conn, left)
+		case left > 0:
+			cause = r.block(conn, func(ctx context.Context) { t.sleep(ctx, left) })
 		default:
-			return next.why, nil
+			why = Waited
 		}
 	}
-	return why, cause
+	t.Waited += time.Since(asked)
+	return "", cause
 }
 
-func (w *waiter) next() move {
-	r, now := w.row, time.Now()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	place := slices.Index(r.queue, w.turn)
-	if place < 0 {
-		w.Waited += now.Sub(w.asked)
-		return move{}
+// timeLeft also runs out in auto mode once the row has gone without a sale for most of the rule's hold.
+// That is not so for an order for one of the last units, which an order through another proxy may have claimed.
+func (t *turn) timeLeft(asked time.Time, longest time.Duration) time.Duration {
+	r, waited := t.row, time.Since(asked)
+	if !r.rule.ByRoom() || t.Orders != "" && r.lacksLease() && !r.has(alone) {
+		return longest - waited
 	}
-	until := w.until()
-	overdue := !now.Before(until)
-	switch {
-	case place >= lockmgr.MaxRowWaiters:
-		return move{why: queueFull}
-	case r.lacksLease() && !r.leasing && (!overdue || !w.askedStore):
-		r.leasing, w.askedStore = true, true
-		return move{do: w.takeLease, until: until}
-	case !overdue:
-		return move{do: w.sleep, until: until}
-	case now.Before(w.deadline) && r.lacksLease() && w.lookedAt.Before(until): // only the server knows if another proxy is selling
-		w.lookedAt = now
-		return move{look: true}
-	}
-	return move{why: Waited}
+	return min(longest-waited, t.patience()-min(waited, time.Since(r.soldAt)))
 }
 
-// until is when the waiter gives up. In auto mode that is once the row has gone without a sale for most
-// of the rule's hold, unless it is an order for one of the last units, which another proxy's order may have claimed.
-func (w *waiter) until() time.Time {
-	r := w.row
-	if !byRoom(r.rule) || w.lane == orders && r.lacksLease() && !r.exceeds(alone) {
-		return w.deadline
-	}
-	stalled := slices.MaxFunc([]time.Time{w.asked, r.room.soldAt}, time.Time.Compare).Add(patience(r.rule))
-	return slices.MinFunc([]time.Time{stalled, w.deadline}, time.Time.Compare)
+func (r *row) block(conn Conn, call func(context.Context)) error {
+	r.Unlock()
+	defer r.Lock()
+	return conn.Wait(call)
 }
 
-func (w *waiter) sleep(ctx context.Context, until time.Time) Reason {
+func (t *turn) sleep(ctx context.Context, d time.Duration) {
 	select {
-	case <-w.wake:
-	case <-time.After(time.Until(until)):
+	case <-t.wake:
+	case <-time.After(d):
 	case <-ctx.Done():
 	}
-	return ""
 }
 
 // takeLease asks the store once for all who wait on the row.
-func (w *waiter) takeLease(ctx context.Context, until time.Time) (why Reason) {
-	r := w.row
-	lease, err := r.queues.opts.Locks().Acquire(ctx, lockName(r.key.Row), time.Until(until))
-	r.mu.Lock()
-	defer r.mu.Unlock()
+func (r *row) takeLease(conn Conn, wait time.Duration) (why Reason, cause error) {
+	var lease *lockmgr.Lock
+	var err error
+	r.leasing = true
+	cause = r.block(conn, func(ctx context.Context) { lease, err = r.queues.locks().Acquire(ctx, r.key.String(), wait) })
 	r.lease, r.leasedAt, r.leasing = lease, time.Now(), false
-	switch {
-	case lease != nil:
-		r.room.forget() // other proxies have sold since
-	case errors.Is(err, lockmgr.ErrQueueFull):
-		why = queueFull
-	case errors.Is(err, lockmgr.ErrStoreDown) && r.needsLease():
+	if lease != nil { // other proxies have sold since
+		r.known, r.changedAt = false, r.leasedAt
+	} else if !errors.Is(err, lockmgr.ErrTimeout) && r.needsLease() {
 		why = storeDown
 	}
 	r.advance()
-	return why
-}
-
-// deadline is how long the connection may queue for a row. InnoDB cannot see the proxy's
-// queues, so only a connection that can be in no cycle waits to the full.
-func (h *Holder) deadline(read rules.RowRead, full time.Time) (_ time.Time, why Reason) {
-	txn, inOrder := h.conn.Txn(), true
-	h.each(func(t *turn) { inOrder = inOrder && (!t.queued || Order(t.Read, read) <= 0) })
-	switch quarter := time.Until(full) / 4; {
-	case inOrder && !txn.HoldsLocks:
-		return full, Waited
-	case inOrder || !txn.Open:
-		return time.Now().Add(min(read.Rule.Hold, quarter)), cycle
-	default:
-		return time.Now().Add(min(cycleWait, quarter)), cycle
-	}
+	return why, cause
 }

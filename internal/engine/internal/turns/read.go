@@ -26,27 +26,18 @@ type Query struct {
 // with the rows in it, and runs the read again if told to.
 type Read struct {
 	Query
-	holder   *Holder
-	shape    shape
-	deadline time.Time
-	// stale is set when the transaction's snapshot is older than the read, so that a turn would show it nothing new.
-	stale bool
+	holder *Holder
+	txn    Txn
 	// sentAt is when the latest run began, and zero before the first.
-	sentAt time.Time
-	// tried has the rows that were dealt with, and opened the turns that began.
-	tried  []key
-	opened []*turn
-	again  bool
-	// skipped is a rule whose turn it did not wait out, for fear of a cycle.
-	skipped *rules.Rule
+	began, sentAt time.Time
+	// tried has the rows that were dealt with.
+	tried        []key
+	again, ended bool
 }
 
-// Read starts a read. The caller ends it with End.
+// Read starts a read. The caller must End it.
 func (h *Holder) Read(q Query) *Read {
-	txn := h.conn.Txn()
-	h.reads++
-	return &Read{Query: q, holder: h, shape: shapeOf(q.Shape), deadline: time.Now().Add(h.conn.LockWait()),
-		stale: txn.Open && txn.Repeatable && txn.HasRead && !q.OwnLock}
+	return &Read{Query: q, holder: h, txn: h.Txn(), began: time.Now()}
 }
 
 // Sending is called just before each run of the read.
@@ -54,105 +45,97 @@ func (r *Read) Sending() { r.sentAt = time.Now() }
 
 func (r *Read) hasRun() bool { return !r.sentAt.IsZero() }
 
-// Queue waits for the rows' turns. Rows are those that the read is expected to return or, once it has run,
-// those that it did. Again says that it must run again. The error is the cause if the wait was cut short.
+// isStale reports whether the transaction's snapshot is older than the read, so that a turn would show it nothing new.
+func (r *Read) isStale() bool { return r.txn.Open && r.txn.Repeatable && r.txn.HasRead && !r.OwnLock }
+
+// Queue waits for the rows' turns. Rows are the groups of totals that the read looks at, the rows that it is expected
+// to return or, once it has run, those that it did. Again says that it must run again. The error is the cause if the wait was cut short.
 func (r *Read) Queue(rows []rules.RowRead) (again bool, cause error) {
-	if len(rows) > 1 {
-		rows = slices.SortedFunc(slices.Values(rows), Order)
-	}
 	r.again = false
-	r.takeResult(rows)
-	for _, read := range rows {
+	if r.hasRun() {
+		r.takeResult(rows)
+	}
+	for _, read := range slices.SortedFunc(slices.Values(rows), rules.RowRead.Compare) {
 		if cause := r.enter(read); cause != nil {
-			r.drop(nil)
+			r.takeResult(nil)
 			return false, cause
 		}
 	}
 	return r.again, nil
 }
 
-// QueueForGroups waits for the turns on the groups of totals that the read looks at. It comes before Queue.
-func (r *Read) QueueForGroups(groups []rules.RowRead) error {
-	if _, cause := r.Queue(groups); cause != nil {
-		return cause
+// takeResult ends the turns on rows that the read turned out not to return, and learns the room of those that it did.
+func (r *Read) takeResult(rows []rules.RowRead) {
+	h, asOf, why := r.holder, r.sentAt, moved
+	if len(rows) == 0 {
+		why = soldOut
 	}
-	r.show(groups)
-	r.opened, r.skipped = nil, nil // no result shows a group, and these turns outlast that
-	return nil
+	h.edit(func(t *turn) Reason {
+		if t.from != r || !showsRoom(t.Rule) || t.isAmong(rows) {
+			return ""
+		}
+		return t.excuse(why)
+	})
+	if r.isStale() {
+		asOf = time.Time{}
+	}
+	for _, read := range rows {
+		if h.locked[read.Row] != byWrite { // which reads its own value
+			h.Queues.Learn(read, asOf)
+		}
+	}
+}
+
+func showsRoom(rule *rules.Rule) bool { return rule.Kind().Room() == rules.RoomInResult }
+
+func (t *turn) isAmong(rows []rules.RowRead) bool {
+	return slices.ContainsFunc(rows, func(read rules.RowRead) bool { return read.Row == t.Row })
 }
 
 // End settles the read's turns. Rows are those that the app gets: none if the read failed or was a listing.
 func (r *Read) End(rows []rules.RowRead) {
-	r.takeResult(rows)
-	r.MayRepeat = false
+	h := r.holder
+	r.ended = true
+	_, _ = r.Queue(rows) // which no longer waits
 	for _, read := range rows {
-		if r.MayWait && byRoom(read.Rule) {
-			_ = r.enter(read) // which no longer waits
+		if r.OwnLock && r.txn.Open {
+			h.lock(read.Row, byRead)
 		}
-		if r.OwnLock && r.holder.conn.Txn().Open {
-			r.holder.lock(read.Row, byRead)
-		}
-	}
-	r.show(rows)
-}
-
-// takeResult ends the turns on rows that the read turned out not to return, and learns the room of those that it did.
-func (r *Read) takeResult(rows []rules.RowRead) {
-	if !r.hasRun() {
-		return
-	}
-	r.drop(rows)
-	asOf := r.sentAt
-	if r.stale {
-		asOf = time.Time{}
-	}
-	for _, read := range rows {
-		if r.holder.locked[read.Row] != byWrite { // which reads its own value
-			r.holder.queues.Learn(read, asOf)
-		}
+		h.edit(func(t *turn) Reason { return t.show(read) })
 	}
 }
 
-func (r *Read) drop(kept []rules.RowRead) {
-	why := Moved
-	if len(kept) == 0 {
-		why = SoldOut
+// show notes a value that the app gets.
+func (t *turn) show(read rules.RowRead) Reason {
+	if t.row.key != keyOf(read) {
+		return ""
 	}
-	for _, t := range r.opened {
-		if !lists(kept, t.row.key.Row) {
-			r.holder.edit(t, func(t *turn) Reason { return t.excuse(why) })
-		}
+	t.Value, t.reads = read.Value, t.reads+1
+	switch {
+	case t.stage == claimed: // the order may have been declined, and this be the next request
+		t.expireIn(t.patience(), Idle)
+	case read.Spent:
+		return t.excuse(soldOut)
+	case t.reads > rereads && t.stage == reading && !t.Rule.AlwaysLock: // a page that keeps reading the row would renew its turn for ever
+		return Browsing
 	}
+	return ""
 }
 
-func lists(rows []rules.RowRead, id rules.Row) bool {
-	return slices.ContainsFunc(rows, func(read rules.RowRead) bool { return read.Row == id })
+// NeedsRowLocks reports whether the read must be a locking one to see its rows as they are now.
+// That is so in lock mode if its snapshot is older than its turn, or if it has gone ahead for fear of a cycle.
+func (r *Read) NeedsRowLocks(rows []rules.RowRead) bool {
+	return r.holder.has(func(t *turn) bool {
+		return !t.Rule.ByRoom() && t.isAmong(rows) && (!t.Queued || !t.fresh && r.txn.Repeatable)
+	})
 }
 
-// show notes the values that the app gets.
-func (r *Read) show(rows []rules.RowRead) {
-	for _, read := range rows {
-		if !read.Rule.TakesTurns() {
-			continue
+// AddedRowLocks ties the read's turns to the transaction, which now holds their rows.
+func (r *Read) AddedRowLocks() {
+	r.holder.each(func(t *turn) {
+		if !t.Rule.ByRoom() && slices.Contains(r.tried, t.row.key) {
+			t.stage = pinned
+			t.stopTimer()
 		}
-		held := false
-		r.holder.editOn(read, func(t *turn) Reason {
-			if held = true; t.lane == valueReaders && !slices.Contains(r.opened, t) {
-				return ""
-			}
-			if t.setValue(read.Value); read.Spent && t.stage != claimed {
-				return t.excuse(SoldOut)
-			}
-			return ""
-		})
-		if read.Spent {
-			continue
-		}
-		// A read with a turn is counted when that ends.
-		if reads := r.holder.visit(read, r.shape); reads > rereads || reads == 1 && !held {
-			row := r.holder.queues.lock(read)
-			row.addPoints(r.shape, 1)
-			row.mu.Unlock()
-		}
-	}
+	})
 }

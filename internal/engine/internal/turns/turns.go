@@ -7,43 +7,33 @@
 package turns
 
 import (
-	"cmp"
 	"context"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"stockgate/internal/engine/internal/shard"
+	"stockgate/internal/common/shard"
 	"stockgate/lockmgr"
 	"stockgate/rules"
 )
 
-const keptRows = 20_000
-
-// Options has what the queues work with.
-type Options struct {
-	// Locks is called only once a rule takes turns.
-	Locks func() *lockmgr.Manager
-	// Unlocked counts a read that went on without its turn.
-	Unlocked func(rule, reason string)
-	// Override is for tests. If it is set, it has the last word on whether a turn begins.
-	Override func(admitted bool) bool
-}
+const keptRows, keptFor = 20_000, time.Hour
 
 // Queues is one proxy's queues. It is safe for concurrent use.
 type Queues struct {
-	opts    Options
-	rows    shard.Table[key, row]
+	// locks is called only once a rule takes turns.
+	locks func() *lockmgr.Manager
+	// override is nil outside tests. It has the last word on whether a turn begins.
+	override func(admitted bool) bool
+
+	rows    *shard.Table[key, row]
 	shapes  shapeScores
 	waiting atomic.Int32
 }
 
 // New returns queues with nobody in them.
-func New(opts Options) *Queues {
-	q := &Queues{opts: opts}
-	q.rows.Size, q.rows.Forget = keptRows, func(r *row) bool { return !r.inUse() }
-	return q
+func New(locks func() *lockmgr.Manager, override func(admitted bool) bool) *Queues {
+	return &Queues{locks: locks, override: override, rows: shard.New[key](keptRows, keptFor, (*row).isIdle)}
 }
 
 // key keeps a sum over several rows apart from the row that it is named after, where each has a room of its own.
@@ -52,40 +42,19 @@ type key struct {
 	sum bool
 }
 
-func keyOf(read rules.RowRead) key { return key{read.Row, read.Total && byRoom(read.Rule)} }
-
-func byRoom(rule *rules.Rule) bool { return rule.Policy().Turns == rules.ScarceRows }
-
-func lockName(id rules.Row) string { return id.Counter + "\x00" + string(id.Key) }
-
-// Order is the order in which every connection takes its turns.
-func Order(a, b rules.RowRead) int {
-	return cmp.Or(strings.Compare(a.Row.Counter, b.Row.Counter), strings.Compare(string(a.Row.Key), string(b.Row.Key)))
-}
-
-// lock returns a row with its mutex held.
-func (q *Queues) lock(read rules.RowRead) *row {
-	r, mu := q.rows.Lock(keyOf(read))
-	if r.mu == nil {
-		r.mu, r.queues, r.key = mu, q, keyOf(read)
-	}
-	if r.rule == nil || read.Rule.TakesTurns() {
-		r.rule = read.Rule
-	}
-	return r
-}
+func keyOf(read rules.RowRead) key { return key{read.Row, read.Total && read.Rule.ByRoom()} }
 
 // row is a protected row in this proxy: who has a turn on it, who waits, and what is known of its room.
 // Its mutex guards it, and all its turns.
 type row struct {
-	mu     *sync.Mutex
+	*sync.Mutex
 	queues *Queues
 	key    key
 	rule   *rules.Rule
 
 	turns, queue []*turn
-	room         room
-	scores       []score
+	room
+	scores []score
 
 	// lease is the store's lock, which covers all this proxy's turns on the row. Leasing is set while a waiter asks for it.
 	lease    *lockmgr.Lock
@@ -93,7 +62,32 @@ type row struct {
 	leasing  bool
 }
 
-func (r *row) inUse() bool { return len(r.turns)+len(r.queue) > 0 || r.leasing }
+// lock returns a row with its mutex held.
+func (q *Queues) lock(read rules.RowRead) *row {
+	r, mu := q.rows.Lock(keyOf(read))
+	if r.Mutex == nil {
+		*r = row{Mutex: mu, queues: q, key: keyOf(read), rule: read.Rule}
+	} else if read.Rule.TakesTurns() { // it may have been reloaded
+		r.rule = read.Rule
+	}
+	return r
+}
+
+func (r *row) isIdle() bool { return len(r.turns)+len(r.queue) == 0 && !r.leasing }
+
+// Each calls f with each turn that a queue has let in, and each that waits.
+func (q *Queues) Each(f func(t *Summary, waits bool)) {
+	q.rows.Each(func(r *row) {
+		for _, t := range r.turns {
+			if t.Queued {
+				f(&t.Summary, false)
+			}
+		}
+		for _, t := range r.queue {
+			f(&t.Summary, true)
+		}
+	})
+}
 
 // Conn is the connection that a holder runs on. Only that connection's goroutine calls it.
 type Conn interface {
@@ -119,31 +113,12 @@ type Txn struct {
 
 // Pool is a client whose write may come on another connection than its read. It is safe for concurrent use.
 type Pool struct {
-	// Connections is for the caller to keep up to date.
-	Connections atomic.Int32
-	waiting     atomic.Int32
-	// lends is set once a write has come on a connection that had not read the row.
-	lends atomic.Bool
-	// wrote is set once it has written, and wroteValue once that was a value of its own outside a transaction.
-	wrote, wroteValue atomic.Bool
+	// Free counts its connections that are in no queue. The caller counts them in and out.
+	Free atomic.Int32
+	// lends is set once a write has come on a connection that had no turn. ByValue is set once
+	// the pool has written a value of its own outside a transaction, so that only that ties a write to a read.
+	lends, byValue atomic.Bool
 }
 
 // isExhausted reports whether one more waiter would leave the pool no connection for the write that they all wait for.
-func (p *Pool) isExhausted() bool {
-	return p != nil && p.lends.Load() && p.waiting.Load()+1 >= p.Connections.Load()
-}
-
-// Each calls f with each row that has a turn or a queue.
-func (q *Queues) Each(f func(id rules.Row, held []Summary, waiters int)) {
-	q.rows.Each(func(k key, r *row) {
-		var held []Summary
-		for _, t := range r.turns {
-			if t.queued {
-				held = append(held, t.summary())
-			}
-		}
-		if len(held)+len(r.queue) > 0 {
-			f(k.Row, held, len(r.queue))
-		}
-	})
-}
+func (p *Pool) isExhausted() bool { return p != nil && p.lends.Load() && p.Free.Load() <= 1 }
