@@ -10,7 +10,7 @@ TESTFLAGS ?=
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: bench build chaos demo dist test test-clients test-servers test-shops lint servers tools
+.PHONY: bench build chaos demo dist simulate test test-clients test-servers test-shops lint servers tools
 # Neither apt-get nor micromamba can run beside itself.
 .NOTPARALLEL:
 
@@ -33,6 +33,10 @@ tools: servers ## Install all that CI needs
 test: servers ## Run every test on real servers, with the race detector
 	@scripts/install.sh redis8 zookeeper chromium
 	go run ./internal/testbed/cmd/withservers go test -race -count=1 -parallel=4 -timeout=20m $(TESTFLAGS) $(PACKAGES)
+
+SCHEDULES ?= 1000000
+simulate: ## Run the engine through a million seeded schedules; TESTFLAGS='-seed N' repeats one
+	go test -count=1 -timeout=0 ./internal/simulation -schedules $(SCHEDULES) $(TESTFLAGS)
 
 test-clients: servers ## Run real drivers, ORMs and tools directly and through stockgate
 	@scripts/install.sh clients

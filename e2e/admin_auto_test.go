@@ -29,31 +29,29 @@ func (s *opsShop) wantOnPage(section string, texts ...string) {
 	wantText(s.t, opsSection(page, section), texts...)
 }
 
-func TestAdminShowsRoomAndALearntOrdersTable(t *testing.T) {
+func TestAdminShowsRoomAndClaims(t *testing.T) {
 	t.Parallel()
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
-		s := adminAutoShop(t, db, "connections: dedicated")
+		s := adminAutoShop(t, db, "connections: dedicated, orders: shop.orders")
 		buyer := s.connect()
 		buyer.wantRead("a", 1000)
 		buyer.do(adminOrder)
 		buyer.do(opsSet, 999, "a")
-		s.wantMetric(1, `orders_table_info{rule=%q,source="learnt",table="%s.orders"}`, s.stock, s.schema)
 		buyer.wantRead("b", 5)
 		buyer.do(adminOrder)
 		buyer.do(opsSet, 4, "b")
 
-		s.wantMetric(1, `claims_total{result="granted",rule=%q}`, s.stock)
+		s.wantMetric(2, `claims_total{result="granted",rule=%q}`, s.stock)
 		s.wantMetric(1, `writes_by_room_total{room="ample",rule=%q}`, s.stock)
 		s.wantMetric(1, `writes_by_room_total{room="scarce",rule=%q}`, s.stock)
 		s.wantMetric(2, `writes_total{outcome="committed",rule=%q}`, s.stock)
-		s.wantAnswer("/", 200, "orders in <bdi>"+s.schema+".orders</bdi> (learnt)")
 		s.wantOnPage("rows", " a ample 1 0 1000", " b scarce 1 0 5")
 		s.wantOnPage("latest", " a ample committed", " b scarce committed", " claim ")
 
 		must(t, s.Stop())
-		wantText(t, runStockgate(t, "audit", s.AuditPath), "learnt/orders", "orders="+s.schema+".orders", "room=ample", "room=scarce claim="+s.schema+".orders")
+		wantText(t, runStockgate(t, "audit", s.AuditPath), "room=ample claim="+s.schema+".orders", "room=scarce claim="+s.schema+".orders")
 		wantText(t, runStockgate(t, "audit", "summary", "--config", s.ConfigPath), "SOLD OUT AMPLE SCARCE CLAIMS GRANTED CLAIMS REFUSED",
-			"(all rows) 2 0 0 -2 0 1 1 1 0 ", "learnt: orders are saved in "+s.schema+".orders (1 time")
+			"(all rows) 2 0 0 -2 0 1 1 2 0 ")
 	})
 }
 
@@ -62,7 +60,7 @@ func TestAdminCountsARefusedClaimOnce(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		s := adminAutoShop(t, db, "connections: dedicated, orders: shop.orders")
 		s.wantMetric(1, `orders_table_info{rule=%q,source="declared",table="%s.orders"}`, s.stock, s.schema)
-		s.wantAnswer("/", 200, "orders in <bdi>"+s.schema+".orders</bdi> (declared)")
+		s.wantAnswer("/", 200, "orders in <bdi>"+s.schema+".orders</bdi>")
 		late := s.connect()
 		late.wantRead("b", 5)
 		_, err := s.direct.Exec(opsSet, 0, "b")
@@ -100,7 +98,7 @@ func TestAdminShowsAPoolThatWasFound(t *testing.T) {
 	t.Parallel()
 	db := testbed.Databases(t)[0]
 	s := adminAutoShop(t, db, "connections: auto")
-	var pool [2]*client.Conn
+	var pool [3]*client.Conn
 	for i := range pool {
 		conn, err := client.Connect(s.Addr, db.User, db.Password, s.schema, func(c *client.Conn) error {
 			c.SetAttributes(map[string]string{"_client_name": "pymysql"})
@@ -117,14 +115,16 @@ func TestAdminShowsAPoolThatWasFound(t *testing.T) {
 		return err
 	}
 	must(t, buy(pool[0], pool[0], 999))
-	must(t, buy(pool[0], pool[1], 998)) // it shows the pool, and passes since the row still holds what was read
+	must(t, buy(pool[0], pool[1], 998)) // it passes, since the row still holds what was read
+	s.wantMetric(0, `pools_found_total{rule=%q}`, s.stock)
+	must(t, buy(pool[0], pool[2], 997)) // one such write may be an edit, and a second shows the pool
 
 	s.wantMetric(1, `pools_found_total{rule=%q}`, s.stock)
 	s.wantAnswer("/", 200, "Pool found: <bdi>"+db.User+"</bdi> from 127.0.0.1, at ")
 	must(t, s.Stop())
 	wantText(t, runStockgate(t, "audit", "summary", s.AuditPath), "learnt: "+db.User+"@127.0.0.1 has a pool")
-	if rule := decodeJSON[auditquery.Summary](t, runStockgate(t, "audit", "summary", "--json", s.AuditPath)).Rules[0]; rule.Total.Writes != 2 || len(rule.Rows) != 1 {
-		t.Errorf("got %+v in %d rows, want the two writes, and no row for what was learnt", rule.Total, len(rule.Rows))
+	if rule := decodeJSON[auditquery.Summary](t, runStockgate(t, "audit", "summary", "--json", s.AuditPath)).Rules[0]; rule.Total.Writes != 3 || len(rule.Rows) != 1 {
+		t.Errorf("got %+v in %d rows, want the three writes, and no row for what was learnt", rule.Total, len(rule.Rows))
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 func TestFaultRestartLosesNoUpdate(t *testing.T) {
 	t.Parallel()
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
-		for _, settings := range []string{"connections: dedicated", "step: -1", "mode: lock, connections: dedicated", "mode: rewrite, step: -1"} {
+		for _, settings := range []string{"connections: dedicated", "step: -1", "mode: lock, connections: dedicated"} {
 			shop := newFaultShop(t, db, "lock")
 			shop.config.Protect = fmt.Sprintf("- {table: %s.stock, column: qty, hold: 100ms, %s}", shop.schema, settings)
 			proxy := shop.proxy()

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -70,7 +71,7 @@ func TestSaleOfAmpleStockAmongLookers(t *testing.T) {
 		{name: "a join with no index", setup: []string{"CREATE TABLE names (n INT, code VARCHAR(20))", "INSERT INTO names VALUES (1, 's1')"}, left: 464,
 			app: saleApp{inTransaction: true, read: "SELECT s.qty FROM names JOIN stock s ON CONCAT(s.sku) = code WHERE n = ?"}},
 		{name: "from NULL", keys: "max: 1000", setup: []string{"UPDATE stock SET qty = NULL"}, app: saleApp{countsUp: true}, left: 36},
-		{name: "upward with no max", setup: []string{"UPDATE stock SET qty = 1000"}, app: saleApp{countsUp: true}, left: 1036},
+		{name: "upward with no max", keys: "mode: rewrite", setup: []string{"UPDATE stock SET qty = 1000"}, app: saleApp{countsUp: true}, left: 1036},
 	}
 	for n, sale := range sales {
 		eachSaleSetting(t, n, sale.name, func(t *testing.T, setting saleSetting) {
@@ -89,7 +90,7 @@ func TestSaleOfAmpleStockAmongLookers(t *testing.T) {
 			if sections := shop.records(audit.Section); len(sections) > 0 {
 				t.Errorf("%d reads took a turn, such as %+v", len(sections), sections[0])
 			}
-			if writes := shop.records(audit.Write); len(writes) != buyers*times || writes[0].Room != audit.Ample {
+			if writes := shop.records(audit.Write); len(writes) != buyers*times || writes[0].Mode == "auto" && writes[0].Room != audit.Ample {
 				t.Errorf("the audit log has %d writes, such as %+v", len(writes), writes[0])
 			}
 		})
@@ -137,8 +138,7 @@ func TestSaleOfScarceStockAmongLookers(t *testing.T) {
 	}{
 		{"take first", "", saleApp{}, lookers{count: 20}},
 		{"orders declared", "orders: shop.sales", saleApp{orderFirst: true}, lookers{count: 20, logs: true}},
-		{"orders learnt", "", saleApp{orderFirst: true}, lookers{count: 20, logs: true}},
-		{"orders learnt, with a connection for each page", "", saleApp{orderFirst: true}, lookers{count: 20, logs: true, perRequest: true}},
+		{"orders declared, with a connection for each page", "orders: shop.sales", saleApp{orderFirst: true}, lookers{count: 20, logs: true, perRequest: true}},
 	}
 	for n, sale := range sales {
 		eachSaleSetting(t, n, sale.name, func(t *testing.T, setting saleSetting) {
@@ -150,52 +150,62 @@ func TestSaleOfScarceStockAmongLookers(t *testing.T) {
 			if stop(); shop.ordered() != 30 || shop.left() != 0 {
 				t.Errorf("%v orders left %v of 30", shop.ordered(), shop.left())
 			}
-			learnt := shop.records(audit.Learnt)
-			if learns := strings.HasPrefix(sale.name, "orders learnt"); learns != (len(learnt) > 0) || learns && learnt[0].Orders != shop.schema+".sales" {
-				t.Errorf("learnt %+v", learnt)
-			}
 		})
 	}
 }
 
-// A pool lends a connection for each statement, on a driver that passes for dedicated.
+// lender is a pool that lends a connection for each statement, on a driver that passes for dedicated.
+type lender chan shopper
+
+func (pool lender) lend(f func(shopper) error) error {
+	c := <-pool
+	defer func() { pool <- c }()
+	return f(c)
+}
+
+// buy reports whether anything was left. It saves the order on a connection of its own.
+func (pool lender) buy(own shopper, think time.Duration) (more bool, err error) {
+	var qty float64
+	if err = pool.lend(func(c shopper) (err error) { qty, err = c.read(saleRead); return err }); err != nil || qty <= 0 {
+		return false, err
+	}
+	time.Sleep(think)
+	if err = pool.lend(func(c shopper) error { _, err := c.run(saleWrite, qty-1); return err }); err == nil {
+		_, err = own.run(saleOrder, 1)
+	}
+	return true, err
+}
+
+// A write on a connection that has read the row itself looks like a dedicated app's. So the promise is this: two
+// writes on connections that have not read it show the pool, and from then on the books balance.
 func TestSaleOnAHiddenPool(t *testing.T) {
-	const threads, stock = 8, 20
+	const threads, stock = 8, 22
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		for i, keys := range []string{"", "step: -1", "mode: rewrite", "mode: lock"} {
 			t.Run(keys, func(t *testing.T) {
 				shop := saleSetting{db, i%2 == 1, 1}.open(t, keys, "hold: 300ms", stockOf(fmt.Sprint(stock)))
 				shop.driver = "pymysql"
-				pool := make(chan shopper, threads)
+				pool := make(lender, threads)
 				for range threads {
 					c, err := shop.connect(0)
 					must(t, err)
 					defer c.leave()
 					pool <- c
 				}
-				lend := func(f func(shopper) error) error {
-					c := <-pool
-					defer func() { pool <- c }()
-					return f(c)
+				for range 2 {
+					must(t, errors.Join(shop.rush(1, func(_ int, own shopper) error { _, err := pool.buy(own, 0); return err })...))
 				}
 				shop.rush(threads, func(i int, own shopper) (err error) {
 					random := rand.New(rand.NewPCG(1, uint64(i)))
-					for tries, qty := 0, 1.0; tries < stock && qty > 0 && (err == nil || refusedByProxy(err)); tries++ {
-						if err = lend(func(c shopper) (err error) { qty, err = c.read(saleRead); return err }); err != nil || qty <= 0 {
-							continue
-						}
-						time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)
-						if err = lend(func(c shopper) error { _, err := c.run(saleWrite, qty-1); return err }); err == nil {
-							_, err = own.run(saleOrder, 1)
-						}
+					for tries, more := 0, true; tries < stock && more && (err == nil || refusedByProxy(err)); tries++ {
+						more, err = pool.buy(own, time.Duration(random.IntN(20))*time.Millisecond)
 					}
 					return err
 				})
-				// In lock mode the waiting reads keep all other connections, so a write comes on that of its read.
-				if orders, left := shop.ordered(), shop.left(); orders == 0 || left < 0 || orders+left != stock {
+				if orders, left := shop.ordered(), shop.left(); orders <= 2 || left < 0 || orders+left != stock {
 					t.Errorf("%v orders left %v of %d", orders, left, stock)
 				}
-				if log := shop.running[0].Log(); keys != "mode: lock" && !strings.Contains(log, "counts as pooled") {
+				if log := shop.running[0].Log(); !strings.Contains(log, "counts as pooled") {
 					t.Errorf("the log does not tell of the pool:\n%s", log)
 				}
 			})

@@ -58,8 +58,8 @@ var (
 	claim       = []string{"INSERT INTO redemptions_"}
 	autoWrite   = []string{"UPDATE stock_auto"}
 	// These have the words for each shop that orders first.
-	firstOrder     = [2][]string{{"INSERT INTO orders_declared"}, {"INSERT INTO orders_learnt"}}
-	takeAfterOrder = [2][]string{{"UPDATE stock_declared"}, {"UPDATE stock_learnt"}}
+	firstOrder     = [2][]string{{"INSERT INTO orders_declared"}, {"INSERT INTO orders_dedicated"}}
+	takeAfterOrder = [2][]string{{"UPDATE stock_declared"}, {"UPDATE stock_dedicated"}}
 )
 
 func cutFaults() (faults []fault) {

@@ -29,9 +29,7 @@ type shop struct {
 	transactions float64
 	// orderFirst shops commit an order for one unit, and then take it. They have no voucher.
 	orderFirst bool
-	// learns is set if the proxies must find the table of the orders by themselves.
-	learns  bool
-	browsed bool
+	browsed    bool
 
 	attempts, claims, sales atomic.Int64
 	delivered               atomic.Int64
@@ -48,7 +46,7 @@ func newShops(schema string) []*shop {
 		{name: "auto", mode: rules.Auto, keys: dedicated, crowd: 3, deliveries: []int{60, 1000, 60}, transactions: 0.5, browsed: true},
 		{name: "held", mode: rules.Auto, keys: dedicated + ", write_at: commit", crowd: 2, deliveries: []int{300}, transactions: 0.9},
 		{name: "declared", mode: rules.Auto, keys: "step: -1, orders: " + schema + ".orders_declared", crowd: 2, deliveries: []int{30}, orderFirst: true, browsed: true},
-		{name: "learnt", mode: rules.Auto, keys: dedicated, crowd: 2, deliveries: []int{30}, orderFirst: true, learns: true, browsed: true},
+		{name: "dedicated", mode: rules.Auto, keys: dedicated + ", orders: " + schema + ".orders_dedicated", crowd: 2, deliveries: []int{30}, orderFirst: true, browsed: true},
 		{name: "ledger", form: ledger, mode: rules.Auto, crowd: 1, deliveries: []int{30}, transactions: 0.5},
 		{name: "reservation", form: reservation, mode: rules.Auto, crowd: 1, deliveries: []int{30}, transactions: 0.5},
 	}

@@ -11,5 +11,6 @@ protect:
   - table: shop.ps_stock_available
     column: quantity
     where: out_of_stock <> 1
+    orders: shop.ps_orders
   - table: shop.ps_cart_rule
     column: quantity

@@ -10,6 +10,7 @@ protect:
   - table: shop.spree_stock_items
     column: count_on_hand
     where: backorderable = 0
+    orders: shop.spree_orders
   # Each use of a promotion on a whole order is an eligible adjustment.
   - table: shop.spree_adjustments
     total: COUNT(*)

@@ -10,6 +10,7 @@ protect:
   - table: shop.wp_postmeta
     column: meta_value
     where: meta_key = '_stock'
+    orders: shop.wp_wc_orders
   # A coupon's limit is in another row. An empty one, or 0, is no limit.
   # The count is written after the order, so lock mode makes the late buyer wait and read it first.
   - table: shop.wp_postmeta

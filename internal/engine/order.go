@@ -19,10 +19,11 @@ func (s *Session) claimsPool(of rules.RowRead) *claims.Pool {
 // basket lists, in the order of their turns, the reads that an order under some rules comes from.
 func (s *Session) basket(claiming []*rules.Rule) (reads []rules.RowRead) {
 	for _, rule := range claiming {
-		if pool := s.claimsPool(rule.Target()); pool != nil && !s.inTransaction() {
+		pool := s.claimsPool(rule.Target())
+		if pool != nil && !s.inTransaction() {
 			reads = append(reads, pool.Basket(rule)...)
 		} else {
-			reads = append(reads, s.log.Basket(rule.Name())...)
+			reads = append(reads, s.log.Basket(rule.Name(), pool != nil)...)
 		}
 	}
 	slices.SortFunc(reads, rules.RowRead.Compare)
@@ -34,7 +35,7 @@ func (s *Session) basket(claiming []*rules.Rule) (reads []rules.RowRead) {
 func (s *Session) Order(claiming []*rules.Rule, shape func() string) (_ *rules.Refusal, cause error) {
 	began := time.Now()
 	for _, read := range s.basket(claiming) {
-		if read.Spent || !read.Rule.Claims() || s.turns.HasLocked(read.Row) || slices.Contains(s.ordered, read.Row) {
+		if read.Spent || !read.Rule.Claims() || slices.Contains(s.ordered, read.Row) {
 			continue
 		}
 		var why string
@@ -52,14 +53,14 @@ func (s *Session) Order(claiming []*rules.Rule, shape func() string) (_ *rules.R
 	return nil, nil
 }
 
-// refuseOrder lets an order in a transaction through for now. If its take comes in the same
+// refuseOrder lets an order in a transaction through for now if the row is sold out. If its take comes in the same
 // transaction, that is checked, and the two stand or fall together. So it is refused only if it commits without.
 func (s *Session) refuseOrder(read rules.RowRead, why, shape string) *rules.Refusal {
 	s.Inserted("", 0, false)
 	s.log.OrderRefused(read.Row)
 	change := &rules.Change{Rule: read.Rule, Row: read.Row, Verdict: rules.Verdict{Base: read.Value}}
 	s.txn.unfit, s.txn.unfitShape = change.Refusal(rules.Bounds, fmt.Sprintf("%s, so the order was not saved in %s", why, read.Rule.Orders)), shape
-	if s.inTransaction() {
+	if s.inTransaction() && why == claims.SoldOut {
 		return nil
 	}
 	return s.Committing()
@@ -78,11 +79,9 @@ func (s *Session) Inserted(table string, id uint64, done bool) {
 	if done {
 		s.log.Inserted(s.ordered != nil)
 		s.events.Inserted(table, id)
-		s.ordered = nil
+	} else {
+		s.turns.Refused(s.ordered...)
 	}
-	for _, row := range s.ordered {
-		s.claims.Drop(row)
-		s.turns.Refused(row)
-	}
+	s.claims.Inserted(done)
 	s.ordered = nil
 }

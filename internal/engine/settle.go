@@ -77,7 +77,7 @@ func (s *Session) wrote(e *entry) {
 // over would put all the pool's writes in doubt, so that is only for one which may be retried as it is.
 func (s *Session) giveBack(e *entry, mayRetry bool) {
 	if _, pool := s.client(e.RowRead); pool && e.base.Values != nil && (!e.Rule.Step.IsNull() || e.base.FromPool && mayRetry) {
-		e.Value, e.Others = e.base.Value, e.base.Others
+		e.Value, e.Others = e.base.Values[len(e.base.Values)-1], e.base.Others
 		s.witness(e.RowRead).Saw(e.RowRead, 1)
 	}
 }

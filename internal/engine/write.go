@@ -88,7 +88,7 @@ func (w *Write) findBase(e *entry) {
 	if e.base.Unmatched == nil {
 		return
 	}
-	if e.clues = witness.AllClues(e.RowRead); len(e.clues.Reads) == 0 && !e.base.Unmatched.IsOwn() {
+	if e.clues = witness.AllClues(e.RowRead); len(e.clues.Reads) == 0 && !e.base.Unmatched.HasRead() {
 		e.base.Unmatched = nil
 	}
 }
@@ -162,7 +162,7 @@ func (s *Session) tell(e *entry) {
 		return
 	}
 	var purchase string
-	if e.base.Certainty == rules.Known || e.followsRead {
+	if e.base.Certainty == rules.Known || e.base.Values != nil {
 		purchase = e.record.Statement
 	}
 	s.witness(e.RowRead).Moved(e.change, purchase)

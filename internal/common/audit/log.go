@@ -19,7 +19,7 @@ const (
 	// queueBytes bounds the records that wait for a slow disk: about two seconds of a very busy proxy.
 	queueBytes = 32 << 20
 	// statementBytes is where a statement's shape is cut short.
-	statementBytes = 4096
+	statementBytes = 1024
 )
 
 // Log appends records to a file. It is safe for concurrent use, and guarantees:
@@ -75,7 +75,7 @@ func (l *Log) Write(r Record) {
 		r.Time = time.Now()
 	}
 	if len(r.Statement) > statementBytes {
-		r.Statement = strings.ToValidUTF8(r.Statement[:statementBytes], "") + "..."
+		r.Statement = strings.ToValidUTF8(r.Statement[:statementBytes-3], "") + "..."
 	}
 	size := r.size()
 	l.mu.Lock()

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 )
 
 // longestLine is more than any record that fits the queue takes as text.
@@ -37,24 +36,6 @@ type Reader struct {
 
 // NewReader reads records from in.
 func NewReader(in io.Reader) *Reader { return &Reader{in: bufio.NewReaderSize(in, 64<<10)} }
-
-// Tail returns the records in the last size bytes of a log, as far as they can be read.
-func Tail(path string, size int64) (records []Record) {
-	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	in := NewReader(io.NewSectionReader(file, max(info.Size()-size, 0), size))
-	for record, err := in.Next(); err == nil; record, err = in.Next() {
-		records = append(records, record)
-	}
-	return records
-}
 
 // Next returns the next record, or io.EOF after the last. It skips blank and
 // torn lines. After a *VersionError, reading can go on with the next line.

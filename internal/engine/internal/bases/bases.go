@@ -48,7 +48,9 @@ func Find(w *Write) Answer {
 	case w.Style.IsPool() || !w.remembers(w.Own.At):
 		return w.withoutRead()
 	case w.Style == evidence.Trusted && w.seemsBorrowed():
-		return Answer{Sign: true, Use: evidence.Use{Unknown: true}, Base: inDoubt("the write may come from a read on another connection of this app; " +
+		// A kept connection that gives units back after a read looks the same, so that is no sign.
+		sign := !w.Own.Unused() || w.Value == w.Own.Value
+		return Answer{Sign: sign, Use: evidence.Use{Unknown: sign}, Base: inDoubt("the write may come from a read on another connection of this app; " +
 			"set connections: pooled if the app has a pool, or connections: dedicated if it has none")}
 	}
 	return w.fromOwn()
@@ -108,10 +110,10 @@ func (w *Write) fromOwn() Answer {
 		base.Certainty = rules.Likely
 	case w.savesOldObject():
 		base.Value = w.Value
-	case w.isStepFrom(own.Value):
+	case own.Last == request.LockingRead, w.isStepFrom(own.Value):
 	case stepFrom >= 0:
 		base.Value = own.Earlier[stepFrom]
-	case !w.hasStep() && own.Last != request.LockingRead && !w.takes(own.Value) && slices.ContainsFunc(own.Earlier, w.takes):
+	case !w.hasStep() && !w.takes(own.Value) && slices.ContainsFunc(own.Earlier, w.takes):
 		base = conflict("the app has read different values of the row")
 	}
 	if w.Value == base.Value {

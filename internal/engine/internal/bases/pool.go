@@ -42,17 +42,20 @@ func (w *Write) fromPool() Answer {
 		return w.from(read)
 	}
 	latest := w.lastUnused(func(number.Number) bool { return true })
+	// The pool's reads say little of a write in SQL that no purchase has, from a connection that has not read.
+	feed := w.Unfamiliar && !w.Own.Unused()
+	restock := feed && w.lastUnused(w.takes) == nil && w.lastUnused(w.saves) == nil
 	switch {
 	case w.remembers(w.HiddenAt):
 		return Answer{Unmatched: &Unmatched{HiddenAt: w.HiddenAt}}
 	case latest == nil:
 		return w.fromWritten()
-	case w.Unfamiliar && !w.Own.Unused():
-		return w.fromFeed(latest)
-	case w.last(func(r *evidence.Read) bool { return w.competes(r, latest) }) != nil:
+	case restock && !w.isFresh(latest):
+		return Answer{}
+	case !restock && w.last(func(r *evidence.Read) bool { return w.competes(r, latest) }) != nil:
 		return w.ambiguous()
-	case w.hasStep() && w.takes(latest.Value):
-		return Answer{Unmatched: &Unmatched{}}
+	case w.takes(latest.Value) && (feed || w.hasStep()):
+		return Answer{Unmatched: &Unmatched{Old: latest.Value}, Use: w.from(latest).Use}
 	}
 	return w.from(latest)
 }
@@ -72,17 +75,6 @@ func (w *Write) competes(other, latest *evidence.Read) bool {
 
 // saves reports whether the write puts a value back along with other columns.
 func (w *Write) saves(value number.Number) bool { return !w.Bare && w.Value == value }
-
-// fromFeed is for a write in SQL that no purchase has, on a connection that has not read. The pool's reads say little of that.
-func (w *Write) fromFeed(latest *evidence.Read) Answer {
-	if saved := w.lastUnused(w.saves); saved != nil {
-		return w.from(saved)
-	}
-	if w.isFresh(latest) && w.lastUnused(w.takes) == nil {
-		return w.from(latest)
-	}
-	return Answer{Unmatched: &Unmatched{}}
-}
 
 // fromWritten is for a pool with no unused read. The write may be a second one from the same object.
 func (w *Write) fromWritten() Answer {
@@ -134,10 +126,10 @@ func (w *Write) seemsBorrowed() bool {
 	case w.Alone:
 		return false
 	case w.takes(own.Value): // a second take with no read is odd only if another connection has read the row since the first
-		return own.Last == request.Set && w.lastUnused(func(from number.Number) bool { return rival(from) && w.Rule.Kind().IsTake(own.Value, from) }) != nil
-	case own.Last == request.Set && w.Value == own.Before, w.Value == own.Value && !resends:
+		return !own.Unused() && w.lastUnused(func(from number.Number) bool { return rival(from) && w.Rule.Kind().IsTake(own.Value, from) }) != nil
+	case w.Value == own.Value && !resends, w.Value == own.Before && !own.Unused():
 		return false
 	}
-	// A request that has just begun on this connection may well give units back. One that has written the row before is more likely many.
-	return (resends || own.Writes > 0 || !own.InRequest) && w.last(func(r *evidence.Read) bool { return r.Count > 0 && r.Conn != w.Conn && rival(r.Value) }) != nil
+	// A request that has just begun may well give units back. One that has written the row before is more likely several.
+	return (resends || own.Writes > 0) && w.last(func(r *evidence.Read) bool { return r.Count > 0 && r.Conn != w.Conn && rival(r.Value) }) != nil
 }

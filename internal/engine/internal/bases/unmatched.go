@@ -13,7 +13,7 @@ import (
 // Unmatched is a write whose read is not known. It is a restock, or a purchase from a read that is old, hidden,
 // or on another connection or proxy. While the row still holds what was read, the two come to the same.
 type Unmatched struct {
-	// Old is the connection's own read, if that is older than remember.
+	// Old is a read that it may come from, and that is too old or too unlike it to be its base.
 	Old number.Number
 	// HiddenAt is the time of a read of its own whose rows are not known.
 	HiddenAt time.Time
@@ -37,8 +37,8 @@ func (w *Write) withoutRead() Answer {
 
 func isState(c *rules.Change) bool { return c.Rule.State || c.Value.IsWord() || c.Current.IsWord() }
 
-// IsOwn reports whether the connection itself has made a read that the write may come from.
-func (u *Unmatched) IsOwn() bool { return *u != Unmatched{} }
+// HasRead reports whether there is a read that the write may come from, without any clues.
+func (u *Unmatched) HasRead() bool { return *u != Unmatched{} }
 
 // Judge gives the write a base, once its Current is known.
 func (u *Unmatched) Judge(c *rules.Change, clues evidence.Clues) (base rules.Base) {

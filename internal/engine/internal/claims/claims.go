@@ -21,6 +21,12 @@ const (
 	poll = 2 * time.Millisecond
 )
 
+// Why an order must not be saved.
+const (
+	SoldOut  = "others have bought what was left since it was read"
+	Reserved = "what is left is reserved for other orders"
+)
+
 // Book has one proxy's claims on each row, in order of age. It is safe for concurrent use.
 type Book = shard.Table[rules.Row, []*claim]
 
@@ -35,8 +41,8 @@ type claim struct {
 	holder *Holder
 	// until is when it ends if no take has come.
 	until time.Time
-	// taking is set once its take is in the holder's transaction.
-	taking bool
+	// saved is set once its INSERT has run, and taking once its take is in the holder's transaction.
+	saved, taking bool
 }
 
 func (c *claim) isOpen() bool { return time.Now().Before(c.until) }
@@ -44,8 +50,9 @@ func (c *claim) isOpen() bool { return time.Now().Before(c.until) }
 func (c *claim) end() { c.until = time.Time{} }
 
 // lapse leaves a claim that may have been given up only the rule's hold. A new order waits that long, and so is not refused for it.
+// What a pool's connection does next says nothing of that.
 func (c *claim) lapse() {
-	if time.Until(c.until) > c.Rule.Hold && !c.taking {
+	if time.Until(c.until) > c.Rule.Hold && c.Pool == nil {
 		c.until = time.Now().Add(c.Rule.Hold)
 	}
 }
@@ -82,6 +89,8 @@ type Holder struct {
 	Conn Conn
 	// claims may list some that have ended, or passed to another holder.
 	claims []*claim
+	// took is set once the transaction has a take.
+	took bool
 }
 
 // open runs f on a row's open claims, with their mutex held.
@@ -108,12 +117,10 @@ func (h *Holder) each(f func(*claim)) {
 // Stake enters a claim. It returns why the order must not be saved, or "". While only older claims stand
 // in its way, it waits for them, until the rule's hold has passed since the order began.
 func (h *Holder) Stake(order Order, began time.Time) (why string, cause error) {
-	if order.Pool == nil {
-		h.Drop(order.Row)
-	}
 	c := &claim{Order: order, holder: h, until: time.Now().Add(h.Conn.LockWait())}
 	h.claims = append(h.claims, c)
-	h.open(c.Row, func(claims *[]*claim) { *claims = append(*claims, c) })
+	replaces := func(old *claim) bool { return old.holder == h && c.Pool == nil }
+	h.open(c.Row, func(claims *[]*claim) { *claims = append(slices.DeleteFunc(*claims, replaces), c) })
 	patient := func() bool { return time.Since(began) < order.Rule.Hold }
 	for cause == nil {
 		// They are counted before the look, so one whose take commits in between counts twice, and never not at all.
@@ -121,11 +128,11 @@ func (h *Holder) Stake(order Order, began time.Time) (why string, cause error) {
 		room, ok := h.Conn.Room(order.RowRead)
 		switch {
 		case ok && !order.fits(room, 0):
-			return "others have bought what was left since it was read", nil
+			return SoldOut, nil
 		case ok && order.fits(room, older), !ok && order.fits(order.Room, older):
 			return "", nil
 		case !patient():
-			return "what is left is reserved for other orders", nil
+			return Reserved, nil
 		}
 		cause = h.Conn.Wait(func(ctx context.Context) {
 			for ctx.Err() == nil && patient() && h.older(c) == older {
@@ -141,44 +148,53 @@ func (h *Holder) older(c *claim) (count int) {
 	return count
 }
 
-// Drop ends the holder's claim on a row.
-func (h *Holder) Drop(id rules.Row) { h.on(id, (*claim).end) }
+// Inserted is called after the INSERT for which the latest claims were staked. If that has saved nothing, they end.
+func (h *Holder) Inserted(done bool) {
+	h.each(func(c *claim) {
+		if !c.saved && !done {
+			c.end()
+		}
+		c.saved = true
+	})
+}
 
 // Reread is for a row that the connection reads again. Its order may have been declined, and this be the next request.
-func (h *Holder) Reread(id rules.Row) { h.on(id, (*claim).lapse) }
-
-func (h *Holder) on(id rules.Row, f func(*claim)) {
+func (h *Holder) Reread(id rules.Row) {
 	h.each(func(c *claim) {
 		if c.Row == id {
-			f(c)
+			c.lapse()
 		}
 	})
 }
 
-// Take ties a write to the claim on its row: the holder's own, or else the pool's oldest. The holder's
-// other claims lapse, since they are further lines of the basket, or rows that the request only showed.
+// Take ties a write to the claim on its row: the holder's own or, in a pool and outside the order's transaction, the oldest.
 func (h *Holder) Take(id rules.Row, pool *Pool) {
 	h.open(id, func(claims *[]*claim) {
-		i := slices.IndexFunc(*claims, func(c *claim) bool { return c.holder == h })
+		i := slices.IndexFunc(*claims, func(c *claim) bool { return c.holder == h && (pool == nil || c.InTransaction) })
 		if i < 0 && pool != nil {
-			i = slices.IndexFunc(*claims, func(c *claim) bool { return c.Pool == pool && !c.InTransaction && !c.taking })
+			i = slices.IndexFunc(*claims, func(c *claim) bool { return c.Pool == pool && c.saved && !c.InTransaction && !c.taking })
 		}
 		if i >= 0 {
 			c := (*claims)[i]
-			c.holder, c.taking, h.claims = h, true, append(h.claims, c)
+			c.holder, c.taking, c.until = h, true, time.Now().Add(h.Conn.LockWait())
+			h.claims = append(h.claims, c)
 		}
 	})
-	h.each((*claim).lapse)
+	h.took = true
 }
 
-// EndTxn ends the claims whose takes it had, and those whose orders it has undone.
+// EndTxn ends the claims whose takes it had, and those whose orders it has undone. After a take the
+// others lapse, since they are further lines of the basket, or rows that the request only showed.
 func (h *Holder) EndTxn(committed bool) {
 	h.each(func(c *claim) {
 		if c.taking || c.InTransaction && !committed {
 			c.end()
+		} else if h.took {
+			c.lapse()
 		}
 		c.InTransaction = false
 	})
+	h.took = false
 }
 
 // Release ends all the claims.

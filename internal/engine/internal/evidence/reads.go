@@ -29,9 +29,10 @@ func (r *Read) Open() bool { return r.Conn == nil || !r.Conn.Closed.Load() }
 // row is what all connections have lately done with one protected row.
 type row struct {
 	rules.RowRead
-	// reads is in order of age. Refused counts the writes that were refused without using one up, since it is not known which.
-	reads   []Read
-	refused int
+	// reads is in order of age. Refused counts the writes of one client, refusedOf, that have used up none, since it is not known which.
+	reads     []Read
+	refused   int
+	refusedOf *Client
 	// changedAt is when a write last moved the row, and refilledAt when one that was no take did.
 	changedAt, refilledAt time.Time
 	refilledBy, usedBy    *Conn
@@ -171,6 +172,9 @@ func (r *row) use(w Witness, value number.Number) {
 // useAny uses up all the client's recent reads, once there has been a write for each.
 func (r *row) useAny(c *Client) {
 	recent := func(read Read) bool { return read.Client == c && read.Open() && time.Since(read.At) < Suspicion }
+	if r.refusedOf != c {
+		r.refused, r.refusedOf = 0, c
+	}
 	r.refused++
 	left := -r.refused
 	for _, read := range r.reads {

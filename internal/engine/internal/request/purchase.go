@@ -37,15 +37,18 @@ func (l *Log) Saw(read rules.RowRead) {
 	p.lines = append(p.lines[max(len(p.lines)-basketLines+1, 0):], line{read, time.Now(), p.stamp})
 }
 
-// Basket returns the reads of a column that an order comes from: those of its own request or, if that has made none, the latest before it.
-func (l *Log) Basket(counter string) []rules.RowRead {
+// Basket returns the reads of a column that an order comes from: those of its own request or, if that has made none, of the latest
+// before it. If a ping has come between, the app may ping before every statement, so pings part none of them.
+// In a pool only the transaction's own count.
+func (l *Log) Basket(counter string, inPool bool) []rules.RowRead {
 	var own, before []rules.RowRead
-	for _, line := range l.purchase.lines {
+	lines := l.purchase.lines
+	for _, line := range lines {
 		switch {
-		case line.Row.Counter != counter || time.Since(line.at) > line.Rule.Remember:
+		case line.Row.Counter != counter || time.Since(line.at) > line.Rule.Remember, inPool && line.stamp.transaction != l.current.transaction:
 		case l.isCurrent(line.stamp):
 			own = append(own, line.RowRead)
-		default:
+		case l.pinged || line.stamp.request == lines[len(lines)-1].stamp.request:
 			before = append(before, line.RowRead)
 		}
 	}

@@ -37,6 +37,8 @@ type Log struct {
 	hold      time.Duration
 	idleSince time.Time
 
+	// pinged is false if it was a pause that ended the latest request.
+	pinged   bool
 	purchase purchase
 }
 
@@ -62,6 +64,7 @@ func (l *Log) Close() { l.remembered.Add(-int64(l.rows.Len())) }
 func (l *Log) BeginCommand(endsRequest bool) {
 	if endsRequest || l.hasPaused() {
 		l.current.request++
+		l.pinged = endsRequest
 	}
 }
 

@@ -40,7 +40,7 @@ func (r *Read) mayWait(t *turn) bool {
 	switch {
 	case !r.MayWait, r.ended, r.hasRun() && !r.MayRepeat && t.Rule.ByRoom():
 		return false
-	case r.holder.HasLocked(t.Row): // whoever has the turn can only be waiting for that row lock
+	case r.holder.hasLocked(t.Row): // whoever has the turn can only be waiting for that row lock
 		return false
 	}
 	return !t.Rule.ByRoom() || !r.isStale() && !r.OwnLock && !t.pool.isExhausted()

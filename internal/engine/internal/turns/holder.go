@@ -54,8 +54,8 @@ func (h *Holder) lock(id rules.Row, by lockedBy) {
 	h.locked[id] = max(h.locked[id], by)
 }
 
-// HasLocked reports whether the transaction holds a row's lock in the server.
-func (h *Holder) HasLocked(id rules.Row) bool { return h.locked[id] != 0 }
+// hasLocked reports whether the transaction holds a row's lock in the server.
+func (h *Holder) hasLocked(id rules.Row) bool { return h.locked[id] != 0 }
 
 // edit is turn.edit for each turn that the holder still has.
 func (h *Holder) edit(f func(*turn) Reason) {
@@ -165,7 +165,7 @@ func (h *Holder) Release() { h.edit(func(*turn) Reason { return Disconnected }) 
 func (h *Holder) InTheWay() (rule *rules.Rule) {
 	h.each(func(t *turn) {
 		wanted := t.Lease == nil || t.Lease.Wanted() || t.Lease.Lost() || len(t.row.queue) > 0
-		if t.stage == pinned && !t.Wrote && t.Reason != moved && !h.HasLocked(t.Row) && wanted {
+		if t.stage == pinned && !t.Wrote && t.Reason != moved && !h.hasLocked(t.Row) && wanted {
 			rule = t.Rule
 		}
 	})

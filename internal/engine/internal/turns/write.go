@@ -64,9 +64,9 @@ func (h *Holder) Claim(read rules.RowRead, began time.Time) (cause error) {
 }
 
 // Refused ends the turn of an order that was not saved, or lets that of a refused write end as no sign of browsing.
-func (h *Holder) Refused(id rules.Row) {
+func (h *Holder) Refused(rows ...rules.Row) {
 	h.edit(func(t *turn) Reason {
-		if t.Row != id {
+		if !slices.Contains(rows, t.Row) {
 			return ""
 		}
 		t.Orders = ""
