@@ -8,7 +8,7 @@ type Change struct {
 	Row  Row
 
 	// Absolute writes set Value. The others move the column by Delta, which is
-	// NULL where it is not known.
+	// NULL where it is not known. A state's has no size, so there Value is the result.
 	Absolute bool
 	Value    number.Number
 	Delta    number.Number
@@ -110,6 +110,8 @@ func (v Verdict) Conflicts(current number.Number) bool {
 // Decide says what a change becomes under a mode, given its base. A base of NULL counts as 0.
 func Decide(c *Change, base Base, mode Mode) Verdict {
 	switch {
+	case mode == Exempt && c.Rule.State:
+		return Verdict{Action: Unchecked}
 	case mode == Exempt && c.Absolute && c.Probed:
 		return Verdict{Action: Unchecked, Delta: c.Value.Sub(c.Current)}
 	case mode == Exempt:

@@ -83,6 +83,14 @@ func (r *Rule) Name() string {
 	return r.Table.String() + "." + r.Column
 }
 
+// ColumnKey is the key that names Column in the configuration.
+func (r *Rule) ColumnKey() string {
+	if r.State {
+		return "state"
+	}
+	return "column"
+}
+
 // IsTotal is false for a rule on a column.
 func (r *Rule) IsTotal() bool { return r.Total != "" }
 

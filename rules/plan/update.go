@@ -111,7 +111,7 @@ func (sc *scope) planMerge(tree *sqlsyntax.Tree, w *Write) *Merge {
 	}
 	t := w.Targets[0]
 	usesColumn := func(r *schema.Rule) bool { return r.Remote || slices.Concat(r.Filter, r.Low, r.High).Uses(t.Column) }
-	if table := t.Source.Table; !t.Value.Plain || t.Unsupported != "" || !table.NoTriggers || !table.Transactional || t.Source.relation != nil ||
+	if table := t.Source.Table; !t.Value.Plain || t.IsState() || t.Unsupported != "" || !table.NoTriggers || !table.Transactional || t.Source.relation != nil ||
 		slices.ContainsFunc(t.Rules, usesColumn) || tree.Expr().Find(ofSession) != nil {
 		return nil
 	}

@@ -124,14 +124,17 @@ func (s *Execution) absolute(f *finding, sets []assignment, incoming view) expr 
 	switch {
 	case f.Own < 0 || f.Value.Relative:
 		return nil
-	case !f.Value.Mentions || f.Column.Kind == schema.Other:
+	case !f.Value.Mentions || f.Column.Kind == schema.Other && !f.IsState():
 		return text("TRUE")
 	}
 	value := s.w.sets[f.Own].value
-	if f.Value.Inside != nil {
+	if f.Value.Inside != nil && !f.IsState() {
 		value = appText(f.Value.Inside)
 	}
 	value = value.with(s.w.after(sets)).replace(incomingPart, incoming)
+	if f.IsState() {
+		return f.ignoresState(value)
+	}
 	at := func(format string) expr {
 		return value.with(func(at cell) expr {
 			if at != f.At() {

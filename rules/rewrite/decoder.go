@@ -96,7 +96,7 @@ func (d *Decoder) decode(seen []rules.RowRead, t *plan.ReadTarget, cells Cells, 
 		seen, read.Row.Key = append(seen, read), last
 		return append(seen, read)
 	}
-	read.Value = number.ParseOrWord(string(cells[hiddenValue]))
+	read.Value = valueIn(t.Counter, cells[hiddenValue])
 	read.Room, read.Others = limitsIn(rule, cells).Room(read.Value, 1, rule.Direction()), others
 	read.Spent = read.Room <= 0 && rule.Direction() != 0 && !read.Value.IsNull()
 	return append(seen, read)

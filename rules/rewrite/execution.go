@@ -181,7 +181,7 @@ func (s *Execution) incomingEffect(t *plan.Target) string {
 func (s *Execution) known(f *finding) bool {
 	u, rule := s.w.Update, f.Rules[0]
 	key, pinned := s.call.key(u.Conditions, f.Source)
-	if !pinned || f.Filtered() || f.remote() || f.Column.Kind == schema.Other || !rule.Enforced() && (!rule.Fixed || len(s.w.Targets)+len(s.w.Totals) > 1 || f.Own < 0) {
+	if !pinned || f.Filtered() || f.remote() || f.holdsStates() || !rule.Enforced() && (!rule.Fixed || len(s.w.Targets)+len(s.w.Totals) > 1 || f.Own < 0) {
 		return false
 	}
 	c := &change{Change: rules.Change{Rule: rule.Rule, Row: rules.Row{Counter: f.Name, Key: key}, Delta: number.Zero, Limits: rule.Limits}}

@@ -137,6 +137,9 @@ func (s *Execution) guardSets() (edits []edit) {
 		}
 		wrap(f.Carrier, s.guardExisting(f, plain, sets[f.Carrier].value))
 	}
+	for _, f := range s.findings {
+		f.noteNewStates()
+	}
 	for _, c := range s.totals {
 		if i := s.w.FirstSet(c.Source, c.Uses); i >= 0 && c.Enforced() {
 			// The guard knows a row by its key, so it goes ahead of any assignment to that.
@@ -317,6 +320,8 @@ func (s *Execution) stale(f *finding, sets []assignment) expr {
 	}
 	bad := s.perRow(f, func(c *change) expr {
 		switch enforced := c.Rule.Enforced(); {
+		case enforced && c.Verdict.Action == rules.Checked && f.IsState():
+			return sqlf("NOT %", s.holds(f, c.Verdict.Base))
 		case enforced && c.Verdict.Action == rules.Checked && states:
 			return sqlf("NOT (NULLIF(CONCAT(%), '') <=> %)", col(f.Source, f.Column), s.state(f, c.Verdict.Base))
 		case enforced && c.Verdict.Action == rules.Checked && f.Column.Kind == schema.Integer: // which compares exactly as it is
@@ -355,7 +360,7 @@ func (f *finding) refilled(v rules.Verdict) expr {
 
 // holdsStates reports whether the column's values are words here. They have no bounds, and a stale write is a conflict.
 func (f *finding) holdsStates() bool {
-	return f.Column.Kind == schema.Other || slices.ContainsFunc(f.changes, func(c *change) bool {
+	return f.IsState() || f.Column.Kind == schema.Other || slices.ContainsFunc(f.changes, func(c *change) bool {
 		return c.Value.IsWord() || c.Current.IsWord() || c.Verdict.Base.IsWord()
 	})
 }

@@ -133,6 +133,9 @@ func (s *Execution) isStale(f *finding, c *change, i int) expr {
 	case i > f.Own:
 		expected = c.Value
 	}
+	if f.IsState() || expected.IsWord() {
+		return sqlf("NOT %", s.holds(f, expected))
+	}
 	return sqlf("NOT (% <=> %)", decimal(col(f.Source, f.Column)), amount(expected))
 }
 

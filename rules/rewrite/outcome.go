@@ -71,7 +71,7 @@ func (s *Execution) NewRows() (added []rules.NewRows) {
 		}
 		rows := rules.NewRows{Rule: rule.Rule, Row: rules.Row{Counter: f.Name}, Restored: s.call.Restoring}
 		if n.Listed() && len(n.Tuples) == 1 {
-			rows.Value, _ = s.tupleNumber(0, f.Column)
+			rows.Value = s.tupleValue(0, f.Counter)
 			rows.Row.Key = s.tupleKey(0)
 			rows.Crosses = !rows.Restored && rule.Limits.Crossed(number.Number{}, rows.Value)
 		}
@@ -87,6 +87,20 @@ func (s *Execution) restoredTotals() (added []rules.NewRows) {
 		}
 	}
 	return added
+}
+
+// tupleValue is what a tuple spells for a protected column, or NULL.
+func (s *Execution) tupleValue(tuple int, c *schema.Counter) number.Number {
+	value := s.w.Insert.Value(tuple, c.Column)
+	if _, isConstant := value.Constant(); !isConstant || !c.IsState() {
+		n, _ := s.tupleNumber(tuple, c.Column)
+		return n
+	}
+	spelled, ok := s.call.otherValue(assignment{Cell: s.w.Insert.Into.Cell(c.Column), node: value})
+	if !ok || spelled.Null || spelled.Hashed {
+		return number.Number{}
+	}
+	return valueIn(c, []byte(spelled.Text))
 }
 
 func (s *Execution) tupleKey(tuple int) rules.Key {

@@ -282,6 +282,9 @@ func (s *Execution) probeList(f *finding, tuple expr, row view) expr {
 	}
 	list[probeTuple], list[probeRule], list[probeCurrent] = tuple, whichRule(f.Counter, f.Source), sqlf("CONCAT(%)", current)
 	list[probeValue] = sqlf("CONCAT(%)", f.exact(current.with(after)))
+	if f.IsState() {
+		list[probeValue] = sqlf("CONCAT(%)", storedState(f.Column, current.with(after)))
+	}
 	if n := s.w.Insert; n != nil && n.Replace {
 		list[probeAbsolute] = text("TRUE")
 	} else if absolute := s.absolute(f, sets[:max(f.Own, 0)], row); absolute != nil {
@@ -357,8 +360,15 @@ func (s *Execution) change(f *finding, rule *schema.Rule, row rules.Row, tuple i
 		Rule: rule.Rule, Row: row, Probed: true, Computed: f.Value.Computed, Limits: parseLimits(cells[probeMin], cells[probeMax]),
 		Absolute: string(cells[probeAbsolute]) == "1", Crosses: string(cells[probeCrosses]) == "1"}}
 	c.OwnCheck = c.Absolute && s.w.Update != nil && s.w.Update.OwnCheck(f.Target, rule)
-	c.Current = number.ParseOrWord(string(cells[probeCurrent]))
-	value := number.ParseOrWord(string(cells[probeValue]))
+	c.Current = valueIn(f.Counter, cells[probeCurrent])
+	value := valueIn(f.Counter, cells[probeValue])
+	if f.IsState() {
+		c.Value = value
+		if !c.Absolute && value == c.Current {
+			c.Delta = number.Zero
+		}
+		return c
+	}
 	// Text may hold a state or a number, and does not change from a number to a state.
 	switch counts := f.Column.HoldsNumbers() || f.Column.Kind != schema.Other && (!c.Current.IsNull() && !c.Current.IsWord() || !c.Absolute); {
 	case value.IsWord() && counts && (f.Own >= 0 || s.w.Insert != nil):

@@ -60,7 +60,11 @@ func (r *Read) addColumns(t *plan.ReadTarget) (first int) {
 		for _, column := range keyColumns(t.Source) {
 			columns = append(columns, sqlf("MAX(%)", column))
 		}
-		columns = append(columns, sqlf("COUNT(%)", keyColumns(t.Source)[0]), sqlf("SUM(%)", col(t.Source, t.Column)))
+		sum := sqlf("SUM(%)", col(t.Source, t.Column))
+		if t.IsState() {
+			sum = text("NULL")
+		}
+		columns = append(columns, sqlf("COUNT(%)", keyColumns(t.Source)[0]), sum)
 	case !t.Listed || r.Joined || r.Into || r.Derived || t.Filtered() || !t.Rules[0].Fixed || t.Column.Type == "float" || t.Column.Kind == schema.Other:
 	case t.KeyListed:
 		return -1

@@ -122,6 +122,9 @@ func (t *Protected) IsOther(column *Column) bool {
 	return column != nil && !slices.Contains(t.Primary, column) && (c == nil || !c.Strictest().Enforced())
 }
 
+// IsState reports whether the column's rules are state rules. The configuration lets them all be, or none.
+func (c *Counter) IsState() bool { return c.Rules[0].State }
+
 // Involves reports whether assigning a column can put the counter out of bounds.
 func (c *Counter) Involves(column *Column) bool {
 	return column == c.Column || slices.ContainsFunc(c.Rules, func(r *Rule) bool { return r.Low.Uses(column) || r.High.Uses(column) })

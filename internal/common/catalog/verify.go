@@ -156,7 +156,7 @@ func hint(name string, rows [][]cell) string {
 }
 
 func (c ruleCheck) checkColumns() {
-	if column := c.column("column", c.rule.Column); column != nil {
+	if column := c.column(c.rule.ColumnKey(), c.rule.Column); column != nil {
 		c.checkProtected(column)
 	}
 	c.column("version", c.rule.Version)
@@ -190,18 +190,27 @@ func noColumn(spelled rules.TableName, table *schema.Table, name string, otherWo
 	return fmt.Sprintf("%q has no column %q%s", spelled, name, config.Hint(name, append(names, otherWords...)))
 }
 
+// stateTypes are those, besides numbers and strings, for which the proxy can tell what a written value will read as.
+var stateTypes = []string{"enum", "date", "datetime", "timestamp", "time", "uuid", "inet4", "inet6"}
+
 func (c ruleCheck) checkProtected(column *schema.Column) {
 	exact := column.Kind == schema.Integer || column.Kind == schema.Decimal
+	key, typeName := c.rule.ColumnKey(), strings.ToUpper(column.Type)
+	counts := column.Kind != schema.Other && column.Type != "binary" // BINARY pads its digits with zero bytes.
 	switch {
+	case c.rule.State && column.Kind == schema.Other && !slices.Contains(stateTypes, column.Type):
+		c.report(key, fmt.Sprintf("%q is of type %s; a state is a number, a string, an ENUM, a date or a time", column.Name, typeName))
+	case c.rule.State && column.AutoUpdated:
+		c.report(key, fmt.Sprintf("%q is ON UPDATE CURRENT_TIMESTAMP; protect a column that only the app writes", column.Name))
 	case column.Type == "enum" && (c.rule.Max.SQL != "" || !c.rule.Min.Implied && c.rule.Min.SQL != "" || !c.rule.Step.IsNull()):
-		c.report("column", fmt.Sprintf("%q is an ENUM, which holds a state and takes no min, max or step", column.Name))
-	case column.Kind == schema.Other && column.Type != "enum" || column.Type == "binary": // BINARY pads its digits with zero bytes.
-		c.report("column", fmt.Sprintf("%q is of type %s; a protected column is an integer, a DECIMAL, a DOUBLE, text or an ENUM",
-			column.Name, strings.ToUpper(column.Type)))
+		c.report(key, fmt.Sprintf("%q is an ENUM, which holds a state and takes no min, max or step", column.Name))
+	case !c.rule.State && !counts && column.Type != "enum":
+		c.report(key, fmt.Sprintf("%q is of type %s; a column that counts is an integer, a DECIMAL, a DOUBLE or text; "+
+			"for a status, an owner or a serial number, write state in place of column", column.Name, typeName))
 	case column.Generated:
-		c.report("column", fmt.Sprintf("%q is a generated column; protect the column that the app writes", column.Name))
+		c.report(key, fmt.Sprintf("%q is a generated column; protect the column that the app writes", column.Name))
 	case slices.Contains(c.table.Key, column.Name):
-		c.report("column", fmt.Sprintf("%q is part of the primary key, so each write would make it another row", column.Name))
+		c.report(key, fmt.Sprintf("%q is part of the primary key, so each write would make it another row", column.Name))
 	case exact && c.rule.Step.Scale() > column.Scale:
 		c.report("step", fmt.Sprintf("%q cannot change by %s, since it keeps %d digits after the point",
 			column.Name, c.rule.Step, column.Scale))

@@ -60,7 +60,7 @@ func wantProblems(t *testing.T, got []string, prefixes ...string) {
 
 var shop = []string{
 	`CREATE TABLE stock (id INT PRIMARY KEY, qty INT, cap INT, price DECIMAL(8,2), weight DOUBLE, meta LONGTEXT,
-		seen DATE, twice INT AS (qty * 2))`,
+		seen DATE, flags BIT(2), stamp TIMESTAMP NULL ON UPDATE CURRENT_TIMESTAMP, twice INT AS (qty * 2))`,
 	"CREATE TABLE heap (qty INT)",
 	"CREATE VIEW shelf AS SELECT * FROM stock",
 }
@@ -74,6 +74,7 @@ func TestVerify(t *testing.T) {
 			"{table: DB.stock, column: price, step: -0.25, min: -cap}",
 			"{table: DB.stock, column: weight, step: 0.001}",
 			`{table: DB.stock, column: meta, where: "seen > '2020-01-01' OR id = 1"}`,
+			"{table: DB.stock, state: seen}",
 			"{table: DB.stock, once_per: [id, seen]}"))
 
 		const missing = ` does not exist, or the account "stockgate" has no grant on it; did you mean `
@@ -85,6 +86,10 @@ func TestVerify(t *testing.T) {
 			{"table: DB.heap, column: qty", `table: "DB.heap" has no primary key`},
 			{"table: DB.stock, column: qyt", `column: "DB.stock" has no column "qyt"; did you mean "qty"?`},
 			{"table: DB.stock, column: seen", `column: "seen" is of type DATE`},
+			{"table: DB.stock, state: flags", `state: "flags" is of type BIT`},
+			{"table: DB.stock, state: stamp", `state: "stamp" is ON UPDATE CURRENT_TIMESTAMP`},
+			{"table: DB.stock, state: sen", `state: "DB.stock" has no column "sen"; did you mean "seen"?`},
+			{"table: DB.stock, state: ID", `state: "id" is part of the primary key`},
 			{"table: DB.stock, column: twice", `column: "twice" is a generated column`},
 			{"table: DB.stock, column: ID", `column: "id" is part of the primary key`},
 			{"table: DB.stock, column: qty, version: revision", `version: "DB.stock" has no column "revision"; the choices are`},

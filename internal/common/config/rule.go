@@ -20,6 +20,7 @@ import (
 var ownKeys = map[string][]string{
 	"key":      {"field", "min", "max", "step", "connections", "remember", "lock_reads", "hold", "zero_rows"},
 	"column":   {"table", "where", "min", "max", "step", "version", "connections", "orders", "remember", "lock_reads", "hold", "zero_rows", "write_at"},
+	"state":    {"table", "where", "version", "connections", "remember", "lock_reads", "hold", "zero_rows"},
 	"total":    {"table", "where", "per", "join", "min", "max", "lock_reads", "hold"},
 	"once_per": {"table", "where", "during", "join"},
 }
@@ -30,6 +31,7 @@ func ruleFields(r *rules.Rule) []field {
 	return []field{
 		{name: "table", read: tableName(&r.Table)},
 		{name: "column", read: columnName(&r.Column)},
+		{name: "state", read: columnName(&r.Column)},
 		{name: "key", read: expression(&r.Key, checkGlob)},
 		{name: "field", read: nonBlank(&r.Field)},
 		{name: "total", read: expression(&r.Total, schema.CheckTotal)},
@@ -130,9 +132,12 @@ func (l *loader) readRules(v value) {
 		at := lines{"": node.Line}
 		before := len(l.problems)
 		value{node: resolve(node), line: node.Line, lines: at, report: &l.report}.mapping(ruleFields(&rule))
-		if r := &rule; at.has("once_per") {
-			r.OncePer, r.Total, r.Max = true, "COUNT(*)", rules.Bound{SQL: "1"}
-		} else if !at.has("min") {
+		switch {
+		case at.has("once_per"):
+			rule.OncePer, rule.Total, rule.Max = true, "COUNT(*)", rules.Bound{SQL: "1"}
+		case at.has("state"):
+			rule.State = true
+		case !at.has("min"):
 			rule.Min = rules.Bound{SQL: "0", Implied: true}
 		}
 		if resolve(node).Kind == yaml.MappingNode {
@@ -153,7 +158,7 @@ func (l *loader) checkRule(r *rules.Rule, at lines, clean bool) {
 	if clean && !at.has("table") && !at.has("key") {
 		l.add(at.of(""), "the rule needs a table")
 	}
-	kinds := slices.DeleteFunc([]string{"column", "total", "once_per", "key"}, func(kind string) bool { return !at.has(kind) })
+	kinds := slices.DeleteFunc([]string{"column", "state", "total", "once_per", "key"}, func(kind string) bool { return !at.has(kind) })
 	switch {
 	case len(kinds) > 1:
 		l.add(at.of(kinds[1]), fmt.Sprintf("a rule has either %s or %s; write two rules for the table", kinds[0], kinds[1]))
@@ -161,7 +166,7 @@ func (l *loader) checkRule(r *rules.Rule, at lines, clean bool) {
 		l.checkKeys(r, at, kinds[0])
 		l.checkValues(r, at)
 	case clean:
-		l.add(at.of(""), "the rule needs a column, a total or once_per")
+		l.add(at.of(""), "the rule needs a column, a state, a total or once_per")
 	}
 }
 
@@ -248,6 +253,22 @@ func (c *Config) RepeatedRules(foldNames bool) Problems {
 			problems = append(problems, problem)
 		} else {
 			first[s] = problem.Line
+		}
+	}
+	return append(problems, c.mixedKinds(foldNames)...)
+}
+
+// mixedKinds reports each column that is a state in some rows and counts in others.
+func (c *Config) mixedKinds(foldNames bool) (problems Problems) {
+	server := schema.Server{FoldNames: foldNames}
+	for i, r := range c.Rules {
+		other := slices.IndexFunc(c.Rules[:i], func(earlier rules.Rule) bool {
+			sameColumn := server.Fold(earlier.Table) == server.Fold(r.Table) && strings.EqualFold(earlier.Column, r.Column)
+			return sameColumn && earlier.State != r.State && earlier.Where != r.Where
+		})
+		if other >= 0 {
+			problems = append(problems, c.Source.RuleProblem(i, "", fmt.Sprintf("%s has both a state rule and a column rule, with the other on line %d; "+
+				"use column for both, which treats text that is no number as a state", quote(r.Name()), c.Source.RuleProblem(other, "", "").Line)))
 		}
 	}
 	return problems

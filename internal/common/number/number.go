@@ -148,9 +148,9 @@ func (n Number) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON reads what MarshalJSON writes.
 func (n *Number) UnmarshalJSON(data []byte) error {
-	var word string
-	if json.Unmarshal(data, &word) == nil && word != "" {
-		*n = ParseOrWord(word)
+	var word *string
+	if json.Unmarshal(data, &word) == nil && word != nil {
+		*n = Word(*word)
 		return nil
 	}
 	var text json.Number

@@ -42,7 +42,7 @@ func TestArithmeticIsExact(t *testing.T) {
 }
 
 func TestJSONKeepsEveryDigit(t *testing.T) {
-	const text = `[9007199254740993,-0.1,null]`
+	const text = `[9007199254740993,-0.1,null,"007",""]`
 	var numbers []Number
 	if err := json.Unmarshal([]byte(text), &numbers); err != nil {
 		t.Fatal(err)
