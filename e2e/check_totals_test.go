@@ -71,6 +71,11 @@ func TestCheckReadsBookingsAndStates(t *testing.T) {
 			"table: shop.seats, column: raw", "table: shop.seats, column: kind", "table: shop.moves, total: SUM(n), per: [seat], where: n <> 0")
 		s.want(s.seeingAll(), "5 warning overlaps: 2 rows overlapping another already",
 			`6 warning state: 1 row with text that is no number, such as id="1" note="free". Such a value is protected as a state`,
+			"8 warning state: kind is an ENUM, which does not count; write state in place of column",
 			"9 warning cascade: `of_stay` is ON DELETE CASCADE")
+		s.write("table: shop.moves, column: stay")
+		s.want(s.seeingAll(), "5 warning state: is in the foreign key `of_stay`")
+		s.write("table: shop.seats, state: note", "table: shop.seats, state: kind, mode: rewrite", "table: shop.moves, state: stay")
+		s.want(s.seeingAll())
 	})
 }

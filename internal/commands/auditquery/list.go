@@ -101,7 +101,7 @@ func Records() View {
 // History is for one item. NET is the sum of each rule's committed changes so
 // far, and has a question mark once a change of unknown size or fate has passed.
 func History() View {
-	net, doubt := map[string]number.Number{}, map[string]string{}
+	net, doubt, states := map[string]number.Number{}, map[string]string{}, map[string]bool{}
 	return View{
 		header: []string{"TIME", "OUTCOME                 ", "READ ", "WROTE", "CHANGE", "NET   ", "RULE", "CLIENT"},
 		cells: func(e *Entry) []string {
@@ -112,7 +112,8 @@ func History() View {
 				doubt[e.Rule] = "?"
 			}
 			sum := cmp.Or(net[e.Rule], number.Zero).String() + doubt[e.Rule]
-			if IsState(&e.Record) {
+			states[e.Rule] = IsState(&e.Record) || states[e.Rule] && e.Change.IsNull()
+			if states[e.Rule] {
 				sum = "-"
 			}
 			rest := append([]string{clientText(e)}, remarks(e)...)

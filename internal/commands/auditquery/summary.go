@@ -43,7 +43,7 @@ type Tally struct {
 	// Writes counts those that committed. Set counts the blind writes and new rows among them.
 	Writes int `json:"writes"`
 	Set    int `json:"set"`
-	// States counts those that read or wrote a state, which has no size.
+	// States counts those of a state, which has no size.
 	States int `json:"state_writes"`
 	// Down and Up are the sizes of the falls and rises that the app meant, without those of Set.
 	// Sold and Returned are the same two, when the direction of a sale is known.
@@ -136,7 +136,12 @@ func direction(known []rules.Rule, name string) int {
 
 func (r *RuleSummary) finish(sale int) {
 	slices.SortFunc(r.Rows, func(a, b *Tally) int { return cmp.Or(cmp.Compare(b.Records, a.Records), slices.Compare(a.Key, b.Key)) })
+	states := r.holdsStates()
 	for _, t := range append([]*Tally{r.Total}, r.Rows...) {
+		if states { // a record that has only NULLs, or is of many rows, does not show it
+			t.States, t.Unmeasured = t.Writes, 0
+			continue
+		}
 		switch sale {
 		case -1:
 			r.Sales, t.Sold, t.Returned = "down", t.Down, t.Up
@@ -204,7 +209,7 @@ func unmeasured(r *audit.Record) bool {
 	return r.Outcome == audit.Committed && r.Change.IsNull() && r.Reason != string(rules.Unchanged) && !isOncePer(r.Rule) && !IsState(r)
 }
 
-// IsState reports whether a record is about a word, such as free, and not a number.
+// IsState reports whether a record is about a word, such as free, and not a number. A state rule's values are all words.
 func IsState(r *audit.Record) bool { return r.Read.IsWord() || r.Wrote.IsWord() }
 
 // isTotal and isOncePer tell the kind of a rule from its name, since a log may be read without its configuration.

@@ -52,3 +52,14 @@ func TestObservedCountsTotalsAndOrdersThatTookNothing(t *testing.T) {
 	wantPrinted(t, out.String(), "per item: 1 write, 1 committed crossed bounds 1 auto would refuse 1 bounds",
 		"shop.stock.qty: 0 writes", "The app may have oversold: 2 transactions")
 }
+
+func TestAStateOfNumbersIsNotAddedUp(t *testing.T) {
+	q := Query{Logs: logOf(t, line(1, "7", `"reason":"checked","read":"0","wrote":"2"`), line(2, "7", `"reason":"blind"`),
+		line(3, "7", `"mode":"observe","read":"2","wrote":"1","observed":{"lost_update":true}`))}
+	summary, err := q.Summarize([]rules.Rule{{Table: rules.TableName{Schema: "shop", Name: "stock"}, Column: "qty", State: true}})
+	must(t, err)
+	rule := summary.Rules[0]
+	if total := rule.Total; rule.Sales != "" || total.States != 3 || total.Unmeasured != 0 || total.Down.Sign() != 0 || total.Up.Sign() != 0 {
+		t.Errorf("sales move it %q, and the total is %+v", rule.Sales, total)
+	}
+}

@@ -65,7 +65,8 @@ func (s subject) report(ctx context.Context, wanted search) error {
 	}
 	cause := fmt.Sprintf("%s has %s %s, such as %s", s.rule.Name(), count, wanted.what, strings.Join(found[:min(len(found), shownRows)], "; "))
 	if wanted.code == codeState {
-		s.warn("column", wanted.code, cause+". Such a value is protected as a state: a write from a stale read is refused, and min and max do not apply")
+		s.warn("column", wanted.code, cause+". Such a value is protected as a state: a write from a stale read is refused, and min and max do not apply. "+
+			"If the column never counts, "+useState)
 	} else {
 		s.warn("table", wanted.code, cause)
 	}

@@ -25,7 +25,7 @@ func (s subject) searches() (all []search) {
 		return []search{s.groups("duplicates", "key", "used more than once already", "rows")}
 	case s.rule.IsTotal() && bounded:
 		return []search{s.groups("out_of_bounds", "group", "out of bounds already", "total")}
-	case s.rule.IsTotal():
+	case s.rule.IsTotal(), s.rule.State:
 		return nil
 	}
 	value, labels := database.Ident(catalog.OwnAlias, s.rule.Column), append(slices.Clone(s.table.Key), s.rule.Column)

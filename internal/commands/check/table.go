@@ -74,7 +74,7 @@ func (s subject) checkTable(ctx context.Context) error {
 			s.warn(s.keyOf(table), "engine", fmt.Sprintf("%s has an engine that cannot roll back, such as MyISAM, "+
 				"so writes to it before a refusal stay; convert it to InnoDB", table.Name))
 		}
-		if err := s.checkCascades(ctx, table); err != nil {
+		if err := s.checkForeignKeys(ctx, table); err != nil {
 			return err
 		}
 	}
@@ -84,6 +84,12 @@ func (s subject) checkTable(ctx context.Context) error {
 		}
 		s.checkIndexes()
 		return s.checkInserters(ctx)
+	}
+	if s.rule.State {
+		return nil
+	}
+	if s.table.Column(s.rule.Column).Type == "enum" {
+		s.warn("column", codeState, fmt.Sprintf("%s is an ENUM, which does not count; %s", s.rule.Name(), useState))
 	}
 	// A rule in observe mode is on its way to auto, so its orders may wait there.
 	if s.rule.Orders.Name != "" && s.rule.Enforced() && s.rule.Policy().Turns != rules.ScarceRows {
@@ -121,6 +127,8 @@ func (s subject) checkInserters(ctx context.Context) error {
 	return err
 }
 
+const useState = "write state in place of column"
+
 const quotedName = "`(?:[^`]|``)+`"
 
 var (
@@ -128,8 +136,8 @@ var (
 	changesColumns = regexp.MustCompile(`ON UPDATE CASCADE|ON (UPDATE|DELETE) SET (NULL|DEFAULT)`)
 )
 
-// checkCascades reads SHOW CREATE TABLE, which needs no privilege beyond the SELECT that a rule takes.
-func (s subject) checkCascades(ctx context.Context, table *schema.Table) error {
+// checkForeignKeys reads SHOW CREATE TABLE, which needs no privilege beyond the SELECT that a rule takes.
+func (s subject) checkForeignKeys(ctx context.Context, table *schema.Table) error {
 	rows, err := database.Query(ctx, s.pool, "SHOW CREATE TABLE "+ident(table))
 	if err != nil {
 		return err
@@ -140,6 +148,9 @@ func (s subject) checkCascades(ctx context.Context, table *schema.Table) error {
 		if strings.Contains(key[3], "ON DELETE CASCADE") && s.harmedByDeletes(table, columns) {
 			s.warn(s.keyOf(table), "cascade", fmt.Sprintf("the foreign key %s is ON DELETE CASCADE, so a DELETE on its parent takes rows out of %s unchecked",
 				key[1], s.rule.Name()))
+		}
+		if !s.rule.State && containsFold(columns, s.rule.Column) {
+			s.warn("column", codeState, fmt.Sprintf("%s is in the foreign key %s, and two ids that are written at once may be added up; %s", s.rule.Name(), key[1], useState))
 		}
 		for _, column := range columns {
 			if action != "" && s.watches(table, column) {

@@ -70,7 +70,7 @@ func appendCount(b []byte, label string, n uint64) []byte {
 
 func appendNumber(b []byte, label string, n number.Number) []byte {
 	if n.IsWord() {
-		return appendString(append(b, label...), n.String())
+		return appendString(append(b, label...), textOrHex(n.String()))
 	}
 	if n.IsNull() {
 		return b
@@ -91,13 +91,17 @@ func appendKey(b []byte, key []string) []byte {
 	}
 	b = append(b, `,"key":[`...)
 	for _, part := range key {
-		if !utf8.ValidString(part) {
-			part = fmt.Sprintf("0x%x", part)
-		}
-		b = append(appendString(b, part), ',')
+		b = append(appendString(b, textOrHex(part)), ',')
 	}
 	b[len(b)-1] = ']'
 	return b
+}
+
+func textOrHex(value string) string {
+	if utf8.ValidString(value) {
+		return value
+	}
+	return fmt.Sprintf("0x%x", value)
 }
 
 func appendJSON[T []Inserted | []Taken | *Observed](b []byte, label string, v T) []byte {

@@ -74,6 +74,8 @@ func (c card) Enforces() bool {
 
 func (c card) OncePer() bool { return c.Rules[0].OncePer }
 
+func (c card) IsState() bool { return c.Rules[0].State }
+
 func (c card) IsTotal() bool { return c.Rules[0].IsTotal() }
 
 func observes(rule rules.Rule) bool { return !rule.Enforced() }

@@ -25,6 +25,7 @@ func TestGroupsAndStatesReachThePageAndTheMetrics(t *testing.T) {
 		{Table: table, Total: "SUM(n)", Join: "p ON p.id = t.p", Max: rules.Bound{SQL: "9"}, Mode: rules.Observe},
 		{Table: table, Column: "state", Mode: rules.Auto},
 		{Table: table, Total: "COUNT(*)", OncePer: true, Per: []string{"room"}, During: []string{"a", "b"}, Mode: rules.Auto},
+		{Table: table, Column: "status", State: true, Mode: rules.Observe},
 	}
 	counts := monitor.New()
 	counts.Declare(all)
@@ -33,6 +34,8 @@ func TestGroupsAndStatesReachThePageAndTheMetrics(t *testing.T) {
 		{Rule: all[0].Name(), Kind: audit.Section, Outcome: audit.NoWrite, Reason: "sold_out_but_wrote"},
 		{Rule: all[1].Name(), Kind: audit.Write, Outcome: audit.Committed, Key: []string{"1"},
 			Read: number.Word("<i>\u202e"), Wrote: number.Word(strings.Repeat("x", 5000))},
+		{Rule: all[3].Name(), Kind: audit.Write, Outcome: audit.Committed, Read: number.Word("2"), Wrote: number.Word("1"), Observed: &audit.Observed{LostUpdate: true}},
+		{Rule: all[3].Name(), Kind: audit.Write, Outcome: audit.Committed},
 	} {
 		r.Time = time.Now()
 		counts.Record(&r)
@@ -45,6 +48,7 @@ func TestGroupsAndStatesReachThePageAndTheMetrics(t *testing.T) {
 	}
 	promhttp.HandlerFor(counts.Gatherer(all), promhttp.HandlerOpts{}).ServeHTTP(answer, httptest.NewRequest("GET", "/metrics", nil))
 	for _, want := range []string{"join p ON p.id = t.p", "overlap from a to b", " a state", `possible oversells<dd class="warn">1<`,
+		"state writes<dd>2<", `stockgate_units_taken_total{rule="s.t.status"} 0`,
 		`<bdi>&lt;i&gt;\u202e</bdi>`, "→ <bdi>" + strings.Repeat("x", 200) + "…</bdi>",
 		`stockgate_units_taken_total{rule="s.t.SUM(n) per table"} 3`, `stockgate_observed_sold_out_but_wrote_total{rule="s.t.SUM(n) per table"} 1`} {
 		if !strings.Contains(answer.Body.String(), want) {

@@ -32,6 +32,7 @@ type ruleStats struct {
 	// rises is set when a purchase raises the column, as with a coupon's uses.
 	rises   bool
 	oncePer bool
+	state   bool
 	// oneGroup is set for a total over the whole table, whose records have no key.
 	oneGroup bool
 	totals   Totals
@@ -51,7 +52,7 @@ func (m *Monitor) Declare(inForce []rules.Rule) {
 	defer m.mu.Unlock()
 	for _, rule := range inForce {
 		stats := m.stats(rule.Name())
-		stats.rises, stats.oncePer = rule.Direction() > 0, rule.OncePer
+		stats.rises, stats.oncePer, stats.state = rule.Direction() > 0, rule.OncePer, rule.State
 		stats.oneGroup = rule.IsTotal() && len(rule.Per) == 0
 	}
 }
@@ -77,6 +78,7 @@ func (m *Monitor) Record(r *audit.Record) {
 	taken := stats.taken(r)
 	tally := tallyOf(r, taken)
 	stats.totals.add(r, tally)
+	stats.totals.States += one(r.Outcome == audit.Committed && (stats.state || auditquery.IsState(r)))
 	stats.history.add(r.Time, tally)
 	if len(r.Key) > 0 || stats.oneGroup {
 		m.rows.add(r, tally)

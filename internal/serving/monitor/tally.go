@@ -82,7 +82,6 @@ func (t *Totals) add(r *audit.Record, tally Tally) {
 	t.Tally.add(tally)
 	t.Sections += one(r.Kind == audit.Section)
 	t.Blind += one(isBlind(r))
-	t.States += one(r.Outcome == audit.Committed && auditquery.IsState(r))
 	t.SoldOutButWrote += one(auditquery.SoldOutButWrote(r))
 	t.Merged += one(isMerged(r))
 	t.LostUpdates += one(seen.LostUpdate)
