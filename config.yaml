@@ -72,6 +72,10 @@ protect:
   #   column: used
   #   max: NULLIF(usage_limit, 0)
 
+  # A status, an owner or a serial number: of two writes from the same read, the second is refused.
+  # - table: shop.orders
+  #   state: status
+
   # One order for each customer and voucher.
   # - table: shop.orders
   #   once_per: [user_id, voucher_id]
