@@ -17,9 +17,9 @@ import (
 	"go.uber.org/zap/zaptest"
 
 	"stockgate/internal/common/config"
+	"stockgate/internal/serving/server"
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/testbed"
-	"stockgate/proxy"
 )
 
 const (
@@ -102,11 +102,11 @@ func (s *rawShop) serve(t *testing.T, spec testbed.ProxyConfig) *rawShop {
 		}
 		return nil
 	})))
-	server, err := proxy.Start(t.Context(), cfg, log)
+	running, err := server.Start(t.Context(), cfg, log)
 	must(t, err)
-	t.Cleanup(func() { _ = server.Shutdown(t.Context()) }) // which has ended, so connections are cut
+	t.Cleanup(func() { _ = running.Shutdown(t.Context()) }) // which has ended, so connections are cut
 	served := *s
-	served.addr = server.Addr()
+	served.addr = running.Addr()
 	return &served
 }
 

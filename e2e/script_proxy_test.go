@@ -11,8 +11,8 @@ import (
 	"go.uber.org/zap/zaptest"
 
 	"stockgate/internal/common/config"
+	"stockgate/internal/serving/server"
 	"stockgate/internal/testbed"
-	"stockgate/proxy"
 )
 
 // scriptProxy is a proxy inside the test's own process, which is cheap enough to
@@ -32,15 +32,15 @@ func startScriptProxy(t *testing.T, spec testbed.ProxyConfig) (*scriptProxy, err
 	if err != nil {
 		return nil, err
 	}
-	server, err := proxy.Start(t.Context(), cfg, zaptest.NewLogger(t, zaptest.Level(zap.InfoLevel)))
+	running, err := server.Start(t.Context(), cfg, zaptest.NewLogger(t, zaptest.Level(zap.InfoLevel)))
 	if err != nil {
 		return nil, err
 	}
 	stop := sync.OnceValue(func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), *scriptPatience)
 		defer cancel()
-		return server.Shutdown(ctx)
+		return running.Shutdown(ctx)
 	})
 	t.Cleanup(func() { _ = stop() }) // a run that has not failed already checks the error itself
-	return &scriptProxy{addr: server.Addr(), auditPath: auditPath, stop: stop}, nil
+	return &scriptProxy{addr: running.Addr(), auditPath: auditPath, stop: stop}, nil
 }

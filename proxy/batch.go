@@ -56,7 +56,7 @@ func (b *batch[J]) release() {
 
 // enter returns a batch to lead, on which the caller must call release and finish. It returns nil once another
 // connection has led the job, or, with the cause, if the statement was killed or its connection lost while it queued.
-func (s *batches[K, J]) enter(c *conn, key K, job *J, timeout time.Duration) (led *batch[J], cause error) {
+func (s *batches[K, J]) enter(w *waits, key K, job *J, timeout time.Duration) (led *batch[J], cause error) {
 	own := &member[J]{job: job}
 	s.mu.Lock()
 	queue := s.queues[key]
@@ -72,7 +72,7 @@ func (s *batches[K, J]) enter(c *conn, key K, job *J, timeout time.Duration) (le
 	own.told, queue.waiting = make(chan *batch[J], 1), append(queue.waiting, own)
 	s.mu.Unlock()
 	left := false
-	cause = c.waits.during(func(ctx context.Context) { led, left = s.await(ctx, queue, own, timeout) })
+	cause = w.during(func(ctx context.Context) { led, left = s.await(ctx, queue, own, timeout) })
 	if !left {
 		return led, nil
 	}
@@ -90,12 +90,14 @@ func (s *batches[K, J]) await(ctx context.Context, queue *batchQueue[J], own *me
 	}
 	s.mu.Lock()
 	i := slices.Index(queue.waiting, own)
-	if left = i >= 0 && ctx.Err() != nil; left {
+	left = i >= 0 && ctx.Err() != nil
+	if left {
 		queue.waiting = slices.Delete(queue.waiting, i, i+1)
 	} else if i >= 0 {
 		queue.start()
 	}
-	if s.mu.Unlock(); left {
+	s.mu.Unlock()
+	if left {
 		return nil, true
 	}
 	return <-own.told, false
@@ -130,5 +132,5 @@ type sameEffect struct {
 
 func (st *statement) sameEffect(values string) sameEffect {
 	const shapeReplies = mysql.CLIENT_FOUND_ROWS | mysql.CLIENT_SESSION_TRACK | mysql.CLIENT_DEPRECATE_EOF
-	return sameEffect{st.plan, values, st.backend.Settings.Fingerprint, st.Capabilities & shapeReplies, st.prepared != nil}
+	return sameEffect{st.plan, values, st.backend.Settings.Fingerprint, st.backend.Capabilities & shapeReplies, st.prepared != nil}
 }

@@ -16,7 +16,6 @@ import (
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
-	"stockgate/proxy/internal/txn"
 )
 
 // defaultReadTimeout is both servers' default for net_read_timeout. It holds until the settings have been asked for.
@@ -31,7 +30,7 @@ type reply = backend.Reply
 type conn struct {
 	*login.Session
 	server *Server
-	rules  *ruleSet
+	rules  planner
 	waits  waits
 	engine *engine.Session
 
@@ -41,18 +40,15 @@ type conn struct {
 
 	// COM_RESET_CONNECTION and COM_CHANGE_USER clear these.
 	backend    *backend.Conn
-	txn        txn.State
+	txn        transaction
 	statements statements
-	held       *heldWrite
 	fresh      freshTables
-	// moves has what the transaction has done to the groups of totals.
-	moves []groupMove
 }
 
 func newConn(server *Server, session *login.Session) *conn {
-	c := &conn{Session: session, server: server, rules: server.ruleSets.of(session.Account),
-		multi: session.Capabilities&mysql.CLIENT_MULTI_STATEMENTS != 0}
-	c.waits.conn = c
+	c := &conn{Session: session, server: server, multi: session.Capabilities&mysql.CLIENT_MULTI_STATEMENTS != 0}
+	c.waits.client, c.waits.server = c.Client, c.Backend
+	c.takeRules()
 	c.engine = server.engine.Session(engineConn{c}, c.identity())
 	c.begin(session.Status)
 	return c
@@ -62,10 +58,28 @@ func (c *conn) identity() engine.Identity {
 	return engine.Identity{Account: c.Account, Driver: c.Driver, Host: c.Host, Address: c.Address, Connection: c.ID}
 }
 
+// takeRules starts on the latest rules for the connection's account.
+func (c *conn) takeRules() {
+	c.rules = planner{all: c.server.rules, account: c.Account, involved: c.txn.involved, running: c.server.drain.Running}
+	c.rules.ruleSet = c.rules.latest()
+}
+
 func (c *conn) begin(status uint16) {
-	c.backend, c.txn, c.statements = backend.New(c.Backend, c.Client, c.Capabilities, c.rules.catalog.Server), txn.State{}, statements{conn: c}
+	c.backend = backend.New(c.Backend, c.Client, c.Capabilities, c.rules.catalog.Server)
+	c.txn = transaction{backend: c.backend, engine: c.engine}
 	c.txn.SetStatus(status)
-	c.held, c.moves, c.fresh = nil, nil, nil
+	c.statements, c.fresh = statements{conn: c}, nil
+}
+
+func (c *conn) statement(text []byte, verb sqlsyntax.Verb) *statement {
+	return &statement{backend: c.backend, txn: &c.txn.State, waits: &c.waits, text: text, verb: verb}
+}
+
+// relay runs a command whose text the proxy does not look into, as a statement with this verb.
+func (c *conn) relay(command []byte, verb sqlsyntax.Verb) (reply, error) {
+	st := c.statement(nil, verb)
+	st.packet = command
+	return c.perform(st)
 }
 
 // cut closes both legs. Any goroutine may call it.
@@ -85,7 +99,7 @@ func (c *conn) close() {
 
 func (c *conn) serve() error {
 	for {
-		if err := c.waits.forCommand(); errors.Is(err, errDrained) { // a drain should not count as an aborted client
+		if err := c.awaitCommand(); errors.Is(err, errDrained) { // a drain should not count as an aborted client
 			return errors.Join(err, c.backend.Send([]byte{mysql.COM_QUIT}))
 		} else if err != nil {
 			return err
@@ -94,7 +108,7 @@ func (c *conn) serve() error {
 			return err
 		}
 		c.engine.BeginCommand(c.command[0] == mysql.COM_PING)
-		c.updateRules()
+		c.rules.update()
 		if err := c.dispatch(c.command); err != nil {
 			return err
 		}
@@ -124,26 +138,6 @@ func (c *conn) readCommand() (err error) {
 	return errors.Join(err, c.Client.Send(failed.Packet))
 }
 
-// updateRules moves on to the current rules, unless work that began under others is in flight.
-func (c *conn) updateRules() {
-	if current := c.server.ruleSets.of(c.Account); current.cfg == c.rules.cfg || !c.involved() {
-		c.rules = current
-	}
-}
-
-func (c *conn) refreshRules() {
-	c.server.ruleSets.refresh(c.server.running)
-	c.updateRules()
-}
-
-func (c *conn) refreshAllRules() {
-	c.server.ruleSets.refreshAll(c.server.running)
-	c.updateRules()
-}
-
-// involved reports whether a rule has a stake in what the connection does next.
-func (c *conn) involved() bool { return c.engine.Busy(time.Time{}) || c.txn.RollbackOnly() != nil }
-
 // answer gives the client a reply's final packet.
 func (c *conn) answer(end reply, err error) error {
 	if err == nil {
@@ -170,15 +164,16 @@ func (c *conn) dispatch(command []byte) error {
 	case bulkExecute:
 		return c.answer(backend.Failure(mysql.ER_UNKNOWN_COM_ERROR, "08S01", "stockgate: bulk execution was not offered"), nil)
 	case mysql.COM_REFRESH, mysql.COM_SHUTDOWN: // which commit, as DDL does
-		return c.answer((&statement{conn: c, verb: sqlsyntax.Define, packet: command}).perform())
+		return c.answer(c.relay(command, sqlsyntax.Define))
 	}
-	if c.held != nil && command[0] != mysql.COM_PING && command[0] != mysql.COM_RESET_CONNECTION {
-		if failed, err := c.sendHeld(); err != nil || failed.Err != nil {
+	if c.txn.held != nil && command[0] != mysql.COM_PING && command[0] != mysql.COM_RESET_CONNECTION {
+		if failed, err := c.txn.sendHeld(); err != nil || failed.Err != nil {
 			return c.answer(failed, err)
 		}
 	}
 	end, err := c.backend.Exchange(command)
-	if c.backend.RanCommand(); err == nil && end.Err == nil {
+	c.backend.RanCommand()
+	if err == nil && end.Err == nil {
 		c.noteCommand(command, end)
 	}
 	return c.answer(end, err)
@@ -205,8 +200,9 @@ func (c *conn) changeUser(command []byte) error {
 		return err
 	}
 	c.engine.Reset(c.identity())
-	c.rules = c.server.ruleSets.of(c.Account)
-	if c.begin(c.Status); changed {
+	c.takeRules()
+	c.begin(c.Status)
+	if changed {
 		return nil
 	}
 	pong, err := c.backend.Command(mysql.COM_PING)
@@ -224,29 +220,30 @@ func (c *conn) query(command []byte) error {
 	if !c.multi || !bytes.Contains(bytes.TrimRight(text, "; \t\r\n"), []byte(";")) {
 		return c.runSingle(command)
 	}
-	if !c.involved() && !c.backend.HasCounts() && !c.rules.MayName(text) && !indirect.Matches(text) && !c.rules.orderTables.Matches(text) {
+	if !c.txn.involved() && !c.backend.HasCounts() && !c.rules.MayName(text) && !indirect.Matches(text) && !c.rules.orderTables.Matches(text) {
 		return c.runUnseen(command)
 	}
 	for text != nil {
-		st := &statement{conn: c, text: text, verb: sqlsyntax.Neutral} // until the settings say how to read it
+		st := c.statement(text, sqlsyntax.Neutral) // until the settings say how to read it
 		if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
 			return c.answer(failed, err)
 		}
 		var compound bool
 		st.text, text, compound = sqlsyntax.Cut(text, c.backend.Settings.Dialect)
 		st.verb, st.more = sqlsyntax.Classify(st.text, c.backend.Settings.Dialect), text != nil
-		end, err := st.performAlone(compound)
+		end, err := c.performAlone(st, compound)
 		if err := c.answer(end, err); err != nil || end.Err != nil {
 			return err
 		}
-		c.updateRules()
+		c.rules.update()
 	}
 	return nil
 }
 
 func (c *conn) runSingle(command []byte) error {
-	st := statement{conn: c, text: command[1:], packet: command, verb: sqlsyntax.Classify(command[1:], c.backend.Settings.Dialect)}
-	return c.answer(st.perform())
+	st := c.statement(command[1:], sqlsyntax.Classify(command[1:], c.backend.Settings.Dialect))
+	st.packet = command
+	return c.answer(c.perform(st))
 }
 
 // runUnseen relays several statements that concern no rule as they are, and assumes the most of what they did.
@@ -263,12 +260,12 @@ func (c *conn) runUnseen(command []byte) error {
 		defines = defines || verb == sqlsyntax.Define
 		ends = ends || verb == sqlsyntax.Commit || verb == sqlsyntax.Rollback || verb == sqlsyntax.Begin
 	}
-	end, err := (&statement{conn: c, packet: command, verb: sqlsyntax.Call}).perform()
+	end, err := c.relay(command, sqlsyntax.Call)
 	if ends && err == nil && end.Err == nil { // the flags show no end if another transaction has begun
 		c.engine.EndTxn(audit.Committed)
 	}
 	if defines {
-		c.refreshAllRules()
+		c.rules.refreshAll()
 	}
 	return c.answer(end, err)
 }

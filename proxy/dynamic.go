@@ -21,24 +21,24 @@ type named struct {
 }
 
 // prepareByName relays PREPARE and remembers the statement's text.
-func (st *statement) prepareByName() (reply, error) {
+func (s *statements) prepareByName(st *statement) (reply, error) {
 	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
 		return failed, err
 	}
 	parsed := sqlsyntax.Parse(st.text, st.backend.Settings.Dialect)
 	from := parsed.Find(parsed.All(), "from")
 	name := statementName(parsed, from-1)
-	delete(st.statements.byName, name)
-	text, failed, err := st.evaluateText(parsed, sqlsyntax.Span{From: from + 1, To: parsed.All().To})
+	delete(s.byName, name)
+	text, failed, err := evaluateText(st, parsed, sqlsyntax.Span{From: from + 1, To: parsed.All().To})
 	if err != nil || failed.Err != nil {
 		return failed, err
 	}
 	end, err := st.forward()
 	if err == nil && end.Err == nil {
-		if st.statements.byName == nil {
-			st.statements.byName = map[string]*named{}
+		if s.byName == nil {
+			s.byName = map[string]*named{}
 		}
-		st.statements.byName[name] = &named{text, origin{st.backend.Settings.Schema, st.backend.Settings.Dialect}}
+		s.byName[name] = &named{text, origin{st.backend.Settings.Schema, st.backend.Settings.Dialect}}
 	}
 	return end, err
 }
@@ -57,7 +57,7 @@ func statementName(parsed *sqlsyntax.Statement, i int) string {
 }
 
 // evaluateText asks the server for the SQL that a literal, a variable or an expression holds.
-func (st *statement) evaluateText(parsed *sqlsyntax.Statement, span sqlsyntax.Span) ([]byte, reply, error) {
+func evaluateText(st *statement, parsed *sqlsyntax.Statement, span sqlsyntax.Span) ([]byte, reply, error) {
 	if span.Len() <= 0 {
 		return nil, reply{}, nil // the server will name the mistake
 	}
@@ -70,17 +70,17 @@ func (st *statement) evaluateText(parsed *sqlsyntax.Statement, span sqlsyntax.Sp
 }
 
 // resolveExecute turns EXECUTE into the statement that it runs, if the proxy has a stake in that.
-func (st *statement) resolveExecute() (failed reply, err error) {
+func (s *statements) resolveExecute(st *statement) (failed reply, err error) {
 	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
 		return failed, err
 	}
 	parsed := sqlsyntax.Parse(st.text, st.backend.Settings.Dialect)
 	all := parsed.All()
 	first, using := parsed.Find(all, "execute")+1, parsed.Find(all, "using")
-	target := st.statements.byName[statementName(parsed, first)]
+	target := s.byName[statementName(parsed, first)]
 	if parsed.Is(first, "immediate") && using > first+1 {
 		target = &named{origin: origin{st.backend.Settings.Schema, st.backend.Settings.Dialect}}
-		if target.text, failed, err = st.evaluateText(parsed, sqlsyntax.Span{From: first + 1, To: using}); err != nil || failed.Err != nil {
+		if target.text, failed, err = evaluateText(st, parsed, sqlsyntax.Span{From: first + 1, To: using}); err != nil || failed.Err != nil {
 			return failed, err
 		}
 	}
@@ -89,12 +89,13 @@ func (st *statement) resolveExecute() (failed reply, err error) {
 		return reply{}, nil
 	}
 	inner := sqlsyntax.Parse(target.text, target.origin.dialect)
-	if st.verb = sqlsyntax.Classify(target.text, target.origin.dialect); st.verb == sqlsyntax.Execute || st.verb == sqlsyntax.Prepare {
+	st.verb = sqlsyntax.Classify(target.text, target.origin.dialect)
+	if st.verb == sqlsyntax.Execute || st.verb == sqlsyntax.Prepare {
 		return backend.Failure(mysql.ER_UNSUPPORTED_PS, "HY000", "This command is not supported in the prepared statement protocol yet"), nil
 	}
-	plan, _ := st.rules.Plan(target.text, target.origin.schema, target.origin.dialect, st.rules.limits())
+	plan, _ := s.conn.rules.planText(target.text, target.origin)
 	if plan.Passes() && !plan.NeedsSchema {
-		st.engine.Doubt(plan.Hidden)
+		s.conn.engine.Doubt(plan.Hidden)
 		st.inner = target.text
 		return reply{}, nil
 	}
@@ -103,7 +104,7 @@ func (st *statement) resolveExecute() (failed reply, err error) {
 	}
 	var values []string
 	if arguments := (sqlsyntax.Span{From: using + 1, To: all.To}); arguments.Len() > 0 {
-		if values, failed, err = st.evaluateValues(string(parsed.Source(arguments))); err != nil || failed.Err != nil {
+		if values, failed, err = evaluateValues(st, string(parsed.Source(arguments))); err != nil || failed.Err != nil {
 			return failed, err
 		}
 	}
@@ -116,7 +117,7 @@ func (st *statement) resolveExecute() (failed reply, err error) {
 }
 
 // evaluateValues returns literals for the values of a list of expressions.
-func (st *statement) evaluateValues(list string) ([]string, reply, error) {
+func evaluateValues(st *statement, list string) ([]string, reply, error) {
 	result, err := st.ask("SELECT " + list + " LIMIT 1")
 	if err != nil || result.Reply.Err != nil {
 		return nil, result.Reply, err

@@ -32,12 +32,12 @@ func (e engineConn) Room(read rules.RowRead) (room float64, ok bool) {
 	var rows []rewrite.Cells
 	var err error
 	if g := c.rules.Group(read); g != nil {
-		if rows, err = c.look(committed, rewrite.SumsSQL([]*rewrite.Group{g}, sqlsyntax.Dialect{Charset: "utf8mb4"})); err == nil {
+		if rows, err = c.looker().look(committed, rewrite.SumsSQL([]*rewrite.Group{g}, sqlsyntax.Dialect{Charset: "utf8mb4"})); err == nil {
 			tally := rewrite.TallyIn(rows[0])
 			return tally.Limits.Room(tally.Sum, 1, read.Rule.Direction()), true
 		}
 	} else if lookup, found := c.rules.Lookup(read, c.backend.Settings.ResultCharset); found {
-		rows, err = c.look(committed, string(lookup.Text))
+		rows, err = c.looker().look(committed, string(lookup.Text))
 		if now := lookup.Rows(rows); len(now) > 0 {
 			room = read.RoomNow(now[0].Value, now[0].Room)
 		} else if len(rows) > 0 { // no rule covers it any longer

@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/engine"
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
@@ -27,85 +28,94 @@ type heldWrite struct {
 }
 
 // hold answers the write itself if it can wait for the next statement.
-func (w *writing) hold() (end reply, held bool) {
-	rule := w.plan.Write.Rule()
+func (t *transaction) hold(st *statement, execution *rewrite.Execution, decisions *engine.Write) (end reply, held bool) {
+	rule := st.plan.Write.Rule()
 	if !rule.WriteAtCommit {
 		return reply{}, false
 	}
 	// A row's room is known as it is committed, without what this transaction has taken.
-	keys := w.execution.Keys()
-	again := slices.ContainsFunc(keys, func(key string) bool { return w.txn.HasTouched(rule.Name(), key) })
-	w.txn.Touch(rule.Name(), keys)
-	if again || !w.txn.Active() || !w.txn.MayWrite(w.backend.Settings.ReadOnly) || w.txn.LockedTables() || w.txn.HasTemporaryTables() || w.txn.RollbackOnly() != nil ||
-		w.origin != nil && w.origin.schema != w.backend.Settings.Schema || !w.execution.CanWait() || !w.decisions.IsSmallTake() {
+	keys := execution.Keys()
+	again := slices.ContainsFunc(keys, func(key string) bool { return t.HasTouched(rule.Name(), key) })
+	t.Touch(rule.Name(), keys)
+	if again || !t.canHold(st) || !execution.CanWait() || !decisions.IsSmallTake() {
 		return reply{}, false
 	}
-	query, changed, _ := w.execution.Guarded()
+	query, changed, _ := execution.Guarded()
 	if !changed {
-		query = w.asItIs()
+		query = st.asItIs()
 	}
 	query.Text = bytes.Clone(query.Text)
-	w.held = &heldWrite{execution: w.execution, plan: w.plan, query: query}
-	if w.prepared != nil {
-		w.held.params = make([]wire.Param, len(w.execute.Params))
-		for i, param := range w.execute.Params {
+	t.held = &heldWrite{execution: execution, plan: st.plan, query: query}
+	if st.prepared != nil {
+		t.held.params = make([]wire.Param, len(st.execute.Params))
+		for i, param := range st.execute.Params {
 			param.Value = bytes.Clone(param.Value)
-			w.held.params[i] = param
+			t.held.params[i] = param
 		}
 	}
-	return w.backend.OneRowChanged(w.txn.Status()), true
+	return t.backend.OneRowChanged(t.Status()), true
+}
+
+// canHold reports whether a write that is sent later will mean the same, and be allowed.
+func (t *transaction) canHold(st *statement) bool {
+	if t.LockedTables() || t.HasTemporaryTables() || st.where().schema != t.backend.Settings.Schema {
+		return false
+	}
+	return t.Active() && t.MayWrite(t.backend.Settings.ReadOnly) && t.RollbackOnly() == nil
 }
 
 var xaWord, warningWords = sqlsyntax.NewWatchlist("xa"), sqlsyntax.NewWatchlist("warnings", "errors")
 
 // settleHeld sends the held write, unless the statement is a ROLLBACK or asks for its warnings. If that fails, or the statement was
 // a COMMIT that went with it, done is set and end is the statement's reply.
-func (st *statement) settleHeld() (end reply, done bool, err error) {
+func (t *transaction) settleHeld(st *statement, multi bool) (end reply, done bool, err error) {
 	switch sql := st.sql(); {
-	case st.verb == sqlsyntax.Rollback:
+	case t.held == nil, st.verb == sqlsyntax.Rollback:
 	case st.verb == sqlsyntax.Neutral && warningWords.Matches(sql) && len(sql) < len("SHOW COUNT(*) WARNINGS;"):
 	case st.verb == sqlsyntax.Commit && !xaWord.Matches(sql):
-		end, err = st.commitWithHeld()
+		end, err = t.commitWithHeld(st, multi)
 		return end, true, err
 	default:
-		end, err = st.sendHeld()
+		end, err = t.sendHeld()
 		return end, err != nil || end.Err != nil, err
 	}
 	return reply{}, false, nil
 }
 
-func (c *conn) startHeld() (command byte, failed reply, err error) {
-	if c.held.params == nil {
-		return mysql.COM_QUERY, reply{}, c.backend.SendQuery(c.held.query.Text)
+func (t *transaction) startHeld() (command byte, failed reply, err error) {
+	if t.held.params == nil {
+		return mysql.COM_QUERY, reply{}, t.backend.SendQuery(t.held.query.Text)
 	}
-	failed, err = c.backend.SendSubstitute(c.held.query, c.held.params, c.backend.Settings.Schema)
+	failed, err = t.backend.SendSubstitute(t.held.query, t.held.params, t.backend.Settings.Schema)
 	return mysql.COM_STMT_EXECUTE, failed, err
 }
 
 // sendHeld returns the error for the app's statement, if the held write fails. The transaction is then aborted.
-func (c *conn) sendHeld() (failed reply, err error) {
-	command, end, err := c.startHeld()
+func (t *transaction) sendHeld() (failed reply, err error) {
+	command, end, err := t.startHeld()
 	if err == nil && end.Err == nil {
-		end, err = c.backend.Discard(command)
+		end, err = t.backend.Discard(command)
 	}
-	refusal := c.heldRefusal(end)
+	refusal := t.heldRefusal(end)
 	if err != nil || refusal == nil {
 		return reply{}, err
 	}
-	err = c.rollBack()
-	if c.txn.Abort(refusal); err == nil && c.txn.NeedsBegin() {
-		_, err = c.control("START TRANSACTION")
+	err = t.rollBack()
+	t.Abort(refusal)
+	if err == nil && t.NeedsBegin() {
+		_, err = t.control("START TRANSACTION")
 	}
 	if err != nil {
 		return reply{}, err
 	}
-	return c.signal(refusal, "; the transaction was rolled back")
+	return t.signal(refusal, wasRolledBack)
 }
 
 // heldRefusal takes the held write's reply. It returns a refusal, which it records, unless that has changed its row.
-func (c *conn) heldRefusal(end reply) *rules.Refusal {
-	held := c.held
-	if c.held = nil; end.Err == nil && end.Affected > 0 {
+func (t *transaction) heldRefusal(end reply) *rules.Refusal {
+	held := t.held
+	t.held = nil
+	if end.Err == nil && end.Affected > 0 {
 		return nil
 	}
 	refusal := &rules.Refusal{Rule: held.plan.Write.Rule(), Reason: rules.Bounds, Cause: "the write that was held for the commit matched no row"}
@@ -113,47 +123,48 @@ func (c *conn) heldRefusal(end reply) *rules.Refusal {
 		refusal.Reason, refusal.Cause = rules.Conflict, "the write that was held for the commit failed: "+end.Err.Message
 		refusal = cmp.Or(held.execution.GuardError(end.Err.Code, end.Err.Message), refusal)
 	}
-	c.engine.Refuse(refusal, held.plan.Shape)
+	t.engine.Refuse(refusal, held.plan.Shape)
 	return refusal
 }
 
 // stopUnlessChanged fails, and so ends a multi-statement, unless the statement before it has changed a row.
 const stopUnlessChanged = "SET @_sg = 18446744073709551615 + (ROW_COUNT() < 1); "
 
-// commitWithHeld sends the write and the COMMIT without waiting between them.
-func (st *statement) commitWithHeld() (end reply, err error) {
-	if !st.multi {
-		if _, err := st.backend.Command(mysql.COM_SET_OPTION, mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON, 0); err != nil {
+// commitWithHeld sends the write and the COMMIT without waiting between them. Multi is set if the client may send several statements at once.
+func (t *transaction) commitWithHeld(st *statement, multi bool) (reply, error) {
+	if !multi {
+		if err := t.backend.AllowMulti(true); err != nil {
 			return reply{}, err
 		}
 	}
-	st.txn.SetCommitting(true)
-	command, written, err := st.startHeld()
-	sent := err == nil && written.Err == nil
-	if sent {
-		if err = st.backend.SendQuery(append([]byte(stopUnlessChanged), st.sql()...)); err == nil {
-			written, err = st.backend.Discard(command)
-		}
-	}
-	if written = written.Clone(); err == nil && sent {
-		end, err = st.backend.Discard(mysql.COM_QUERY)
-	}
-	if end = end.Clone(); err == nil && !st.multi {
-		// After COMMIT RELEASE the connection is gone, and the app is still owed the reply.
-		if _, lost := st.backend.Command(mysql.COM_SET_OPTION, mysql.MYSQL_OPTION_MULTI_STATEMENTS_OFF, 0); lost != nil {
-			_ = st.Backend.Close()
-		}
-	}
+	t.SetCommitting(true)
+	written, end, err := t.sendHeldAnd(st.sql())
 	if err != nil {
 		return reply{}, err
 	}
-	st.backend.Ran(st.verb)
-	refusal := st.heldRefusal(written)
-	if refusal == nil {
-		return end, nil
+	// After COMMIT RELEASE the connection is gone, and the app is still owed the reply.
+	if !multi && t.backend.AllowMulti(false) != nil {
+		t.backend.Close()
 	}
-	if err := st.rollBack(); err != nil {
-		return reply{}, err
+	t.backend.Ran(st.verb)
+	if refusal := t.heldRefusal(written); refusal != nil {
+		return t.rollBackAndFail(refusal)
 	}
-	return st.signal(refusal, "; the transaction was rolled back")
+	return end, nil
+}
+
+func (t *transaction) sendHeldAnd(commit []byte) (written, end reply, err error) {
+	command, written, err := t.startHeld()
+	if err != nil || written.Err != nil {
+		return written, end, err
+	}
+	if err = t.backend.SendQuery(append([]byte(stopUnlessChanged), commit...)); err != nil {
+		return written, end, err
+	}
+	if written, err = t.backend.Discard(command); err != nil {
+		return written, end, err
+	}
+	written = written.Clone()
+	end, err = t.backend.Discard(mysql.COM_QUERY)
+	return written, end.Clone(), err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
@@ -28,6 +29,7 @@ const (
 
 // lookers are the proxy's own connections for looking at rows. They have no snapshot, and leave no trace on the app's.
 type lookers struct {
+	running context.Context
 	backend config.Backend
 	mu      sync.Mutex
 	pools   *simplelru.LRU[lookerKey, *sql.DB]
@@ -39,9 +41,9 @@ type lookerKey struct {
 	timeZone string
 }
 
-func newLookers(backend config.Backend) *lookers {
+func newLookers(running context.Context, backend config.Backend) *lookers {
 	pools, _ := simplelru.NewLRU(lookPools, func(_ lookerKey, pool *sql.DB) { go pool.Close() }) // fails only for a size below 1
-	return &lookers{backend: backend, pools: pools}
+	return &lookers{running: running, backend: backend, pools: pools}
 }
 
 func (l *lookers) pool(key lookerKey) *sql.DB {
@@ -63,11 +65,22 @@ func (l *lookers) close() {
 	}
 }
 
+// looker looks at rows on behalf of one of the app's connections.
+type looker struct {
+	all      *lookers
+	timeZone string
+	timeout  time.Duration
+}
+
+func (c *conn) looker() looker {
+	return looker{c.server.lookers, c.backend.Settings.TimeZone, c.rules.cfg.Locks.Wait}
+}
+
 // look runs a query on a connection of the proxy's own.
-func (c *conn) look(level isolation, query string) ([]rewrite.Cells, error) {
-	ctx, cancel := context.WithTimeout(c.server.running, c.rules.cfg.Locks.Wait)
+func (l looker) look(level isolation, query string) ([]rewrite.Cells, error) {
+	ctx, cancel := context.WithTimeout(l.all.running, l.timeout)
 	defer cancel()
-	result, err := database.Query(ctx, c.server.lookers.pool(lookerKey{level, c.backend.Settings.TimeZone}), query)
+	result, err := database.Query(ctx, l.all.pool(lookerKey{level, l.timeZone}), query)
 	rows := make([]rewrite.Cells, len(result))
 	for i, row := range result {
 		rows[i] = make(rewrite.Cells, len(row))

@@ -2,15 +2,22 @@ package proxy
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
 	"stockgate/rules/rewrite"
 )
 
 var errMergeLost = errors.New("the outcome of a merged write is unknown")
+
+// merges lets the writes that queue for a row share a statement.
+type merges struct {
+	batches[sameEffect, mergedWrite]
+	// definitions counts the statements in flight that may add a trigger.
+	definitions atomic.Int32
+}
 
 // mergedWrite is a write that may share a statement, and so a commit, with others to its row. Their leader sends one statement
 // and hands each the reply. If that does not take effect, each runs alone and gets the server's own answer, so exactly those that fit succeed.
@@ -28,76 +35,64 @@ type mergeOutcome struct {
 	lost     bool
 }
 
-func (w *writing) mergeable() (rewrite.Mergeable, bool) {
-	if !w.txn.Plain() || w.backend.Settings.ReadOnly {
-		return rewrite.Mergeable{}, false
-	}
-	return w.execution.Mergeable()
-}
-
-func (w *writing) merge(write rewrite.Mergeable) (reply, error) {
-	key, job := w.sameEffect(write.Group), &mergedWrite{write: write}
-	led, cause := w.server.merges.enter(w.conn, key, job, w.plan.Write.Rule().Hold)
+// run sends the write with others, or else by calling alone. Shared counts the writes whose statement has taken effect together.
+func (m *merges) run(st *statement, rules *planner, write rewrite.Mergeable, alone func() outcome) (_ outcome, shared int) {
+	st.txn.SetCommitting(true)
+	key, job := st.sameEffect(write.Group), &mergedWrite{write: write}
+	led, cause := m.enter(st.waits, key, job, st.plan.Write.Rule().Hold)
 	switch {
 	case cause != nil:
-		w.txn.SetCommitting(false)
-		return interrupted(cause)
+		st.txn.SetCommitting(false)
+		return replied(interrupted(cause)), 0
 	case led != nil && len(led.members) == 1:
-		defer w.server.merges.finish(key, led)
-		return w.runGuarded()
+		defer m.finish(key, led)
+		return alone(), 0
 	case led != nil:
-		if end, err := w.lead(key, led); err != nil || end.FailedWith(mysql.ER_QUERY_INTERRUPTED) {
-			return end, err
+		if end, err := m.lead(st, rules, key, led); err != nil || end.FailedWith(mysql.ER_QUERY_INTERRUPTED) {
+			return replied(end, err), 0
 		}
 	}
 	switch {
 	case job.lost:
-		return reply{}, errMergeLost
+		return outcome{err: errMergeLost}, 0
 	case job.done == nil:
-		return w.runGuarded()
+		return alone(), 0
 	}
-	w.backend.Adopt(*job.done, job.warnings)
+	st.backend.Adopt(*job.done, job.warnings)
 	if job.done.Err == nil {
-		w.merged = job.size
+		shared = job.size
 	}
-	return job.done.Clone(), nil
+	return outcome{end: job.done.Clone()}, shared
 }
 
 // lead runs a batch and tells the others its fate. Unless the server answers, that is unknown.
-func (w *writing) lead(key sameEffect, led *batch[mergedWrite]) (end reply, err error) {
-	outcome := mergeOutcome{lost: true, size: len(led.members)}
+func (m *merges) lead(st *statement, rules *planner, key sameEffect, led *batch[mergedWrite]) (end reply, err error) {
+	fate := mergeOutcome{lost: true, size: len(led.members)}
 	defer func() {
-		w.server.merges.finish(key, led)
-		for _, m := range led.members {
-			m.job.mergeOutcome = outcome
+		m.finish(key, led)
+		for _, member := range led.members {
+			member.job.mergeOutcome = fate
 		}
 		led.release()
 	}()
 	// The table may have got a trigger while the batch queued, or be about to.
-	if w.server.definitions.Load() > 0 || w.server.ruleSets.of(w.Account) != w.rules {
-		outcome = mergeOutcome{}
+	if m.definitions.Load() > 0 || rules.latest() != rules.ruleSet {
+		fate = mergeOutcome{}
 		return reply{}, nil
 	}
 	writes := make([]rewrite.Mergeable, len(led.members))
-	for i, m := range led.members {
-		writes[i] = m.job.write
+	for i, member := range led.members {
+		writes[i] = member.job.write
 	}
-	if end, err = w.runAs(writes[0].Merged(writes), true); err != nil {
+	if end, err = st.runAs(writes[0].Merged(writes), true); err != nil {
 		return end, err
 	}
-	outcome.lost = end.Err != nil && !end.Undone()
+	fate.lost = end.Err != nil && !end.Undone()
 	// Each has sat out the timeout once, as it would have alone.
 	if _, changed := end.Matched(end.Packet); end.Err == nil && changed > 0 || end.FailedWith(mysql.ER_LOCK_WAIT_TIMEOUT) {
 		done := end.Clone()
-		outcome.done = &done
-		outcome.warnings, err = w.backend.SaveWarnings(done)
+		fate.done = &done
+		fate.warnings, err = st.backend.SaveWarnings(done)
 	}
 	return end, err
-}
-
-var triggerWords = sqlsyntax.NewWatchlist("trigger", "rename")
-
-// mayAddTrigger reports whether the statement may leave a protected table with a trigger.
-func (st *statement) mayAddTrigger() bool {
-	return st.verb == sqlsyntax.Define && triggerWords.Matches(st.sql()) && st.rules.MayName(st.sql())
 }

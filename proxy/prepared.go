@@ -62,11 +62,12 @@ func (s *statements) prepare(command []byte) error {
 	c := s.conn
 	p := &prepared{text: bytes.Clone(command[1:])}
 	if c.rules.MayName(p.text) {
-		if failed, err := (&statement{conn: c, text: p.text, verb: sqlsyntax.Prepare}).learnSettings(); err != nil || failed.Err != nil {
+		if failed, err := c.statement(p.text, sqlsyntax.Prepare).learnSettings(); err != nil || failed.Err != nil {
 			return c.answer(failed, err)
 		}
 	}
-	if p.verb = sqlsyntax.Classify(p.text, c.backend.Settings.Dialect); c.backend.Settings.Known {
+	p.verb = sqlsyntax.Classify(p.text, c.backend.Settings.Dialect)
+	if c.backend.Settings.Known {
 		p.origin = &origin{c.backend.Settings.Schema, c.backend.Settings.Dialect}
 	}
 	if err := c.backend.Send(command); err != nil {
@@ -126,7 +127,8 @@ func (s *statements) dispatch(command []byte) error {
 
 func (s *statements) holdLongData(p *prepared, in wire.Reader) error {
 	param := int(in.Uint(2))
-	if s.longData += len(in.Rest()); s.longData > wire.MaxPacket {
+	s.longData += len(in.Rest())
+	if s.longData > wire.MaxPacket {
 		return wire.ErrTooLarge
 	}
 	if p.long == nil {
@@ -152,43 +154,26 @@ func (s *statements) execute(p *prepared, command []byte) error {
 	}
 	p.cursor = nil
 	defer s.dropLongData(p)
-	st := statement{conn: s.conn, text: p.text, verb: p.verb, packet: command, prepared: p, origin: p.origin}
-	return s.conn.answer(st.perform())
+	st := s.conn.statement(p.text, p.verb)
+	st.packet, st.command, st.prepared, st.origin = command, command, p, p.origin
+	return s.conn.answer(s.conn.perform(st))
 }
 
-// bind decodes the parameters of the client's command.
-func (st *statement) bind() (err error) {
-	if p := st.prepared; st.execute.Params == nil {
-		if st.execute, err = wire.ParseExecute(st.command, p.params, p.types, p.long); err != nil {
-			return err
-		}
-	}
-	if st.call != nil && st.call.Args == nil {
-		st.call.Args = make([]rewrite.Arg, len(st.execute.Params))
-		for i, param := range st.execute.Params {
-			st.call.Args[i] = rewrite.Arg{Text: param.Text(), String: !param.Type.IsNumber()}
-		}
-	}
-	return nil
-}
+// cursor holds the rows of a protected read that the client fetches bit by bit.
+// The proxy must see them all at once, to lock and learn them.
+type cursor struct{ rows [][]byte }
 
-// executeOwn runs the app's own prepared statement.
-func (st *statement) executeOwn() error {
-	p := st.prepared
-	for param, data := range p.long {
-		st.backend.PostLongData(p.id, param, data)
+func (s *statements) fetch(p *prepared, count uint64) {
+	c := s.conn
+	rows := p.cursor.rows
+	batch := rows[:min(count, uint64(len(rows)))]
+	for _, row := range batch {
+		c.Client.WritePacket(row)
 	}
-	// The types may have come with an execution that went to a substitute.
-	owed := p.typesOwed && wire.BoundTypes(st.packet, p.params) == nil
-	if p.typesOwed = false; !owed && !st.ownCursor {
-		return st.backend.Send(st.packet)
+	status := c.txn.Status() | mysql.SERVER_STATUS_CURSOR_EXISTS
+	p.cursor.rows = rows[len(batch):]
+	if uint64(len(batch)) < count {
+		p.cursor, status = nil, c.txn.Status()|mysql.SERVER_STATUS_LAST_ROW_SEND
 	}
-	if err := st.bind(); err != nil {
-		return err
-	}
-	execute := st.execute
-	if st.ownCursor {
-		execute.Flags = 0
-	}
-	return st.backend.SendExecute(execute)
+	c.Client.WritePacket(wire.EndOfRows(c.Capabilities, status))
 }

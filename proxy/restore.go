@@ -18,9 +18,9 @@ import (
 type freshTables map[rules.TableName]bool
 
 // endRestore is called for each planned statement. A read or a change of existing protected rows is no part of a restore.
-func (c *conn) endRestore(plan *rewrite.Plan) {
+func (f *freshTables) endRestore(plan *rewrite.Plan) {
 	if plan.Read != nil || plan.Removal != nil || plan.Write != nil && plan.Write.Insert == nil {
-		c.fresh = nil
+		*f = nil
 	}
 }
 
@@ -35,27 +35,27 @@ func movesRows(ddl *sqlsyntax.Statement) bool {
 }
 
 // define runs DDL, and notes a protected table that it leaves fresh.
-func (st *statement) define() (reply, error) {
-	if !st.rules.MayName(st.sql()) {
-		return st.runChecked()
+func (c *conn) define(st *statement) (reply, error) {
+	if !c.rules.MayName(st.sql()) {
+		return c.runChecked(st)
 	}
 	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
 		return failed, err
 	}
 	where := st.where()
-	if st.fresh != nil && movesRows(sqlsyntax.Parse(st.sql(), where.dialect)) {
-		st.fresh = nil
+	if c.fresh != nil && movesRows(sqlsyntax.Parse(st.sql(), where.dialect)) {
+		c.fresh = nil
 	}
 	ddl := sqlsyntax.ParseTableDDL(st.sql(), where.dialect)
-	table, protected := st.protectedTable(rules.TableName{Schema: cmp.Or(ddl.Schema, where.schema), Name: ddl.Name})
+	table, protected := c.rules.protectedTable(rules.TableName{Schema: cmp.Or(ddl.Schema, where.schema), Name: ddl.Name})
 	if !protected {
-		return st.runChecked()
+		return c.runChecked(st)
 	}
-	fresh, err := st.wouldEmpty(ddl, table)
+	fresh, err := c.rules.wouldEmpty(st, ddl, table)
 	if err != nil {
 		return reply{}, err
 	}
-	end, err := st.runChecked()
+	end, err := c.runChecked(st)
 	if err != nil || end.Err != nil || !fresh {
 		return end, err
 	}
@@ -64,16 +64,16 @@ func (st *statement) define() (reply, error) {
 			return end, err
 		}
 	}
-	if st.fresh == nil {
-		st.fresh = freshTables{}
+	if c.fresh == nil {
+		c.fresh = freshTables{}
 	}
-	st.fresh[st.rules.catalog.Server.Fold(table)] = true
+	c.fresh[c.rules.catalog.Server.Fold(table)] = true
 	return end, nil
 }
 
 // protectedTable returns a table's name as the rules spell it, if they name it.
-func (c *conn) protectedTable(name rules.TableName) (_ rules.TableName, found bool) {
-	server, tables := c.rules.catalog.Server, schema.TablesOf(c.rules.cfg.Rules)
+func (b *ruleSet) protectedTable(name rules.TableName) (_ rules.TableName, found bool) {
+	server, tables := b.catalog.Server, schema.TablesOf(b.cfg.Rules)
 	i := slices.IndexFunc(tables, func(table rules.TableName) bool { return server.Fold(table) == server.Fold(name) })
 	if i < 0 {
 		return rules.TableName{}, false
@@ -82,11 +82,11 @@ func (c *conn) protectedTable(name rules.TableName) (_ rules.TableName, found bo
 }
 
 // wouldEmpty reports whether the DDL, if it succeeds, creates or empties the protected table.
-func (st *statement) wouldEmpty(ddl sqlsyntax.TableDDL, table rules.TableName) (bool, error) {
+func (p *planner) wouldEmpty(st *statement, ddl sqlsyntax.TableDDL, table rules.TableName) (bool, error) {
 	switch {
 	case ddl.IfNotExists: // the server's note that it exists is not enough, since sql_notes may be off
-		st.refreshRules()
-		return st.rules.catalog.Tables[table] == nil, nil
+		p.refresh()
+		return p.catalog.Tables[table] == nil, nil
 	case ddl.Truncates: // a temporary table may hide it
 		dialect := st.backend.Settings.Dialect
 		result, err := st.ask("SHOW CREATE TABLE " + dialect.Quote(table.Schema) + "." + dialect.Quote(table.Name))

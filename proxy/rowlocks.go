@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"stockgate/internal/serving/wire"
 	"stockgate/rules"
@@ -33,12 +34,34 @@ type scanVerdict struct {
 	at  time.Time
 }
 
+// scanCache has the server's answers to those questions.
+type scanCache struct {
+	*lru.Cache[scanKey, scanVerdict]
+}
+
+func (s scanCache) recall(key scanKey) (yes, found bool) {
+	verdict, found := s.Get(key)
+	return verdict.yes, found && time.Since(verdict.at) < verdictLife
+}
+
+// mayWait reports whether a read may lead to a write, and so may wait for its turn.
+func (s scanCache) mayWait(st *statement) (yes bool, failed reply, err error) {
+	plan := st.plan.Read
+	if plan.Impatient || !st.txn.MayWrite(st.backend.Settings.ReadOnly) || st.txn.LockedTables() {
+		return false, reply{}, nil
+	}
+	if plan.Has(rules.AllRows) && st.txn.HasSnapshot() {
+		return s.mayWrite(st)
+	}
+	return true, reply{}, nil
+}
+
 // mayWrite is false for an account that may only SELECT. Its transactions keep
 // their snapshot, and MariaDB would let them take row locks that lead to nothing.
-func (st *statement) mayWrite() (yes bool, failed reply, err error) {
+func (s scanCache) mayWrite(st *statement) (yes bool, failed reply, err error) {
 	key := scanKey{plan: st.plan, settings: st.backend.Settings.Fingerprint}
-	if verdict, found := st.rules.scans.Get(key); found && time.Since(verdict.at) < verdictLife {
-		return verdict.yes, reply{}, nil
+	if yes, found := s.recall(key); found {
+		return yes, reply{}, nil
 	}
 	if err := st.backend.SaveCounts(st.forBackend()); err != nil {
 		return false, reply{}, err
@@ -48,7 +71,7 @@ func (st *statement) mayWrite() (yes bool, failed reply, err error) {
 		return false, end, err
 	}
 	yes = !end.FailedWith(mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR)
-	st.rules.scans.Add(key, scanVerdict{yes, time.Now()})
+	s.Add(key, scanVerdict{yes, time.Now()})
 	return yes, reply{}, nil
 }
 
@@ -56,22 +79,22 @@ func (st *statement) mayWrite() (yes bool, failed reply, err error) {
 // now, and in which form that locks no more than it must. That may take a plain
 // run first, the scout, to whose rows the locking one can be limited.
 func (r *reading) chooseForm(rows []rules.RowRead, scout *capture) (form rewrite.Form, failed reply, err error) {
-	plan, settings := r.plan.Read, &r.backend.Settings
+	plan, settings := r.st.plan.Read, &r.st.backend.Settings
 	keepsSnapshot := settings.StrictSnapshots && r.txn.Repeatable(settings.Repeatable)
 	if !r.txn.Open() || !plan.Has(rules.AllRows) || plan.OwnLock || plan.Derived || keepsSnapshot || !r.turns.NeedsRowLocks(rows) {
 		return form, failed, nil
 	}
 	form.ForUpdate = true
-	if plan.LocksOneRow(r.call) {
+	if plan.LocksOneRow(r.st.call) {
 		return form, failed, nil
 	}
-	scans, failed, err := r.scans(form)
+	scans, failed, err := r.rules.scans.scans(r.st, form)
 	switch {
 	case !scans:
 		return form, failed, err
 	case scout != nil && scout.decoder != nil && scout.decoder.CanRestrict():
 		form.Only = scout.decoder
-		if scans, failed, err = r.scans(form); !scans {
+		if scans, failed, err = r.rules.scans.scans(r.st, form); !scans {
 			return form, failed, err
 		}
 	}
@@ -79,10 +102,10 @@ func (r *reading) chooseForm(rows []rules.RowRead, scout *capture) (form rewrite
 }
 
 // scans asks the server whether a locking form would lock a whole table.
-func (st *statement) scans(form rewrite.Form) (scans bool, failed reply, err error) {
+func (s scanCache) scans(st *statement, form rewrite.Form) (scans bool, failed reply, err error) {
 	key := scanKey{plan: st.plan, restricted: form.Only != nil}
-	if verdict, found := st.rules.scans.Get(key); found && time.Since(verdict.at) < verdictLife {
-		return verdict.yes, reply{}, nil
+	if yes, found := s.recall(key); found {
+		return yes, reply{}, nil
 	}
 	form.Explain = true
 	query, _ := st.plan.Read.SQL(st.call, form)
@@ -104,6 +127,6 @@ func (st *statement) scans(form rewrite.Form) (scans bool, failed reply, err err
 		return (access == "ALL" || access == "index") && st.plan.Read.Locked(st.call, cell(row, "table")) &&
 			(cell(row, "possible_keys") == "" || estimate > smallTable)
 	})
-	st.rules.scans.Add(key, scanVerdict{scans, time.Now()})
+	s.Add(key, scanVerdict{scans, time.Now()})
 	return scans, reply{}, nil
 }

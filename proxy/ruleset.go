@@ -50,7 +50,7 @@ type ruleSet struct {
 	// readCache has the rows that a read, by its text and values, returned last time.
 	readCache *lru.Cache[uint64, []rules.RowRead]
 	// scans has the server's verdicts on locking forms of reads.
-	scans *lru.Cache[scanKey, scanVerdict]
+	scans scanCache
 }
 
 func newRuleSet(cfg *config.Config, cat *schema.Catalog) *ruleSet {
@@ -73,7 +73,7 @@ func newRuleSet(cfg *config.Config, cat *schema.Catalog) *ruleSet {
 func bindRules(cfg *config.Config, cat *schema.Catalog, all []rules.Rule) *ruleSet {
 	s := &ruleSet{Set: rewrite.NewSet(all, cat), cfg: cfg, catalog: cat}
 	s.readCache, _ = lru.New[uint64, []rules.RowRead](knownReads) // fails only for a size below 1
-	s.scans, _ = lru.New[scanKey, scanVerdict](knownPlans)
+	s.scans.Cache, _ = lru.New[scanKey, scanVerdict](knownPlans)
 	var orderTables []string
 	for i := range all {
 		if all[i].Claims() {
@@ -95,17 +95,17 @@ func (b *ruleSet) claimingIn(table rules.TableName) []*rules.Rule {
 }
 
 // of returns the current rules as they apply to an account.
-func (l *ruleSets) of(account string) *ruleSet {
+func (l *Rules) of(account string) *ruleSet {
 	current := l.current.Load()
 	return cmp.Or(current.exempt[account], current)
 }
 
-func (b *ruleSet) limits() rewrite.Limits {
-	return rewrite.Limits{Size: b.cfg.Limits.StatementSize, Nesting: b.cfg.Limits.Nesting}
+func (b *ruleSet) planText(text []byte, where origin) (*rewrite.Plan, *sqlsyntax.Statement) {
+	return b.Plan(text, where.schema, where.dialect, rewrite.Limits{Size: b.cfg.Limits.StatementSize, Nesting: b.cfg.Limits.Nesting})
 }
 
-// ruleSets keeps the current rule set in step with the configuration and the schema.
-type ruleSets struct {
+// Rules keeps the current rule set in step with the configuration and the schema.
+type Rules struct {
 	current atomic.Pointer[ruleSet]
 	// reachable says whether the latest look at the schema worked.
 	reachable atomic.Bool
@@ -124,29 +124,31 @@ type ruleSets struct {
 	scanFailed bool
 }
 
-func openRuleSets(ctx context.Context, cfg *config.Config, log *zap.Logger) (*ruleSets, error) {
-	l := &ruleSets{backend: cfg.Backend, log: log, pool: database.Open(cfg.Backend, 1), scanPool: database.Open(cfg.Backend, 1)}
-	if err := l.replace(ctx, cfg); err != nil {
-		l.close()
+// LoadRules checks the configuration against the database. The caller must Close the result.
+func LoadRules(ctx context.Context, cfg *config.Config, log *zap.Logger) (*Rules, error) {
+	l := &Rules{backend: cfg.Backend, log: log, pool: database.Open(cfg.Backend, 1), scanPool: database.Open(cfg.Backend, 1)}
+	if err := l.Replace(ctx, cfg); err != nil {
+		l.Close()
 		return nil, err
 	}
 	l.reachable.Store(true)
 	return l, nil
 }
 
-func (l *ruleSets) close() {
+// Close gives back the connections on which the schema is read.
+func (l *Rules) Close() {
 	l.pool.Close()
 	l.scanPool.Close()
 }
 
 // reconnect is for a load that will be used. A connection that is older than a
 // global grant sees the grant, but not the triggers that it reveals.
-func (l *ruleSets) reconnect() {
+func (l *Rules) reconnect() {
 	l.pool.Close()
 	l.pool = database.Open(l.backend, 1)
 }
 
-func (l *ruleSets) load(ctx context.Context, cfg *config.Config) (*schema.Catalog, error) {
+func (l *Rules) load(ctx context.Context, cfg *config.Config) (*schema.Catalog, error) {
 	cat, err := catalog.Load(ctx, l.pool, schema.TablesOf(cfg.Rules))
 	if err != nil {
 		return nil, fmt.Errorf("reading the schema from %s: %w", l.backend.Address.Address, err)
@@ -154,7 +156,8 @@ func (l *ruleSets) load(ctx context.Context, cfg *config.Config) (*schema.Catalo
 	return cat, nil
 }
 
-func (l *ruleSets) replace(ctx context.Context, cfg *config.Config) error {
+// Replace checks a configuration against the database, and puts its rules in force if they fit.
+func (l *Rules) Replace(ctx context.Context, cfg *config.Config) error {
 	l.scanMu.Lock()
 	defer l.scanMu.Unlock()
 	l.scanPool.Close()
@@ -177,7 +180,7 @@ func (l *ruleSets) replace(ctx context.Context, cfg *config.Config) error {
 }
 
 // reload reads the tables again, and keeps the earlier catalog's views and routines.
-func (l *ruleSets) reload(ctx context.Context, cfg *config.Config, earlier *schema.Catalog, searchRenamed bool) (*schema.Catalog, error) {
+func (l *Rules) reload(ctx context.Context, cfg *config.Config, earlier *schema.Catalog, searchRenamed bool) (*schema.Catalog, error) {
 	bounded, cancel := context.WithTimeout(ctx, schemaTimeout)
 	defer cancel()
 	cat, err := l.load(bounded, cfg)
@@ -192,9 +195,9 @@ func (l *ruleSets) reload(ctx context.Context, cfg *config.Config, earlier *sche
 
 // refresh brings the rule set up to the tables as they are now. Callers that arrive
 // together share one look. If the look fails, the rule set stays as it is.
-func (l *ruleSets) refresh(ctx context.Context) { l.refreshTables(ctx, false) }
+func (l *Rules) refresh(ctx context.Context) { l.refreshTables(ctx, false) }
 
-func (l *ruleSets) refreshTables(ctx context.Context, searchRenamed bool) {
+func (l *Rules) refreshTables(ctx context.Context, searchRenamed bool) {
 	asked := time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -222,7 +225,7 @@ func (l *ruleSets) refreshTables(ctx context.Context, searchRenamed bool) {
 }
 
 // refreshAll is refresh, and a scan of every database for views and routines.
-func (l *ruleSets) refreshAll(ctx context.Context) {
+func (l *Rules) refreshAll(ctx context.Context) {
 	asked := time.Now()
 	l.scanMu.Lock()
 	defer l.scanMu.Unlock()
@@ -234,7 +237,7 @@ func (l *ruleSets) refreshAll(ctx context.Context) {
 }
 
 // scan needs scanMu held, which also keeps the configuration as it is.
-func (l *ruleSets) scan(ctx context.Context) {
+func (l *Rules) scan(ctx context.Context) {
 	if !l.reachable.Load() {
 		return
 	}
@@ -245,7 +248,8 @@ func (l *ruleSets) scan(ctx context.Context) {
 	if err != nil && !l.scanFailed && ctx.Err() == nil {
 		l.log.Warn("the views and routines cannot be read; the last ones known stay in use", zap.Error(err))
 	}
-	if l.scanFailed = err != nil; l.scanFailed || reflect.DeepEqual(found, old.catalog) {
+	l.scanFailed = err != nil
+	if l.scanFailed || reflect.DeepEqual(found, old.catalog) {
 		return
 	}
 	l.mu.Lock()
@@ -257,7 +261,7 @@ func (l *ruleSets) scan(ctx context.Context) {
 }
 
 // follow polls the schema until ctx ends, less often if a look is slow.
-func (l *ruleSets) follow(ctx context.Context) {
+func (l *Rules) follow(ctx context.Context) {
 	var scanning sync.WaitGroup
 	defer scanning.Wait()
 	scanning.Go(func() { l.poll(ctx, l.pollStored) })
@@ -269,7 +273,7 @@ func (l *ruleSets) follow(ctx context.Context) {
 }
 
 // pollStored has no cap on its pause, so that the scan never takes over 1% of the time.
-func (l *ruleSets) pollStored(ctx context.Context) time.Duration {
+func (l *Rules) pollStored(ctx context.Context) time.Duration {
 	l.scanMu.Lock()
 	defer l.scanMu.Unlock()
 	start := time.Now()
@@ -281,14 +285,15 @@ func (l *ruleSets) pollStored(ctx context.Context) time.Duration {
 }
 
 // poll calls look, which returns the pause that it needs, until ctx ends.
-func (l *ruleSets) poll(ctx context.Context, look func(context.Context) time.Duration) {
+func (l *Rules) poll(ctx context.Context, look func(context.Context) time.Duration) {
 	for pause := schemaPoll; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
-		if pause = max(look(ctx), schemaPoll); !l.reachable.Load() {
+		pause = max(look(ctx), schemaPoll)
+		if !l.reachable.Load() {
 			pause = schemaPoll
 		}
 	}

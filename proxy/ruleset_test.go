@@ -4,14 +4,12 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/zap"
-
 	"stockgate/internal/testbed"
 )
 
 func TestRulesFollowViewsRoutinesAndRenames(t *testing.T) {
-	server, app := startShop(t, zap.NewNop())
-	watched := func(name string) bool { return server.ruleSets.current.Load().MayName([]byte(name)) }
+	server, app, _ := startShop(t)
+	watched := func(name string) bool { return server.rules.current.Load().MayName([]byte(name)) }
 	run := func(statement string) {
 		_, err := app.ExecContext(t.Context(), statement)
 		must(t, err)
@@ -30,8 +28,8 @@ func TestRulesFollowViewsRoutinesAndRenames(t *testing.T) {
 		t.Error("the rules still know of a name that has gone")
 	}
 
-	before := server.ruleSets.current.Load()
-	direct := testbed.Open(t, testbed.Databases(t)[1].DSN(server.cfg.Backend.Address.Address, before.cfg.Rules[0].Table.Schema, ""))
+	before := server.rules.current.Load()
+	direct := testbed.Open(t, testbed.Databases(t)[1].DSN(before.cfg.Backend.Address.Address, before.cfg.Rules[0].Table.Schema, ""))
 	_, err := direct.ExecContext(t.Context(), "CREATE VIEW behind AS SELECT * FROM stock")
 	must(t, err)
 	for deadline := time.Now().Add(time.Minute); !watched("behind"); time.Sleep(20 * time.Millisecond) {

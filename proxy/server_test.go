@@ -3,16 +3,22 @@ package proxy
 import (
 	"context"
 	"database/sql"
+	"net"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zaptest/observer"
 
+	"stockgate/internal/common/audit"
 	"stockgate/internal/common/config"
+	"stockgate/internal/engine"
+	"stockgate/internal/serving/drain"
+	"stockgate/internal/serving/monitor"
 	"stockgate/internal/testbed"
+	"stockgate/lockmgr/local"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }
@@ -24,8 +30,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// startShop runs a proxy in this process, in front of one row of stock.
-func startShop(t *testing.T, log *zap.Logger, ddl ...string) (server *Server, app *sql.DB) {
+// startShop runs the front end in this process, before one row of stock. Panics is told of each connection that ends in one.
+func startShop(t *testing.T, ddl ...string) (server *Server, app *sql.DB, panics chan struct{}) {
 	db := testbed.Databases(t)[1]
 	shop, _ := db.Schema(t, append(ddl, "CREATE TABLE stock (id INT PRIMARY KEY, qty INT)", "INSERT INTO stock VALUES (1, 10)")...)
 	spec := testbed.ProxyConfig{Database: db, Store: "local", Locks: "hold: 5m\nwait: 5m", Protect: "- {table: " + shop + ".stock, column: qty}"}
@@ -33,14 +39,40 @@ func startShop(t *testing.T, log *zap.Logger, ddl ...string) (server *Server, ap
 	must(t, os.WriteFile(path, []byte(spec.YAML(path+".audit")), 0o600))
 	cfg, err := config.Load(path)
 	must(t, err)
-	server, err = Start(t.Context(), cfg, log)
+	log, shutdown := zap.NewNop(), drain.New()
+	rules, err := LoadRules(t.Context(), cfg, log)
 	must(t, err)
-	t.Cleanup(func() { _ = server.Shutdown(t.Context()) })
-	return server, testbed.Open(t, db.DSN(server.Addr(), shop, ""))
+	e := engine.New(engine.Options{Store: local.New(), Lease: cfg.Locks.Lease, Audit: func(audit.Record) {}, Monitor: monitor.New(), Log: log})
+	server, panics = New(shutdown, cfg, rules, e, log), make(chan struct{}, 1)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	var running sync.WaitGroup
+	running.Go(server.Follow)
+	running.Go(func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			running.Go(func() {
+				defer func() {
+					if recover() != nil {
+						panics <- struct{}{}
+					}
+				}()
+				server.Serve(client)
+			})
+		}
+	})
+	t.Cleanup(func() {
+		shutdown.Cut()
+		listener.Close()
+		running.Wait()
+		e.Close(t.Context())
+		server.Close()
+		rules.Close()
+	})
+	return server, testbed.Open(t, db.DSN(listener.Addr().String(), shop, "")), panics
 }
 
 func TestUnprotectedRowsCostNoAllocation(t *testing.T) {
-	_, app := startShop(t, zap.NewNop(), "CREATE TABLE articles SELECT seq AS id FROM seq_1_to_10000")
+	_, app, _ := startShop(t, "CREATE TABLE articles SELECT seq AS id FROM seq_1_to_10000")
 	allocations := func(query string) float64 {
 		return testing.AllocsPerRun(10, func() {
 			_, err := app.ExecContext(t.Context(), query) // which discards the rows undecoded
@@ -54,8 +86,7 @@ func TestUnprotectedRowsCostNoAllocation(t *testing.T) {
 }
 
 func TestPanicEndsOneConnectionAndFreesItsLocks(t *testing.T) {
-	core, logged := observer.New(zap.ErrorLevel)
-	server, pool := startShop(t, zap.New(core))
+	server, pool, panics := startShop(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
 	victim, err := pool.BeginTx(ctx, nil)
@@ -69,21 +100,25 @@ func TestPanicEndsOneConnectionAndFreesItsLocks(t *testing.T) {
 	must(t, err)
 
 	// No known statement makes the planner panic, but a rule set without rules does.
-	sound := server.ruleSets.current.Load()
+	sound := server.rules.current.Load()
 	broken := *sound
 	broken.Set = nil
-	server.ruleSets.current.Store(&broken)
+	server.rules.current.Store(&broken)
 	if _, err := victim.ExecContext(ctx, take); err == nil {
 		t.Fatal("the statement ran")
 	}
-	server.ruleSets.current.Store(sound)
+	select {
+	case <-panics:
+	case <-ctx.Done():
+		t.Fatal("the statement failed with no panic")
+	}
+	server.rules.current.Store(sound)
 
 	must(t, bystander.QueryRowContext(ctx, read).Scan(&qty))
 	_, err = bystander.ExecContext(ctx, take)
 	must(t, err)
 	must(t, bystander.Commit())
-	must(t, server.Shutdown(ctx))
-	if panics := logged.FilterMessageSnippet("panic").Len(); qty != 10 || panics != 1 {
-		t.Errorf("the next buyer read %d, and %d panics were logged", qty, panics)
+	if qty != 10 {
+		t.Errorf("the next buyer read %d", qty)
 	}
 }

@@ -5,13 +5,21 @@ import (
 	"encoding/binary"
 	"fmt"
 	"sync"
+	"time"
 
 	"stockgate/internal/serving/wire"
-	"stockgate/rules/rewrite"
 )
 
 // sharedBytes is the largest result that one connection hands to others.
 const sharedBytes = 64 << 10
+
+// taker gets each packet of a reply but the last.
+type taker = func(wire.Part, []byte) error
+
+// sharedReads lets identical reads share a query.
+type sharedReads struct {
+	batches[sameEffect, sharedRead]
+}
 
 // sharedRead is a read under autocommit that may get its result from an identical one, which is sent after it has arrived.
 type sharedRead struct {
@@ -20,67 +28,66 @@ type sharedRead struct {
 }
 
 type sharedResult struct {
-	parts   []wire.Part
-	packets [][]byte
-	end     reply
-	size    int
+	parts      []wire.Part
+	packets    [][]byte
+	end        reply
+	size, rows int
 }
 
-// fetch runs the read and hands each packet but the last to take.
-func (k *capture) fetch(query rewrite.Query) (reply, error) {
-	if !k.plan.Read.Shareable || !k.txn.Plain() || k.ownCursor {
-		return k.fetchOwn(query, k.take)
+func (r *sharedResult) replay(take taker) error {
+	for i, packet := range r.packets {
+		if err := take(r.parts[i], packet); err != nil {
+			return err
+		}
 	}
-	key, job := k.sameEffect(k.values()), &sharedRead{}
-	led, cause := k.server.reads.enter(k.conn, key, job, k.rules.cfg.Locks.Hold)
+	return nil
+}
+
+// fetch hands the read's packets to take. They come from another connection, or else from query, which runs it on its own.
+func (s *sharedReads) fetch(st *statement, timeout time.Duration, take taker, query func(taker) (reply, error)) (reply, error) {
+	if !st.plan.Read.Shareable || !st.txn.Plain() || st.ownCursor {
+		return query(take)
+	}
+	key, job := st.sameEffect(st.values()), &sharedRead{}
+	led, cause := s.enter(st.waits, key, job, timeout)
 	switch {
 	case cause != nil:
 		return interrupted(cause)
 	case led != nil:
-		return k.fetchForAll(query, key, led)
+		return s.lead(key, led, take, query)
 	case job.result == nil:
-		return k.fetchOwn(query, k.take)
+		return query(take)
 	}
-	rows := 0
-	for i, packet := range job.result.packets {
-		if err := k.take(job.result.parts[i], packet); err != nil {
-			return reply{}, err
-		} else if job.result.parts[i] == wire.PartRow {
-			rows++
-		}
-	}
-	k.backend.AdoptRead(rows)
-	return job.result.end.Clone(), nil
+	st.backend.AdoptRead(job.result.rows)
+	return job.result.end.Clone(), job.result.replay(take)
 }
 
-// fetchForAll keeps a small result before its own client gets any of it, so that a slow client holds up nobody else.
-func (k *capture) fetchForAll(query rewrite.Query, key sameEffect, led *batch[sharedRead]) (reply, error) {
+// lead keeps a small result before its own client gets any of it, so that a slow client holds up nobody else.
+func (s *sharedReads) lead(key sameEffect, led *batch[sharedRead], take taker, query func(taker) (reply, error)) (reply, error) {
 	finish := sync.OnceFunc(func() {
-		k.server.reads.finish(key, led)
+		s.finish(key, led)
 		led.release()
 	})
 	defer finish()
 	kept, alone := &sharedResult{}, len(led.members) == 1
-	replay := func() (err error) {
-		for i := 0; i < len(kept.packets) && err == nil; i++ {
-			err = k.take(kept.parts[i], kept.packets[i])
+	end, err := query(func(part wire.Part, packet []byte) error {
+		kept.size += len(packet)
+		if part == wire.PartRow {
+			kept.rows++
 		}
-		return err
-	}
-	end, err := k.fetchOwn(query, func(part wire.Part, packet []byte) error {
-		switch kept.size += len(packet); {
+		switch {
 		case kept.size <= sharedBytes/8 && alone: // which fits in the client's buffer
 		case kept.size <= sharedBytes && !alone:
 			kept.parts, kept.packets = append(kept.parts, part), append(kept.packets, bytes.Clone(packet))
 			return nil
 		default:
 			finish()
-			if err := replay(); err != nil {
+			if err := kept.replay(take); err != nil {
 				return err
 			}
 			kept.packets = nil
 		}
-		return k.take(part, packet)
+		return take(part, packet)
 	})
 	if err != nil {
 		return end, err
@@ -92,17 +99,7 @@ func (k *capture) fetchForAll(query rewrite.Query, key sameEffect, led *batch[sh
 		}
 	}
 	finish()
-	return end, replay()
-}
-
-func (k *capture) fetchOwn(query rewrite.Query, take func(wire.Part, []byte) error) (reply, error) {
-	command, failed, err := k.start(query, k.changed)
-	if err != nil || failed.Err != nil {
-		return failed, err
-	}
-	k.backend.Ran(k.verb)
-	k.txn.NoteRead(k.form.ForUpdate)
-	return k.backend.Consume(command, take)
+	return end, kept.replay(take)
 }
 
 // values is equal for two executions of a plan with the same text and parameters.

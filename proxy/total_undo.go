@@ -14,19 +14,46 @@ type groupMove struct {
 	writes int
 }
 
-func (c *conn) noteMoves(check *rewrite.TotalCheck, writes int) {
-	for _, g := range check.Groups {
-		if c.txn.Open() && g.Rule.Enforced() {
-			c.moves = append(c.moves, groupMove{g, writes})
+// noteMoves is for a statement that has succeeded.
+func (t *transaction) noteMoves(checks []*rewrite.TotalCheck, writes int) {
+	for _, check := range checks {
+		t.Touch(check.Name(), check.Touched)
+		for _, g := range check.Groups {
+			if t.Open() && g.Rule.Enforced() {
+				t.moves = append(t.moves, groupMove{g, writes})
+			}
 		}
 	}
 }
 
 // undoMoves runs ROLLBACK TO SAVEPOINT as a write. A row that the transaction has written and then taken out again shows
 // in no tally, so others may have used its room by the time that it comes back.
-func (st *statement) undoMoves() (end reply, err error) {
-	point, standing, undone := st.txn.WritesAt(st.lastName()), map[string]bool{}, map[string]*rewrite.Group{}
-	for _, m := range st.moves {
+func (t *transaction) undoMoves(st *statement, judge *groupJudge) (reply, error) {
+	point := t.WritesAt(st.lastName())
+	groups := reversed(t.moves, point)
+	_, o := judge.judge(groups)
+	if i := slices.IndexFunc(groups, func(g *rewrite.Group) bool { return g.Crosses }); i >= 0 {
+		o.refusal = &rules.Refusal{Rule: groups[i].Rule, Reason: rules.Conflict, Change: &groups[i].Change,
+			Cause: "the rows that the savepoint would bring back no longer fit; retry the transaction"}
+	}
+	if !o.stops() {
+		o = replied(st.forward())
+	}
+	if !o.stops() {
+		t.moves = slices.DeleteFunc(t.moves, func(m groupMove) bool { return m.writes >= point })
+	}
+	o = judge.release(o)
+	if o.err != nil || o.refusal == nil {
+		return o.end, o.err
+	}
+	t.engine.Refuse(o.refusal, "ROLLBACK TO SAVEPOINT")
+	return t.fail(o.refusal)
+}
+
+// reversed returns the groups that need a check if the moves from a point on are undone.
+func reversed(moves []groupMove, point int) (groups []*rewrite.Group) {
+	standing, undone := map[string]bool{}, map[string]*rewrite.Group{}
+	for _, m := range moves {
 		g := m.group
 		if m.writes < point {
 			standing[g.Lock] = true
@@ -34,29 +61,10 @@ func (st *statement) undoMoves() (end reply, err error) {
 			undone[g.Lock] = g.Reversed(undone[g.Lock])
 		}
 	}
-	var groups []*rewrite.Group
 	for _, lock := range slices.Sorted(maps.Keys(undone)) {
 		if undone[lock].NeedsCheck() {
 			groups = append(groups, undone[lock])
 		}
 	}
-	w := &writing{statement: st}
-	_, end, refusal, err := w.judge(groups)
-	if i := slices.IndexFunc(groups, func(g *rewrite.Group) bool { return g.Crosses }); i >= 0 {
-		refusal = &rules.Refusal{Rule: groups[i].Rule, Reason: rules.Conflict, Change: &groups[i].Change,
-			Cause: "the rows that the savepoint would bring back no longer fit; retry the transaction"}
-	}
-	if err == nil && end.Err == nil && refusal == nil {
-		if end, err = st.forward(); err == nil && end.Err == nil {
-			st.moves = slices.DeleteFunc(st.moves, func(m groupMove) bool { return m.writes >= point })
-		}
-	}
-	if err == nil {
-		err = w.unlockGroups(&end)
-	}
-	if err != nil || refusal == nil {
-		return end, err
-	}
-	st.engine.Refuse(refusal, "ROLLBACK TO SAVEPOINT")
-	return st.fail(refusal)
+	return groups
 }

@@ -1,152 +1,162 @@
 package proxy
 
 import (
-	"bytes"
-	"errors"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/common/audit"
+	"stockgate/internal/engine"
 	"stockgate/internal/sqlsyntax"
+	"stockgate/proxy/internal/backend"
 	"stockgate/proxy/internal/txn"
 	"stockgate/rules"
 )
 
 const rollBackSQL = "ROLLBACK AND NO CHAIN NO RELEASE"
 
+// transaction keeps three views of a connection's transaction in step: its own State, the server's and the engine's.
+type transaction struct {
+	txn.State
+	backend *backend.Conn
+	engine  *engine.Session
+	held    *heldWrite
+	// moves has what it has done to the groups of totals.
+	moves []groupMove
+}
+
+// involved reports whether a rule has a stake in what the connection does next.
+func (t *transaction) involved() bool { return t.engine.Busy(time.Time{}) || t.RollbackOnly() != nil }
+
 // finish accounts for the end of the transaction.
-func (c *conn) finish(outcome audit.Outcome) {
-	c.engine.EndTxn(outcome)
-	c.txn.End()
-	c.held, c.moves = nil, nil
+func (t *transaction) finish(outcome audit.Outcome) {
+	t.engine.EndTxn(outcome)
+	t.End()
+	t.held, t.moves = nil, nil
 }
 
 // control runs a statement of the proxy's that begins or ends a transaction, and reports whether the server took it.
-func (c *conn) control(sql string) (done bool, err error) {
-	end, err := c.backend.Exec(sql)
-	if done = err == nil && end.Err == nil; done {
-		c.txn.SetStatus(end.Status)
+func (t *transaction) control(sql string) (done bool, err error) {
+	end, err := t.backend.Exec(sql)
+	done = err == nil && end.Err == nil
+	if done {
+		t.SetStatus(end.Status)
 	}
 	return done, err
 }
 
 // rollBack ends the transaction. One that the server will not roll back so, as under XA, stays rollback-only.
-func (c *conn) rollBack() error {
-	done, err := c.control(rollBackSQL)
+func (t *transaction) rollBack() error {
+	done, err := t.control(rollBackSQL)
 	if done {
-		c.finish(audit.RolledBack)
+		t.finish(audit.RolledBack)
 	}
 	return err
 }
 
 // enforce leaves the transaction as a refusal's error promises. After a conflict that is rolled back. A new
 // one takes its place, since some drivers send no ROLLBACK if they see none open.
-func (c *conn) enforce(refusal *rules.Refusal) (err error) {
+func (t *transaction) enforce(refusal *rules.Refusal) (err error) {
 	switch {
-	case !c.txn.Open():
-		c.finish(audit.RolledBack)
+	case !t.Open():
+		t.finish(audit.RolledBack)
 		return nil
 	case refusal.Reason == rules.Duplicate:
 		return nil
 	case refusal.Reason == rules.Conflict:
-		err = c.rollBack()
-		c.txn.Abort(refusal)
+		err = t.rollBack()
+		t.Abort(refusal)
 	default:
-		c.txn.Refuse(refusal)
+		t.Refuse(refusal)
 	}
-	if err == nil && c.txn.NeedsBegin() {
-		_, err = c.control("START TRANSACTION")
+	if err == nil && t.NeedsBegin() {
+		_, err = t.control("START TRANSACTION")
 	}
 	return err
 }
 
-// admit fails a statement that would commit a rollback-only transaction, or write in an aborted one.
-func (st *statement) admit() (failed reply, err error) {
-	if st.txn.Commits(st.verb) {
-		st.txn.Refuse(st.engine.Committing())
+// fail ends a statement with a refusal that the engine has recorded.
+func (t *transaction) fail(refusal *rules.Refusal) (reply, error) {
+	if err := t.enforce(refusal); err != nil {
+		return reply{}, err
 	}
-	refusal := st.txn.RollbackOnly()
-	switch st.txn.Admit(st.verb) {
+	return t.signal(refusal, "")
+}
+
+const wasRolledBack = "; the transaction was rolled back"
+
+// rollBackAndFail takes the place of a commit.
+func (t *transaction) rollBackAndFail(refusal *rules.Refusal) (reply, error) {
+	if err := t.rollBack(); err != nil {
+		return reply{}, err
+	}
+	return t.signal(refusal, wasRolledBack)
+}
+
+func (t *transaction) signal(refusal *rules.Refusal, suffix string) (reply, error) {
+	code, state := refusal.Code()
+	return t.backend.Signal(code, state, refusal.Error()+suffix)
+}
+
+// admit fails a statement that would commit a rollback-only transaction, or write in an aborted one.
+func (t *transaction) admit(st *statement) (failed reply, err error) {
+	if t.Commits(st.verb) {
+		t.Refuse(t.engine.Committing())
+	}
+	refusal := t.RollbackOnly()
+	switch t.Admit(st.verb) {
 	case txn.Fail:
-		return st.signal(refusal, "; the transaction cannot commit, so roll it back")
+		return t.signal(refusal, "; the transaction cannot commit, so roll it back")
 	case txn.RollBackAndFail:
-		if err := st.rollBack(); err != nil {
-			return reply{}, err
-		}
-		return st.signal(refusal, "; the transaction was rolled back")
+		return t.rollBackAndFail(refusal)
 	case txn.RollBackAndRun:
-		err = st.rollBack()
+		err = t.rollBack()
 	case txn.SaveAndRun: // an ORM whose rollback fails may never give its connection back
-		parsed := sqlsyntax.Parse(st.sql(), st.backend.Settings.Dialect)
-		_, err = st.backend.Exec("SAVEPOINT " + st.backend.Settings.Dialect.Quote(parsed.Name(parsed.All().To-1)))
+		parsed := sqlsyntax.Parse(st.sql(), t.backend.Settings.Dialect)
+		_, err = t.backend.Exec("SAVEPOINT " + t.backend.Settings.Dialect.Quote(parsed.Name(parsed.All().To-1)))
 	}
 	return reply{}, err
 }
 
-// track follows what the statement has done to the connection.
-func (st *statement) track(end reply) (reply, error) {
-	code, status := uint16(0), end.Status
-	if end.Err != nil {
-		code, status = end.Err.Code, st.txn.Status()
+// statusAfter returns the server's flags after a statement. An error has none, and some errors end the transaction, so then it asks.
+func (t *transaction) statusAfter(st *statement, end *reply) (uint16, error) {
+	if end.Err == nil {
+		return end.Status, nil
 	}
-	switch {
-	case end.Own:
-		st.txn.SetCommitting(false)
-		st.engine.Inserted("", 0, false)
-		return end, nil
-	case end.Err != nil && (st.txn.Open() || st.verb == sqlsyntax.Call):
-		// An error has no flags, and some errors end the transaction.
-		end = end.Clone()
-		pong, err := st.backend.Command(mysql.COM_PING)
-		if err != nil { // the error may be the server's last word
-			return reply{}, errors.Join(err, st.Client.Send(end.Packet))
-		}
-		if st.backend.KeepRowCount(end); pong.Err == nil {
-			status = pong.Status
-		}
+	if !t.Open() && st.verb != sqlsyntax.Call {
+		return t.Status(), nil
+	}
+	*end = end.Clone()
+	pong, err := t.backend.Command(mysql.COM_PING)
+	t.backend.KeepRowCount(*end)
+	if pong.Err != nil {
+		return t.Status(), err
+	}
+	return pong.Status, err
+}
+
+// follow notes a statement that the server has answered.
+func (t *transaction) follow(st *statement, end reply, status uint16) {
+	var code uint16
+	if end.Err != nil {
+		code = end.Err.Code
 	}
 	// Under autocommit the statement was its own transaction.
-	if outcome, ended := st.txn.Ended(st.verb, code, status); ended || !st.txn.Open() && st.engine.Writes() > 0 {
-		st.finish(outcome)
+	if outcome, ended := t.Ended(st.verb, code, status); ended || !t.Open() && t.engine.Writes() > 0 {
+		t.finish(outcome)
 	}
-	verb := st.verb
-	if verb == sqlsyntax.Set || verb == sqlsyntax.Call || verb == sqlsyntax.Define || verb == sqlsyntax.AutocommitOn && bytes.Contains(st.text, []byte(",")) {
-		st.backend.Settings.Known = false
-	}
-	if st.txn.Note(verb, st.sql(), st.backend.Settings.Dialect, end.Err != nil); end.Err == nil {
-		st.noteSuccess(end)
-	} else {
-		st.engine.Inserted("", 0, false)
-	}
-	// The rules must be up to date before the app hears that its DDL is done.
-	if verb == sqlsyntax.Define && wideDefinitions.Matches(st.sql()) {
-		st.refreshAllRules()
-	} else if verb == sqlsyntax.Define && st.rules.MayName(st.sql()) {
-		st.refreshRules()
-	}
-	return end, nil
-}
-
-var wideDefinitions = sqlsyntax.NewWatchlist("database", "schema", "trigger", "view", "procedure", "function", "package", "rename")
-
-// lastName is that of the savepoint or prepared statement that the statement ends with.
-func (st *statement) lastName() string {
-	parsed := sqlsyntax.Parse(st.sql(), st.backend.Settings.Dialect)
-	return statementName(parsed, parsed.All().To-1)
-}
-
-func (st *statement) noteSuccess(end reply) {
-	switch writes := st.engine.Writes(); {
+	t.Note(st.verb, st.sql(), t.backend.Settings.Dialect, end.Err != nil)
+	switch writes := t.engine.Writes(); {
+	case end.Err != nil:
+		t.engine.Inserted("", 0, false)
 	case st.verb == sqlsyntax.Change:
 		if _, spelled := st.insertTable(); spelled != "" {
-			st.engine.Inserted(spelled, end.InsertID, true)
+			t.engine.Inserted(spelled, end.InsertID, true)
 		}
-	case st.verb == sqlsyntax.Deallocate:
-		delete(st.statements.byName, st.lastName())
-	case !st.txn.TracksSavepoints(writes):
+	case !t.TracksSavepoints(writes):
 	case st.verb == sqlsyntax.Savepoint:
-		st.txn.Savepoint(st.lastName(), writes)
+		t.Savepoint(st.lastName(), writes)
 	case st.verb == sqlsyntax.RollbackTo:
-		st.engine.RollbackTo(st.txn.RollbackTo(st.lastName()))
+		t.engine.RollbackTo(t.RollbackTo(st.lastName()))
 	}
 }

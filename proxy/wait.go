@@ -48,17 +48,9 @@ func watch(leg *wire.Conn, endOnly bool, event func()) (stop func()) {
 	}
 }
 
-// waits is how a connection blocks: for its next command, or in one of the proxy's queues.
-type waits struct {
-	conn *conn
-	// cancel ends the wait in a queue. It is the one field of a connection that other goroutines use.
-	cancel atomic.Pointer[context.CancelCauseFunc]
-}
-
-// forCommand returns once the client has sent something.
-func (w *waits) forCommand() error {
-	c := w.conn
-	if c.server.draining.Err() != nil && !w.midway() {
+// awaitCommand returns once the client has sent something.
+func (c *conn) awaitCommand() error {
+	if c.drained() {
 		return errDrained
 	}
 	if c.Client.Buffered() > 0 {
@@ -69,30 +61,26 @@ func (w *waits) forCommand() error {
 	err := c.Client.Await(1)
 	_ = c.Client.SetReadDeadline(time.Time{})
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return w.idle(since)
+		return c.idle(since)
 	}
 	return err
 }
 
-// midway reports whether a drain must wait for the connection.
-func (w *waits) midway() bool {
-	c := w.conn
-	return c.txn.Active() || c.involved() || c.engine.Busy(c.server.drainBegan())
+// drained reports whether a drain has begun, and need not wait for the connection.
+func (c *conn) drained() bool {
+	drain := c.server.drain
+	return drain.Begun() && !c.txn.Active() && !c.txn.involved() && !c.engine.Busy(drain.Began())
 }
 
 // idle waits for a command while it minds the server, a drain and the row locks that the proxy added.
-func (w *waits) idle(since time.Time) error {
-	c := w.conn
+func (c *conn) idle(since time.Time) error {
 	client := make(chan struct{})
 	defer watch(c.Client, false, func() { close(client) })()
 	for {
 		var tick <-chan time.Time
-		draining := c.server.draining.Done()
-		if c.server.draining.Err() != nil {
-			draining = nil
-		}
-		if draining == nil {
-			tick = time.After(watchAfter)
+		draining := c.server.drain.Accepting.Done()
+		if c.server.drain.Begun() {
+			draining, tick = nil, time.After(watchAfter)
 		} else if c.txn.Active() {
 			tick = time.After(max(watchAfter, c.rules.cfg.Locks.Wait-time.Since(since)))
 		}
@@ -104,17 +92,17 @@ func (w *waits) idle(since time.Time) error {
 			return nil
 		case <-server:
 			stop()
-			return w.relayFarewell()
+			return c.relayFarewell()
 		case <-draining:
 		case <-tick:
 		}
 		stop()
-		if c.server.draining.Err() != nil && !w.midway() {
+		if c.drained() {
 			return errDrained
 		}
 		if time.Since(since) > c.rules.cfg.Locks.Wait {
 			if refusal := c.engine.Evict(); refusal != nil {
-				if err := c.enforce(refusal); err != nil {
+				if err := c.txn.enforce(refusal); err != nil {
 					return err
 				}
 			}
@@ -123,9 +111,8 @@ func (w *waits) idle(since time.Time) error {
 }
 
 // relayFarewell passes on what a server says unasked before it closes, such as error 4031.
-func (w *waits) relayFarewell() error {
+func (c *conn) relayFarewell() error {
 	const longest = 64 << 10
-	c := w.conn
 	packet, err := c.Backend.ReadPacket(nil, longest)
 	if err == nil {
 		c.Client.Seq = c.Backend.Seq - 1
@@ -134,10 +121,22 @@ func (w *waits) relayFarewell() error {
 	return errors.Join(errServerLeft, err)
 }
 
+// waits is how a connection blocks in one of the proxy's queues.
+type waits struct {
+	client, server *wire.Conn
+	// cancel ends the wait. It is the one field of a connection that other goroutines use.
+	cancel atomic.Pointer[context.CancelCauseFunc]
+}
+
+func (w *waits) interrupt() {
+	if cancel := w.cancel.Load(); cancel != nil {
+		(*cancel)(errInterrupted)
+	}
+}
+
 // during runs a call that blocks in the proxy. Its context ends with
 // errInterrupted on KILL QUERY, and with another cause if either leg is lost.
 func (w *waits) during(call func(context.Context)) (cause error) {
-	c := w.conn
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
 	w.cancel.Store(&cancel)
@@ -148,8 +147,8 @@ func (w *waits) during(call func(context.Context)) (cause error) {
 	watching.Add(1)
 	timer := time.AfterFunc(watchAfter, func() {
 		defer watching.Done()
-		stopClient = watch(c.Client, true, func() { cancel(errClientLeft) })
-		stopServer = watch(c.Backend, false, func() { cancel(errServerLeft) })
+		stopClient = watch(w.client, true, func() { cancel(errClientLeft) })
+		stopServer = watch(w.server, false, func() { cancel(errServerLeft) })
 	})
 	call(ctx)
 	if !timer.Stop() {

@@ -2,9 +2,8 @@ package proxy
 
 import (
 	"cmp"
-	"sync"
-
-	"github.com/go-mysql-org/go-mysql/mysql"
+	"slices"
+	"strings"
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/engine"
@@ -12,87 +11,83 @@ import (
 	"stockgate/rules/rewrite"
 )
 
+// outcome is how a write, or a step on its way, has ended: with a reply, a refusal, or the loss of the connection.
+type outcome struct {
+	end     reply
+	refusal *rules.Refusal
+	err     error
+}
+
+func replied(end reply, err error) outcome { return outcome{end: end, err: err} }
+
+// stops reports whether the write must go no further.
+func (o outcome) stops() bool { return o.err != nil || o.end.Err != nil || o.refusal != nil }
+
 // writing is one execution of a statement that may change protected values.
 type writing struct {
-	*statement
+	st        *statement
+	txn       *transaction
 	execution *rewrite.Execution
 	decisions *engine.Write
-	// wrapped is set while it runs in a transaction of the proxy's own.
-	wrapped bool
-	// checks are those of totals, and groupLocks the server's locks that the connection holds for them.
-	checks     []*rewrite.TotalCheck
-	groupLocks []string
-	// admitted counts the writes that run under the lock of a batch's leader, and leaveBatch is what this one does when it has run.
-	admitted   sync.WaitGroup
-	leaveBatch func()
-	// endBatch starts the next batch, once a leader has given up the lock.
-	endBatch func()
+	probes    prober
+	groups    *groupJudge
+	merges    *merges
+
+	// checks are those of totals.
+	checks []*rewrite.TotalCheck
 	// merged counts the writes that shared its statement.
 	merged int
 }
 
 // write finds the rows and their bases, and sends the statement with its checks.
-func (st *statement) write() (reply, error) {
-	st.call.LockedTables, st.call.Restoring = st.txn.LockedTables(), st.restores(st.plan.Write)
+func (c *conn) write(st *statement) (end reply, err error) {
+	st.call.LockedTables, st.call.Restoring = c.txn.LockedTables(), c.restores(st.plan.Write)
 	execution := st.plan.Write.Execute(st.call)
 	if execution == nil {
 		return st.forward()
 	}
-	firstWrite := st.engine.Writes()
-	w := &writing{statement: st, execution: execution, decisions: st.engine.Write(execution, st.plan.Shape)}
-	if rule := st.plan.Write.Rule(); rule.Mode == rules.Observe && !st.txn.Open() {
-		defer st.server.observed.Begin(execution.Rows(), rule.Hold)()
+	firstWrite := c.engine.Writes()
+	w := &writing{st: st, txn: &c.txn, execution: execution, decisions: c.engine.Write(execution, st.plan.Shape),
+		probes: prober{st: st, rules: &c.rules}, groups: c.groupJudge(st), merges: &c.server.merges}
+	if rule := st.plan.Write.Rule(); rule.Mode == rules.Observe && !c.txn.Open() {
+		defer c.server.observed.Begin(execution.Rows(), rule.Hold)()
 	}
-	end, refusal, err := w.run()
-	if w.leaveBatch != nil {
-		w.leaveBatch()
-	}
-	if w.admitted.Wait(); err == nil {
-		err = w.unlockGroups(&end)
-	}
-	if w.endBatch != nil {
-		w.endBatch()
-	}
-	if err == nil && w.wrapped {
-		end, err = w.unwrap(end, refusal == nil)
-	}
+	o := w.run()
+	o = w.groups.release(o)
+	o = w.probes.unwrap(o)
 	switch {
-	case err != nil:
-		return reply{}, err
-	case refusal != nil:
-		w.decisions.Refused(refusal, func() { end, err = st.fail(refusal) })
-	default:
-		for _, check := range w.checks {
-			if end.Err == nil {
-				st.txn.Touch(check.Name(), check.Touched)
-				st.noteMoves(check, firstWrite)
-			}
-		}
-		w.decisions.Done(w.result(end))
+	case o.err != nil:
+		return reply{}, o.err
+	case o.refusal != nil:
+		w.decisions.Refused(o.refusal, func() { end, err = c.txn.fail(o.refusal) })
+		return end, err
+	case o.end.Err == nil:
+		c.txn.noteMoves(w.checks, firstWrite)
 	}
-	return end, err
+	w.decisions.Done(w.result(o.end))
+	return o.end, nil
 }
 
 // remove runs a DELETE of rows with protected columns.
-func (st *statement) remove() (reply, error) {
-	for _, lookup := range st.plan.Removal.Lookups(st.call, st.txn.Open(), st.engine.WatchesDeletes) {
+func (c *conn) remove(st *statement) (reply, error) {
+	for _, lookup := range st.plan.Removal.Lookups(st.call, st.txn.Open(), c.engine.WatchesDeletes) {
 		result, err := st.probe(lookup.Query)
 		if err != nil || result.Reply.Transient() {
 			return result.Reply, err
 		}
-		if refusal := st.engine.Delete(lookup.Rows(result.Rows), st.plan.Shape); refusal != nil {
-			return st.fail(refusal)
+		if refusal := c.engine.Delete(lookup.Rows(result.Rows), st.plan.Shape); refusal != nil {
+			return c.txn.fail(refusal)
 		}
 	}
 	if st.plan.Write != nil {
-		return st.write()
+		return c.write(st)
 	}
 	return st.forward()
 }
 
 func (w *writing) result(end reply) engine.Result {
-	result := engine.Result{Matched: end.Affected, Changed: end.Affected, IsUpdate: w.plan.Write.Update != nil && !w.plan.Write.Deletes, HasRows: end.Rows,
-		Merged: w.merged, Rule: w.plan.Write.Rule()}
+	result := engine.Result{Matched: end.Affected, Changed: end.Affected, IsUpdate: w.isUpdate(), HasRows: end.Rows,
+		Merged: w.merged, Rule: w.st.plan.Write.Rule()}
 	switch {
 	case end.Err != nil && !w.txn.Open() && !end.Own && !end.Undone():
 		result.Outcome = audit.Unknown
@@ -104,70 +99,93 @@ func (w *writing) result(end reply) engine.Result {
 	return result
 }
 
-func (w *writing) run() (end reply, refusal *rules.Refusal, err error) {
-	if end, err = w.runProbes(w.execution.Probes(w.txn.Open() || !w.plan.Write.Rule().Enforced())); err != nil || end.Err != nil {
-		return end, nil, err
-	}
-	if end, err = w.runHolds(w.execution.Holds()); err != nil || end.Err != nil {
-		return end, nil, err
-	}
-	if end, refusal, err = w.checkTotals(); err == nil && end.Err == nil && refusal == nil && w.execution.LookAgain() {
-		if w.checks, err = nil, w.unlockGroups(nil); err == nil {
-			end, refusal, err = w.checkTotals()
-		}
-	}
-	if err != nil || end.Err != nil || refusal != nil {
-		return end, refusal, err
+func (w *writing) isUpdate() bool { return w.st.plan.Write.Update != nil && !w.st.plan.Write.Deletes }
+
+// locksRows reports whether the probes take the row locks that the write is about to.
+func (w *writing) locksRows() bool { return w.txn.Open() || !w.st.plan.Write.Rule().Enforced() }
+
+func (w *writing) run() outcome {
+	if o := w.findRows(); o.stops() {
+		return o
 	}
 	needsCurrent := w.decisions.FindBases()
 	if end, sent, err := w.observeInOne(); err != nil || sent {
-		return end, w.decisions.Decide(), err
+		return outcome{end, w.decisions.Decide(), err}
 	}
 	if needsCurrent || w.execution.Unobserved() {
-		if end, err = w.runProbes(w.execution.CurrentProbes(w.txn.Open() || !w.plan.Write.Rule().Enforced())); err != nil || end.Err != nil {
-			return end, nil, err
+		if o := w.probes.run(w.execution.CurrentProbes(w.locksRows())); o.stops() {
+			return o
 		}
 	}
-	if refusal = cmp.Or(w.decisions.Decide(), w.execution.Refusal()); refusal != nil {
-		return reply{}, refusal, nil
+	if refusal := cmp.Or(w.decisions.Decide(), w.execution.Refusal()); refusal != nil {
+		return outcome{refusal: refusal}
 	}
-	if end, held := w.hold(); held {
-		return end, nil, nil
+	if end, held := w.txn.hold(w.st, w.execution, w.decisions); held {
+		return outcome{end: end}
 	}
 	defer w.decisions.NudgeIfBlocked()()
-	if merge, ok := w.mergeable(); ok {
-		w.txn.SetCommitting(true)
-		end, err = w.merge(merge)
-	} else {
-		query, changed, refusal := w.execution.Guarded()
-		if refusal != nil {
-			return reply{}, refusal, nil
-		}
-		w.txn.SetCommitting(!w.txn.Open() && !w.wrapped)
-		end, err = w.runAs(query, changed)
+	o := w.send()
+	if o.err != nil || o.refusal != nil {
+		return o
 	}
-	switch {
-	case err != nil:
-	case end.Err != nil && end.Err.Code == rewrite.GuardErrorCode:
-		var text string
-		end = end.Clone()
-		text, err = w.backend.ErrorText(end.Err)
-		refusal = w.execution.GuardError(end.Err.Code, text)
-	case end.Err != nil:
-	case w.plan.Write.Update == nil || w.plan.Write.Deletes:
-		refusal = w.execution.Overran(end.Affected)
-	default:
-		if matched, _ := end.Matched(end.Packet); matched == 0 {
-			refusal = w.execution.NoMatch()
-		}
-	}
-	return end, refusal, err
+	return w.interpret(o.end)
 }
 
-// runGuarded runs an UPDATE whose verdicts have no refusal.
-func (w *writing) runGuarded() (reply, error) {
-	query, changed, _ := w.execution.Guarded()
-	return w.runAs(query, changed)
+// findRows looks up the rows that the statement writes, and the groups of totals that it moves.
+func (w *writing) findRows() outcome {
+	if o := w.probes.run(w.execution.Probes(w.locksRows())); o.stops() {
+		return o
+	}
+	if o := w.probes.hold(w.execution.Holds()); o.stops() {
+		return o
+	}
+	if o := w.checkTotals(); o.stops() || !w.execution.LookAgain() {
+		return o
+	}
+	w.checks = nil
+	if err := w.groups.unlock(nil); err != nil {
+		return outcome{err: err}
+	}
+	return w.checkTotals()
+}
+
+func (w *writing) send() (o outcome) {
+	if !w.txn.Plain() || w.st.backend.Settings.ReadOnly {
+		return w.sendAlone()
+	}
+	write, mergeable := w.execution.Mergeable()
+	if !mergeable {
+		return w.sendAlone()
+	}
+	o, w.merged = w.merges.run(w.st, w.probes.rules, write, w.sendAlone)
+	return o
+}
+
+func (w *writing) sendAlone() outcome {
+	query, changed, refusal := w.execution.Guarded()
+	if refusal != nil {
+		return outcome{refusal: refusal}
+	}
+	w.txn.SetCommitting(!w.txn.Open() && !w.probes.wrapped)
+	return replied(w.st.runAs(query, changed))
+}
+
+// interpret finds the refusal, if any, that the server's reply stands for.
+func (w *writing) interpret(end reply) outcome {
+	switch {
+	case end.FailedWith(rewrite.GuardErrorCode):
+		end = end.Clone()
+		text, err := w.st.backend.ErrorText(end.Err)
+		return outcome{end, w.execution.GuardError(end.Err.Code, text), err}
+	case end.Err != nil:
+		return outcome{end: end}
+	case !w.isUpdate():
+		return outcome{end: end, refusal: w.execution.Overran(end.Affected)}
+	}
+	if matched, _ := end.Matched(end.Packet); matched == 0 {
+		return outcome{end: end, refusal: w.execution.NoMatch()}
+	}
+	return outcome{end: end}
 }
 
 // observeInOne spares an observed write its probe. It sends it with the condition that there is nothing
@@ -178,7 +196,7 @@ func (w *writing) observeInOne() (end reply, sent bool, err error) {
 		return reply{}, false, nil
 	}
 	w.txn.SetCommitting(!w.txn.Open())
-	if end, err = w.runAs(query, true); err != nil || end.Err != nil && !end.Rejected() {
+	if end, err = w.st.runAs(query, true); err != nil || end.Err != nil && !end.Rejected() {
 		return end, true, err
 	}
 	if matched, _ := end.Matched(end.Packet); end.Err != nil || matched == 0 {
@@ -188,50 +206,26 @@ func (w *writing) observeInOne() (end reply, sent bool, err error) {
 	return end, true, nil
 }
 
-// runHolds runs probes whose row locks must last until the write.
-func (w *writing) runHolds(holds []rewrite.Probe) (failed reply, err error) {
-	if len(holds) > 0 && w.plan.Write.Rule().Enforced() && !w.wrapped && !w.txn.Open() && !w.txn.LockedTables() {
-		if failed, err = w.backend.Exec("START TRANSACTION"); err != nil || failed.Err != nil {
-			return failed, err
+// checkTotals judges each group of a total that the statement moves.
+func (w *writing) checkTotals() outcome {
+	var groups []*rewrite.Group
+	for _, check := range w.execution.TotalChecks(w.txn.Open()) {
+		if o := w.groups.find(check, &w.probes); o.stops() {
+			return o
 		}
-		w.wrapped = true
-	}
-	return w.runProbes(holds)
-}
-
-func (w *writing) runProbes(probes []rewrite.Probe) (failed reply, err error) {
-	for _, probe := range probes {
-		result, err := w.probe(probe.Query)
 		switch {
-		case err != nil || result.Reply.Transient():
-			return result.Reply, err
-		case result.Reply.FailedWith(mysql.ER_BAD_FIELD_ERROR) && w.schemaChanged(): // route tries again
-			return result.Reply, err
-		case result.Reply.Err != nil:
-			probe.Fail()
-		default:
-			probe.Learn(result.Rows)
+		case check.Refusal != nil && check.Enforced():
+			return outcome{refusal: check.Refusal}
+		case check.Refusal != nil:
+			w.txn.engine.Refuse(check.Refusal, w.st.plan.Shape)
+		case check.Mode != rules.Exempt:
+			groups = append(groups, slices.DeleteFunc(slices.Clone(check.Groups), func(g *rewrite.Group) bool { return !g.NeedsCheck() })...)
 		}
+		w.checks = append(w.checks, check)
 	}
-	return reply{}, nil
-}
-
-func (w *writing) schemaChanged() bool {
-	w.server.ruleSets.refresh(w.server.running)
-	current := w.server.ruleSets.of(w.Account)
-	return current != w.rules && current.cfg == w.rules.cfg
-}
-
-// unwrap ends the proxy's own transaction around the statement.
-func (w *writing) unwrap(end reply, allowed bool) (reply, error) {
-	sql := rollBackSQL
-	if w.txn.SetCommitting(allowed && end.Err == nil); w.txn.Committing() {
-		sql = "COMMIT AND NO CHAIN NO RELEASE"
+	slices.SortFunc(groups, func(a, b *rewrite.Group) int { return strings.Compare(a.Lock, b.Lock) })
+	if g := groups; len(g) == 1 && !w.probes.wrapped && w.txn.Plain() && g[0].Rule.Enforced() && !g[0].Rule.OncePer {
+		return w.groups.judgeInBatch(g[0])
 	}
-	result, err := w.backend.Afterwards(&end, sql)
-	if err != nil || result.Reply.Err != nil {
-		return result.Reply, err
-	}
-	end.SetStatus(end.Packet, end.Status&^mysql.SERVER_STATUS_IN_TRANS)
-	return end, nil
+	return w.groups.judgeOrAwait(groups)
 }

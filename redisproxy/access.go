@@ -61,7 +61,7 @@ func (c peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
 // vetStranger applies Redis's protected mode, which keeps other hosts out while the default account has no password.
 func (s *Server) vetStranger() error {
-	ctx, cancel := context.WithTimeout(s.draining, s.cfg.Limits.Handshake)
+	ctx, cancel := context.WithTimeout(s.drain.Accepting, s.cfg.Limits.Handshake)
 	defer cancel()
 	mode, err := s.anonymous.ConfigGet(ctx, "protected-mode").Result()
 	if redis.HasErrorPrefix(err, "NOAUTH") || err == nil && mode["protected-mode"] == "no" {

@@ -44,7 +44,7 @@ type conn struct {
 func (c *conn) serve() error {
 	defer c.endSession()
 	defer c.link.Close()
-	defer context.AfterFunc(c.server.draining, func() { _ = c.client.SetReadDeadline(time.Now()) })()
+	defer context.AfterFunc(c.server.drain.Accepting, func() { _ = c.client.SetReadDeadline(time.Now()) })()
 	for {
 		request, err := c.next()
 		switch {
@@ -81,9 +81,9 @@ func (c *conn) next() (resp.Request, error) {
 
 // fill waits for more requests.
 func (c *conn) fill() error {
-	if c.server.draining.Err() != nil {
-		if !c.txn.active() && c.link.Buffered() == 0 && (c.session == nil || !c.link.Settled() || !c.session.Busy(c.server.drainBegan())) {
-			return context.Cause(c.server.draining)
+	if c.server.drain.Begun() {
+		if !c.txn.active() && c.link.Buffered() == 0 && (c.session == nil || !c.link.Settled() || !c.session.Busy(c.server.drain.Began())) {
+			return context.Cause(c.server.drain.Accepting)
 		}
 		_ = c.client.SetReadDeadline(time.Now().Add(drainPoll)) // a closed connection fails the read too
 	}
@@ -91,7 +91,7 @@ func (c *conn) fill() error {
 	if !c.txn.active() {
 		c.rules = c.server.rules.Load()
 	}
-	if errors.Is(err, os.ErrDeadlineExceeded) && c.server.draining.Err() != nil {
+	if errors.Is(err, os.ErrDeadlineExceeded) && c.server.drain.Begun() {
 		return nil
 	}
 	return err

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +21,7 @@ import (
 
 	"stockgate/internal/common/config"
 	"stockgate/internal/engine"
+	"stockgate/internal/serving/drain"
 	"stockgate/internal/serving/inorder"
 	redisstore "stockgate/lockmgr/redis"
 	"stockgate/redisproxy/internal/link"
@@ -36,21 +36,17 @@ type Server struct {
 	// relayTLS lacks the proxy's certificate, which would get every client past tls-auth-clients.
 	relayTLS *tls.Config
 	// anonymous has no login, and so sees Redis as a new client does.
-	anonymous *redis.Client
-	// draining ends when shutdown begins, and running when connections are cut.
-	draining, running context.Context
-	connections       atomic.Uint32
-	down              atomic.Bool
-	// drainBegan is the time of its first call.
-	drainBegan func() time.Time
-	writes     inorder.Writes
-	habits     *lru.Cache[habitKey, *habit]
+	anonymous   *redis.Client
+	drain       *drain.State
+	connections atomic.Uint32
+	down        atomic.Bool
+	writes      inorder.Writes
+	habits      *lru.Cache[habitKey, *habit]
 }
 
 // New returns a server for a configuration with a redis section. The caller must Close it.
-func New(draining, running context.Context, cfg *config.Config, e *engine.Engine, log *zap.Logger) *Server {
-	s := &Server{cfg: cfg, engine: e, log: log, relayTLS: cfg.Redis.TLS.Clone(), draining: draining, running: running}
-	s.drainBegan = sync.OnceValue(time.Now)
+func New(d *drain.State, cfg *config.Config, e *engine.Engine, log *zap.Logger) *Server {
+	s := &Server{cfg: cfg, engine: e, log: log, relayTLS: cfg.Redis.TLS.Clone(), drain: d}
 	s.habits, _ = lru.New[habitKey, *habit](keptHabits) // fails only for a size below 1
 	if s.relayTLS != nil {
 		s.relayTLS.Certificates = nil
@@ -68,10 +64,10 @@ func (s *Server) Follow() {
 	for tick := time.Tick(time.Second); ; {
 		select {
 		case <-tick:
-			err := s.anonymous.Ping(s.draining).Err()
+			err := s.anonymous.Ping(s.drain.Accepting).Err()
 			_, answered := errors.AsType[redis.Error](err)
 			s.down.Store(err != nil && !answered)
-		case <-s.draining.Done():
+		case <-s.drain.Accepting.Done():
 			return
 		}
 	}
@@ -86,14 +82,14 @@ func (s *Server) Close() { _ = s.anonymous.Close() }
 // Serve relays one client until it leaves or the drain ends it.
 func (s *Server) Serve(socket net.Conn) {
 	defer socket.Close()
-	defer context.AfterFunc(s.running, func() { _ = socket.Close() })()
+	defer context.AfterFunc(s.drain.Running, func() { _ = socket.Close() })()
 	id := engine.Identity{Account: defaultAccount, Driver: unnamedDriver, Host: "localhost", Address: "localhost", Connection: s.connections.Add(1)}
 	var peer netip.Addr
 	if address, ok := socket.RemoteAddr().(*net.TCPAddr); ok {
 		peer = address.AddrPort().Addr().Unmap().WithZone("")
 		id.Host, id.Address = peer.String(), address.String()
 	}
-	admitted := context.AfterFunc(s.draining, func() { _ = socket.Close() })
+	admitted := context.AfterFunc(s.drain.Accepting, func() { _ = socket.Close() })
 	client, err := s.admit(socket, peer)
 	var server net.Conn
 	if admitted() && err == nil {
@@ -104,7 +100,7 @@ func (s *Server) Serve(socket net.Conn) {
 		turnAway(client, fmt.Sprint(err))
 		return
 	}
-	defer context.AfterFunc(s.running, func() { _ = server.Close() })()
+	defer context.AfterFunc(s.drain.Running, func() { _ = server.Close() })()
 	c := &conn{server: s, client: client, link: link.New(client, server), rules: s.rules.Load(), id: id, database: "0"}
 	c.link.Guest = true
 	s.log.Debug("a redis connection ended", zap.Uint32("connection", id.Connection), zap.Error(c.serve()))
@@ -124,9 +120,9 @@ func turnAway(client net.Conn, why string) {
 func (s *Server) dial() (server net.Conn, err error) {
 	address, dialer := s.cfg.Redis.Address, &net.Dialer{Timeout: s.cfg.Limits.Handshake}
 	if s.relayTLS != nil {
-		server, err = (&tls.Dialer{NetDialer: dialer, Config: s.relayTLS}).DialContext(s.draining, address.Network, address.Address)
+		server, err = (&tls.Dialer{NetDialer: dialer, Config: s.relayTLS}).DialContext(s.drain.Accepting, address.Network, address.Address)
 	} else {
-		server, err = dialer.DialContext(s.draining, address.Network, address.Address)
+		server, err = dialer.DialContext(s.drain.Accepting, address.Network, address.Address)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("redis cannot be reached: %w", err)

@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"stockgate/internal/common/config"
-	"stockgate/proxy"
+	"stockgate/internal/serving/server"
 )
 
 // reloadTimeout keeps a database that hangs from holding up later reloads.
@@ -53,7 +53,7 @@ func serve(ctx context.Context, path string) error {
 	starting, abort := context.WithCancel(ctx)
 	defer abort()
 	started := context.AfterFunc(running, abort)
-	srv, err := proxy.Start(starting, cfg, log)
+	srv, err := server.Start(starting, cfg, log)
 	started()
 	if err != nil {
 		return err
@@ -96,7 +96,7 @@ func stopContexts(ctx context.Context) (first, second context.Context) {
 	return first, second
 }
 
-func reload(ctx context.Context, srv *proxy.Server, path string, log *zap.Logger) {
+func reload(ctx context.Context, srv *server.Server, path string, log *zap.Logger) {
 	ctx, cancel := context.WithTimeout(ctx, reloadTimeout)
 	defer cancel()
 	srv.ReopenAudit() // Log rotation must work while the file is bad, too.

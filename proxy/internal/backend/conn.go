@@ -19,7 +19,8 @@ const keptBuffer = 64 << 10
 // the connection is over; an error for the app travels in a Reply.
 type Conn struct {
 	server, client *wire.Conn
-	capabilities   uint32
+	// Capabilities are those that the client and the server have agreed on.
+	Capabilities uint32
 	// Settings are the session's, as far as they are known.
 	Settings Settings
 	diagnostics
@@ -31,7 +32,7 @@ type Conn struct {
 
 // New returns the leg of a session that has just begun, or been reset.
 func New(server, client *wire.Conn, capabilities uint32, flavor schema.Server) *Conn {
-	return &Conn{server: server, client: client, capabilities: capabilities,
+	return &Conn{server: server, client: client, Capabilities: capabilities,
 		Settings: Settings{Dialect: sqlsyntax.Dialect{MariaDB: flavor.MariaDB, Version: flavor.Version}}}
 }
 
@@ -42,6 +43,9 @@ func Reuse(buffer []byte) []byte {
 	}
 	return buffer[:0]
 }
+
+// Close ends the connection at its next use of the server.
+func (c *Conn) Close() { _ = c.server.Close() }
 
 // EndCommand is called once the app's command has been answered.
 func (c *Conn) EndCommand() { c.packet, c.final = Reuse(c.packet), Reuse(c.final) }
@@ -129,7 +133,7 @@ func (c *Conn) Exchange(command []byte) (Reply, error) {
 
 // Relay streams a reply to the client. Rows pass undecoded and are never held whole.
 func (c *Conn) Relay(command byte) (Reply, error) {
-	reply := wire.NewReply(command, c.capabilities)
+	reply := wire.NewReply(command, c.Capabilities)
 	endless := command == mysql.COM_BINLOG_DUMP || command == mysql.COM_BINLOG_DUMP_GTID
 	for {
 		part, err := c.step(&reply)
@@ -198,7 +202,7 @@ func (c *Conn) relayFile() error {
 
 // Consume reads a reply for the proxy's own use, and hands each packet but the last to take.
 func (c *Conn) Consume(command byte, take func(part wire.Part, packet []byte) error) (Reply, error) {
-	reply := wire.NewReply(command, c.capabilities)
+	reply := wire.NewReply(command, c.Capabilities)
 	for {
 		part, err := c.step(&reply)
 		if err != nil {

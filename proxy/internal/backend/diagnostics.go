@@ -32,7 +32,8 @@ func (d *diagnostics) HasCounts() bool { return d.foundRows != "" || d.rowCount 
 
 // Ran drops what a statement of the app's sets anew.
 func (d *diagnostics) Ran(verb sqlsyntax.Verb) {
-	if d.rowCount, d.warnings = "", nil; verb == sqlsyntax.Select || verb == sqlsyntax.Call {
+	d.rowCount, d.warnings = "", nil
+	if verb == sqlsyntax.Select || verb == sqlsyntax.Call {
 		d.foundRows, d.adopted = "", false
 	}
 }
@@ -42,7 +43,8 @@ func (d *diagnostics) RanCommand() { d.rowCount = "" }
 
 // KeepRowCount makes ROW_COUNT() answer for this reply.
 func (d *diagnostics) KeepRowCount(reply Reply) {
-	if d.rowCount = "-1"; reply.Err == nil && !reply.Rows {
+	d.rowCount = "-1"
+	if reply.Err == nil && !reply.Rows {
 		d.rowCount = strconv.FormatUint(reply.Affected, 10)
 	}
 }

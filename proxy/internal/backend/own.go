@@ -28,6 +28,16 @@ func (c *Conn) Command(command ...byte) (Reply, error) {
 	return c.Discard(command[0])
 }
 
+// AllowMulti turns the server's acceptance of several statements in one command on or off.
+func (c *Conn) AllowMulti(on bool) error {
+	option := byte(mysql.MYSQL_OPTION_MULTI_STATEMENTS_OFF)
+	if on {
+		option = mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON
+	}
+	_, err := c.Command(mysql.COM_SET_OPTION, option, 0)
+	return err
+}
+
 // Discard reads the reply to a command that has been sent, and keeps only its final packet.
 func (c *Conn) Discard(command byte) (Reply, error) {
 	return c.Consume(command, func(wire.Part, []byte) error { return nil })
@@ -76,7 +86,8 @@ func (c *Conn) Gather(command byte) (r Result, err error) {
 func (c *Conn) Ask(next Statement, sql string) (Result, error) {
 	// The counts come in the same statement, where it has room for them.
 	list, isPlain := strings.CutSuffix(sql, " LIMIT 1")
-	if isPlain = isPlain && !strings.Contains(list, " FROM ") && c.mustSaveCounts(next); isPlain {
+	isPlain = isPlain && !strings.Contains(list, " FROM ") && c.mustSaveCounts(next)
+	if isPlain {
 		sql = list + ", FOUND_ROWS(), ROW_COUNT() LIMIT 1"
 	} else if err := c.SaveCounts(next); err != nil {
 		return Result{}, err
@@ -133,7 +144,8 @@ func (c *Conn) InSchema(schema string, f func() (Reply, error)) (Reply, error) {
 	}
 	c.Settings.Schema = schema
 	reply, err := f()
-	if c.Settings.Schema, reply = current, reply.Clone(); err != nil {
+	c.Settings.Schema, reply = current, reply.Clone()
+	if err != nil {
 		return reply, err
 	}
 	back, err := use(current)

@@ -50,7 +50,10 @@ func (c *Conn) SendSubstitute(query rewrite.Query, params []wire.Param, schema s
 	for i, arg := range query.Args {
 		if !arg.Number.IsNull() {
 			execute.Params[i] = wire.Param{Type: wire.Type{Code: mysql.MYSQL_TYPE_NEWDECIMAL}, Value: []byte(arg.Number.String())}
-		} else if execute.Params[i] = params[arg.Param]; execute.Params[i].Long {
+			continue
+		}
+		execute.Params[i] = params[arg.Param]
+		if execute.Params[i].Long {
 			c.PostLongData(id, i, execute.Params[i].Value)
 		}
 	}

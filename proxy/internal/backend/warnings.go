@@ -45,7 +45,8 @@ func (r *Warnings) answer(text []byte, dialect sqlsyntax.Dialect) (rows []rewrit
 	st := sqlsyntax.Parse(text, dialect)
 	size := st.All().To
 	variable := strings.TrimPrefix(strings.ToLower(string(st.Text(1))), "@@session.")
-	switch variable = strings.TrimPrefix(variable, "@@"); {
+	variable = strings.TrimPrefix(variable, "@@")
+	switch {
 	case st.Is(0, "select") && size == 2 && st.Kind(1) == sqlsyntax.Variable && (variable == "warning_count" || variable == "error_count"):
 		return r.count(variable == "error_count"), true
 	case st.Is(0, "show") && st.Is(1, "count") && st.Is(size-1, "warnings", "errors"):
@@ -109,7 +110,8 @@ func (c *Conn) ReplayWarnings(st Statement) (_ Reply, asked bool, _ error) {
 		}
 		c.client.WritePacket(packet)
 	}
-	if c.KeepRowCount(reply); st.Verb == sqlsyntax.Select {
+	c.KeepRowCount(reply)
+	if st.Verb == sqlsyntax.Select {
 		c.Ran(st.Verb)
 	}
 	return reply, true, nil

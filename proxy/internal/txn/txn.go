@@ -260,7 +260,8 @@ func (t *State) Note(verb sqlsyntax.Verb, sql []byte, dialect sqlsyntax.Dialect,
 	if failed && verb != sqlsyntax.Call {
 		return
 	}
-	switch t.NoteTables(verb, sql); verb {
+	t.NoteTables(verb, sql)
+	switch verb {
 	case sqlsyntax.Begin:
 		t.frozen = consistentWord.Matches(sql)
 	case sqlsyntax.SetTransaction:
@@ -308,7 +309,8 @@ func (t *State) RollbackTo(name string) (writes int) {
 	if i >= 0 {
 		to = t.savepoints[i]
 	}
-	if t.savepoints = t.savepoints[:i+1]; !t.aborted {
+	t.savepoints = t.savepoints[:i+1]
+	if !t.aborted {
 		t.rollbackOnly = to.rollbackOnly
 	}
 	return to.writes

@@ -1,65 +1,51 @@
-package proxy
+package server
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
+	"errors"
 	"slices"
 
 	"go.uber.org/zap"
 
 	"stockgate/internal/common/config"
-	"stockgate/internal/serving/admin"
-	"stockgate/internal/serving/monitor"
 )
 
-// startAdmin opens the admin listener, if there is to be one. It needs the rest of the server in place.
-func (s *Server) startAdmin() (err error) {
-	s.monitor.Declare(s.cfg.AllRules())
-	if s.cfg.Admin == "" {
-		return nil
-	}
-	if s.admin, err = admin.Listen(s.cfg.Admin, s.monitor, inspector{s}, s.log); err == nil {
-		s.log.Info("admin listening", zap.String("address", s.admin.Addr()))
-	}
-	return err
-}
-
-func (s *Server) stopAdmin() {
-	if s.admin != nil {
-		s.admin.Close()
-	}
-}
-
-// inspector is the server as a monitor.Source.
-type inspector struct{ server *Server }
-
-func (i inspector) Status() monitor.Status {
-	s := i.server
-	status := monitor.Status{Rules: s.inForce.Load().AllRules(), Draining: s.draining.Err() != nil,
-		DatabaseUp:  (s.ruleSets == nil || s.ruleSets.reachable.Load()) && (s.redis == nil || s.redis.Up()),
-		Connections: s.count(0), ConnectionLimit: s.cfg.Limits.Connections,
-		AuditLost: s.audit.Lost()}
-	s.engine.Describe(&status)
-	return status
-}
-
-func (i inspector) Turns() []monitor.Turn { return i.server.engine.Turns() }
-
-// RejectReload counts a reload that failed, as when its file could not be read. Reload counts its own failures.
-func (s *Server) RejectReload() { s.monitor.Reloaded(false) }
-
-// noteReload tells the monitor and the log what came of a reload.
-func (s *Server) noteReload(cfg *config.Config, err error) {
-	if err != nil {
+// Reload checks a configuration and puts its rules in force. A connection with
+// a section or a protected write in flight keeps the old rules until that ends.
+func (s *Server) Reload(ctx context.Context, cfg *config.Config) error {
+	if err := s.replaceRules(ctx, cfg); err != nil {
 		s.RejectReload()
-		return
+		return err
 	}
+	s.inForce.Store(cfg)
+	s.engine.Prepare(cfg.AllRules())
 	s.monitor.Declare(cfg.AllRules())
 	s.monitor.Reloaded(true)
 	if keys := needRestart(s.cfg, cfg); keys != nil {
 		s.log.Warn("some changes need a restart", zap.Strings("keys", keys))
 	}
+	return nil
 }
+
+func (s *Server) replaceRules(ctx context.Context, cfg *config.Config) error {
+	if cfg.ServesMySQL != s.cfg.ServesMySQL || cfg.ServesRedis != s.cfg.ServesRedis {
+		return errors.New("the file adds or removes the listener for MySQL or for Redis, which needs a restart")
+	}
+	if cfg.ServesMySQL {
+		if err := s.mysqlRules.Replace(ctx, cfg); err != nil {
+			return err
+		}
+	}
+	if cfg.ServesRedis {
+		s.redis.Reload(cfg)
+	}
+	return nil
+}
+
+// RejectReload counts a reload that failed, as when its file could not be read. Reload counts its own failures.
+func (s *Server) RejectReload() { s.monitor.Reloaded(false) }
 
 // needRestart names the keys that are read only at the start, and in which a file differs from then.
 func needRestart(started, file *config.Config) (keys []string) {

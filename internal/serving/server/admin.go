@@ -1,0 +1,41 @@
+package server
+
+import (
+	"go.uber.org/zap"
+
+	"stockgate/internal/serving/admin"
+	"stockgate/internal/serving/monitor"
+)
+
+// startAdmin opens the admin listener, if there is to be one. It needs the rest of the server in place.
+func (s *Server) startAdmin() (err error) {
+	s.monitor.Declare(s.cfg.AllRules())
+	if s.cfg.Admin == "" {
+		return nil
+	}
+	if s.admin, err = admin.Listen(s.cfg.Admin, s.monitor, inspector{s}, s.log); err == nil {
+		s.log.Info("admin listening", zap.String("address", s.admin.Addr()))
+	}
+	return err
+}
+
+func (s *Server) stopAdmin() {
+	if s.admin != nil {
+		s.admin.Close()
+	}
+}
+
+// inspector is the server as a monitor.Source.
+type inspector struct{ server *Server }
+
+func (i inspector) Status() monitor.Status {
+	s := i.server
+	status := monitor.Status{Rules: s.inForce.Load().AllRules(), Draining: s.drain.Begun(),
+		DatabaseUp:  s.databasesUp(),
+		Connections: int(s.open.Load()), ConnectionLimit: s.cfg.Limits.Connections,
+		AuditLost: s.audit.Lost()}
+	s.engine.Describe(&status)
+	return status
+}
+
+func (i inspector) Turns() []monitor.Turn { return i.server.engine.Turns() }

@@ -1,0 +1,62 @@
+package proxy
+
+import (
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"stockgate/rules/rewrite"
+)
+
+// prober runs the queries that find a write's rows, on the app's connection.
+type prober struct {
+	st    *statement
+	rules *planner
+	// wrapped is set while the write runs in a transaction of the proxy's own.
+	wrapped bool
+}
+
+func (p *prober) run(probes []rewrite.Probe) outcome {
+	for _, probe := range probes {
+		result, err := p.st.probe(probe.Query)
+		switch {
+		case err != nil || result.Reply.Transient():
+			return replied(result.Reply, err)
+		case result.Reply.FailedWith(mysql.ER_BAD_FIELD_ERROR) && p.rules.schemaChanged(): // runChecked tries again
+			return outcome{end: result.Reply}
+		case result.Reply.Err != nil:
+			probe.Fail()
+		default:
+			probe.Learn(result.Rows)
+		}
+	}
+	return outcome{}
+}
+
+// hold runs probes whose row locks must last until the write.
+func (p *prober) hold(probes []rewrite.Probe) outcome {
+	st := p.st
+	if len(probes) > 0 && st.plan.Write.Rule().Enforced() && !p.wrapped && !st.txn.Open() && !st.txn.LockedTables() {
+		if o := replied(st.backend.Exec("START TRANSACTION")); o.stops() {
+			return o
+		}
+		p.wrapped = true
+	}
+	return p.run(probes)
+}
+
+// unwrap ends the proxy's own transaction around the statement, if there is one.
+func (p *prober) unwrap(o outcome) outcome {
+	if !p.wrapped || o.err != nil {
+		return o
+	}
+	sql := "COMMIT AND NO CHAIN NO RELEASE"
+	if o.stops() {
+		sql = rollBackSQL
+	}
+	p.st.txn.SetCommitting(!o.stops())
+	result, err := p.st.backend.Afterwards(&o.end, sql)
+	if err != nil || result.Reply.Err != nil {
+		return outcome{result.Reply, o.refusal, err}
+	}
+	o.end.SetStatus(o.end.Packet, o.end.Status&^mysql.SERVER_STATUS_IN_TRANS)
+	return o
+}
