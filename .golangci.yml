@@ -9,15 +9,21 @@ linters:
     - copyloopvar
     - durationcheck
     - errorlint
+    - gocognit
     - misspell
     - nolintlint
     - unconvert
     - unparam
   settings:
+    gocognit:
+      min-complexity: 20
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
+    rules:
+      - linters: [gocognit]
+        path-except: ^(internal/engine|internal/simulation|internal/serving/server|proxy)/
     presets:
       - std-error-handling # unchecked Close, Flush and Fprint
 
