@@ -101,6 +101,25 @@ func TestDrainLetsAScarceRowsQueueFinish(t *testing.T) {
 	})
 }
 
+// The row is ample, so the buyer has no turn, and under autocommit it has no transaction.
+func TestDrainLetsAPurchaseFinish(t *testing.T) {
+	eachOpsShop(t, "auto", func(t *testing.T, s *opsShop) {
+		s.reload("- {table: " + s.schema + ".stock, column: qty, connections: dedicated}")
+		_, err := s.direct.Exec(opsSet, 1000, "a")
+		must(t, err)
+		buyer, page := s.connect(), s.connect()
+		page.wantRead("a", 1000)
+		buyer.wantRead("a", 1000)
+		buyer.do(adminOrder)
+
+		s.beginDrain()
+		s.wantMetric(1, "connections") // the page's is closed after a second
+		buyer.do(opsSet, 999, "a")
+		s.wantExit(false, audit.Committed)
+		s.wantLeft("a", 999)
+	})
+}
+
 func TestDrainCutsWhatOutlastsIt(t *testing.T) {
 	t.Parallel()
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {

@@ -98,11 +98,15 @@ func (c *scriptConn) prepare(shape string) (*client.Stmt, error) {
 	return stmt, nil
 }
 
-// reset sends COM_RESET_CONNECTION, as a pool does when it takes a connection back.
-func (c *scriptConn) reset() string {
-	clear(c.prepared)
+var scriptCommands = map[scriptAction]byte{actReset: mysql.COM_RESET_CONNECTION, actPing: mysql.COM_PING}
+
+// command sends COM_PING or COM_RESET_CONNECTION, as a pool does when it lends a connection or takes it back.
+func (c *scriptConn) command(code byte) string {
+	if code == mysql.COM_RESET_CONNECTION {
+		clear(c.prepared)
+	}
 	c.conn.ResetSequence()
-	if err := c.conn.WritePacket([]byte{0, 0, 0, 0, mysql.COM_RESET_CONNECTION}); err != nil {
+	if err := c.conn.WritePacket([]byte{0, 0, 0, 0, code}); err != nil {
 		return describeScriptError(err)
 	}
 	return describeScriptResult(c.conn.ReadOKPacket())

@@ -45,6 +45,7 @@ const (
 	actSend       scriptAction = ":"
 	actResume     scriptAction = "resumes"
 	actDisconnect scriptAction = "disconnects"
+	actPing       scriptAction = "pings"
 	actReset      scriptAction = "resets"
 	actSleep      scriptAction = "sleep"
 	actRestart    scriptAction = "the proxy restarts"
@@ -288,7 +289,7 @@ func (s *raceScript) parseSteps(lines []scriptLine) error {
 	return nil
 }
 
-var scriptActionSyntax = regexp.MustCompile(`(?s)^(\w+)(?::\s*(.+)| (resumes|disconnects|resets))$`)
+var scriptActionSyntax = regexp.MustCompile(`(?s)^(\w+)(?::\s*(.+)| (resumes|disconnects|resets|pings))$`)
 
 func (s *raceScript) parseAction(step *scriptStep) (err error) {
 	if pause, ok := strings.CutPrefix(step.text, "sleep "); ok {
@@ -304,7 +305,7 @@ func (s *raceScript) parseAction(step *scriptStep) (err error) {
 	}
 	match := scriptActionSyntax.FindStringSubmatch(step.text)
 	if match == nil {
-		return step.errorf("want NAME: SQL, NAME resumes, NAME disconnects, NAME resets or sleep DURATION")
+		return step.errorf("want NAME: SQL, NAME resumes, NAME disconnects, NAME resets, NAME pings or sleep DURATION")
 	}
 	step.conn, step.sql, step.action = match[1], match[2], cmp.Or(scriptAction(match[3]), actSend)
 	if _, ok := s.conns[step.conn]; !ok {

@@ -134,9 +134,9 @@ func (p *scriptPlayer) start(step scriptStep) (*scriptCall, error) {
 	sql := p.withConnectionIDs(p.expand(step.sql))
 	call := &scriptCall{step: step, sent: make(chan struct{}), reply: make(chan string, 1)}
 	go func() {
-		if step.action == actReset {
+		if code, found := scriptCommands[step.action]; found {
 			close(call.sent)
-			call.reply <- conn.reset()
+			call.reply <- conn.command(code)
 		} else {
 			call.reply <- conn.send(sql, func() { close(call.sent) })
 		}

@@ -86,6 +86,14 @@ func (r *Rule) Name() string {
 // Target stands for the rule's rows where they are not known one by one.
 func (r *Rule) Target() RowRead { return RowRead{Rule: r, Row: Row{Counter: r.Name()}} }
 
+// ColumnKey is the key that names Column in the configuration.
+func (r *Rule) ColumnKey() string {
+	if r.State {
+		return "state"
+	}
+	return "column"
+}
+
 // IsTotal is false for a rule on a column.
 func (r *Rule) IsTotal() bool { return r.Total != "" }
 

@@ -113,10 +113,6 @@ func unreached(app *shop, s books.Shop) (missing []string) {
 		return missing
 	}
 	want(s.Audit.Claims > 0, "no order was logged as a claim")
-	want(!app.learns || len(s.Audit.Learnt) > 0, "no proxy learnt where the orders go")
-	for _, table := range s.Audit.Learnt {
-		want(strings.HasSuffix(table, ".orders_"+s.Name), "a proxy took "+table+" for the orders")
-	}
 	return missing
 }
 

@@ -115,9 +115,7 @@ func (w *world) transcript(found *fault) (lines []string) {
 func (st *step) passages(wrong bool) []passage {
 	name := st.conn.name()
 	switch st.verb {
-	case ping:
-		return []passage{{st.ranAt, []string{"  # " + name + " pings, which a script cannot"}}}
-	case reset, disconnect:
+	case ping, reset, disconnect:
 		return []passage{{st.sentAt, []string{"  " + name + " " + st.sql()}}}
 	}
 	sent := []string{"  " + name + ": " + st.sql()}

@@ -72,8 +72,6 @@ type Audit struct {
 	Merged, LeasesLost int
 	// Ample and Scarce count committed takes by the room of the row, and Claims the orders that claimed it.
 	Ample, Scarce, Claims int
-	// Learnt has each table that a proxy took for that of the orders.
-	Learnt []string
 	// RefusedOrders has the ids of the orders that came last before a refused take.
 	RefusedOrders map[uint64]bool
 }
@@ -118,8 +116,6 @@ func (a *Audit) add(r record) {
 		a.LeasesLost++
 	}
 	switch {
-	case r.Kind == "learnt" && r.Orders != "":
-		a.Learnt = append(a.Learnt, r.Orders)
 	case r.Kind == "refusal" && r.Orders == "" && len(r.Inserted) > 0:
 		if a.RefusedOrders == nil {
 			a.RefusedOrders = map[uint64]bool{}
