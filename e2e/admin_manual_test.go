@@ -78,7 +78,7 @@ func TestAdminMetricsMatchTheManualAndTheAlerts(t *testing.T) {
 
 func TestAdminManualQuotesRealLogMessages(t *testing.T) {
 	var code []byte
-	for _, root := range []string{"../cmd", "../proxy", "../lockmgr", "../internal/common/audit", "../internal/engine"} {
+	for _, root := range []string{"../cmd", "../proxy", "../lockmgr", "../internal/common/audit", "../internal/engine", "../internal/serving"} {
 		must(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 				return err

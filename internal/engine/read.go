@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"time"
-
 	"stockgate/internal/engine/internal/request"
 	"stockgate/internal/engine/internal/turns"
 	"stockgate/rules"
@@ -55,8 +53,6 @@ func (s *Session) Doubt(reads []rules.HiddenRead) {
 	for _, read := range reads {
 		column := read.Rule.Target()
 		s.witness(column).Hide(read)
-		if read.Likely {
-			s.log.Column(column.Row.Counter).HiddenAt = time.Now()
-		}
+		s.log.Hide(column.Row.Counter, read.Likely)
 	}
 }

@@ -42,10 +42,6 @@ type entry struct {
 	// change is nil for new rows, and for a write that could not be looked into.
 	change *rules.Change
 	base   bases.Answer
-	// clues is for a change that is unmatched.
-	clues evidence.Clues
-	// followsRead is set if its connection has an unused read of the row.
-	followsRead bool
 	// moves is false for a write that leaves the column as it is, after which its turn goes on.
 	moves bool
 	take  turns.Take
@@ -71,25 +67,28 @@ func (w *Write) FindBases() (needsCurrent bool) {
 	return needsCurrent
 }
 
+// examine shows judge all that is known of a change's row.
+func (s *Session) examine(c *rules.Change, shape string, judge func(*bases.Write) evidence.Use) {
+	s.witness(c.Target()).Examine(c.Target(), shape, func(view *evidence.View) evidence.Use {
+		return judge(&bases.Write{Change: c, View: view, Own: s.log.Facts(c.Row, view.Style.IsPool())})
+	})
+}
+
 func (w *Write) findBase(e *entry) {
 	s := w.session
-	witness := s.witness(e.RowRead)
-	witness.Examine(e.change, w.shape, func(view evidence.View) evidence.Use {
-		own := s.log.Facts(e.Row, view.Style.IsPool())
-		e.base, e.followsRead = bases.Find(&bases.Write{Change: e.change, View: view, Own: own}), own.Unused()
+	s.examine(e.change, w.shape, func(known *bases.Write) evidence.Use {
+		e.base = bases.Find(known)
 		return e.base.Use
 	})
+	witness := s.witness(e.RowRead)
 	if e.base.Sign && witness.Sign() {
 		r := s.events.New(audit.Learnt, e.Rule.Target(), "", audit.LearntPool)
 		s.events.Emit(r)
 		s.engine.opts.Log.Warn("a client writes from reads on its other connections, so it counts as pooled while that goes on; set connections in the rule to settle that",
 			zap.String("rule", r.Rule), zap.String("account", r.Account), zap.String("host", s.events.Host), zap.String("driver", s.events.Driver))
 	}
-	if e.base.Unmatched == nil {
-		return
-	}
-	if e.clues = witness.AllClues(e.RowRead); len(e.clues.Reads) == 0 && !e.base.Unmatched.HasRead() {
-		e.base.Unmatched = nil
+	if e.base.Unmatched != nil {
+		e.base.Unmatched = e.base.Unmatched.With(witness.Stored(e.RowRead))
 	}
 }
 
@@ -99,7 +98,11 @@ func (w *Write) Base(change int) rules.Base { return w.changes[change].base.Base
 // HasRead reports whether the connection, and whether its account, has a read of that change's row that no write has used up.
 func (w *Write) HasRead(change int) (connection, account bool) {
 	e := w.changes[change]
-	return e.followsRead, len(w.session.witness(e.RowRead).Clues(e.RowRead, false).Reads) > 0
+	w.session.examine(e.change, "", func(known *bases.Write) (none evidence.Use) {
+		connection, account = known.Own.Unused(), len(known.Unused()) > 0
+		return none
+	})
+	return connection, account
 }
 
 // Decide gives each change its verdict. It returns a refusal that concerns the statement as a whole, or nil.
@@ -133,7 +136,7 @@ func (w *Write) Decide() *rules.Refusal {
 func (w *Write) decide(e *entry) {
 	s, change, rule := w.session, e.change, e.Rule
 	if e.base.Unmatched != nil {
-		e.base.Base = e.base.Unmatched.Judge(change, e.clues)
+		e.base.Base = e.base.Unmatched.Judge(change)
 	}
 	change.Verdict = rules.Decide(change, e.base.Base, rule.Mode)
 	e.record, s.txn.writes = s.events.Change(change, e.base.Base, w.shape), append(s.txn.writes, e)

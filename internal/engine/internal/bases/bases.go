@@ -18,7 +18,7 @@ import (
 // Write is a change with all that is known of where it comes from.
 type Write struct {
 	*rules.Change
-	evidence.View
+	*evidence.View
 	Own request.Facts
 }
 

@@ -32,6 +32,8 @@ func (w *Write) lastUnused(fits func(number.Number) bool) *evidence.Read {
 	return w.last(func(r *evidence.Read) bool { return r.Count > 0 && fits(r.Value) })
 }
 
+func anyValue(number.Number) bool { return true }
+
 func (w *Write) isFresh(read *evidence.Read) bool {
 	return time.Since(read.At) <= freshHolds*w.Rule.Hold
 }
@@ -41,13 +43,13 @@ func (w *Write) fromPool() Answer {
 	if read := w.lastUnused(w.isStepFrom); read != nil {
 		return w.from(read)
 	}
-	latest := w.lastUnused(func(number.Number) bool { return true })
+	latest := w.lastUnused(anyValue)
 	// The pool's reads say little of a write in SQL that no purchase has, from a connection that has not read.
 	feed := w.Unfamiliar && !w.Own.Unused()
 	restock := feed && w.lastUnused(w.takes) == nil && w.lastUnused(w.saves) == nil
 	switch {
 	case w.remembers(w.HiddenAt):
-		return Answer{Unmatched: &Unmatched{HiddenAt: w.HiddenAt}}
+		return w.afterHidden(w.HiddenAt)
 	case latest == nil:
 		return w.fromWritten()
 	case restock && !w.isFresh(latest):
@@ -55,7 +57,7 @@ func (w *Write) fromPool() Answer {
 	case !restock && w.last(func(r *evidence.Read) bool { return w.competes(r, latest) }) != nil:
 		return w.ambiguous()
 	case w.takes(latest.Value) && (feed || w.hasStep()):
-		return Answer{Unmatched: &Unmatched{Old: latest.Value}, Use: w.from(latest).Use}
+		return Answer{Unmatched: onlyFrom(latest.Value).Unmatched, Use: w.from(latest).Use}
 	}
 	return w.from(latest)
 }
@@ -85,7 +87,7 @@ func (w *Write) fromWritten() Answer {
 	case w.last(func(r *evidence.Read) bool { return w.isFresh(r) && (r.Value == w.Value || w.takes(r.Value)) }) != nil:
 		return w.ambiguous()
 	}
-	return Answer{Unmatched: &Unmatched{}}
+	return w.unmatched()
 }
 
 func (w *Write) from(read *evidence.Read) Answer {
@@ -131,5 +133,5 @@ func (w *Write) seemsBorrowed() bool {
 		return false
 	}
 	// A request that has just begun may well give units back. One that has written the row before is more likely several.
-	return (resends || own.Writes > 0) && w.last(func(r *evidence.Read) bool { return r.Count > 0 && r.Conn != w.Conn && rival(r.Value) }) != nil
+	return (resends || own.Writes > 0 && !w.Rule.Policy().RebasesReturns) && w.last(func(r *evidence.Read) bool { return r.Count > 0 && r.Conn != w.Conn && rival(r.Value) }) != nil
 }

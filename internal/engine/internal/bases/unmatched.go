@@ -6,17 +6,18 @@ import (
 
 	"stockgate/internal/common/number"
 	"stockgate/internal/engine/internal/evidence"
-	"stockgate/internal/engine/internal/request"
 	"stockgate/rules"
 )
 
 // Unmatched is a write whose read is not known. It is a restock, or a purchase from a read that is old, hidden,
 // or on another connection or proxy. While the row still holds what was read, the two come to the same.
 type Unmatched struct {
-	// Old is a read that it may come from, and that is too old or too unlike it to be its base.
-	Old number.Number
-	// HiddenAt is the time of a read of its own whose rows are not known.
+	// Reads has those that it may come from. Certain is set if it is known that there is one.
+	Reads   []evidence.Read
+	Certain bool
+	// HiddenAt is the time of a read whose rows are not known, and Changed is set if the row has moved since.
 	HiddenAt time.Time
+	Changed  bool
 }
 
 // withoutRead is for a connection that remembers no value of the row.
@@ -25,26 +26,55 @@ func (w *Write) withoutRead() Answer {
 	case w.Bulk:
 		return Answer{}
 	case w.remembers(own.HiddenAt):
-		return Answer{Unmatched: &Unmatched{HiddenAt: own.HiddenAt}}
+		return w.afterHidden(own.HiddenAt)
 	case own.Unused() && time.Since(own.At) <= evidence.Horizon:
-		return Answer{Unmatched: &Unmatched{Old: own.Value}}
-	case w.Unfamiliar:
+		return onlyFrom(own.Value)
+	case w.Unfamiliar && !w.remembers(own.SummedAt):
 		return Answer{}
 	}
-	borrowed := w.Style == evidence.Trusted && !isState(w.Change) && w.lastUnused(w.takes) != nil
-	return Answer{Unmatched: &Unmatched{}, Sign: borrowed, Use: evidence.Use{Unknown: borrowed}}
+	answer := w.unmatched()
+	answer.Sign = w.Style == evidence.Trusted && !isState(w.Change) && w.lastUnused(w.takes) != nil
+	answer.Unknown = answer.Sign
+	return answer
+}
+
+func (w *Write) afterHidden(at time.Time) Answer {
+	return Answer{Unmatched: &Unmatched{Certain: true, HiddenAt: at, Changed: w.ChangedAt.After(at)}}
+}
+
+// onlyFrom is for a write that may come from one read, which is too old or too unlike it to be its base.
+func onlyFrom(value number.Number) Answer {
+	return Answer{Unmatched: &Unmatched{Certain: true, Reads: []evidence.Read{{Value: value}}}}
+}
+
+// unmatched is for a write that may come from any of its account's reads. A sum may have shown any value that the row has had.
+func (w *Write) unmatched() Answer {
+	u := &Unmatched{Reads: w.Unused(), Certain: w.remembers(w.Own.SummedAt)}
+	if u.Certain && w.ChangedAt.After(w.Own.SummedAt) && !w.TakenFrom.Value.IsNull() {
+		u.Reads = append(u.Reads, w.TakenFrom)
+	}
+	return Answer{Unmatched: u}
+}
+
+// With adds what the store knows. It returns nil if the write is a restock whatever the row holds.
+func (u *Unmatched) With(stored evidence.Stored) *Unmatched {
+	if stored.Elsewhere && !stored.TakenFrom.IsNull() {
+		u.Reads = append(u.Reads, evidence.Read{Value: stored.TakenFrom, At: time.Now()})
+	}
+	u.Changed = u.Changed || stored.Selling
+	if u.Certain || stored.Elsewhere || len(u.Reads) > 0 {
+		return u
+	}
+	return nil
 }
 
 func isState(c *rules.Change) bool { return c.Rule.State || c.Value.IsWord() || c.Current.IsWord() }
 
-// HasRead reports whether there is a read that the write may come from, without any clues.
-func (u *Unmatched) HasRead() bool { return *u != Unmatched{} }
-
 // Judge gives the write a base, once its Current is known.
-func (u *Unmatched) Judge(c *rules.Change, clues evidence.Clues) (base rules.Base) {
+func (u *Unmatched) Judge(c *rules.Change) (base rules.Base) {
 	switch {
 	case !c.Probed:
-	case u.isStale(c, clues):
+	case u.isStale(c):
 		return inDoubt("the write may be a purchase from a read that cannot be matched with it, and the row may have changed since; " +
 			"read the row by its key and retry, or, if this is a feed, give it an account of its own and list that under exempt")
 	case c.Rule.Kind().IsTake(c.Current, c.Value):
@@ -54,33 +84,29 @@ func (u *Unmatched) Judge(c *rules.Change, clues evidence.Clues) (base rules.Bas
 }
 
 // isStale reports whether the write takes from a value that the app may have read, and that the row no longer holds.
-func (u *Unmatched) isStale(c *rules.Change, clues evidence.Clues) bool {
-	takes := func(from number.Number) bool { return c.Rule.Kind().IsTake(from, c.Value) }
-	stale := func(from number.Number) bool { return from != c.Current && takes(from) }
+func (u *Unmatched) isStale(c *rules.Change) bool {
+	takesNow := c.Rule.Kind().IsTake(c.Current, c.Value)
 	switch {
 	case !u.HiddenAt.IsZero():
-		return clues.ChangedAt.After(u.HiddenAt) || !takes(c.Current) && !isState(c)
-	case !u.Old.IsNull():
-		return stale(u.Old)
-	case isState(c) && takes(c.Current): // with no direction, only a repeat of the last change looks like a second buyer's
+		return u.Changed || !takesNow && !isState(c)
+	case isState(c) && takesNow && !u.Certain: // with no direction, only a repeat of the last change looks like a second buyer's
 		return false
 	}
 	// A read that is older than remember gives way to one of the current value.
-	explained := takes(c.Current) && slices.ContainsFunc(clues.Reads, func(r evidence.Read) bool { return r.Value == c.Current })
-	return slices.ContainsFunc(clues.Reads, func(r evidence.Read) bool {
-		return stale(r.Value) && (!explained || time.Since(r.At) <= c.Rule.Remember)
+	explained := takesNow && slices.ContainsFunc(u.Reads, func(r evidence.Read) bool { return r.Value == c.Current })
+	return slices.ContainsFunc(u.Reads, func(r evidence.Read) bool {
+		return r.Value != c.Current && c.Rule.Kind().IsTake(r.Value, c.Value) && (!explained || time.Since(r.At) <= c.Rule.Remember)
 	})
 }
 
-// Missed reports whether a row that is about to be deleted has changed since the app read it.
-func Missed(row rules.RowRead, own request.Facts, clues evidence.Clues, inTransaction, inPool bool) bool {
-	remembers := func(at time.Time) bool { return time.Since(at) <= row.Rule.Remember }
-	switch last := len(clues.Reads) - 1; {
-	case remembers(own.At):
-		return own.Unused() && own.Value != row.Value && (inTransaction || own.InRequest)
-	case remembers(own.HiddenAt):
-		return clues.ChangedAt.After(own.HiddenAt)
-	default:
-		return inTransaction && inPool && last >= 0 && clues.Reads[last].Value != row.Value && remembers(clues.Reads[last].At)
+// Missed reports whether a row that is about to be deleted, and holds Current, has changed since the app read it.
+func (w *Write) Missed(inTransaction bool) bool {
+	switch own := w.Own; {
+	case w.remembers(own.At):
+		return own.Unused() && own.Value != w.Current && (inTransaction || own.InRequest)
+	case w.remembers(own.SummedAt):
+		return w.ChangedAt.After(own.SummedAt)
 	}
+	latest := w.lastUnused(anyValue)
+	return inTransaction && w.Style.IsPool() && latest != nil && latest.Value != w.Current
 }

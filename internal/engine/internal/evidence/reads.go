@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"stockgate/internal/common/number"
@@ -36,6 +37,8 @@ type row struct {
 	// changedAt is when a write last moved the row, and refilledAt when one that was no take did.
 	changedAt, refilledAt time.Time
 	refilledBy, usedBy    *Conn
+	// takenFrom is the value that purchases have lately moved it furthest from.
+	takenFrom Read
 	// told is the period for which the store has the value that the row was taken from.
 	told int64
 }
@@ -50,12 +53,11 @@ func (r *row) forget() bool {
 	return true
 }
 
-// edit runs f on a row, with its mutex held.
-func (c *Client) edit(of rules.RowRead, f func(*row)) {
+// lock returns a row with its mutex held.
+func (c *Client) lock(of rules.RowRead) (*row, *sync.Mutex) {
 	r, mu := c.evidence.rows.Lock(of.Row)
-	defer mu.Unlock()
 	r.Rule, r.Row = of.Rule, of.Row
-	f(r)
+	return r, mu
 }
 
 // Saw notes a value that the app is about to see, with the count of writes that may come from it.
@@ -69,10 +71,10 @@ func (w Witness) Saw(seen rules.RowRead, count int) {
 		read.Others = seen.Others
 		w.readAt.set(read.At)
 	}
-	w.edit(seen, func(r *row) {
-		r.usedBy = w.Conn
-		r.add(read)
-	})
+	r, mu := w.lock(seen)
+	r.usedBy = w.Conn
+	r.add(read)
+	mu.Unlock()
 	w.announce(seen.Rule)
 }
 
@@ -112,6 +114,9 @@ type View struct {
 	Style Style
 	// Reads has those of all clients, the oldest first.
 	Reads []Read
+	// TakenFrom is the value that purchases have lately moved the row furthest from, and ChangedAt when a write last moved it.
+	TakenFrom Read
+	ChangedAt time.Time
 	// Alone is set if no other connection has used the row since this one last did.
 	Alone bool
 	// Unfamiliar is set if the account's purchases are known, and none has had the write's SQL.
@@ -122,31 +127,43 @@ type View struct {
 	ReadAt, HiddenAt time.Time
 }
 
+// Unused returns the account's reads that no write has used up.
+func (v *View) Unused() []Read {
+	return slices.DeleteFunc(slices.Clone(v.Reads), func(read Read) bool {
+		return read.Client.account != v.account || read.Count == 0 || time.Since(read.At) > Horizon
+	})
+}
+
 // Use is what a write does to its client's reads.
 type Use struct {
 	// Values has one for each read that it uses up.
 	Values []number.Number
 	// Unknown is set if it comes from one of them, and it is not known which.
 	Unknown bool
+	// Deletes is set if it removes the row, perhaps to insert it again.
+	Deletes bool
 }
 
 // Examine shows judge a row, and uses up the reads that it names before any other write can.
-func (w Witness) Examine(c *rules.Change, shape string, judge func(View) Use) {
+func (w Witness) Examine(of rules.RowRead, shape string, judge func(*View) Use) {
 	shapes := *w.account.shapes.Load()
-	view := View{Witness: w, Style: w.Style(c.Rule), Unfamiliar: shapes != nil && lacks(shapes, shape), ReadAt: w.readAt.get(), HiddenAt: w.hiddenAt.get()}
-	w.edit(c.Target(), func(r *row) {
-		view.Reads, view.Alone = r.reads, r.usedBy == w.Conn
-		if r.refilledBy != w.Conn {
-			view.RefilledAt = r.refilledAt
-		}
-		use := judge(view)
-		for _, value := range use.Values {
-			r.use(w, value)
-		}
-		if use.Unknown {
-			r.useAny(w.Client)
-		}
-	})
+	r, mu := w.lock(of)
+	defer mu.Unlock()
+	view := &View{Witness: w, Style: w.Style(of.Rule), Reads: r.reads, TakenFrom: r.takenFrom, ChangedAt: r.changedAt, Alone: r.usedBy == w.Conn,
+		Unfamiliar: shapes != nil && lacks(shapes, shape), ReadAt: w.readAt.get(), HiddenAt: w.hiddenAt.get()}
+	if r.refilledBy != w.Conn {
+		view.RefilledAt = r.refilledAt
+	}
+	use := judge(view)
+	for _, value := range use.Values {
+		r.use(w, value)
+	}
+	if use.Unknown {
+		r.useAny(w.Client)
+	}
+	if use.Deletes {
+		r.changedAt = time.Now()
+	}
 }
 
 // use prefers a read by the connection itself.

@@ -18,67 +18,52 @@ func takenFrom(of rules.RowRead) lockmgr.Gauge {
 // Moved is called with a change that moves its row, before that is sent and again once it has committed.
 // Purchase is its shape, if a read of the app's has led to it.
 func (w Witness) Moved(c *rules.Change, purchase string) {
-	e, from := w.evidence, c.Verdict.Base
+	from, gauge := c.Verdict.Base, lockmgr.Gauge{Life: lifeOf(c.Rule)}
 	take := c.Verdict.Delta.Sign() == c.Rule.TakeSign()
 	if take && purchase != "" {
 		w.account.notePurchase(purchase)
 	}
-	tell := take && !from.IsNull() && c.Rule.TakesTurns()
-	wait := tell && (purchase == "" || !e.locks().Alone()) // another proxy may look at once
-	period := lockmgr.Gauge{Life: lifeOf(c.Rule)}.Period()
-	w.edit(c.Target(), func(r *row) {
-		r.changedAt, r.usedBy = time.Now(), w.Conn
-		if !take {
-			r.refilledAt, r.refilledBy, r.told = r.changedAt, w.Conn, 0
-		}
-		if tell = tell && r.told != period && (wait || len(r.reads) > 0); tell {
-			r.told = period
-		}
-	})
+	r, mu := w.lock(c.Target())
+	r.changedAt, r.usedBy = time.Now(), w.Conn
+	if !take {
+		r.refilledAt, r.refilledBy, r.takenFrom, r.told = r.changedAt, w.Conn, Read{}, 0
+	}
+	if !take || from.IsNull() {
+		mu.Unlock()
+		return
+	}
+	if time.Since(r.takenFrom.At) > 2*gauge.Life {
+		r.takenFrom = Read{Value: from, At: r.changedAt}
+	}
+	locks := w.evidence.locks
+	wait := c.Rule.TakesTurns() && (purchase == "" || !locks().Alone()) // another proxy may look at once
+	tell := c.Rule.TakesTurns() && r.told != gauge.Period() && (wait || len(r.reads) > 0)
 	if tell {
-		e.locks().Give(from, wait, takenFrom(c.Target()))
+		r.told = gauge.Period()
+	}
+	mu.Unlock()
+	if tell {
+		locks().Give(from, wait, takenFrom(c.Target()))
 	}
 }
 
-// Clues is what an account may have read of a row, and not used up.
-type Clues struct {
-	// Reads is in order of age, and has no Client.
-	Reads []Read
-	// ChangedAt is when the row last changed, as far as is known.
-	ChangedAt time.Time
+// Stored is what other proxies, and this one's predecessor, have left in the store about a row.
+type Stored struct {
+	// Elsewhere is set if the account reads through another proxy too.
+	Elsewhere bool
+	// TakenFrom is NULL unless the row has lately been taken from. Selling is set if that may be going on through other proxies.
+	TakenFrom number.Number
+	Selling   bool
 }
 
-// Clues returns what this proxy has seen. Deleting is set if the row is about to be deleted, perhaps to be inserted again.
-func (c *Client) Clues(of rules.RowRead, deleting bool) (clues Clues) {
-	c.edit(of, func(r *row) {
-		clues.ChangedAt = r.changedAt
-		clues.Reads = slices.DeleteFunc(slices.Clone(r.reads), func(read Read) bool {
-			return read.Client.account != c.account || read.Count == 0 || time.Since(read.At) > Horizon
-		})
-		if deleting {
-			r.changedAt = time.Now()
-		}
-	})
-	return clues
-}
-
-// AllClues adds what other proxies, and this one's predecessor, have left in the store.
-func (c *Client) AllClues(of rules.RowRead) Clues {
-	e, clues := c.evidence, c.Clues(of, false)
-	if !of.Rule.TakesTurns() {
-		return clues
+// Stored asks the store.
+func (c *Client) Stored(of rules.RowRead) (stored Stored) {
+	if e := c.evidence; of.Rule.TakesTurns() {
+		values := e.locks().Gauges(append([]lockmgr.Gauge{takenFrom(of)}, c.account.readers...)...)
+		stored.TakenFrom, stored.Selling = values[0], !values[0].IsNull() && !e.locks().Alone()
+		stored.Elsewhere = slices.ContainsFunc(values[1:], func(proxy number.Number) bool { return cmp.Or(proxy, e.self) != e.self })
 	}
-	stored := e.locks().Gauges(append([]lockmgr.Gauge{takenFrom(of)}, c.account.readers...)...)
-	if stored[0].IsNull() {
-		return clues
-	}
-	if slices.ContainsFunc(stored[1:], func(proxy number.Number) bool { return cmp.Or(proxy, e.self) != e.self }) {
-		clues.Reads = append(clues.Reads, Read{Value: stored[0], At: time.Now()})
-	}
-	if !e.locks().Alone() {
-		clues.ChangedAt = time.Now()
-	}
-	return clues
+	return stored
 }
 
 // Leave puts the latest unused reads into the store, for the proxy that takes this one's place.

@@ -48,7 +48,8 @@ type stamp struct{ request, transaction uint64 }
 // Column is what a connection has read of a protected column as a whole.
 type Column struct {
 	// ReadAt is the time of its latest read of any row, and HiddenAt that of the latest whose row is not known, or is no longer.
-	ReadAt, HiddenAt time.Time
+	// SummedAt counts sums and the like too.
+	ReadAt, HiddenAt, SummedAt time.Time
 }
 
 // New returns the log of a new connection. The caller must Close it.
@@ -93,6 +94,15 @@ func (l *Log) Column(counter string) *Column {
 		l.columns[counter] = &Column{}
 	}
 	return l.columns[counter]
+}
+
+// Hide notes a read whose rows are not known. Likely is set if it has probably shown a row's own value.
+func (l *Log) Hide(counter string, likely bool) {
+	column := l.Column(counter)
+	column.SummedAt = time.Now()
+	if likely {
+		column.HiddenAt = column.SummedAt
+	}
 }
 
 // row returns a row's facts, and makes room for them if they are new. What is forgotten counts as a hidden read.

@@ -21,7 +21,7 @@ func (r *Read) enter(read rules.RowRead) (cause error) {
 	}
 	r.tried = append(r.tried, keyOf(read))
 	h.shown = append(h.shown[max(len(h.shown)-rules.FewRows, 0):], t.RowRead)
-	if r.hasRun() && read.Spent || h.reenter(t) || h.locked[read.Row] == byWrite {
+	if r.hasRun() && read.Spent && (rule.ByRoom() || !mayWait) || h.reenter(t) || h.locked[read.Row] == byWrite {
 		return nil
 	}
 	r.learnGroup(read)
