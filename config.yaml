@@ -30,7 +30,7 @@ locks:
   store: mysql                      # mysql, redis, zookeeper, or local for a single proxy
   table: stockgate.locks            # the mysql store creates it
   url: redis://127.0.0.1:6379/0     # the redis store connects here
-  hold: 1s                          # an idle holder loses its turn after this at most
+  hold: 1s                          # a longer pause ends a turn, and a request
   wait: 10s                         # a queued read goes on unlocked after this
   lease: 800ms                      # a dead proxy's locks expire after this
 
@@ -59,8 +59,8 @@ protect:
     # where: backorders = 0         # cover only these rows
     # step: -1                      # set it if every purchase takes exactly one unit
     # version: version              # the app's own version column
-    connections: auto               # auto, dedicated or pooled
-    orders: auto                    # where the app saves an order before its take: auto learns it; none; shop.orders
+    connections: auto               # auto goes by the driver; dedicated or pooled settles it
+    # orders: shop.orders           # set it if the app commits its order there before it takes the stock
     remember: 1m                    # how long a read outside a transaction can be a write's base
     lock_reads: auto                # auto lets browsing through; always does not
     zero_rows: pass                 # refuse makes a guarded take that matches no row an error
@@ -68,6 +68,7 @@ protect:
     # exempt: [backoffice]          # accounts whose writes are audited and not checked
 
   # A counter that rises to a limit in its own row, where 0 means unlimited.
+  # One that rises with no max needs step or mode: rewrite.
   # - table: shop.coupons
   #   column: used
   #   max: NULLIF(usage_limit, 0)
