@@ -95,11 +95,11 @@ func (w *Write) findBase(e *entry) {
 // Base returns what FindBases has found for the execution's change at an index.
 func (w *Write) Base(change int) rules.Base { return w.changes[change].base.Base }
 
-// HasRead reports whether the connection, and whether its account, has a read of that change's row that no write has used up.
+// HasRead reports whether the connection has read that change's row, and whether its account has a read of it that no write has used up.
 func (w *Write) HasRead(change int) (connection, account bool) {
 	e := w.changes[change]
 	w.session.examine(e.change, "", func(known *bases.Write) (none evidence.Use) {
-		connection, account = known.Own.Unused(), len(known.Unused()) > 0
+		connection, account = !known.Own.At.IsZero(), len(known.Unused()) > 0
 		return none
 	})
 	return connection, account

@@ -195,7 +195,7 @@ func TestRecordLargerThanAFile(t *testing.T) {
 	must(t, l.Close())
 	records := readLog(t, path)
 	wantRange(t, records, 1, 2)
-	if want := "x" + strings.Repeat("é", 2047) + "..."; records[0].Statement != want {
+	if want := "x" + strings.Repeat("é", 510) + "..."; records[0].Statement != want {
 		t.Errorf("the statement has %d bytes, want it cut between characters at %d", len(records[0].Statement), len(want))
 	}
 }

@@ -34,7 +34,7 @@ func TestOneMistakeGivesOneProblem(t *testing.T) {
 		{oneRule + "    step: 0.0", "4: step: a purchase cannot change the column by 0"},
 		{oneRule + "    step: one", `4: step: "one" is not a number`},
 		{oneRule + "    version: QTY", "4: version: this is the protected column"},
-		{oneRule + "    orders: sales", `4: orders: "sales" is not auto, none or a table with its database`},
+		{oneRule + "    orders: sales", `4: orders: "sales" is not none or a table with its database`},
 		{oneRule + "    orders: [a.b, a.c]", "4: orders: expected a single value"},
 		{oneRule + "    orders: shop.stock", "4: orders: this is the protected table itself"},
 		{oncePer + "    orders: shop.sales", "4: orders: a once_per rule does not take this key"},

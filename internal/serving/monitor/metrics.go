@@ -61,7 +61,7 @@ func newMetrics() *metrics {
 		leasesLost: counter("stockgate_leases_lost_total", "Sections during which the lock store lost the lock.", "rule"),
 
 		writesByRoom: counter("stockgate_writes_by_room_total", "Committed writes in auto mode, by whether their row was ample or scarce.", "rule", "room"),
-		claims:       counter("stockgate_claims_total", "Claims that orders made on scarce rows.", "rule", "result"),
+		claims:       counter("stockgate_claims_total", "Claims that orders made on rows.", "rule", "result"),
 		poolsFound:   counter("stockgate_pools_found_total", "Times that a client was found to have a connection pool.", "rule"),
 
 		lostUpdates:     counter("stockgate_observed_lost_updates_total", "Committed writes that overwrote another's change.", "rule"),
@@ -130,6 +130,9 @@ func (m *metrics) count(series *ruleSeries, r *audit.Record, taken float64) {
 	if r.Kind == audit.Section {
 		m.countSection(series, r)
 	}
+	if auditquery.ClaimGranted(r) {
+		m.claims.WithLabelValues(r.Rule, claimGranted).Inc()
+	}
 	if r.Outcome == audit.Committed {
 		series.committedWrites.Inc()
 	} else if r.Outcome != audit.NoWrite {
@@ -166,9 +169,6 @@ func (m *metrics) countSection(series *ruleSeries, r *audit.Record) {
 	series.waits.Observe(r.WaitedMS / 1000)
 	series.holds.Observe(r.HeldMS / 1000)
 	countIf(r.LeaseLost, m.leasesLost, r.Rule)
-	if auditquery.ClaimGranted(r) {
-		m.claims.WithLabelValues(r.Rule, claimGranted).Inc()
-	}
 }
 
 func countIf(yes bool, vec *prometheus.CounterVec, rule string) {

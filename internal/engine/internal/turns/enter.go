@@ -16,7 +16,7 @@ func (r *Read) enter(read rules.RowRead) (cause error) {
 	t := h.newTurn(read)
 	t.Shape, t.from = r.Shape, r
 	mayWait := r.mayWait(t)
-	if rule.ByRoom() && showsRoom(rule) && !r.hasRun() && (r.MayRepeat || !mayWait) { // most rows are ample, so it looks first
+	if rule.ByRoom() && showsRoom(rule) && !r.hasRun() && (!mayWait || r.MayRepeat && !h.Queues.isContested(read)) { // it looks first
 		return nil
 	}
 	r.tried = append(r.tried, keyOf(read))

@@ -185,9 +185,22 @@ func (r *row) takeLease(conn Conn, wait time.Duration) (why Reason, cause error)
 	r.lease, r.leasedAt, r.leasing = lease, time.Now(), false
 	if lease != nil { // other proxies have sold since
 		r.known, r.changedAt = false, r.leasedAt
+		r.watch(lease)
 	} else if !errors.Is(err, lockmgr.ErrTimeout) && r.needsLease() {
 		why = storeDown
 	}
 	r.advance()
 	return why, cause
+}
+
+// watch notices if a lease is lost while nothing else happens to the row.
+func (r *row) watch(lease *lockmgr.Lock) {
+	time.AfterFunc(leaseTurn, func() {
+		r.Lock()
+		defer r.Unlock()
+		if r.lease == lease {
+			r.advance()
+			r.watch(lease)
+		}
+	})
 }

@@ -91,6 +91,13 @@ func (r *row) hasPeers() bool { return !r.queues.locks().Alone() }
 
 func (r *row) isAmple() bool { return r.has(amongPeers) || r.has(alone) && !r.hasPeers() }
 
+// isContested reports whether a reader is likely to wait.
+func (q *Queues) isContested(read rules.RowRead) bool {
+	r := q.lock(read)
+	defer r.Unlock()
+	return !r.isIdle() && r.label() == audit.Scarce
+}
+
 // label is the row's room for the audit log. It is empty unless the rule goes by room, and that is known.
 func (r *row) label() audit.Room {
 	switch {
