@@ -163,8 +163,10 @@ func (s *Execution) guardOther(f *finding, i int, value expr) expr {
 			return nil
 		}
 		both := sqlf("% AND NOT %", s.isStale(f, c, i), equals(read, col(f.Source, a.Column), a.Column, s.call))
-		// Two who set a word to the same lose nothing. Two who count to the same number do.
-		if written, spelled := s.call.otherValue(a); spelled && !written.Hashed && !a.Column.HoldsNumbers() && a.Column.Type != "bit" && !strings.ContainsAny(written.Text, "0123456789") {
+		// Two who set a word to the same lose nothing. Two who count to the same number along with the protected column do.
+		written, spelled := s.call.otherValue(a)
+		counts := c.Verdict.Action != rules.Unchanged && (a.Column.HoldsNumbers() || strings.ContainsAny(written.Text, "0123456789"))
+		if spelled && !written.Hashed && a.Column.Type != "bit" && !counts {
 			return sqlf("% AND NOT %", both, equals(written, col(f.Source, a.Column), a.Column, s.call))
 		}
 		if intent == undecided {
