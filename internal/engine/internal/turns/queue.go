@@ -45,9 +45,12 @@ func (t *turn) disagrees(other *turn) bool {
 	return other.pool == t.pool && other.stage == reading && (t.reads == 0 || other.reads == 0 || other.Value != t.Value)
 }
 
+// mayChangeUnseen is for a pool that has yet to show how it writes. Its reads may come to differ before it does.
+func (r *row) mayChangeUnseen() bool { return r.hasPeers() || !r.isAmple() }
+
 // admits reports whether a turn may begin now.
 func (r *row) admits(t *turn) bool {
-	byValue := t.pool != nil && t.pool.byValue.Load() && t.Rule.Step.IsNull() && t.Orders == ""
+	byValue := t.pool != nil && t.Rule.Step.IsNull() && t.Orders == "" && (t.pool.byValue.Load() || !t.pool.wrote.Load() && r.mayChangeUnseen())
 	switch {
 	case byValue && slices.ContainsFunc(r.turns, t.disagrees):
 		return false

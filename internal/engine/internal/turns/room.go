@@ -95,7 +95,7 @@ func (r *row) isAmple() bool { return r.has(amongPeers) || r.has(alone) && !r.ha
 func (q *Queues) isContested(read rules.RowRead) bool {
 	r := q.lock(read)
 	defer r.Unlock()
-	return !r.isIdle() && r.label() == audit.Scarce
+	return !r.isIdle() && r.known && !r.covers(len(r.turns)+len(r.queue))
 }
 
 // label is the row's room for the audit log. It is empty unless the rule goes by room, and that is known.

@@ -118,6 +118,8 @@ type Pool struct {
 	// lends is set once a write has come on a connection that had no turn. ByValue is set once
 	// the pool has written a value of its own outside a transaction, so that only that ties a write to a read.
 	lends, byValue atomic.Bool
+	// wrote is set once it has written in any way.
+	wrote atomic.Bool
 }
 
 // isExhausted reports whether one more waiter would leave the pool no connection for the write that they all wait for.

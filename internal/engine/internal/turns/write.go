@@ -92,8 +92,9 @@ func (h *Holder) Write(c *rules.Change) (take Take) {
 		return take
 	}
 	pool := h.Pool(c.Target())
-	if pool != nil && c.NeedsBase() && c.Verdict.Action != rules.Blind && !h.Txn().Open {
-		pool.byValue.Store(true)
+	if pool != nil && c.Verdict.Action != rules.Blind {
+		pool.byValue.CompareAndSwap(false, c.NeedsBase() && !h.Txn().Open)
+		pool.wrote.Store(true)
 	}
 	r := h.Queues.lock(c.Target())
 	r.credit()
@@ -139,7 +140,7 @@ func (h *Holder) creditOthers(id rules.Row) (sums []rules.RowRead) {
 // follow tells a turn of its holder's write, which has come from a read that may be nil.
 func (t *turn) follow(c *rules.Change, from *Read) {
 	switch sameTable := t.Rule.Table == c.Rule.Table; {
-	case t.Wrote:
+	case t.Wrote, t.row.key == keyOf(c.Target()) && t.pool != nil: // that is left for another request of the pool
 	case sameTable && (t.Total || t.Row.Key == c.Row.Key): // a sum of the row, or another of its columns
 		t.inTransaction, t.Reason = true, moved
 	case t.stage == claimed: // another line of the basket, or a row that was only viewed
