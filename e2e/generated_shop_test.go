@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -32,6 +33,8 @@ type generatedShop struct {
 	driver       string
 	prepared     bool
 	truth        *scriptConn
+	// accounts has, by the connection's name, those that are not the server's usual one.
+	accounts map[string]string
 }
 
 // generatedStep is a statement of a race script, and the connection that sends it.
@@ -50,7 +53,7 @@ func eachGeneratedShop(t *testing.T, test func(t *testing.T, random *rand.Rand, 
 				random := rand.New(rand.NewPCG(*generatedSeed, stream))
 				runs.Go(func() {
 					t.Run(fmt.Sprint(db.Flavor, "-", protocol, "-", kind[0]), func(t *testing.T) {
-						direct, proxied := newGeneratedShop(t, db, kind[1], protocol), newGeneratedShop(t, db, kind[1], protocol)
+						direct, proxied := newGeneratedShop(t, db, kind[1], protocol, generatedSchema), newGeneratedShop(t, db, kind[1], protocol, generatedSchema)
 						proxied.addr = testbed.ProxyFor(t, testbed.ProxyConfig{Database: db, Protect: "- {table: " + proxied.schema + ".stock, column: qty}"}).Addr
 						test(t, random, direct, proxied)
 					})
@@ -60,8 +63,8 @@ func eachGeneratedShop(t *testing.T, test func(t *testing.T, random *rand.Rand, 
 	}
 }
 
-func newGeneratedShop(t *testing.T, db *testbed.Database, driver, protocol string) *generatedShop {
-	schema, _ := db.Schema(t, generatedSchema...)
+func newGeneratedShop(t *testing.T, db *testbed.Database, driver, protocol string, setup []string) *generatedShop {
+	schema, _ := db.Schema(t, setup...)
 	truth, err := dialScriptConn(db.Addr, db.User, db.Password, schema, scriptConnSpec{}, false)
 	must(t, err)
 	t.Cleanup(func() { _ = truth.socket.Close() })
@@ -78,9 +81,13 @@ type generatedCase struct {
 	transcript strings.Builder
 }
 
+func (s *generatedShop) open(t *testing.T) *generatedCase {
+	return &generatedCase{t: t, shop: s, conns: map[string]*scriptConn{"truth": s.truth}}
+}
+
 // newCase stocks the items id and id+1, which no other case uses.
 func (s *generatedShop) newCase(t *testing.T, id, qty int) *generatedCase {
-	c := &generatedCase{t: t, shop: s, conns: map[string]*scriptConn{"truth": s.truth}}
+	c := s.open(t)
 	for _, sql := range []string{
 		fmt.Sprintf("INSERT INTO stock VALUES (%[1]d, 's%[1]d', %[2]d), (%[3]d, 's%[3]d', 5000)", id, qty, id+1),
 		fmt.Sprintf("INSERT INTO staging VALUES (%d, 0)", id),
@@ -92,27 +99,45 @@ func (s *generatedShop) newCase(t *testing.T, id, qty int) *generatedCase {
 	return c
 }
 
-func (c *generatedCase) send(name, sql string) string {
+func (c *generatedCase) conn(name string) *scriptConn {
 	if s := c.shop; c.conns[name] == nil {
-		conn, err := dialScriptConn(s.addr, s.db.User, s.db.Password, s.schema, scriptConnSpec{driver: s.driver}, s.prepared)
+		conn, err := dialScriptConn(s.addr, cmp.Or(s.accounts[name], s.db.User), s.db.Password, s.schema, scriptConnSpec{driver: s.driver}, s.prepared)
 		must(c.t, err)
 		c.conns[name] = conn
 	}
 	must(c.t, c.conns[name].socket.SetDeadline(time.Now().Add(patience)))
-	reply := c.conns[name].send(sql, func() {})
+	return c.conns[name]
+}
+
+func (c *generatedCase) send(name, sql string) string {
+	reply := c.conn(name).send(sql, func() {})
 	fmt.Fprintf(&c.transcript, "  %s: %s\n    -> %s\n", name, sql, reply)
 	return reply
 }
 
+// command pings or resets a connection.
+func (c *generatedCase) command(name string, action scriptAction) string {
+	fmt.Fprintf(&c.transcript, "  %s %s\n", name, action)
+	return c.conn(name).command(scriptCommands[action])
+}
+
+func (c *generatedCase) quit(name string) {
+	if conn := c.conns[name]; conn != nil {
+		_ = conn.conn.Quit() // the case has its replies
+		delete(c.conns, name)
+		fmt.Fprintf(&c.transcript, "  %s disconnects\n", name)
+	}
+}
+
 func (c *generatedCase) close() {
-	for name, conn := range c.conns {
+	for name := range c.conns {
 		if name != "truth" {
-			_ = conn.conn.Quit() // the case has its replies
+			c.quit(name)
 		}
 	}
 }
 
-func pickOne(random *rand.Rand, choices ...string) string { return choices[random.IntN(len(choices))] }
+func pickOne[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
 // forItem puts an item's parameters in the place of $id, $sku and $next, which is the id after it.
 func forItem(sql string, id int) string {
