@@ -110,6 +110,8 @@ var layouts = func() map[string]*layout {
 		"DEL UNLINK": {effect: deletes},
 		"HDEL":       {effect: deletes, inHash: true},
 
+		"PING ECHO": {}, // relayed, and named since they end a request
+
 		"AUTH HELLO SELECT RESET CLIENT QUIT MULTI EXEC DISCARD WATCH UNWATCH SYNC PSYNC":        {effect: controls},
 		"SUBSCRIBE PSUBSCRIBE SSUBSCRIBE UNSUBSCRIBE PUNSUBSCRIBE SUNSUBSCRIBE MONITOR REPLCONF": {effect: controls},
 	} {

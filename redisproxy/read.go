@@ -15,8 +15,7 @@ import (
 func (c *conn) read(cmd command) error {
 	alone := c.link.Alone()
 	if !alone && c.link.Counts() && !c.txn.active() && cmd.shows != unnamed {
-		c.startSession()
-		c.link.Tap(cmd.Raw, func(reply resp.Reply) { c.learn(cmd, reply) })
+		c.tap(cmd)
 		return nil
 	}
 	if err := c.begin(); err != nil {
@@ -47,6 +46,18 @@ func (c *conn) read(cmd command) error {
 			return c.link.Answer(reply)
 		}
 	}
+}
+
+// tap sends a read that is part of a pipeline, and learns from the reply as that passes.
+func (c *conn) tap(cmd command) {
+	c.startSession()
+	pinged := c.pinged
+	c.pinged = false
+	c.link.Tap(cmd.Raw, func(reply resp.Reply) {
+		c.session.BeginCommand(pinged)
+		defer c.session.EndCommand()
+		c.learn(cmd, reply)
+	})
 }
 
 // look runs a read, and returns its reply and the protected numbers that it shows.

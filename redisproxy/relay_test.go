@@ -8,7 +8,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -180,10 +179,7 @@ func TestADrainDoesNotWaitForAClientThatHasLeft(t *testing.T) {
 	c := dial(t, s.proxy.RedisAddr)
 	c.send("PING; BLPOP jobs 0; SET s:1 5")
 	c.reply()
-	_ = s.proxy.Signal(syscall.SIGTERM)
-	for !strings.Contains(s.proxy.Log(), "draining") {
-		time.Sleep(10 * time.Millisecond)
-	}
+	s.drain(t)
 	_ = c.Close()
 	if err := s.proxy.Wait(); err != nil || strings.Contains(s.proxy.Log(), "cut short") {
 		t.Errorf("%v\n%s", err, s.proxy.Log())

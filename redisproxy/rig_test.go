@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"net"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -32,6 +33,17 @@ func newSite(t *testing.T, protect string) site {
 func siteOn(t *testing.T, server *testbed.Redis, protect string) site {
 	t.Helper()
 	return site{server, testbed.ProxyFor(t, testbed.ProxyConfig{Redis: server.Addr, Protect: protect, Admin: true})}
+}
+
+// drain returns once the proxy has begun one.
+func (s site) drain(t *testing.T) {
+	t.Helper()
+	if err := s.proxy.Signal(syscall.SIGTERM); err != nil {
+		t.Fatal(err)
+	}
+	for !strings.Contains(s.proxy.Log(), "draining") {
+		time.Sleep(10 * time.Millisecond)
+	}
 }
 
 func pool(t *testing.T, addr string, size int) *redis.Client {
