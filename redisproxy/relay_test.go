@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"stockgate/internal/testbed"
 	"stockgate/redisproxy/internal/resp"
