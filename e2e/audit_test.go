@@ -1,6 +1,10 @@
 package e2e
 
 import (
+	"encoding/json"
+	"os"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -85,4 +89,37 @@ func TestAuditCountsWhatObserveSaw(t *testing.T) {
 			t.Error("observe mode made the lock table")
 		}
 	})
+}
+
+// The log was written by a build that learnt the orders table. It has every kind of record, and every field.
+func TestAuditOpensAnOlderBuildsLogWhole(t *testing.T) {
+	t.Parallel()
+	const path, schema = "testdata/audit-learnt.jsonl", "t_3sajiwx7s547"
+	const warning = "warning: 1 record lost in 1 gap, when a proxy could not write its log\n"
+	ask := func(args ...string) []string {
+		output := runStockgate(t, append(append([]string{"audit"}, args...), path)...)
+		output = strings.ReplaceAll(strings.Replace(output, warning, "", 1), schema, "shop")
+		return slices.Collect(strings.Lines(output))
+	}
+	text, err := os.ReadFile(path)
+	must(t, err)
+	written := slices.Collect(strings.Lines(strings.ReplaceAll(string(text), schema, "shop")))
+
+	listed, asJSON := ask(), ask("--json")
+	if len(listed) != len(written) || len(asJSON) != len(written) {
+		t.Fatalf("want a line for each of %d records in:\n%s\n%s", len(written), listed, asJSON)
+	}
+	for i, line := range written {
+		got := decodeJSON[map[string]json.RawMessage](t, asJSON[i])
+		delete(got, "log")
+		if !reflect.DeepEqual(got, decodeJSON[map[string]json.RawMessage](t, line)) {
+			t.Errorf("got %swant %s", asJSON[i], line)
+		}
+	}
+	wantText(t, strings.Join(listed, ""), "shop.stock.qty - learnt/orders ", " orders=shop.sales", "shop.pooled.qty - learnt/pool ",
+		"room=ample claim=shop.sales", "rows=2", "merged=2", "lease_lost", "lost_update", "crossed_bound", "GAP: 1 record")
+	wantText(t, strings.Join(ask("summary"), ""), "(all rows) 7 0 1 -7? 0 4 1 3 1 1 0 3 16.8ms 50.4ms 2 bounds",
+		"learnt: orders are saved in shop.sales (1 time,", "learnt: testbed@127.0.0.1 has a pool (1 time,")
+	wantText(t, strings.Join(ask("refusals"), ""), "shop.stock.qty 2 bounds testbed@127.0.0.1:56772#63154 - claim=shop.sales",
+		"shop.stock.qty 2 bounds testbed@127.0.0.1:56802#63157 sales:5")
 }
