@@ -11,8 +11,6 @@ import (
 // aloneHistory is what the app has shown the proxy.
 type aloneHistory struct {
 	reads []aloneRead
-	// held has the values that writes have replaced.
-	held []aloneValue
 	// shapes has the SQL of writes that came after a read, as a purchase does.
 	shapes map[string]bool
 }
@@ -28,9 +26,9 @@ type aloneRead struct {
 
 func (a *aloneApp) hasRead(fits func(aloneRead) bool) bool { return slices.ContainsFunc(a.reads, fits) }
 
+// noteWrite uses up the first read that the request has made of each cell.
 func (a *aloneApp) noteWrite(shape string, values []aloneValue) {
 	for _, v := range values {
-		a.held = append(a.held, aloneValue{v.aloneCell, a.peek(v.aloneCell)})
 		i := slices.IndexFunc(a.reads, func(r aloneRead) bool { return r.request == a.request && r.cell == v.aloneCell })
 		if i >= 0 {
 			a.shapes[shape] = true
@@ -56,8 +54,6 @@ func (a *aloneApp) poolReadsDiffer(cells ...aloneCell) bool {
 
 // savesAfterMove: a pool's whole-row save after its relative take looks like a purchase from the same read. The save is left out.
 func (a *aloneApp) savesAfterMove() bool { return a.style.pool && !a.inTransaction }
-
-func (a *aloneApp) ordersAfterView(cart ...aloneCell) bool { return false }
 
 // blindConn returns the connection for a write that follows no read. That is the request's own, unless a limit applies.
 func (a *aloneApp) blindConn(shape string, values ...aloneValue) string {

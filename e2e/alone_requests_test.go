@@ -23,6 +23,13 @@ func (a *aloneApp) anyItem() aloneCell { return pickOne(a.random, everyQty()...)
 // anyCount is mostly scarce, so that items keep selling out.
 func (a *aloneApp) anyCount() int { return pickOne(a.random, 0, 1, 1, 2, 3, 4, 10, 200) }
 
+func (a *aloneApp) anyCounts() (counts []aloneValue) {
+	for _, item := range everyQty() {
+		counts = append(counts, aloneValue{item, a.anyCount()})
+	}
+	return counts
+}
+
 func (a *aloneApp) readItem(item aloneCell, lock string) {
 	columns := pickOne(a.random, "qty", "id, qty", "*")
 	a.read("SELECT "+columns+" FROM stock WHERE "+spellWhere(a.random, "")+lock, item)
@@ -74,12 +81,12 @@ func (a *aloneApp) buy() {
 		a.send(forItem("UPDATE stock SET qty = qty - {1} WHERE id = $id AND qty >= {1}", item.id))
 		return
 	}
-	orderFirst := a.oneIn(2) && !a.ordersAfterView(item)
+	orderFirst := a.oneIn(2)
 	if orderFirst {
 		a.order(item)
 	}
 	a.take(item, left)
-	if !orderFirst && !a.ordersAfterView(item) {
+	if !orderFirst {
 		a.order(item)
 	}
 	if a.inTransaction && a.oneIn(6) {
@@ -95,7 +102,7 @@ func (a *aloneApp) buyCart() {
 	cart := []aloneCell{qtyOf(first), qtyOf(first + 1)}
 	a.read("SELECT id, qty FROM stock WHERE id IN ($id, $next) ORDER BY id"+a.anyLock(), cart...)
 	left := []int{a.peek(cart[0]), a.peek(cart[1])}
-	if left[0]+left[1] > 0 && !a.ordersAfterView(cart...) {
+	if left[0]+left[1] > 0 {
 		a.order(cart[0])
 	}
 	for i, item := range cart {
@@ -124,11 +131,10 @@ func (a *aloneApp) take(item aloneCell, left int) {
 }
 
 func (a *aloneApp) move(item aloneCell, by int, guard string) {
-	a.held = append(a.held, aloneValue{item, a.peek(item)})
 	a.send(forItem(fmt.Sprintf("UPDATE stock SET qty = qty + {%d} WHERE id = $id%s", by, guard), item.id))
 }
 
-// change reads an item, and writes a value that follows from what it held.
+// change reads an item, and then writes a value.
 func (a *aloneApp) change(shape string, item aloneCell, value int) {
 	a.begin(a.poolReadsDiffer(item))
 	a.readItem(item, a.anyLock())
@@ -178,10 +184,7 @@ func (a *aloneApp) restockBlind() {
 
 // importCounts sets every item's count, and may export them first.
 func (a *aloneApp) importCounts() {
-	var counts []aloneValue
-	for _, item := range everyQty() {
-		counts = append(counts, aloneValue{item, a.anyCount()})
-	}
+	counts := a.anyCounts()
 	shape := pickOne(a.random,
 		"INSERT INTO stock (id, qty) VALUES (1, $1), (2, $2), (3, $3), (4, $4) ON DUPLICATE KEY UPDATE qty = VALUES(qty)",
 		"INSERT INTO stock (id, qty) SELECT * FROM staging s ON DUPLICATE KEY UPDATE qty = s.qty",
@@ -232,11 +235,7 @@ func (a *aloneApp) maintain() {
 
 // restore loads a dump, as the command-line client does on a connection of its own.
 func (a *aloneApp) restore() {
-	var counts []aloneValue
-	for _, item := range everyQty() {
-		a.held = append(a.held, aloneValue{item, a.peek(item)})
-		counts = append(counts, aloneValue{item, a.anyCount()})
-	}
+	counts := a.anyCounts()
 	a.conn = newConn
 	a.send("DROP TABLE IF EXISTS stock")
 	a.send(aloneStock)
