@@ -13,6 +13,8 @@ type aloneHistory struct {
 	reads []aloneRead
 	// shapes has the SQL of writes that came after a read, as a purchase does.
 	shapes map[string]bool
+	// summed has the connections that have added up the column.
+	summed []string
 }
 
 type aloneRead struct {
@@ -68,9 +70,9 @@ func (a *aloneApp) blindConn(shape string, values ...aloneValue) string {
 	return a.conn
 }
 
-// needsNewConn: a kept connection that sets a value which it has read in an earlier request looks like a buyer who has paused to pay.
+// needsNewConn: a kept connection that sets a value which it has read or summed in an earlier request looks like a buyer who has paused to pay.
 func (a *aloneApp) needsNewConn(v aloneValue) bool {
-	return a.hasRead(func(r aloneRead) bool { return r.cell == v.aloneCell && r.conn == a.conn })
+	return slices.Contains(a.summed, a.conn) || a.hasRead(func(r aloneRead) bool { return r.cell == v.aloneCell && r.conn == a.conn })
 }
 
 // blindWriter is the same limit for a pool, all of whose connections count as one.

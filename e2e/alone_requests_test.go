@@ -58,6 +58,7 @@ func (a *aloneApp) viewMany() {
 		a.read(pickOne(a.random, "SELECT * FROM stock ORDER BY id", "SELECT sku, qty FROM stock ORDER BY qty, id LIMIT 20"), everyQty()...)
 		return
 	}
+	a.summed = append(a.summed, a.conn)
 	a.send(pickOne(a.random, "SELECT SUM(qty) FROM stock", "SELECT SUM(qty * price), COUNT(*) FROM stock WHERE qty > 0"))
 }
 

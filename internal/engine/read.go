@@ -26,10 +26,11 @@ func (r *Read) Remember(read rules.RowRead) {
 	}
 	_, pool := s.client(read)
 	// In a pool, each read outside a transaction may be another request's.
-	inTransaction := s.log.Facts(read.Row, pool).InTransaction
-	if repeat := s.log.Read(read, step); !repeat || pool && !inTransaction {
-		s.witness(read).Saw(read, 1)
+	apart, writes := pool && !s.log.Facts(read.Row, pool).InTransaction, 1
+	if repeat := s.log.Read(read, step); repeat && !apart {
+		writes = 0
 	}
+	s.witness(read).Saw(read, writes)
 }
 
 // End takes the rows that the app gets: none if the read failed or was a listing.

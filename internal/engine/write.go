@@ -99,7 +99,9 @@ func (w *Write) Base(change int) rules.Base { return w.changes[change].base.Base
 func (w *Write) HasRead(change int) (connection, account bool) {
 	e := w.changes[change]
 	w.session.examine(e.change, "", func(known *bases.Write) (none evidence.Use) {
-		connection, account = !known.Own.At.IsZero(), len(known.Unused()) > 0
+		connection, account = !known.Own.At.IsZero(), slices.ContainsFunc(known.Unused(), func(r evidence.Read) bool {
+			return e.change.Limits.Room(r.Value, 1, e.Rule.Direction()) > 0
+		})
 		return none
 	})
 	return connection, account

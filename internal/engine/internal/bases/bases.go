@@ -91,6 +91,8 @@ func (w *Write) ofUnknownRows() (answer Answer) {
 func (w *Write) ofMove() (answer Answer) {
 	if w.Own.Unused() && (w.Own.InTransaction || !w.Style.IsPool()) {
 		answer.Values = append(w.Own.Earlier, w.Own.Value)
+	} else if w.OwnCheck && w.Style.IsPool() {
+		answer.Values = []number.Number{w.Current}
 	}
 	if w.Own.Unused() && w.Own.InRequest {
 		answer.Certainty, answer.Value = rules.Known, w.Own.Value
@@ -122,14 +124,15 @@ func (w *Write) fromOwn() Answer {
 	return Answer{Base: base, Use: w.ofMove().Use}
 }
 
-// savesOldObject reports a whole-row save of the value that the app had in an object before
-// it moved the column by a difference, or before it looked at that column by itself.
+// savesOldObject reports a whole-row save of the value that the app had in an object before it moved the column by
+// a difference, or that it has had there since its own write, whatever it has since seen of that column by itself.
 func (w *Write) savesOldObject() bool {
-	switch {
-	case w.Bare || w.isStepFrom(w.Own.Value):
+	switch own := w.Own; {
+	case w.Bare || w.isStepFrom(own.Value):
 		return false
-	case w.Own.Last == request.Move && w.Value == w.Own.Before:
+	case own.Last == request.Move && w.Value == own.Before:
 		return true
+	default:
+		return own.Writes > 0 && !own.InTransaction && !own.Loaded.IsNull() && w.Value == own.Loaded
 	}
-	return !w.Own.Loaded.IsNull() && w.Value == w.Own.Loaded
 }

@@ -174,6 +174,9 @@ func (h *Holder) Take(id rules.Row, pool *Pool) {
 		if i < 0 && pool != nil {
 			i = slices.IndexFunc(*claims, func(c *claim) bool { return c.Pool == pool && c.saved && !c.InTransaction && !c.taking })
 		}
+		if i < 0 && pool != nil {
+			pool.Took()
+		}
 		if i >= 0 {
 			c := (*claims)[i]
 			c.holder, c.taking, c.until = h, true, time.Now().Add(h.Conn.LockWait())

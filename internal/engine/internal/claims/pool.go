@@ -31,6 +31,13 @@ func (p *Pool) Saw(read rules.RowRead) {
 	p.latest, p.at = read, time.Now()
 }
 
+// Took notes a take that no order has come before. No later order comes from the reads before it.
+func (p *Pool) Took() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.at = time.Time{}
+}
+
 // Basket returns the read that an order must come from, if there is just one row that it can be for.
 func (p *Pool) Basket(rule *rules.Rule) []rules.RowRead {
 	p.mu.Lock()
