@@ -16,8 +16,8 @@ import (
 	"stockgate/internal/common/config"
 	"stockgate/internal/engine"
 	"stockgate/internal/serving/drain"
-	"stockgate/internal/serving/monitor"
 	"stockgate/internal/testbed"
+	"stockgate/lockmgr"
 	"stockgate/lockmgr/local"
 )
 
@@ -42,7 +42,8 @@ func startShop(t *testing.T, ddl ...string) (server *Server, app *sql.DB, panics
 	log, shutdown := zap.NewNop(), drain.New()
 	rules, err := LoadRules(t.Context(), cfg, log)
 	must(t, err)
-	e := engine.New(engine.Options{Store: local.New(), Lease: cfg.Locks.Lease, Audit: func(audit.Record) {}, Monitor: monitor.New(), Log: log})
+	locks := lockmgr.New(local.New(), lockmgr.Options{Lease: cfg.Locks.Lease})
+	e := engine.New(engine.Options{Locks: func() *lockmgr.Manager { return locks }, Emit: func(*audit.Record) {}, Unlocked: func(_, _ string) {}})
 	server, panics = New(shutdown, cfg, rules, e, log), make(chan struct{}, 1)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
@@ -64,7 +65,7 @@ func startShop(t *testing.T, ddl ...string) (server *Server, app *sql.DB, panics
 		shutdown.Cut()
 		listener.Close()
 		running.Wait()
-		e.Close(t.Context())
+		locks.Close(t.Context())
 		server.Close()
 		rules.Close()
 	})

@@ -30,7 +30,7 @@ func newRuleSet(cfg *config.Config) *ruleSet {
 	set := &ruleSet{cfg: cfg}
 	for _, rule := range cfg.Keys {
 		// With a step, a write is matched with its read whichever connection made that, so there is nothing to guess.
-		if rule.Connections == rules.ByDriver && !rule.Step.IsNull() {
+		if rule.Connections == rules.ByDriver && rule.HasStep() {
 			rule.Connections = rules.Pooled
 		}
 		r := &keyRule{Rule: &rule, name: rule.Name()}

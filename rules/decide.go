@@ -45,6 +45,17 @@ func (c *Change) Target() RowRead { return RowRead{Rule: c.Rule, Row: c.Row} }
 // NeedsBase reports whether the verdict depends on what the app has read.
 func (c *Change) NeedsBase() bool { return c.Absolute && !c.OwnCheck && !c.Restock }
 
+// TakesFrom reports whether the value that the change sets is a take from another.
+func (c *Change) TakesFrom(from number.Number) bool { return c.Rule.Kind().IsTake(from, c.Value) }
+
+// IsStepFrom reports whether it is just the rule's step from another.
+func (c *Change) IsStepFrom(from number.Number) bool {
+	return c.Rule.HasStep() && c.Value.Sub(from) == c.Rule.Step
+}
+
+// IsState reports whether the change is to a state, or to a column that holds words as a state does.
+func (c *Change) IsState() bool { return c.Rule.State || c.Value.IsWord() || c.Current.IsWord() }
+
 // Certainty says how much is known of a base.
 type Certainty uint8
 

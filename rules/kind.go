@@ -53,7 +53,7 @@ func (k column) decide(c *Change, base Base, policy Policy) Verdict {
 	case verdict.Delta == step:
 	case !policy.Rebases:
 		return verdict
-	case k.IsTake(base.Value, c.Value), c.Transfers:
+	case c.TakesFrom(base.Value), c.Transfers:
 	case base.Borrowed:
 		return verdict
 	case policy.RebasesReturns, verdict.Delta == step.Neg():

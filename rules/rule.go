@@ -5,11 +5,18 @@ package rules
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 	"time"
 
 	"stockgate/internal/common/number"
 )
+
+// plainDrivers serve one request at a time on a connection, unless an app builds a pool on them. A Redis client that gives no name goes by "redis".
+var plainDrivers = []string{"mysqlnd", "libmysql", "libmariadb", "pymysql", "redis", "phpredis", "predis"}
+
+// PassesForPooled reports whether a driver counts as pooled under ByDriver, from its first statement on.
+func PassesForPooled(driver string) bool { return !slices.Contains(plainDrivers, driver) }
 
 // Connections says whether an app's write comes on the connection of its read.
 type Connections string
@@ -131,3 +138,6 @@ func Stricter(a, b *Rule) *Rule {
 	}
 	return a
 }
+
+// HasStep reports whether every purchase takes the same amount.
+func (r *Rule) HasStep() bool { return !r.Step.IsNull() }

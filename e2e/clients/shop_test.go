@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"stockgate/internal/engine"
 	"stockgate/internal/testbed"
+	"stockgate/rules"
 )
 
 // shopRules takes more keys for the rules of the purchase and of the mixed workload.
@@ -88,7 +88,7 @@ func checkWorkloadRan(t *testing.T, transcript string) {
 
 // checkDriver checks that `connections: auto` takes the client for what it is.
 func (c client) checkDriver(t *testing.T, s *site) {
-	expect(t, c.driver+" counts as pooled", engine.PassesForPooled(c.driver), c.pooled)
+	expect(t, c.driver+" counts as pooled", rules.PassesForPooled(c.driver), c.pooled)
 	if s.db.Flavor == testbed.MySQL { // MariaDB starts with performance_schema off
 		expect(t, "_client_name", s.value(t, `SELECT GROUP_CONCAT(DISTINCT attr_value)
 			FROM performance_schema.session_connect_attrs JOIN performance_schema.processlist ON id = processlist_id

@@ -19,14 +19,9 @@
 package engine
 
 import (
-	"context"
-	"slices"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
-	"go.uber.org/zap"
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/engine/internal/claims"
@@ -34,7 +29,6 @@ import (
 	"stockgate/internal/engine/internal/evidence"
 	"stockgate/internal/engine/internal/request"
 	"stockgate/internal/engine/internal/turns"
-	"stockgate/internal/serving/monitor"
 	"stockgate/lockmgr"
 	"stockgate/rules"
 )
@@ -52,27 +46,20 @@ type (
 	Txn = turns.Txn
 	// Query describes a SELECT of protected values.
 	Query = turns.Query
+	// Turn is a connection's turn on a row, or its place in the queue.
+	Turn = turns.Summary
 	// Identity says who is behind a connection.
 	Identity = events.Identity
 )
 
-// Monitor counts what the engine does.
-type Monitor interface {
-	Record(*audit.Record)
-	UnlockedRead(rule, reason string)
-	StoreError()
-}
-
 // Options has what an Engine works with.
 type Options struct {
-	// Store is called only once a rule takes turns. The engine closes it.
-	Store     lockmgr.Store
-	StoreName string
-	Lease     time.Duration
-	// Audit gets each record that Monitor does.
-	Audit   func(audit.Record)
-	Monitor Monitor
-	Log     *zap.Logger
+	// Locks is called only once a rule takes turns. Store is the name of its store.
+	Locks func() *lockmgr.Manager
+	Store string
+	// Emit takes each record, and Unlocked counts a read that went on without its turn.
+	Emit     func(*audit.Record)
+	Unlocked func(rule, reason string)
 	// Override is for tests. If it is set, it has the last word on whether a turn begins.
 	Override func(admitted bool) bool
 }
@@ -86,10 +73,6 @@ type Engine struct {
 	clients  *lru.Cache[[4]string, *client]
 	// remembered counts the rows that all connections remember.
 	remembered atomic.Int64
-
-	// locks leaves the store untouched until a rule needs it. Started is set from then on.
-	locks   func() *lockmgr.Manager
-	started atomic.Bool
 }
 
 // client is an app instance, as far as the wire tells, and what it has done with one protected column.
@@ -101,73 +84,20 @@ type client struct {
 
 // New returns an engine that has seen nothing yet.
 func New(opts Options) *Engine {
-	e := &Engine{opts: opts, claims: claims.NewBook()}
-	e.locks = sync.OnceValue(func() *lockmgr.Manager {
-		e.started.Store(true)
-		return lockmgr.New(opts.Store, lockmgr.Options{Lease: opts.Lease, Log: opts.Log, OnStoreError: opts.Monitor.StoreError})
-	})
-	e.evidence, e.queues = evidence.New(e.locks), turns.New(e.locks, opts.Override)
-	e.clients, _ = lru.New[[4]string, *client](keptClients) // fails only for a size below 1
-	return e
+	clients, _ := lru.New[[4]string, *client](keptClients) // fails only for a size below 1
+	return &Engine{opts: opts, evidence: evidence.New(opts.Locks), queues: turns.New(opts.Locks, opts.Override), claims: claims.NewBook(), clients: clients}
 }
 
-// plainDrivers serve one request at a time on a connection, unless an app builds a pool on them. A Redis client that gives no name goes by "redis".
-var plainDrivers = []string{"mysqlnd", "libmysql", "libmariadb", "pymysql", "redis", "phpredis", "predis"}
-
-// PassesForPooled reports whether a driver counts as pooled from its first statement on.
-func PassesForPooled(driver string) bool { return !slices.Contains(plainDrivers, driver) }
-
 func (e *Engine) client(id Identity, counter string) *client {
-	key := [4]string{id.Account, id.Host, id.Driver, counter}
-	c := &client{evidence: e.evidence.Client(id.Account, counter, !PassesForPooled(id.Driver))}
-	if known, found, _ := e.clients.PeekOrAdd(key, c); found {
+	c := &client{evidence: e.evidence.Client(id.Account, counter, !rules.PassesForPooled(id.Driver))}
+	if known, found, _ := e.clients.PeekOrAdd([4]string{id.Account, id.Host, id.Driver, counter}, c); found {
 		return known
 	}
 	return c
 }
 
-// Prepare reaches the store, and any other proxies, before the first buyer has to.
-func (e *Engine) Prepare(inForce []rules.Rule) {
-	for _, rule := range inForce {
-		if rule.ByRoom() {
-			e.locks().Join()
-		} else if rule.TakesTurns() {
-			e.locks()
-		}
-	}
-}
+// Leave is for when no session is left. It tells the store what the proxy that takes this one's place must know.
+func (e *Engine) Leave() { e.evidence.Leave() }
 
-// Close is for when no session is left. It releases the leases, as far as ctx allows.
-func (e *Engine) Close(ctx context.Context) {
-	if !e.started.Load() {
-		e.opts.Store.Close()
-		return
-	}
-	e.evidence.Leave()
-	e.locks().Close(ctx)
-}
-
-// Describe adds the state of the lock store to a status.
-func (e *Engine) Describe(status *monitor.Status) {
-	if e.started.Load() {
-		status.Store, status.StoreUp, status.Peers = e.opts.StoreName, e.locks().Healthy(), !e.locks().Alone()
-	}
-}
-
-// Turns lists who has a turn on a row, and who waits for one.
-func (e *Engine) Turns() (all []monitor.Turn) {
-	e.queues.Each(func(t *turns.Summary, waits bool) {
-		turn := monitor.Turn{Rule: t.Row.Counter, Key: t.Row.Key.Texts(), Waiters: 1}
-		if h := t.Holder; !waits {
-			turn.Waiters, turn.Holder = 0, &monitor.Holder{Account: h.Account, Client: h.Client, Connection: h.Connection, Since: t.Start}
-		}
-		all = append(all, turn)
-	})
-	return all
-}
-
-func (e *Engine) record(r *audit.Record) {
-	r.Time = time.Now()
-	e.opts.Monitor.Record(r)
-	e.opts.Audit(*r)
-}
+// Turns calls f with each turn that a queue has let in, and each that waits.
+func (e *Engine) Turns(f func(t *Turn, waits bool)) { e.queues.Each(f) }

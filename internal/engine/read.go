@@ -25,12 +25,7 @@ func (r *Read) Remember(read rules.RowRead) {
 		step = request.LockingRead
 	}
 	_, pool := s.client(read)
-	// In a pool, each read outside a transaction may be another request's.
-	apart, writes := pool && !s.log.Facts(read.Row, pool).InTransaction, 1
-	if repeat := s.log.Read(read, step); repeat && !apart {
-		writes = 0
-	}
-	s.witness(read).Saw(read, writes)
+	s.witness(read).Saw(read, s.log.Read(read, step, pool))
 }
 
 // End takes the rows that the app gets: none if the read failed or was a listing.

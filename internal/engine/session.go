@@ -58,9 +58,9 @@ func (e *Engine) Session(conn Conn, id Identity) *Session {
 
 func (s *Session) start(id Identity) {
 	e := s.engine
-	source := &events.Source{Identity: id, Store: e.opts.StoreName, Emit: e.record}
+	source := &events.Source{Identity: id, Store: e.opts.Store, Emit: e.opts.Emit}
 	s.events, s.self, s.clients = source, &evidence.Conn{}, map[string]*client{}
-	s.turns = &turns.Holder{Queues: e.queues, Conn: s.conn, Pool: s.turnsPool, Unlocked: e.opts.Monitor.UnlockedRead,
+	s.turns = &turns.Holder{Queues: e.queues, Conn: s.conn, Pool: s.turnsPool, Unlocked: e.opts.Unlocked,
 		Ended: func(t turns.Summary) { recordTurn(source, t) }, Account: id.Account, Client: id.Address, Connection: id.Connection}
 	s.claims = &claims.Holder{Book: e.claims, Conn: s.turns}
 }

@@ -76,7 +76,7 @@ func (s *Session) wrote(e *entry) {
 // giveBack lets a pool's write that has not stood be sent again. Without step, a read that is left
 // over would put all the pool's writes in doubt, so that is only for one which may be retried as it is.
 func (s *Session) giveBack(e *entry, mayRetry bool) {
-	if _, pool := s.client(e.RowRead); pool && e.base.Values != nil && (!e.Rule.Step.IsNull() || e.base.FromPool && mayRetry) {
+	if _, pool := s.client(e.RowRead); pool && e.base.Values != nil && (e.Rule.HasStep() || e.base.FromPool && mayRetry) {
 		e.Value, e.Others = e.base.Values[len(e.base.Values)-1], e.base.Others
 		s.witness(e.RowRead).Saw(e.RowRead, 1)
 	}

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"go.uber.org/zap"
-
 	"stockgate/internal/common/audit"
 	"stockgate/internal/common/number"
 	"stockgate/internal/engine/internal/bases"
@@ -82,10 +80,7 @@ func (w *Write) findBase(e *entry) {
 	})
 	witness := s.witness(e.RowRead)
 	if e.base.Sign && witness.Sign() {
-		r := s.events.New(audit.Learnt, e.Rule.Target(), "", audit.LearntPool)
-		s.events.Emit(r)
-		s.engine.opts.Log.Warn("a client writes from reads on its other connections, so it counts as pooled while that goes on; set connections in the rule to settle that",
-			zap.String("rule", r.Rule), zap.String("account", r.Account), zap.String("host", s.events.Host), zap.String("driver", s.events.Driver))
+		s.events.Emit(s.events.New(audit.Learnt, e.Rule.Target(), "", audit.LearntPool))
 	}
 	if e.base.Unmatched != nil {
 		e.base.Unmatched = e.base.Unmatched.With(witness.Stored(e.RowRead))
@@ -185,7 +180,7 @@ func (w *Write) NudgeIfBlocked() (stop func() bool) {
 	}
 	return time.AfterFunc(w.session.conn.LockWait()/2, func() {
 		for _, e := range w.changes[:min(len(w.changes), rules.FewRows)] {
-			w.session.engine.locks().Nudge(e.Row.String())
+			w.session.engine.opts.Locks().Nudge(e.Row.String())
 		}
 	}).Stop
 }

@@ -11,11 +11,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"go.uber.org/zap"
-
 	"stockgate/internal/common/audit"
 	"stockgate/internal/engine"
-	"stockgate/internal/serving/monitor"
+	"stockgate/lockmgr"
 	"stockgate/lockmgr/local"
 	"stockgate/rules"
 )
@@ -64,6 +62,7 @@ type world struct {
 	stock, seats *rules.Rule
 	server       *server
 	engines      []*engine.Engine
+	locks        []*lockmgr.Manager
 	// idle has each instance's free connections.
 	idle   []chan *conn
 	visits []*visit
@@ -74,7 +73,7 @@ type world struct {
 	records []record
 
 	hung      bool
-	leftTurns []monitor.Turn
+	leftTurns []rules.Row
 }
 
 // play runs a scenario in a bubble of virtual time.
@@ -137,16 +136,21 @@ func (w *world) rowOf(key rules.Row) rowID {
 func (w *world) startProxies(clock *clock) {
 	shared := local.New()
 	for proxy := range w.proxies {
+		locks := lockmgr.New(&remoteStore{Store: shared, proxy: proxy, outage: w.outage, began: w.began}, lockmgr.Options{Lease: lease})
 		e := engine.New(engine.Options{
-			Store:     &remoteStore{Store: shared, proxy: proxy, outage: w.outage, began: w.began},
-			StoreName: "local",
-			Lease:     lease,
-			Audit:     func(r audit.Record) { w.audit(record{r, proxy}) },
-			Monitor:   noMetrics{},
-			Log:       zap.NewNop(),
-			Override:  w.override(),
+			Locks: func() *lockmgr.Manager { return locks },
+			Store: "local",
+			Emit: func(r *audit.Record) {
+				r.Time = time.Now()
+				w.audit(record{*r, proxy})
+			},
+			Unlocked: func(_, _ string) {},
+			Override: w.override(),
 		})
-		e.Prepare([]rules.Rule{*w.stock, *w.seats})
+		if w.stock.ByRoom() {
+			locks.Join()
+		}
+		w.locks = append(w.locks, locks)
 		idle := make(chan *conn, w.connections)
 		for i := range w.connections {
 			idle <- w.newConn(proxy, 1+proxy*w.connections+i, app)
@@ -156,12 +160,6 @@ func (w *world) startProxies(clock *clock) {
 	}
 	clock.sleep(max(time.Until(w.began), 0))
 }
-
-type noMetrics struct{}
-
-func (noMetrics) Record(*audit.Record)     {}
-func (noMetrics) UnlockedRead(_, _ string) {}
-func (noMetrics) StoreError()              {}
 
 func (w *world) override() func(bool) bool {
 	switch w.turns {
@@ -210,9 +208,10 @@ func (w *world) stop(clock *clock) {
 			}
 		}
 	}
-	for _, e := range w.engines {
-		w.leftTurns = append(w.leftTurns, e.Turns()...)
-		e.Close(context.Background())
+	for i, e := range w.engines {
+		e.Turns(func(t *engine.Turn, _ bool) { w.leftTurns = append(w.leftTurns, t.Row) })
+		e.Leave()
+		w.locks[i].Close(context.Background())
 	}
 }
 

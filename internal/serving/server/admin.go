@@ -3,6 +3,7 @@ package server
 import (
 	"go.uber.org/zap"
 
+	"stockgate/internal/engine"
 	"stockgate/internal/serving/admin"
 	"stockgate/internal/serving/monitor"
 )
@@ -34,8 +35,19 @@ func (i inspector) Status() monitor.Status {
 		DatabaseUp:  s.databasesUp(),
 		Connections: int(s.open.Load()), ConnectionLimit: s.cfg.Limits.Connections,
 		AuditLost: s.audit.Lost()}
-	s.engine.Describe(&status)
+	if s.locks.started.Load() {
+		status.Store, status.StoreUp, status.Peers = s.cfg.Locks.Store, s.locks.manager().Healthy(), !s.locks.manager().Alone()
+	}
 	return status
 }
 
-func (i inspector) Turns() []monitor.Turn { return i.server.engine.Turns() }
+func (i inspector) Turns() (all []monitor.Turn) {
+	i.server.engine.Turns(func(t *engine.Turn, waits bool) {
+		turn := monitor.Turn{Rule: t.Row.Counter, Key: t.Row.Key.Texts(), Waiters: 1}
+		if h := t.Holder; !waits {
+			turn.Waiters, turn.Holder = 0, &monitor.Holder{Account: h.Account, Client: h.Client, Connection: h.Connection, Since: t.Start}
+		}
+		all = append(all, turn)
+	})
+	return all
+}

@@ -20,7 +20,7 @@ func (s *Server) Reload(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	s.inForce.Store(cfg)
-	s.engine.Prepare(cfg.AllRules())
+	s.locks.prepare(cfg.AllRules())
 	s.monitor.Declare(cfg.AllRules())
 	s.monitor.Reloaded(true)
 	if keys := needRestart(s.cfg, cfg); keys != nil {

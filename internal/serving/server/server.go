@@ -10,7 +10,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.uber.org/zap"
 
@@ -20,14 +19,8 @@ import (
 	"stockgate/internal/serving/admin"
 	"stockgate/internal/serving/drain"
 	"stockgate/internal/serving/monitor"
-	"stockgate/lockmgr/stores"
 	"stockgate/proxy"
 	"stockgate/redisproxy"
-)
-
-const (
-	// closeTimeout bounds the release of leases at shutdown; they expire anyway.
-	closeTimeout = 3 * time.Second
 )
 
 // Server is a running proxy.
@@ -38,6 +31,7 @@ type Server struct {
 	inForce atomic.Pointer[config.Config]
 
 	engine  *engine.Engine
+	locks   locks
 	audit   *audit.Log
 	monitor *monitor.Monitor
 	admin   *admin.Listener // nil unless one is configured
@@ -87,7 +81,7 @@ func (s *Server) assemble(ctx context.Context) error {
 	if err := s.openFrontEnds(); err != nil {
 		return err
 	}
-	s.engine.Prepare(s.cfg.AllRules())
+	s.locks.prepare(s.cfg.AllRules())
 	return s.startAdmin()
 }
 
@@ -99,19 +93,6 @@ func (s *Server) checkRules(ctx context.Context) (err error) {
 		err = redisproxy.Verify(ctx, s.cfg)
 	}
 	return err
-}
-
-func (s *Server) openEngine() (err error) {
-	cfg := s.cfg
-	if s.audit, err = audit.Open(cfg.Audit, s.log); err != nil {
-		return err
-	}
-	store, err := stores.Open(cfg.Locks, cfg.Backend)
-	if err != nil {
-		return err
-	}
-	s.engine = engine.New(engine.Options{Store: store, StoreName: cfg.Locks.Store, Lease: cfg.Locks.Lease, Audit: s.audit.Write, Monitor: s.monitor, Log: s.log})
-	return nil
 }
 
 func (s *Server) openFrontEnds() (err error) {
@@ -178,9 +159,7 @@ func (s *Server) release() error {
 		s.mysqlRules.Close()
 	}
 	if s.engine != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-		defer cancel()
-		s.engine.Close(ctx)
+		s.closeEngine()
 	}
 	for _, front := range s.frontEnds {
 		front.Close()

@@ -64,16 +64,6 @@ func conflict(why string) rules.Base {
 
 func (w *Write) remembers(at time.Time) bool { return time.Since(at) <= w.Rule.Remember }
 
-// takes reports whether the write is a take from a value.
-func (w *Write) takes(from number.Number) bool { return w.Rule.Kind().IsTake(from, w.Value) }
-
-func (w *Write) hasStep() bool { return !w.Rule.Step.IsNull() }
-
-// isStepFrom reports whether the write is just the rule's step from a value.
-func (w *Write) isStepFrom(from number.Number) bool {
-	return w.hasStep() && w.Value.Sub(from) == w.Rule.Step
-}
-
 // ofUnknownRows is for a statement whose rows could not be listed.
 func (w *Write) ofUnknownRows() (answer Answer) {
 	reads := []time.Time{w.Own.ReadAt, w.Own.HiddenAt}
@@ -104,7 +94,7 @@ func (w *Write) ofMove() (answer Answer) {
 func (w *Write) fromOwn() Answer {
 	own := w.Own
 	base := rules.Base{Certainty: rules.Known, Value: own.Value, Others: own.Others, Refilled: w.RefilledAt.After(own.At)}
-	stepFrom := slices.IndexFunc(own.Earlier, w.isStepFrom)
+	stepFrom := slices.IndexFunc(own.Earlier, w.IsStepFrom)
 	switch {
 	case own.Conflicted:
 		base = conflict("the row was not read again after a conflict")
@@ -112,10 +102,10 @@ func (w *Write) fromOwn() Answer {
 		base.Certainty = rules.Likely
 	case w.savesOldObject():
 		base.Value = w.Value
-	case own.Last == request.LockingRead, w.isStepFrom(own.Value):
+	case own.Last == request.LockingRead, w.IsStepFrom(own.Value):
 	case stepFrom >= 0:
 		base.Value = own.Earlier[stepFrom]
-	case !w.hasStep() && !w.takes(own.Value) && slices.ContainsFunc(own.Earlier, w.takes):
+	case !w.Rule.HasStep() && !w.TakesFrom(own.Value) && slices.ContainsFunc(own.Earlier, w.TakesFrom):
 		base = conflict("the app has read different values of the row")
 	}
 	if w.Value == base.Value {
@@ -128,7 +118,7 @@ func (w *Write) fromOwn() Answer {
 // a difference, or that it has had there since its own write, whatever it has since seen of that column by itself.
 func (w *Write) savesOldObject() bool {
 	switch own := w.Own; {
-	case w.Bare || w.isStepFrom(own.Value):
+	case w.Bare || w.IsStepFrom(own.Value):
 		return false
 	case own.Last == request.Move && w.Value == own.Before:
 		return true

@@ -40,13 +40,13 @@ func (w *Write) isFresh(read *evidence.Read) bool {
 
 // fromPool looks among the reads of all the client's connections.
 func (w *Write) fromPool() Answer {
-	if read := w.lastUnused(w.isStepFrom); read != nil {
+	if read := w.lastUnused(w.IsStepFrom); read != nil {
 		return w.from(read)
 	}
 	latest := w.lastUnused(anyValue)
 	// The pool's reads say little of a write in SQL that no purchase has, from a connection that has not read.
 	feed := w.Unfamiliar && !w.Own.Unused()
-	restock := feed && w.lastUnused(w.takes) == nil && w.lastUnused(w.saves) == nil
+	restock := feed && w.lastUnused(w.TakesFrom) == nil && w.lastUnused(w.saves) == nil
 	switch {
 	case w.remembers(w.HiddenAt):
 		return w.afterHidden(w.HiddenAt)
@@ -56,7 +56,7 @@ func (w *Write) fromPool() Answer {
 		return Answer{}
 	case !restock && w.last(func(r *evidence.Read) bool { return w.competes(r, latest) }) != nil:
 		return w.ambiguous()
-	case w.takes(latest.Value) && (feed || w.hasStep()):
+	case w.TakesFrom(latest.Value) && (feed || w.Rule.HasStep()):
 		return Answer{Unmatched: onlyFrom(latest.Value).Unmatched, Use: w.from(latest).Use}
 	}
 	return w.from(latest)
@@ -70,9 +70,9 @@ func (w *Write) competes(other, latest *evidence.Read) bool {
 	case w.isFresh(other) || !w.isFresh(latest):
 		return true
 	case w.saves(other.Value):
-		return !w.takes(latest.Value)
+		return !w.TakesFrom(latest.Value)
 	}
-	return !w.hasStep() && !w.takes(latest.Value) && w.takes(other.Value)
+	return !w.Rule.HasStep() && !w.TakesFrom(latest.Value) && w.TakesFrom(other.Value)
 }
 
 // saves reports whether the write puts a value back along with other columns.
@@ -80,11 +80,11 @@ func (w *Write) saves(value number.Number) bool { return !w.Bare && w.Value == v
 
 // fromWritten is for a pool with no unused read. The write may be a second one from the same object.
 func (w *Write) fromWritten() Answer {
-	saved := w.last(func(r *evidence.Read) bool { return w.saves(r.Value) || w.isStepFrom(r.Value) })
+	saved := w.last(func(r *evidence.Read) bool { return w.saves(r.Value) || w.IsStepFrom(r.Value) })
 	switch {
-	case saved != nil && w.hasStep():
+	case saved != nil && w.Rule.HasStep():
 		return w.from(saved)
-	case w.last(func(r *evidence.Read) bool { return w.isFresh(r) && (r.Value == w.Value || w.takes(r.Value)) }) != nil:
+	case w.last(func(r *evidence.Read) bool { return w.isFresh(r) && (r.Value == w.Value || w.TakesFrom(r.Value)) }) != nil:
 		return w.ambiguous()
 	}
 	return w.unmatched()
@@ -104,7 +104,7 @@ func (w *Write) from(read *evidence.Read) Answer {
 func (w *Write) ambiguous() Answer {
 	answer := Answer{Base: inDoubt("it cannot be told which of the pool's reads this write comes from; " +
 		"set step if every purchase takes the same amount, or connections: dedicated if the app has no pool, or list a feed's account under exempt")}
-	switch read := w.lastUnused(w.takes); {
+	switch read := w.lastUnused(w.TakesFrom); {
 	case read == nil:
 	case w.Rule.Enforced():
 		answer.Unknown, answer.Sign = true, w.Style == evidence.Suspected && !w.Own.Unused()
@@ -119,7 +119,7 @@ func (w *Write) ambiguous() Answer {
 func (w *Write) seemsBorrowed() bool {
 	own := w.Own
 	resends := w.Bare && w.Value == own.Value // nobody saves one column as it was
-	rival := func(from number.Number) bool { return from != own.Value && w.takes(from) }
+	rival := func(from number.Number) bool { return from != own.Value && w.TakesFrom(from) }
 	switch {
 	case w.Unfamiliar || w.Bulk || own.Last == request.Move:
 		return false
@@ -127,7 +127,7 @@ func (w *Write) seemsBorrowed() bool {
 		return own.InRequest && own.Reads > own.Writes && rival(own.Before) || w.lastUnused(rival) != nil
 	case w.Alone:
 		return false
-	case w.takes(own.Value): // a second take with no read is odd only if another connection has read the row since the first
+	case w.TakesFrom(own.Value): // a second take with no read is odd only if another connection has read the row since the first
 		return !own.Unused() && w.lastUnused(func(from number.Number) bool { return rival(from) && w.Rule.Kind().IsTake(own.Value, from) }) != nil
 	case w.Value == own.Value && !resends, w.Value == own.Before && !own.Unused():
 		return false

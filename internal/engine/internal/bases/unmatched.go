@@ -33,7 +33,7 @@ func (w *Write) withoutRead() Answer {
 		return Answer{}
 	}
 	answer := w.unmatched()
-	answer.Sign = w.Style == evidence.Trusted && !isState(w.Change) && w.lastUnused(w.takes) != nil
+	answer.Sign = w.Style == evidence.Trusted && !w.IsState() && w.lastUnused(w.TakesFrom) != nil
 	answer.Unknown = answer.Sign
 	return answer
 }
@@ -68,8 +68,6 @@ func (u *Unmatched) With(stored evidence.Stored) *Unmatched {
 	return nil
 }
 
-func isState(c *rules.Change) bool { return c.Rule.State || c.Value.IsWord() || c.Current.IsWord() }
-
 // Judge gives the write a base, once its Current is known.
 func (u *Unmatched) Judge(c *rules.Change) (base rules.Base) {
 	switch {
@@ -77,7 +75,7 @@ func (u *Unmatched) Judge(c *rules.Change) (base rules.Base) {
 	case u.isStale(c):
 		return inDoubt("the write may be a purchase from a read that cannot be matched with it, and the row may have changed since; " +
 			"read the row by its key and retry, or, if this is a feed, give it an account of its own and list that under exempt")
-	case c.Rule.Kind().IsTake(c.Current, c.Value):
+	case c.TakesFrom(c.Current):
 		return rules.Base{Certainty: rules.Assumed, Value: c.Current}
 	}
 	return base
@@ -85,17 +83,17 @@ func (u *Unmatched) Judge(c *rules.Change) (base rules.Base) {
 
 // isStale reports whether the write takes from a value that the app may have read, and that the row no longer holds.
 func (u *Unmatched) isStale(c *rules.Change) bool {
-	takesNow := c.Rule.Kind().IsTake(c.Current, c.Value)
+	takesNow := c.TakesFrom(c.Current)
 	switch {
 	case !u.HiddenAt.IsZero():
-		return u.Changed || !takesNow && !isState(c)
-	case isState(c) && takesNow && !u.Certain: // with no direction, only a repeat of the last change looks like a second buyer's
+		return u.Changed || !takesNow && !c.IsState()
+	case c.IsState() && takesNow && !u.Certain: // with no direction, only a repeat of the last change looks like a second buyer's
 		return false
 	}
 	// A read that is older than remember gives way to one of the current value.
 	explained := takesNow && slices.ContainsFunc(u.Reads, func(r evidence.Read) bool { return r.Value == c.Current })
 	return slices.ContainsFunc(u.Reads, func(r evidence.Read) bool {
-		return r.Value != c.Current && c.Rule.Kind().IsTake(r.Value, c.Value) && (!explained || time.Since(r.At) <= c.Rule.Remember)
+		return r.Value != c.Current && c.TakesFrom(r.Value) && (!explained || time.Since(r.At) <= c.Rule.Remember)
 	})
 }
 

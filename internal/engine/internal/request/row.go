@@ -74,8 +74,9 @@ func (l *Log) Facts(id rules.Row, inPool bool) Facts {
 	return facts
 }
 
-// Read notes a value that the app is about to see. Repeat is set if that is the connection's unused read already.
-func (l *Log) Read(read rules.RowRead, step Step) (repeat bool) {
+// Read notes a value that the app is about to see. It returns how many more writes may come from that: none if it is
+// the connection's unused read already. But in a pool, each read outside a transaction may be another request's.
+func (l *Log) Read(read rules.RowRead, step Step, inPool bool) (writes int) {
 	row := l.row(read.Row)
 	if row.stamp.request != l.current.request || row.Conflicted {
 		row.Loaded, row.Reads, row.Writes, row.earlier = number.Number{}, 0, 0, nil
@@ -88,11 +89,13 @@ func (l *Log) Read(read rules.RowRead, step Step) (repeat bool) {
 	if len(read.Others) > 0 {
 		row.Loaded, row.Others = read.Value, read.Others.Over(row.Others)
 	}
-	repeat = row.Unused() && row.Value == read.Value
+	if !row.Unused() || row.Value != read.Value || inPool && row.stamp.transaction != l.current.transaction {
+		writes = 1
+	}
 	row.Last, row.Value, row.At, row.stamp, row.Conflicted = step, read.Value, time.Now(), l.stamp(), false
 	row.Reads++
 	l.hold, l.idleSince, l.Column(read.Row.Counter).ReadAt = read.Rule.Hold, row.At, row.At
-	return repeat
+	return writes
 }
 
 // Wrote moves a row to what the app believes that it now holds, and returns what undoes that.

@@ -50,7 +50,7 @@ func (r *row) mayChangeUnseen() bool { return r.hasPeers() || !r.isAmple() }
 
 // admits reports whether a turn may begin now.
 func (r *row) admits(t *turn) bool {
-	byValue := t.pool != nil && t.Rule.Step.IsNull() && t.Orders == "" && (t.pool.byValue.Load() || !t.pool.wrote.Load() && r.mayChangeUnseen())
+	byValue := t.pool != nil && !t.Rule.HasStep() && t.Orders == "" && (t.pool.byValue.Load() || !t.pool.wrote.Load() && r.mayChangeUnseen())
 	switch {
 	case byValue && slices.ContainsFunc(r.turns, t.disagrees):
 		return false

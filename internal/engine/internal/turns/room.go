@@ -63,7 +63,7 @@ func (q *Queues) Learn(read rules.RowRead, asOf time.Time) {
 // take is the size of a purchase, as far as it has been seen.
 func (r *row) take() float64 {
 	switch {
-	case !r.rule.Step.IsNull():
+	case r.rule.HasStep():
 		return math.Abs(r.rule.Step.Float())
 	case r.takes == 0:
 		return 1
@@ -75,7 +75,7 @@ func (r *row) take() float64 {
 // That is kept for a buyer who reads it as the last, since apps set "out of stock" from that.
 func (r *row) covers(buyers int) bool {
 	take := r.take()
-	if r.rule.Step.IsNull() && r.takes < fewTakes {
+	if !r.rule.HasStep() && r.takes < fewTakes {
 		take = max(take, unknownTake)
 	}
 	return r.exceeds(float64(buyers+1) * take)

@@ -21,8 +21,10 @@ func (h *Holder) find(r *row, pool *Pool, wanted stage) (found *turn) {
 		fit := 0
 		switch {
 		case own && (t.stage == wanted || t.pool == nil):
-			fit = 3
+			fit = 4
 		case lent && t.stage == wanted:
+			fit = 3
+		case lent && own:
 			fit = 2
 		case lent:
 			fit = 1

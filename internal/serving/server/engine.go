@@ -1,0 +1,75 @@
+package server
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"stockgate/internal/common/audit"
+	"stockgate/internal/engine"
+	"stockgate/lockmgr"
+	"stockgate/lockmgr/stores"
+	"stockgate/rules"
+)
+
+// closeTimeout bounds the release of leases at shutdown; they expire anyway.
+const closeTimeout = 3 * time.Second
+
+// locks leaves the store untouched until a rule needs it.
+type locks struct {
+	store   lockmgr.Store
+	manager func() *lockmgr.Manager
+	started atomic.Bool
+}
+
+func (s *Server) openEngine() (err error) {
+	if s.audit, err = audit.Open(s.cfg.Audit, s.log); err != nil {
+		return err
+	}
+	l := &s.locks
+	if l.store, err = stores.Open(s.cfg.Locks, s.cfg.Backend); err != nil {
+		return err
+	}
+	l.manager = sync.OnceValue(func() *lockmgr.Manager {
+		l.started.Store(true)
+		return lockmgr.New(l.store, lockmgr.Options{Lease: s.cfg.Locks.Lease, Log: s.log, OnStoreError: s.monitor.StoreError})
+	})
+	s.engine = engine.New(engine.Options{Locks: l.manager, Store: s.cfg.Locks.Store, Emit: s.emit, Unlocked: s.monitor.UnlockedRead})
+	return nil
+}
+
+// emit gives a record to the metrics and to the audit log, so that the two agree.
+func (s *Server) emit(r *audit.Record) {
+	r.Time = time.Now()
+	s.monitor.Record(r)
+	s.audit.Write(*r)
+	if r.Kind == audit.Learnt {
+		s.log.Warn("a client writes from reads on its other connections, so it counts as pooled while that goes on; set connections in the rule to settle that",
+			zap.String("rule", r.Rule), zap.String("account", r.Account), zap.String("client", r.Client))
+	}
+}
+
+// prepare reaches the store, and any other proxies, before the first buyer has to.
+func (l *locks) prepare(inForce []rules.Rule) {
+	for _, rule := range inForce {
+		if rule.ByRoom() {
+			l.manager().Join()
+		} else if rule.TakesTurns() {
+			l.manager()
+		}
+	}
+}
+
+func (s *Server) closeEngine() {
+	if !s.locks.started.Load() {
+		s.locks.store.Close()
+		return
+	}
+	s.engine.Leave()
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	s.locks.manager().Close(ctx)
+}
