@@ -60,12 +60,15 @@ func TestWhatWritesLeaveOfAPoolsReads(t *testing.T) {
 func TestOldReadsArePruned(t *testing.T) {
 	for name, test := range map[string]struct {
 		minutes int
+		// traffic is how often another account reads the row each minute.
+		traffic int64
 		want    []int64
 	}{
-		"all count for a minute, though remember is shorter": {1, []int64{100, 99}},
-		"then only the oldest does":                          {2, []int64{100}},
-		"the oldest counts for 15 minutes":                   {15, []int64{100}},
-		"then none does":                                     {16, nil},
+		"all count for a minute, though remember is shorter": {1, 20, []int64{100, 99}},
+		"then only the oldest does":                          {2, 20, []int64{100}},
+		"that is so on a quiet row too":                      {2, 0, []int64{100}},
+		"the oldest counts for 15 minutes":                   {15, 20, []int64{100}},
+		"then none does":                                     {16, 20, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -73,9 +76,9 @@ func TestOldReadsArePruned(t *testing.T) {
 				app, other := connect(e.Client("app", counter, false)), connect(e.Client("other", counter, false))
 				app.Saw(stock(0, 100), 1)
 				app.Saw(stock(0, 99), 1)
-				for range test.minutes { // another account keeps the row in use
+				for range test.minutes {
 					time.Sleep(time.Minute)
-					for value := range int64(20) {
+					for value := range test.traffic {
 						other.Saw(stock(0, value), 1)
 					}
 				}
