@@ -69,7 +69,13 @@ func (c *conn) write(st *statement) (end reply, err error) {
 }
 
 // remove runs a DELETE of rows with protected columns.
-func (c *conn) remove(st *statement) (reply, error) {
+func (c *conn) remove(st *statement) (end reply, err error) {
+	firstWrite := c.engine.Writes()
+	defer func() {
+		if end.Err != nil && c.engine.Writes() > firstWrite {
+			c.engine.RollbackTo(firstWrite)
+		}
+	}()
 	for _, lookup := range st.plan.Removal.Lookups(st.call, st.txn.Open(), c.engine.WatchesDeletes) {
 		result, err := st.probe(lookup.Query)
 		if err != nil || result.Reply.Transient() {

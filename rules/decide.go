@@ -204,3 +204,8 @@ type NewRows struct {
 	// Restored is set when the rows are let past the bounds, because the connection has just created or emptied the table.
 	Restored bool
 }
+
+// MayInclude reports whether a row may be one of them.
+func (n NewRows) MayInclude(row Row) bool {
+	return n.Row.Counter == row.Counter && (n.Row.Key == "" || n.Row.Key == row.Key)
+}

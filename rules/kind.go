@@ -78,6 +78,9 @@ func (state) decide(c *Change, base Base, _ Policy) Verdict {
 		return Verdict{Action: Checked, Base: base.Value}
 	}
 	verdict := check(c, base)
+	if verdict.Action == Unchanged && c.Bare { // it names nothing but the state, so it means that value
+		verdict.Action = Checked
+	}
 	verdict.Delta = number.Number{}
 	return verdict
 }

@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"stockgate/internal/engine/internal/bases"
-	"stockgate/internal/engine/internal/evidence"
 	"stockgate/rules"
 )
 
@@ -18,22 +17,21 @@ func (s *Session) WatchesDeletes(rule *rules.Rule) bool {
 }
 
 // Delete takes the rows, as they are now, that a DELETE is about to remove. The refusal is recorded.
+// What the connection has read of them is no base for a later write, unless the caller undoes this with RollbackTo.
 func (s *Session) Delete(rows []rules.RowRead, shape string) *rules.Refusal {
 	for _, row := range rows {
-		change, missed := &rules.Change{Rule: row.Rule, Row: row.Row, Current: row.Value}, false
-		s.examine(change, shape, func(known *bases.Write) evidence.Use {
-			missed = known.Missed(s.inTransaction())
-			return evidence.Use{Deletes: true}
-		})
-		if !missed || !row.Rule.Enforced() || len(rows) > rules.FewRows {
-			continue
+		change := &rules.Change{Rule: row.Rule, Row: row.Row, Current: row.Value, Absolute: true, Verdict: rules.Verdict{Action: rules.Blind}}
+		answer := s.examine(change, shape, bases.OfDelete)
+		if answer.Certainty == rules.Disagreeing && row.Rule.Enforced() && len(rows) <= rules.FewRows {
+			s.txn.staleDelete = change.Refusal(rules.Conflict, answer.Why)
 		}
-		refusal := change.Refusal(rules.Conflict, "the row has changed since it was read, and deleting it to insert it again would lose that; read it again and retry")
-		if !s.inTransaction() {
-			s.Refuse(refusal, shape)
-			return refusal
+		if undo := s.log.Wrote(change); undo != nil {
+			s.txn.writes = append(s.txn.writes, &entry{undo: undo})
 		}
-		s.txn.staleDelete = refusal
 	}
-	return nil
+	if s.txn.staleDelete == nil || s.inTransaction() {
+		return nil
+	}
+	s.Refuse(s.txn.staleDelete, shape)
+	return s.txn.staleDelete
 }

@@ -59,19 +59,26 @@ func (s *Session) refuseOrder(read rules.RowRead, why, shape string) *rules.Refu
 	s.Inserted("", 0, false)
 	s.log.OrderRefused(read.Row)
 	change := &rules.Change{Rule: read.Rule, Row: read.Row, Verdict: rules.Verdict{Base: read.Value}}
-	s.txn.unfit, s.txn.unfitShape = change.Refusal(rules.Bounds, fmt.Sprintf("%s, so the order was not saved in %s", why, read.Rule.Orders)), shape
+	refusal := change.Refusal(rules.Bounds, fmt.Sprintf("%s, so the order was not saved in %s", why, read.Rule.Orders))
+	record := s.refusalRecord(refusal, shape)
+	record.Orders = read.Rule.Orders.String()
 	if s.inTransaction() && why == claims.SoldOut {
+		s.txn.writes = append(s.txn.writes, &entry{RowRead: read, record: record, unfit: refusal})
 		return nil
 	}
-	return s.Committing()
+	s.refuse(record)
+	return refusal
 }
 
 // Committing is called before a statement that may commit. If there is a refusal, which is recorded, the transaction must not.
-func (s *Session) Committing() (refusal *rules.Refusal) {
-	if refusal, s.txn.unfit = s.txn.unfit, nil; refusal != nil {
-		s.refuse(refusal, s.txn.unfitShape, refusal.Rule.Orders.String())
+func (s *Session) Committing() *rules.Refusal {
+	for i, order := range s.txn.writes {
+		if order.unfit != nil && !slices.ContainsFunc(s.txn.writes[i:], func(e *entry) bool { return e.moves && e.Row == order.Row }) {
+			s.refuse(order.record)
+			return order.unfit
+		}
 	}
-	return refusal
+	return nil
 }
 
 // Inserted is called after an INSERT into any table. If the server has accepted it, done is set, and id is the one that it gave the row, or 0.

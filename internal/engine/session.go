@@ -41,9 +41,6 @@ type transaction struct {
 	soldOut *audit.Record
 	// staleDelete is the refusal that an INSERT gets, after a DELETE of a row that has changed since it was read.
 	staleDelete *rules.Refusal
-	// unfit is the refusal of an order that must not commit without its take, and unfitShape the shape of its INSERT.
-	unfit      *rules.Refusal
-	unfitShape string
 	// abortedBy is why the proxy is about to roll it back, if it is.
 	abortedBy turns.Reason
 }
@@ -86,7 +83,7 @@ func (s *Session) Reset(id Identity) {
 // Close ends the session. Outcome is that of its open transaction.
 func (s *Session) Close(outcome audit.Outcome) {
 	s.stop(outcome)
-	s.log.Close()
+	s.log.Clear()
 }
 
 func (s *Session) inTransaction() bool { return s.conn.Txn().Open }
@@ -134,7 +131,7 @@ func (s *Session) RollbackTo(writes int) { s.settle(writes, audit.RolledBack) }
 // Busy reports whether the session has a turn, or a write whose fate is open.
 // Given the time at which a drain began, it also reports whether that would cut a purchase in two.
 func (s *Session) Busy(drain time.Time) bool {
-	if s.Writes() > 0 || s.txn.unfit != nil || s.turns.HasTurn() {
+	if s.Writes() > 0 || s.turns.HasTurn() {
 		return true
 	}
 	underWay, savedAt := s.log.Progress()
@@ -171,16 +168,20 @@ func recordTurn(source *events.Source, t turns.Summary) {
 // Under a rule that is not enforced it records a write that has run all the same.
 func (s *Session) Refuse(refusal *rules.Refusal, shape string) {
 	if refusal.Rule.Enforced() {
-		s.refuse(refusal, shape, "")
+		s.refuse(s.refusalRecord(refusal, shape))
 	} else {
 		s.txn.writes = append(s.txn.writes, &entry{RowRead: refusal.Target(), record: s.events.Unchecked(refusal, shape)})
 	}
 }
 
-func (s *Session) refuse(refusal *rules.Refusal, shape, orders string) {
+func (s *Session) refusalRecord(refusal *rules.Refusal, shape string) *audit.Record {
 	r := s.events.Refusal(refusal, shape)
-	r.Orders, r.Room = orders, s.engine.queues.Label(refusal.Target())
-	s.events.Emit(r)
+	r.Room = s.engine.queues.Label(refusal.Target())
+	return r
+}
+
+func (s *Session) refuse(record *audit.Record) {
+	s.events.Emit(record)
 	s.txn.abortedBy = turns.Refused
 }
 

@@ -90,7 +90,7 @@ func (w *Write) Refused(refusal *rules.Refusal, rollBack func()) {
 	for _, e := range w.changes {
 		s.turns.Refused(e.Row)
 	}
-	s.refuse(refusal, w.shape, "")
+	s.refuse(s.refusalRecord(refusal, w.shape))
 	rollBack()
 	for _, e := range w.changes {
 		s.giveBack(e, false)
@@ -110,6 +110,9 @@ func (s *Session) settle(first int, outcome audit.Outcome) {
 		}
 	}
 	for _, e := range entries {
+		if e.record == nil || e.unfit != nil {
+			continue
+		}
 		if !stands {
 			s.giveBack(e, true)
 		} else if e.moves {

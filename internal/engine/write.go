@@ -36,6 +36,7 @@ type Write struct {
 // entry is a protected write whose fate is not settled yet.
 type entry struct {
 	rules.RowRead
+	// record is nil for a DELETE, which has only its undo.
 	record *audit.Record
 	// change is nil for new rows, and for a write that could not be looked into.
 	change *rules.Change
@@ -45,6 +46,8 @@ type entry struct {
 	take  turns.Take
 	// undo moves the connection's own value of the row back.
 	undo func()
+	// unfit is set if it is no write, but an order that must not commit unless a take from its row follows.
+	unfit *rules.Refusal
 }
 
 // Write starts a write. The caller ends it with Done or Refused, unless the connection is lost.
@@ -66,18 +69,17 @@ func (w *Write) FindBases() (needsCurrent bool) {
 }
 
 // examine shows judge all that is known of a change's row.
-func (s *Session) examine(c *rules.Change, shape string, judge func(*bases.Write) evidence.Use) {
+func (s *Session) examine(c *rules.Change, shape string, judge func(*bases.Write) bases.Answer) (answer bases.Answer) {
 	s.witness(c.Target()).Examine(c.Target(), shape, func(view *evidence.View) evidence.Use {
-		return judge(&bases.Write{Change: c, View: view, Own: s.log.Facts(c.Row, view.Style.IsPool())})
+		answer = judge(&bases.Write{Change: c, View: view, Own: s.log.Facts(c.Row, view.Style.IsPool())})
+		return answer.Use
 	})
+	return answer
 }
 
 func (w *Write) findBase(e *entry) {
 	s := w.session
-	s.examine(e.change, w.shape, func(known *bases.Write) evidence.Use {
-		e.base = bases.Find(known)
-		return e.base.Use
-	})
+	e.base = s.examine(e.change, w.shape, bases.Find)
 	witness := s.witness(e.RowRead)
 	if e.base.Sign && witness.Sign() {
 		s.events.Emit(s.events.New(audit.Learnt, e.Rule.Target(), "", audit.LearntPool))
@@ -93,7 +95,7 @@ func (w *Write) Base(change int) rules.Base { return w.changes[change].base.Base
 // HasRead reports whether the connection has read that change's row, and whether its account has a read of it that no write has used up.
 func (w *Write) HasRead(change int) (connection, account bool) {
 	e := w.changes[change]
-	w.session.examine(e.change, "", func(known *bases.Write) (none evidence.Use) {
+	w.session.examine(e.change, "", func(known *bases.Write) (none bases.Answer) {
 		connection, account = !known.Own.At.IsZero(), slices.ContainsFunc(known.Unused(), func(r evidence.Read) bool {
 			return e.change.Limits.Room(r.Value, 1, e.Rule.Direction()) > 0
 		})
@@ -116,8 +118,11 @@ func (w *Write) Decide() *rules.Refusal {
 		w.decide(e)
 	}
 	for _, rows := range w.execution.NewRows() {
-		if stale := s.txn.staleDelete; stale != nil && stale.Change.Row.Counter == rows.Row.Counter {
+		if stale := s.txn.staleDelete; stale != nil && rows.MayInclude(stale.Change.Row) {
 			return stale
+		}
+		if rows.Restored {
+			s.log.Clear()
 		}
 		target := rules.RowRead{Rule: rows.Rule, Row: rows.Row}
 		s.txn.writes = append(s.txn.writes, &entry{RowRead: target, record: s.events.NewRows(target, rows, w.shape), moves: true})
@@ -140,9 +145,6 @@ func (w *Write) decide(e *entry) {
 	if rule.Kind().Room() == rules.RoomOnServer && change.Probed {
 		e.Room = change.Limits.Room(change.Current, 1, rule.Direction())
 		s.engine.queues.Learn(e.RowRead, time.Now())
-	}
-	if unfit := s.txn.unfit; unfit != nil && unfit.Change.Row == e.Row {
-		s.txn.unfit = nil
 	}
 	if e.moves = change.Verdict.Action != rules.Unchanged && (change.Delta != number.Zero || change.Absolute || rule.IsTotal()); !e.moves {
 		return

@@ -49,8 +49,7 @@ func Find(w *Write) Answer {
 		return w.withoutRead()
 	case w.Style == evidence.Trusted && w.seemsBorrowed():
 		// A kept connection that gives units back after a read looks the same, so that is no sign.
-		sign := !w.Own.Unused() || w.Value == w.Own.Value
-		return Answer{Sign: sign, Use: evidence.Use{Unknown: sign}, Base: inDoubt("the write may come from a read on another connection of this app; " +
+		return Answer{Sign: !w.Own.Unused() || w.Value == w.Own.Value, Base: inDoubt("the write may come from a read on another connection of this app; " +
 			"set connections: pooled if the app has a pool, or connections: dedicated if it has none")}
 	}
 	return w.fromOwn()
@@ -114,15 +113,8 @@ func (w *Write) fromOwn() Answer {
 	return Answer{Base: base, Use: w.ofMove().Use}
 }
 
-// savesOldObject reports a whole-row save of the value that the app had in an object before it moved the column by
-// a difference, or that it has had there since its own write, whatever it has since seen of that column by itself.
+// savesOldObject reports a whole-row save of the value that the app's own move
+// has left in its object, whatever it has since seen of that column by itself.
 func (w *Write) savesOldObject() bool {
-	switch own := w.Own; {
-	case w.Bare || w.IsStepFrom(own.Value):
-		return false
-	case own.Last == request.Move && w.Value == own.Before:
-		return true
-	default:
-		return own.Writes > 0 && !own.InTransaction && !own.Loaded.IsNull() && w.Value == own.Loaded
-	}
+	return !w.Bare && !w.IsStepFrom(w.Own.Value) && !w.Own.InTransaction && !w.Own.Left.IsNull() && w.Value == w.Own.Left
 }

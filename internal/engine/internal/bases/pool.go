@@ -14,14 +14,14 @@ import (
 const freshHolds = 2
 
 // last returns the client's latest read that fits, or nil. Where a pool is not
-// certain, only the reads of open connections count, and those only for seconds.
+// certain, another connection's read counts only while that is open, and only for seconds.
 func (w *Write) last(fits func(*evidence.Read) bool) *evidence.Read {
 	for i := range slices.Backward(w.Reads) {
 		read := &w.Reads[i]
 		if read.Client != w.Client || !fits(read) || !w.remembers(read.At) {
 			continue
 		}
-		if w.Style == evidence.Pooled || read.Open() && time.Since(read.At) < evidence.Suspicion {
+		if w.Style == evidence.Pooled || read.Conn == w.Conn || read.Open() && time.Since(read.At) < evidence.Suspicion {
 			return read
 		}
 	}
@@ -34,9 +34,7 @@ func (w *Write) lastUnused(fits func(number.Number) bool) *evidence.Read {
 
 func anyValue(number.Number) bool { return true }
 
-func (w *Write) isFresh(read *evidence.Read) bool {
-	return time.Since(read.At) <= freshHolds*w.Rule.Hold
-}
+func (w *Write) isFresh(at time.Time) bool { return time.Since(at) <= freshHolds*w.Rule.Hold }
 
 // fromPool looks among the reads of all the client's connections.
 func (w *Write) fromPool() Answer {
@@ -48,11 +46,11 @@ func (w *Write) fromPool() Answer {
 	feed := w.Unfamiliar && !w.Own.Unused()
 	restock := feed && w.lastUnused(w.TakesFrom) == nil && w.lastUnused(w.saves) == nil
 	switch {
-	case w.remembers(w.HiddenAt):
+	case w.remembers(w.HiddenAt) && (w.isFresh(w.HiddenAt) || latest == nil || !w.isFresh(latest.At) || !w.TakesFrom(latest.Value)):
 		return w.afterHidden(w.HiddenAt)
 	case latest == nil:
 		return w.fromWritten()
-	case restock && !w.isFresh(latest):
+	case restock && !w.isFresh(latest.At):
 		return Answer{}
 	case !restock && w.last(func(r *evidence.Read) bool { return w.competes(r, latest) }) != nil:
 		return w.ambiguous()
@@ -67,7 +65,7 @@ func (w *Write) competes(other, latest *evidence.Read) bool {
 	switch {
 	case other.Count == 0 || other.Value == latest.Value:
 		return false
-	case w.isFresh(other) || !w.isFresh(latest):
+	case w.isFresh(other.At) || !w.isFresh(latest.At):
 		return true
 	case w.saves(other.Value):
 		return !w.TakesFrom(latest.Value)
@@ -84,7 +82,7 @@ func (w *Write) fromWritten() Answer {
 	switch {
 	case saved != nil && w.Rule.HasStep():
 		return w.from(saved)
-	case w.last(func(r *evidence.Read) bool { return w.isFresh(r) && (r.Value == w.Value || w.TakesFrom(r.Value)) }) != nil:
+	case w.last(func(r *evidence.Read) bool { return w.isFresh(r.At) && (r.Value == w.Value || w.TakesFrom(r.Value)) }) != nil:
 		return w.ambiguous()
 	}
 	return w.unmatched()
@@ -107,7 +105,7 @@ func (w *Write) ambiguous() Answer {
 	switch read := w.lastUnused(w.TakesFrom); {
 	case read == nil:
 	case w.Rule.Enforced():
-		answer.Unknown, answer.Sign = true, w.Style == evidence.Suspected && !w.Own.Unused()
+		answer.Sign = w.Style == evidence.Suspected && !w.Own.Unused()
 	default:
 		answer.Value, answer.Guessed, answer.Values = read.Value, true, []number.Number{read.Value}
 	}

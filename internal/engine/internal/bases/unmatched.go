@@ -34,7 +34,6 @@ func (w *Write) withoutRead() Answer {
 	}
 	answer := w.unmatched()
 	answer.Sign = w.Style == evidence.Trusted && !w.IsState() && w.lastUnused(w.TakesFrom) != nil
-	answer.Unknown = answer.Sign
 	return answer
 }
 
@@ -47,10 +46,12 @@ func onlyFrom(value number.Number) Answer {
 	return Answer{Unmatched: &Unmatched{Certain: true, Reads: []evidence.Read{{Value: value}}}}
 }
 
-// unmatched is for a write that may come from any of its account's reads. A sum may have shown any value that the row has had.
+// unmatched is for a write that may come from any of its account's reads. A sum may have shown any
+// value that the row has had. So may a pool's read that another write, or a first try of this one, has used up.
 func (w *Write) unmatched() Answer {
 	u := &Unmatched{Reads: w.Unused(), Certain: w.remembers(w.Own.SummedAt)}
-	if u.Certain && w.ChangedAt.After(w.Own.SummedAt) && !w.TakenFrom.Value.IsNull() {
+	missedSale := u.Certain && w.ChangedAt.After(w.Own.SummedAt) || w.Style.IsPool() && !w.Unfamiliar && w.remembers(w.ChangedAt)
+	if missedSale && !w.TakenFrom.Value.IsNull() {
 		u.Reads = append(u.Reads, w.TakenFrom)
 	}
 	return Answer{Unmatched: u}
@@ -97,14 +98,22 @@ func (u *Unmatched) isStale(c *rules.Change) bool {
 	})
 }
 
-// Missed reports whether a row that is about to be deleted, and holds Current, has changed since the app read it.
-func (w *Write) Missed(inTransaction bool) bool {
+// OfDelete is Find for a row that is about to be deleted, and holds Current. The answer is a conflict if that has changed since the app read it.
+func OfDelete(w *Write) Answer {
+	answer := w.ofMove()
+	if answer.Deletes = true; w.missedChange() {
+		answer.Base = conflict("the row has changed since it was read, and deleting it to insert it again would lose that")
+	}
+	return answer
+}
+
+func (w *Write) missedChange() bool {
 	switch own := w.Own; {
 	case w.remembers(own.At):
-		return own.Unused() && own.Value != w.Current && (inTransaction || own.InRequest)
+		return own.Value != w.Current && (own.Unused() || own.InRequest)
 	case w.remembers(own.SummedAt):
 		return w.ChangedAt.After(own.SummedAt)
 	}
 	latest := w.lastUnused(anyValue)
-	return inTransaction && w.Style.IsPool() && latest != nil && latest.Value != w.Current
+	return w.Own.Open && w.Style.IsPool() && latest != nil && latest.Value != w.Current
 }

@@ -174,9 +174,6 @@ func (h *Holder) Take(id rules.Row, pool *Pool) {
 		if i < 0 && pool != nil {
 			i = slices.IndexFunc(*claims, func(c *claim) bool { return c.Pool == pool && c.saved && !c.InTransaction && !c.taking })
 		}
-		if i < 0 && pool != nil {
-			pool.Took()
-		}
 		if i >= 0 {
 			c := (*claims)[i]
 			c.holder, c.taking, c.until = h, true, time.Now().Add(h.Conn.LockWait())
@@ -184,18 +181,21 @@ func (h *Holder) Take(id rules.Row, pool *Pool) {
 		}
 	})
 	h.took = true
+	if pool != nil {
+		pool.took()
+	}
 }
 
-// EndTxn ends the claims whose takes it had, and those whose orders it has undone. After a take the
-// others lapse, since they are further lines of the basket, or rows that the request only showed.
+// EndTxn ends the claims whose takes it has committed, and those whose orders it has undone. After a take
+// the others lapse, since they are further lines of the basket, or rows that the request only showed.
 func (h *Holder) EndTxn(committed bool) {
 	h.each(func(c *claim) {
-		if c.taking || c.InTransaction && !committed {
+		if committed && c.taking || !committed && c.InTransaction {
 			c.end()
-		} else if h.took {
+		} else if committed && h.took {
 			c.lapse()
 		}
-		c.InTransaction = false
+		c.InTransaction, c.taking = false, false
 	})
 	h.took = false
 }

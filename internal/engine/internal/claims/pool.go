@@ -17,6 +17,8 @@ type Pool struct {
 	latest rules.RowRead
 	// at is the time of that read, and mixedAt that of the last read of another row.
 	at, mixedAt time.Time
+	// untaken counts the reads that no take has followed. Only those can lead to an order.
+	untaken int
 }
 
 // Saw notes a read.
@@ -28,21 +30,23 @@ func (p *Pool) Saw(read rules.RowRead) {
 	} else if read.Spent {
 		return
 	}
-	p.latest, p.at = read, time.Now()
+	if time.Since(p.at) > freshHolds*read.Rule.Hold {
+		p.untaken = 0
+	}
+	p.latest, p.at, p.untaken = read, time.Now(), p.untaken+1
 }
 
-// Took notes a take that no order has come before. No later order comes from the reads before it.
-func (p *Pool) Took() {
+func (p *Pool) took() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.at = time.Time{}
+	p.untaken = max(p.untaken-1, 0)
 }
 
 // Basket returns the read that an order must come from, if there is just one row that it can be for.
 func (p *Pool) Basket(rule *rules.Rule) []rules.RowRead {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if fresh := freshHolds * rule.Hold; time.Since(p.at) > fresh || time.Since(p.mixedAt) <= fresh {
+	if fresh := freshHolds * rule.Hold; p.untaken == 0 || time.Since(p.at) > fresh || time.Since(p.mixedAt) <= fresh {
 		return nil
 	}
 	return []rules.RowRead{p.latest}

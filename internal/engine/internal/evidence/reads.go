@@ -30,10 +30,8 @@ func (r *Read) Open() bool { return r.Conn == nil || !r.Conn.Closed.Load() }
 // row is what all connections have lately done with one protected row.
 type row struct {
 	rules.RowRead
-	// reads is in order of age. Refused counts the writes of one client, refusedOf, that have used up none, since it is not known which.
-	reads     []Read
-	refused   int
-	refusedOf *Client
+	// reads is in order of age.
+	reads []Read
 	// changedAt is when a write last moved the row, and refilledAt when one that was no take did.
 	changedAt, refilledAt time.Time
 	refilledBy, usedBy    *Conn
@@ -138,8 +136,6 @@ func (v *View) Unused() []Read {
 type Use struct {
 	// Values has one for each read that it uses up.
 	Values []number.Number
-	// Unknown is set if it comes from one of them, and it is not known which.
-	Unknown bool
 	// Deletes is set if it removes the row, perhaps to insert it again.
 	Deletes bool
 }
@@ -157,9 +153,6 @@ func (w Witness) Examine(of rules.RowRead, shape string, judge func(*View) Use) 
 	use := judge(view)
 	for _, value := range use.Values {
 		r.use(w, value)
-	}
-	if use.Unknown {
-		r.useAny(w.Client)
 	}
 	if use.Deletes {
 		r.changedAt = time.Now()
@@ -183,23 +176,5 @@ func (r *row) use(w Witness, value number.Number) {
 	r.reads[used].Count--
 	if r.reads[used].Count == 0 {
 		r.reads = slices.Delete(r.reads, used, used+1)
-	}
-}
-
-// useAny uses up all the client's recent reads, once there has been a write for each.
-func (r *row) useAny(c *Client) {
-	recent := func(read Read) bool { return read.Client == c && read.Open() && time.Since(read.At) < Suspicion }
-	if r.refusedOf != c {
-		r.refused, r.refusedOf = 0, c
-	}
-	r.refused++
-	left := -r.refused
-	for _, read := range r.reads {
-		if recent(read) {
-			left += read.Count
-		}
-	}
-	if left <= 0 {
-		r.reads, r.refused = slices.DeleteFunc(r.reads, recent), 0
 	}
 }

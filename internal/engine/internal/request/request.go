@@ -52,14 +52,17 @@ type Column struct {
 	ReadAt, HiddenAt, SummedAt time.Time
 }
 
-// New returns the log of a new connection. The caller must Close it.
+// New returns the log of a new connection. The caller must Clear it at the end.
 func New(remembered *atomic.Int64, inTransaction func() bool) *Log {
 	rows, _ := simplelru.NewLRU[rules.Row, *Row](math.MaxInt, nil) // fails only for a size below 1
 	return &Log{remembered: remembered, inTransaction: inTransaction, rows: rows, columns: map[string]*Column{}, current: stamp{1, 1}}
 }
 
-// Close gives up the connection's share of the memory.
-func (l *Log) Close() { l.remembered.Add(-int64(l.rows.Len())) }
+// Clear forgets all rows, and gives up the connection's share of the memory.
+func (l *Log) Clear() {
+	l.remembered.Add(-int64(l.rows.Len()))
+	l.rows.Purge()
+}
 
 // BeginCommand ends the request if the command does so, or the connection has paused.
 func (l *Log) BeginCommand(endsRequest bool) {

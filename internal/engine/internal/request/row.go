@@ -26,10 +26,10 @@ const (
 // Row is what a connection knows of one protected row.
 type Row struct {
 	Last Step
-	// Value is the latest read, or what the app's own writes have made of it. Before is the value from which those began.
+	// Value is the latest read, or what the app's own writes have made of it. Before is what it was before the latest of those.
 	Value, Before number.Number
-	// Loaded is the same for the latest read that showed Others too, as an ORM's does. It is NULL if that was another request's.
-	Loaded number.Number
+	// Left is what the request's own move has left. It is NULL once the app has set a value, or has read Others anew, as an ORM does.
+	Left   number.Number
 	Others rules.Others
 	// At is the time of the latest read. Reads and Writes count those of its request.
 	At            time.Time
@@ -56,13 +56,15 @@ type Facts struct {
 	Column
 	// InRequest and InTransaction say that the latest read was in the current one.
 	InRequest, InTransaction bool
+	// Open is false under autocommit.
+	Open bool
 	// Earlier has the other values that the request has read, the latest last.
 	Earlier []number.Number
 }
 
 // Facts returns what the connection knows of a row. In a pool, what it has read outside its transaction was for other requests.
 func (l *Log) Facts(id rules.Row, inPool bool) Facts {
-	facts := Facts{Column: *l.Column(id.Counter)}
+	facts := Facts{Column: *l.Column(id.Counter), Open: l.inTransaction()}
 	if row, found := l.rows.Peek(id); found {
 		facts.Row, facts.InRequest, facts.InTransaction = *row, l.isCurrent(row.stamp), row.stamp.transaction == l.current.transaction
 	}
@@ -79,7 +81,7 @@ func (l *Log) Facts(id rules.Row, inPool bool) Facts {
 func (l *Log) Read(read rules.RowRead, step Step, inPool bool) (writes int) {
 	row := l.row(read.Row)
 	if row.stamp.request != l.current.request || row.Conflicted {
-		row.Loaded, row.Reads, row.Writes, row.earlier = number.Number{}, 0, 0, nil
+		row.Left, row.Reads, row.Writes, row.earlier = number.Number{}, 0, 0, nil
 	} else if row.Unused() && row.Value != read.Value {
 		row.earlier = append(slices.Clip(row.earlier[max(len(row.earlier)-earlierReads+1, 0):]), sighting{row.Value, row.stamp})
 	}
@@ -87,7 +89,7 @@ func (l *Log) Read(read rules.RowRead, step Step, inPool bool) (writes int) {
 		row.Others = nil
 	}
 	if len(read.Others) > 0 {
-		row.Loaded, row.Others = read.Value, read.Others.Over(row.Others)
+		row.Left, row.Others = number.Number{}, read.Others.Over(row.Others)
 	}
 	if !row.Unused() || row.Value != read.Value || inPool && row.stamp.transaction != l.current.transaction {
 		writes = 1
@@ -98,11 +100,11 @@ func (l *Log) Read(read rules.RowRead, step Step, inPool bool) (writes int) {
 	return writes
 }
 
-// Wrote moves a row to what the app believes that it now holds, and returns what undoes that.
+// Wrote moves a row to what the app believes that it now holds, and returns what undoes that. That is nil if it has no value in mind.
 func (l *Log) Wrote(c *rules.Change) (undo func()) {
 	row, found := l.rows.Peek(c.Row)
 	if !found || row.Last == Nothing {
-		return func() {}
+		return nil
 	}
 	was := *row
 	row.Others = c.Written.Over(row.Others)
@@ -114,18 +116,13 @@ func (l *Log) Wrote(c *rules.Change) (undo func()) {
 		row.become(Set, c.Value)
 	default:
 		row.become(Move, row.Value.Add(c.Delta))
+		row.Left = row.Value
 	}
 	return func() { *row = was }
 }
 
 func (r *Row) become(step Step, value number.Number) {
-	if step == Set || r.Last != Move {
-		r.Before = r.Value
-	}
-	if !r.Loaded.IsNull() {
-		r.Loaded = value
-	}
-	r.Last, r.Value, r.earlier = step, value, nil
+	r.Last, r.Before, r.Value, r.Left, r.earlier = step, r.Value, value, number.Number{}, nil
 	r.Writes++
 }
 

@@ -52,6 +52,8 @@ func (h *Holder) Claim(read rules.RowRead, began time.Time) (cause error) {
 	t := h.find(r, fresh.pool, reading)
 	if t == nil {
 		t, fresh.row, fresh.reads = fresh, r, 1
+	} else if t.Wrote {
+		return nil
 	}
 	pool := fresh.pool
 	h.take(t)
