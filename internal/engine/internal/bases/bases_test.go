@@ -5,26 +5,23 @@ import (
 
 	"stockgate/internal/common/number"
 	"stockgate/internal/engine/internal/bases"
-	"stockgate/internal/engine/internal/request"
 	"stockgate/rules"
 )
 
 func TestOnADedicatedConnection(t *testing.T) {
 	conflicted := func(w *bases.Write) { w.Own.Conflicted = true }
-	tookOneThenSavesAll := func(w *bases.Write) {
-		w.Own.Last, w.Own.Before, w.Own.Value, w.Bare = request.Move, number.Int(10), number.Int(9), false
-	}
+	tookTo9AndSavesAll := func(w *bases.Write) { w.Own.Left, w.Bare = number.Int(9), false }
 	baseCases{
-		"the base is the latest read":                            {facts{read(12, 0), read(10, 0)}, 9, known(10)},
-		"a read counts for remember":                             {facts{read(10, remember)}, 9, known(10)},
-		"another connection's read does not count":               {facts{read(10, hold), otherRead(12, 0)}, 11, known(10)},
-		"one step from an earlier read is that take":             {facts{step, read(10, 0), read(8, 0)}, 9, known(10)},
-		"without step, a take only from that is a conflict":      {facts{read(10, 0), read(8, 0)}, 9, conflict},
-		"a locking read outweighs an earlier one":                {facts{read(10, 0), read(8, 0), forUpdate}, 9, known(8)},
-		"a retry with no new read is a conflict again":           {facts{read(10, 0), conflicted}, 9, conflict},
-		"a save of the object from before its take is no change": {facts{read(10, 0), tookOneThenSavesAll}, 10, known(10)},
-		"a hidden read after the read makes it only likely":      {facts{read(10, hold), hiddenRead(0)}, 9, base{rules.Likely, number.Int(10)}},
-		"a hidden read before the read leaves it known":          {facts{hiddenRead(hold), read(10, 0)}, 9, known(10)},
+		"the base is the latest read":                         {facts{read(12, 0), read(10, 0)}, 9, known(10)},
+		"a read counts for remember":                          {facts{read(10, remember)}, 9, known(10)},
+		"another connection's read does not count":            {facts{read(10, hold), otherRead(12, 0)}, 11, known(10)},
+		"one step from an earlier read is that take":          {facts{step, read(10, 0), read(8, 0)}, 9, known(10)},
+		"without step, a take only from that is a conflict":   {facts{read(10, 0), read(8, 0)}, 9, conflict},
+		"a locking read outweighs an earlier one":             {facts{read(10, 0), read(8, 0), forUpdate}, 9, known(8)},
+		"a retry with no new read is a conflict again":        {facts{read(10, 0), conflicted}, 9, conflict},
+		"a save of the value that its take left is no change": {facts{read(7, 0), tookTo9AndSavesAll}, 9, known(9)},
+		"a hidden read after the read makes it only likely":   {facts{read(10, hold), hiddenRead(0)}, 9, base{rules.Likely, number.Int(10)}},
+		"a hidden read before the read leaves it known":       {facts{hiddenRead(hold), read(10, 0)}, 9, known(10)},
 	}.run(t)
 }
 

@@ -47,7 +47,8 @@ func TestWhetherADeleteMissesAChange(t *testing.T) {
 		"with no pool, another's read does not count":      {facts{otherRead(10, 0), holds(9)}, true, false},
 	} {
 		given(t, name, 0, test.facts, func(t *testing.T, w *bases.Write) {
-			if got := w.Missed(test.inTransaction); got != test.want {
+			w.Own.Open = test.inTransaction
+			if got := bases.OfDelete(w).Certainty == rules.Disagreeing; got != test.want {
 				t.Errorf("got %v, want %v", got, test.want)
 			}
 		})

@@ -12,7 +12,10 @@ import (
 
 func TestWhichRowAPoolsOrderClaims(t *testing.T) {
 	type event func(*claims.Pool)
-	read := func(row rules.Row) event { return func(p *claims.Pool) { p.Saw(rules.RowRead{Row: row}) } }
+	read := func(row rules.Row) event {
+		return func(p *claims.Pool) { p.Saw(rules.RowRead{Rule: &rules.Rule{Hold: hold}, Row: row}) }
+	}
+	take := func(p *claims.Pool) { newShop(1).buyer().Take(tea, p) }
 	pause := func(d time.Duration) event { return func(*claims.Pool) { time.Sleep(d) } }
 	for name, test := range map[string]struct {
 		events []event
@@ -22,7 +25,8 @@ func TestWhichRowAPoolsOrderClaims(t *testing.T) {
 		"it claims none after over 2 × hold":  {[]event{read(tea), pause(2*hold + 1)}, nil},
 		"it claims none of several rows":      {[]event{read(jam), read(tea), read(tea)}, nil},
 		"an old read of another is no bar":    {[]event{read(jam), pause(2*hold + 1), read(tea)}, []rules.Row{tea}},
-		"it claims none after the take":       {[]event{read(tea), (*claims.Pool).Took}, nil},
+		"it claims none after the take":       {[]event{read(tea), take}, nil},
+		"each take leaves the other reads":    {[]event{read(tea), read(tea), take}, []rules.Row{tea}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

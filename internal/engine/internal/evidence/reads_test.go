@@ -30,15 +30,13 @@ func unused(w evidence.Witness) (values []int64) {
 }
 
 func TestWhatWritesLeaveOfAPoolsReads(t *testing.T) {
-	ten, unknown := evidence.Use{Values: []number.Number{number.Int(10)}}, evidence.Use{Unknown: true}
+	ten := evidence.Use{Values: []number.Number{number.Int(10)}}
 	for name, test := range map[string]struct {
 		writes []evidence.Use
 		want   []int64
 	}{
-		"a write uses up one read":                       {[]evidence.Use{ten}, []int64{10, 9}},
-		"it never uses up a read of another value":       {[]evidence.Use{ten, ten, ten}, []int64{9}},
-		"writes from unknown reads leave all possible":   {[]evidence.Use{unknown, unknown}, []int64{10, 10, 9}},
-		"as many of those as there are reads leave none": {[]evidence.Use{unknown, unknown, unknown}, nil},
+		"a write uses up one read":                 {[]evidence.Use{ten}, []int64{10, 9}},
+		"it never uses up a read of another value": {[]evidence.Use{ten, ten, ten}, []int64{9}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -57,18 +55,15 @@ func TestWhatWritesLeaveOfAPoolsReads(t *testing.T) {
 	}
 }
 
-func TestOldReadsArePruned(t *testing.T) {
+func TestOldReadsOfABusyRowArePruned(t *testing.T) {
 	for name, test := range map[string]struct {
 		minutes int
-		// traffic is how often another account reads the row each minute.
-		traffic int64
 		want    []int64
 	}{
-		"all count for a minute, though remember is shorter": {1, 20, []int64{100, 99}},
-		"then only the oldest does":                          {2, 20, []int64{100}},
-		"that is so on a quiet row too":                      {2, 0, []int64{100}},
-		"the oldest counts for 15 minutes":                   {15, 20, []int64{100}},
-		"then none does":                                     {16, 20, nil},
+		"all count for a minute, though remember is shorter": {1, []int64{100, 99}},
+		"then only the oldest does":                          {2, []int64{100}},
+		"the oldest counts for 15 minutes":                   {15, []int64{100}},
+		"then none does":                                     {16, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -78,7 +73,7 @@ func TestOldReadsArePruned(t *testing.T) {
 				app.Saw(stock(0, 99), 1)
 				for range test.minutes {
 					time.Sleep(time.Minute)
-					for value := range test.traffic {
+					for value := range int64(20) {
 						other.Saw(stock(0, value), 1)
 					}
 				}

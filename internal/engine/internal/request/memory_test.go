@@ -42,8 +42,8 @@ func readOneRowTooMany(t *testing.T, ofOthers, kept int) {
 		t.Error("the next row is forgotten too")
 	}
 
-	c.Close()
+	c.Clear()
 	if got := remembered.Load(); got != int64(ofOthers) {
-		t.Errorf("after Close all connections have %d rows, want %d", got, ofOthers)
+		t.Errorf("after Clear all connections have %d rows, want %d", got, ofOthers)
 	}
 }
