@@ -10,7 +10,9 @@ import (
 )
 
 func (s *Session) claimsPool(of rules.RowRead) *claims.Pool {
-	if c, pool := s.client(of); pool && of.Rule.Claims() {
+	if !of.Rule.Claims() {
+		return nil
+	} else if c, pool := s.client(of); pool {
 		return &c.claims
 	}
 	return nil

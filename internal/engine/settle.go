@@ -116,11 +116,18 @@ func (s *Session) settle(first int, outcome audit.Outcome) {
 		if !stands {
 			s.giveBack(e, true)
 		} else if e.moves {
-			s.tell(e)
-			s.engine.queues.Committed(e.RowRead, e.take, e.record.Change)
+			s.committed(e)
 		}
 		s.events.Settled(e.RowRead, e.record, outcome, e.take.Queued)
 	}
 	clear(entries)
 	s.txn.writes = s.txn.writes[:first]
+}
+
+func (s *Session) committed(e *entry) {
+	s.tell(e)
+	s.engine.queues.Committed(e.RowRead, e.take, e.record.Change)
+	if pool := s.claimsPool(e.RowRead); pool != nil {
+		pool.Took()
+	}
 }

@@ -48,7 +48,7 @@ func (w *world) check() *fault {
 	return nil
 }
 
-// checkProgress allows no deadlock, since the apps lock their rows in the order of the keys.
+// checkProgress allows no deadlock but the stated one, since the apps lock their rows in the order of the keys.
 func (w *world) checkProgress() *fault {
 	longest := lockWait + storeTrips
 	if w.outage.failure == hangs {
@@ -56,7 +56,7 @@ func (w *world) checkProgress() *fault {
 	}
 	for _, st := range w.steps {
 		switch {
-		case st.reply.err == deadlock:
+		case st.reply.err == deadlock && !w.mayDeadlock():
 			return faultAt(st, "the apps alone cannot deadlock")
 		case st.waited > longest:
 			return faultAt(st, fmt.Sprint("it waited for ", st.waited))
@@ -100,6 +100,9 @@ func (w *world) checkAlone() *fault {
 			transactions[st.conn] = &transaction{}
 		}
 		if st.reply.err != "" && w.mayRefuse(st) {
+			if st.verb == commit { // the two servers differ from here on
+				return nil
+			}
 			continue
 		}
 		want := *st
@@ -162,7 +165,7 @@ func (w *world) appliesEveryReturn(st *step) bool {
 
 func (w *world) checkRefusals() *fault {
 	for _, st := range w.steps {
-		if st.reply.err != "" && !w.hasCause(st) && !w.mayRefuse(st) {
+		if st.reply.err != "" && st.reply.err != deadlock && !w.hasCause(st) && !w.mayRefuse(st) {
 			return faultAt(st, "nothing that others did explains that")
 		}
 	}
@@ -269,7 +272,7 @@ func (w *world) checkAudit() *fault {
 		if a := (ledger{st.conn.identity.Connection, st.row}); unrecorded[a] != 0 && !unsized[a] {
 			return &fault{text: fmt.Sprintf("the records of %s lack %+d of %v", st.conn.name(), unrecorded[a], st.row)}
 		}
-		if st.reply.err != "" {
+		if st.reply.err != "" && st.reply.err != deadlock {
 			refusals--
 		}
 	}

@@ -16,14 +16,16 @@ func (w *world) isPooled(st *step) bool {
 }
 
 // hasUnusedRead reports whether a pool's write may come from a fitting read, for all that the wire shows.
-// A read is used up once its request has committed a value from it.
+// A read is used up once its request has committed a value from it, if the proxy could match the two.
 func (w *world) hasUnusedRead(st *step, fits func(*step) bool) bool {
 	return w.isPooled(st) && w.sent(func(other *step) bool {
 		samePool := other.conn.proxy == st.conn.proxy && other.request.account == st.request.account
 		used := func(c change) bool {
-			return c.request == other.request && c.row == st.row && c.verb == set && c.by != 0 && !w.writesLate(c.step) && c.doneAt.Before(st.sentAt)
+			return c.request == other.request && c.row == st.row && c.verb == set && c.by != 0 && !w.writesLate(c.step) && !w.isUnseenPool(c.step) && c.doneAt.Before(st.sentAt)
 		}
-		return samePool && other.readBefore(st) && fits(other) && !slices.ContainsFunc(w.server.history, used)
+		isEarlier := func(later *step) bool { return later.request == other.request && other.readBefore(later) && later.verb.isRead() && later != other }
+		partedByPing := other.request.pings && w.sent(isEarlier)
+		return samePool && other.readBefore(st) && fits(other) && (partedByPing || !slices.ContainsFunc(w.server.history, used))
 	})
 }
 
@@ -109,5 +111,13 @@ func (w *world) lostItsRead(st *step) bool {
 	return w.isPooled(st) && w.sent(func(other *step) bool {
 		overtook := other != st && other.verb == set && other.row == st.row && other.sentAt.After(st.request.began) && other.sentAt.Before(st.doneAt)
 		return overtook && other.by >= 0 && (w.looksLikeStep(other) || w.writesLate(other) || w.looksLikeFeed(other))
+	})
+}
+
+// followsUntakenOrder: a pool's order that is given up keeps its unit for locks.wait, since its take may come on any connection.
+func (w *world) followsUntakenOrder(st *step) bool {
+	return slices.ContainsFunc(w.server.orders, func(order *step) bool {
+		took := func(c change) bool { return c.request == order.request && c.left < c.met }
+		return w.isPooled(order) && within(lockWait, order.sentAt, st.sentAt) && !slices.ContainsFunc(w.server.history, took)
 	})
 }

@@ -44,7 +44,7 @@ func (s *scenario) blindWriter(usual account) account {
 func (w *world) mayRefuse(st *step) bool {
 	switch {
 	case !st.verb.isWrite():
-		return w.followsUnseenPool(st) || w.ordersAfterView(st)
+		return w.followsUnseenPool(st) || w.ordersAfterView(st) || w.followsUntakenOrder(st)
 	case st.verb != set:
 		return false
 	case w.mayMisjudge(st), w.isTakenForPool(st):
@@ -112,10 +112,30 @@ func (w *world) ordersAfterView(st *step) bool {
 }
 
 // mayLoseClaim: proxies do not see each other's claims, and an order that could be in a cycle waits for the lease only for hold.
-// And a pool's order claims nothing if the pool reads several rows, or the read is older than two holds.
+// A claim ends after locks.wait. And a pool's order claims nothing if the pool reads several rows, or the read is older than two holds.
 func (w *world) mayLoseClaim(order *step) bool {
 	return slices.ContainsFunc(w.visits, func(v *visit) bool {
 		inFlight := v == order.request || v.overlaps(order.request)
-		return inFlight && (w.proxies > 1 && (v.inTransaction || len(v.rows) > 1) || w.style.isPool() && v.think > 2*hold)
+		return inFlight && (w.proxies > 1 && (v.inTransaction || len(v.rows) > 1) || w.takesLate(v) || w.style.isPool() && w.ordersLate(v))
 	}) || w.style.isPool() && len(w.usedRows()) > 1
+}
+
+func (w *world) takesLate(v *visit) bool {
+	return w.sent(func(order *step) bool {
+		return order.request == v && order.verb == insertOrder && order.reply.err == "" && v.ended.Sub(order.sentAt) > lockWait
+	})
+}
+
+func (w *world) ordersLate(v *visit) bool {
+	return w.sent(func(order *step) bool {
+		return order.request == v && order.verb == insertOrder && w.sent(func(read *step) bool {
+			return read.request == v && read.verb.isRead() && order.sentAt.Sub(read.doneAt) > 2*hold
+		})
+	})
+}
+
+// mayDeadlock: the FOR UPDATE that lock mode adds to a basket's later read takes that row's lock before the earlier row's.
+func (w *world) mayDeadlock() bool {
+	return w.mode == rules.Lock && slices.ContainsFunc(w.visits, func(v *visit) bool { return v.inTransaction && len(v.rows) > 1 }) &&
+		w.sent(func(st *step) bool { return st.verb == lockingRead })
 }

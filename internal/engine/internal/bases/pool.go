@@ -52,7 +52,7 @@ func (w *Write) fromPool() Answer {
 		return w.fromWritten()
 	case restock && !w.isFresh(latest.At):
 		return Answer{}
-	case !restock && w.last(func(r *evidence.Read) bool { return w.competes(r, latest) }) != nil:
+	case w.Style == evidence.Suspected && w.savesOldObject(), !restock && w.last(func(r *evidence.Read) bool { return w.competes(r, latest) }) != nil:
 		return w.ambiguous()
 	case w.TakesFrom(latest.Value) && (feed || w.Rule.HasStep()):
 		return Answer{Unmatched: onlyFrom(latest.Value).Unmatched, Use: w.from(latest).Use}
@@ -82,6 +82,8 @@ func (w *Write) fromWritten() Answer {
 	switch {
 	case saved != nil && w.Rule.HasStep():
 		return w.from(saved)
+	case w.savesOldObject():
+		return w.fromOwn()
 	case w.last(func(r *evidence.Read) bool { return w.isFresh(r.At) && (r.Value == w.Value || w.TakesFrom(r.Value)) }) != nil:
 		return w.ambiguous()
 	}

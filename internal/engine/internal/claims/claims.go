@@ -50,9 +50,8 @@ func (c *claim) isOpen() bool { return time.Now().Before(c.until) }
 func (c *claim) end() { c.until = time.Time{} }
 
 // lapse leaves a claim that may have been given up only the rule's hold. A new order waits that long, and so is not refused for it.
-// What a pool's connection does next says nothing of that.
 func (c *claim) lapse() {
-	if time.Until(c.until) > c.Rule.Hold && c.Pool == nil {
+	if time.Until(c.until) > c.Rule.Hold {
 		c.until = time.Now().Add(c.Rule.Hold)
 	}
 }
@@ -159,9 +158,10 @@ func (h *Holder) Inserted(done bool) {
 }
 
 // Reread is for a row that the connection reads again. Its order may have been declined, and this be the next request.
+// What a pool's connection does next says nothing of that.
 func (h *Holder) Reread(id rules.Row) {
 	h.each(func(c *claim) {
-		if c.Row == id {
+		if c.Row == id && c.Pool == nil {
 			c.lapse()
 		}
 	})
@@ -181,18 +181,15 @@ func (h *Holder) Take(id rules.Row, pool *Pool) {
 		}
 	})
 	h.took = true
-	if pool != nil {
-		pool.took()
-	}
 }
 
-// EndTxn ends the claims whose takes it has committed, and those whose orders it has undone. After a take
-// the others lapse, since they are further lines of the basket, or rows that the request only showed.
+// EndTxn ends the claims whose takes it has committed, and those whose orders it has undone. One whose take has failed
+// lapses, since the app may retry or give up. So do the others after a take, since they are further lines of the basket, or rows that the request only showed.
 func (h *Holder) EndTxn(committed bool) {
 	h.each(func(c *claim) {
 		if committed && c.taking || !committed && c.InTransaction {
 			c.end()
-		} else if committed && h.took {
+		} else if c.taking || committed && h.took && c.Pool == nil {
 			c.lapse()
 		}
 		c.InTransaction, c.taking = false, false

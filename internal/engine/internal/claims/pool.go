@@ -36,7 +36,8 @@ func (p *Pool) Saw(read rules.RowRead) {
 	p.latest, p.at, p.untaken = read, time.Now(), p.untaken+1
 }
 
-func (p *Pool) took() {
+// Took notes a take that has committed.
+func (p *Pool) Took() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.untaken = max(p.untaken-1, 0)

@@ -15,7 +15,7 @@ func TestWhichRowAPoolsOrderClaims(t *testing.T) {
 	read := func(row rules.Row) event {
 		return func(p *claims.Pool) { p.Saw(rules.RowRead{Rule: &rules.Rule{Hold: hold}, Row: row}) }
 	}
-	take := func(p *claims.Pool) { newShop(1).buyer().Take(tea, p) }
+	take := (*claims.Pool).Took
 	pause := func(d time.Duration) event { return func(*claims.Pool) { time.Sleep(d) } }
 	for name, test := range map[string]struct {
 		events []event
