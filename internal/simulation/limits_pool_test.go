@@ -21,11 +21,14 @@ func (w *world) hasUnusedRead(st *step, fits func(*step) bool) bool {
 	return w.isPooled(st) && w.sent(func(other *step) bool {
 		samePool := other.conn.proxy == st.conn.proxy && other.request.account == st.request.account
 		used := func(c change) bool {
-			return c.request == other.request && c.row == st.row && c.verb == set && c.by != 0 && !w.writesLate(c.step) && !w.isUnseenPool(c.step) && c.doneAt.Before(st.sentAt)
+			return c.request == other.request && c.row == st.row && c.verb == set && c.by != 0 && c.doneAt.Before(st.sentAt) &&
+				!w.writesLate(c.step) && !w.isUnseenPool(c.step) && !w.looksLikeStep(c.step)
 		}
-		isEarlier := func(later *step) bool { return later.request == other.request && other.readBefore(later) && later.verb.isRead() && later != other }
-		partedByPing := other.request.pings && w.sent(isEarlier)
-		return samePool && other.readBefore(st) && fits(other) && (partedByPing || !slices.ContainsFunc(w.server.history, used))
+		isEarlier := func(later *step) bool {
+			return later.request == other.request && other.readBefore(later) && later.verb.isRead() && later != other
+		}
+		parted := (other.request.pings || other.request.think > hold) && w.sent(isEarlier)
+		return samePool && other.readBefore(st) && fits(other) && (parted || !slices.ContainsFunc(w.server.history, used))
 	})
 }
 
@@ -76,9 +79,14 @@ func (w *world) savesAfterMove(st *step) bool {
 }
 
 // writesLate: a pool's read that is older than two holds gives way to a fresh one, even if the write comes from it.
+// A hidden pool's does not count for longer than the suspicion.
 func (w *world) writesLate(st *step) bool {
+	longest := 2 * hold
+	if w.style == hiddenPool {
+		longest = min(longest, suspicion)
+	}
 	return st.verb == set && w.isPooled(st) && w.sent(func(own *step) bool {
-		return own.request == st.request && own.readBefore(st) && st.doneAt.Sub(own.doneAt) > 2*hold
+		return own.request == st.request && own.readBefore(st) && st.doneAt.Sub(own.ranAt) > longest
 	})
 }
 
@@ -90,7 +98,11 @@ func (w *world) isTakenForPool(st *step) bool {
 // followsPoolsView: without step, a pool's page view holds the next reader of an ample row too, once the value has changed.
 func (w *world) followsPoolsView(st *step) bool {
 	return w.mode == rules.Auto && st.verb.isRead() && (!w.hasStep || st.row.isSeat) && st.waited <= hold && w.hasUnusedRead(st, func(other *step) bool {
-		return other.reply.value != st.reply.value && within(hold, other.doneAt, st.sentAt)
+		// Of two reads of one value, either may be the one that is left.
+		twin := func(r *step) bool {
+			return r.verb.isRead() && r.reply.value == other.reply.value && within(hold, r.doneAt, st.sentAt)
+		}
+		return other.reply.value != st.reply.value && w.sent(twin)
 	})
 }
 
@@ -101,7 +113,7 @@ func (w *world) looksLikeFeed(st *step) bool {
 		return other.by < 0 && other.conn.proxy == st.conn.proxy && other.request.account == st.request.account && other.sentAt.Before(st.doneAt) && other != st
 	}
 	alike := func(other *step) bool {
-		return bought(other) && other.reply.err == "" && other.doneAt.Before(st.sentAt) && other.shape() == st.shape()
+		return bought(other) && other.reply.err == "" && other.doneAt.Before(st.sentAt) && other.shape() == st.shape() && !w.isUnseenPool(other)
 	}
 	return st.verb == set && w.isPooled(st) && w.sent(bought) && !w.sent(alike)
 }
@@ -116,8 +128,10 @@ func (w *world) lostItsRead(st *step) bool {
 
 // followsUntakenOrder: a pool's order that is given up keeps its unit for locks.wait, since its take may come on any connection.
 func (w *world) followsUntakenOrder(st *step) bool {
-	return slices.ContainsFunc(w.server.orders, func(order *step) bool {
+	// Each later take ends the oldest claim, so the one that is left may be the latest order's.
+	isRecent := func(order *step) bool { return within(lockWait, order.sentAt, st.sentAt) }
+	return slices.ContainsFunc(w.server.orders, isRecent) && slices.ContainsFunc(w.server.orders, func(order *step) bool {
 		took := func(c change) bool { return c.request == order.request && c.left < c.met }
-		return w.isPooled(order) && within(lockWait, order.sentAt, st.sentAt) && !slices.ContainsFunc(w.server.history, took)
+		return w.isPooled(order) && order.sentAt.Before(st.sentAt) && !slices.ContainsFunc(w.server.history, took)
 	})
 }

@@ -11,7 +11,7 @@ import (
 
 // mayWait reports whether a wait is the stated outcome of a limit.
 func (w *world) mayWait(st *step) bool {
-	return w.followsIdleReader(st) || w.followsUnseenPool(st) || w.followsPoolsView(st) || w.ordersAfterView(st) || w.isTakenForPool(st) || w.savesAfterMove(st)
+	return w.followsIdleReader(st) || w.followsUnseenPool(st) || w.followsPoolsView(st) || w.ordersAfterView(st) || w.isTakenForPool(st) || w.savesAfterMove(st) || w.followsUntakenOrder(st)
 }
 
 // followsIdleReader: an idle kept connection that has read a scarce row holds the next reader for up to hold.
@@ -50,7 +50,7 @@ func (w *world) mayRefuse(st *step) bool {
 	case w.mayMisjudge(st), w.isTakenForPool(st):
 		return true
 	case st.reply.err == rules.Conflict:
-		return w.looksLikeEarlierTake(st)
+		return w.looksLikeEarlierTake(st) || w.looksLikeFeed(st)
 	case st.reply.err == rules.Ambiguous:
 		return w.poolReadsDiffer(st) || w.looksLikeStalePurchase(st) || w.followsUnseenPool(st) || w.looksLikeRivalsTake(st) || w.looksLikeFeed(st)
 	}
@@ -59,7 +59,14 @@ func (w *world) mayRefuse(st *step) bool {
 
 // mayMiscount reports whether a wrong value is the stated outcome of a limit.
 func (w *world) mayMiscount(st *step) bool {
-	return w.looksLikeStep(st) && st.left == st.met-1 || w.mayMisjudge(st) || st.by >= 0 && w.looksLikeFeed(st)
+	return w.looksLikeStep(st) && st.left == st.met-1 || w.mayMisjudge(st) || st.by >= 0 && w.looksLikeFeed(st) || w.missesReturn(st)
+}
+
+// missesReturn: once sales have hidden a return, a recount is checked against it only if the same proxy had seen it when the recount came.
+func (w *world) missesReturn(st *step) bool {
+	return st.request.job == recount && st.met <= st.base && w.changedDuring(st.request, func(c change) bool {
+		return c.row == st.row && c.left > c.met && (c.conn.proxy != st.conn.proxy || c.doneAt.After(st.sentAt))
+	})
 }
 
 // mayMisjudge reports whether a write may be matched with the wrong read, and so be refused or miscounted.
@@ -90,7 +97,7 @@ func (st *step) readBefore(write *step) bool {
 // was read, and that the row no longer holds. It may be a purchase whose read was on another connection or proxy.
 func (w *world) looksLikeStalePurchase(st *step) bool {
 	return st.request.job == overwrite && w.sent(func(other *step) bool {
-		return other.readBefore(st) && other.reply.value > st.value || other.row == st.row && other.left > st.value
+		return other.readBefore(st) && other.reply.value > st.value || other.row == st.row && max(other.met, other.left) > st.value
 	})
 }
 
@@ -116,8 +123,9 @@ func (w *world) ordersAfterView(st *step) bool {
 func (w *world) mayLoseClaim(order *step) bool {
 	return slices.ContainsFunc(w.visits, func(v *visit) bool {
 		inFlight := v == order.request || v.overlaps(order.request)
-		return inFlight && (w.proxies > 1 && (v.inTransaction || len(v.rows) > 1) || w.takesLate(v) || w.style.isPool() && w.ordersLate(v))
-	}) || w.style.isPool() && len(w.usedRows()) > 1
+		return inFlight && (w.proxies > 1 && (v.inTransaction || len(v.rows) > 1) || w.takesLate(v) || w.style.isPool() && w.ordersLate(v)) ||
+			w.style.isPool() && v.savesRow // which may take again
+	}) || w.style.isPool() && (len(w.usedRows()) > 1 || w.proxies > 1)
 }
 
 func (w *world) takesLate(v *visit) bool {

@@ -43,7 +43,7 @@ func (w *Write) afterHidden(at time.Time) Answer {
 
 // onlyFrom is for a write that may come from one read, which is too old or too unlike it to be its base.
 func onlyFrom(value number.Number) Answer {
-	return Answer{Unmatched: &Unmatched{Certain: true, Reads: []evidence.Read{{Value: value}}}}
+	return Answer{Unmatched: &Unmatched{Certain: true, Reads: []evidence.Read{{Value: value, At: time.Now()}}}}
 }
 
 // unmatched is for a write that may come from any of its account's reads. A sum may have shown any

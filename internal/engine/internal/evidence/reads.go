@@ -78,7 +78,9 @@ func (w Witness) Saw(seen rules.RowRead, count int) {
 
 func (r *row) add(read Read) {
 	for i := max(len(r.reads)-joinedReads, 0); i < len(r.reads); i++ {
-		if old := r.reads[i]; old.Client == read.Client && old.Value == read.Value && (old.Conn == read.Conn || !old.Open()) {
+		old := r.reads[i]
+		renews := read.Count == 0 && old.Count > 0 // a written value must not make an old read look fresh
+		if old.Client == read.Client && old.Value == read.Value && (old.Conn == read.Conn || !old.Open()) && !renews {
 			read.Count, read.Others = read.Count+old.Count, read.Others.Over(old.Others)
 			r.reads = slices.Delete(r.reads, i, i+1)
 			break
