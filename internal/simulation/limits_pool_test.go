@@ -113,7 +113,7 @@ func (w *world) looksLikeFeed(st *step) bool {
 		return other.by < 0 && other.conn.proxy == st.conn.proxy && other.request.account == st.request.account && other.sentAt.Before(st.doneAt) && other != st
 	}
 	alike := func(other *step) bool {
-		return bought(other) && other.reply.err == "" && other.doneAt.Before(st.sentAt) && other.shape() == st.shape() && !w.isUnseenPool(other)
+		return bought(other) && other.reply.err == "" && other.doneAt.Before(st.sentAt) && other.shape() == st.shape() && !w.isUnseenPool(other) && !w.savesAfterMove(other)
 	}
 	return st.verb == set && w.isPooled(st) && w.sent(bought) && !w.sent(alike)
 }

@@ -63,9 +63,10 @@ func (w *world) mayMiscount(st *step) bool {
 }
 
 // missesReturn: once sales have hidden a return, a recount is checked against it only if the same proxy had seen it when the recount came.
+// A pool's recount may pass for that of a later read of the same value.
 func (w *world) missesReturn(st *step) bool {
 	return st.request.job == recount && st.met <= st.base && w.changedDuring(st.request, func(c change) bool {
-		return c.row == st.row && c.left > c.met && (c.conn.proxy != st.conn.proxy || c.doneAt.After(st.sentAt))
+		return c.row == st.row && c.left > c.met && (c.conn.proxy != st.conn.proxy || c.doneAt.After(st.sentAt) || w.isPooled(st))
 	})
 }
 
