@@ -127,6 +127,9 @@ func (s *Session) settle(first int, outcome audit.Outcome) {
 func (s *Session) committed(e *entry) {
 	s.tell(e)
 	s.engine.queues.Committed(e.RowRead, e.take, e.record.Change)
+	if e.base.Certainty == rules.Assumed && e.base.Values == nil { // a read of the value that it ran on may be its own
+		s.witness(e.RowRead).Use(e.RowRead, e.base.Value)
+	}
 	if pool := s.claimsPool(e.RowRead); pool != nil {
 		pool.Took()
 	}

@@ -161,6 +161,13 @@ func (w Witness) Examine(of rules.RowRead, shape string, judge func(*View) Use) 
 	}
 }
 
+// Use uses up one of the client's reads of a value, if there is one.
+func (w Witness) Use(of rules.RowRead, value number.Number) {
+	r, mu := w.lock(of)
+	defer mu.Unlock()
+	r.use(w, value)
+}
+
 // use prefers a read by the connection itself.
 func (r *row) use(w Witness, value number.Number) {
 	used := -1
