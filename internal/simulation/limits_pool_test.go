@@ -132,6 +132,6 @@ func (w *world) followsUntakenOrder(st *step) bool {
 	isRecent := func(order *step) bool { return within(lockWait, order.sentAt, st.sentAt) }
 	return slices.ContainsFunc(w.server.orders, isRecent) && slices.ContainsFunc(w.server.orders, func(order *step) bool {
 		took := func(c change) bool { return c.request == order.request && c.left < c.met }
-		return w.isPooled(order) && order.sentAt.Before(st.sentAt) && !slices.ContainsFunc(w.server.history, took)
+		return w.isPooled(order) && order.sentAt.Before(st.sentAt) && (w.isUnseenPool(order) || !slices.ContainsFunc(w.server.history, took))
 	})
 }

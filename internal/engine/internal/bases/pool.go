@@ -84,7 +84,8 @@ func (w *Write) fromWritten() Answer {
 		return w.from(saved)
 	case w.savesOldObject():
 		return w.fromOwn()
-	case w.last(func(r *evidence.Read) bool { return w.isFresh(r.At) && (r.Value == w.Value || w.TakesFrom(r.Value)) }) != nil:
+	case w.Style == evidence.Suspected && w.Own.Unused(), // there may be no pool, and another's write has used up its read
+		w.last(func(r *evidence.Read) bool { return w.isFresh(r.At) && (r.Value == w.Value || w.TakesFrom(r.Value)) }) != nil:
 		return w.ambiguous()
 	}
 	return w.unmatched()

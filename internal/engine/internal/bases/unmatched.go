@@ -50,7 +50,7 @@ func onlyFrom(value number.Number) Answer {
 // value that the row has had. So may a pool's read that another write, or a first try of this one, has used up.
 func (w *Write) unmatched() Answer {
 	u := &Unmatched{Reads: w.Unused(), Certain: w.remembers(w.Own.SummedAt)}
-	missedSale := u.Certain && w.ChangedAt.After(w.Own.SummedAt) || w.Style.IsPool() && !w.Unfamiliar && w.remembers(w.ChangedAt)
+	missedSale := u.Certain && w.ChangedAt.After(w.Own.SummedAt) || w.Style.IsPool() && !w.Unfamiliar && w.remembers(w.ReadAt) && w.remembers(w.ChangedAt)
 	if missedSale && !w.TakenFrom.Value.IsNull() {
 		u.Reads = append(u.Reads, w.TakenFrom)
 	}
