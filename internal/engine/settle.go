@@ -130,7 +130,7 @@ func (s *Session) committed(e *entry) {
 	if e.base.Certainty == rules.Assumed && e.base.Values == nil { // a read of the value that it ran on may be its own
 		s.witness(e.RowRead).Use(e.RowRead, e.base.Value)
 	}
-	if pool := s.claimsPool(e.RowRead); pool != nil {
-		pool.Took()
+	if pool := s.claimsPool(e.RowRead); pool != nil && e.record.Change.Sign() == e.Rule.TakeSign() {
+		pool.Took(e.claimed)
 	}
 }

@@ -44,6 +44,8 @@ type entry struct {
 	// moves is false for a write that leaves the column as it is, after which its turn goes on.
 	moves bool
 	take  turns.Take
+	// claimed is set if an order has come before it.
+	claimed bool
 	// undo moves the connection's own value of the row back.
 	undo func()
 	// unfit is set if it is no write, but an order that must not commit unless a take from its row follows.
@@ -152,7 +154,7 @@ func (w *Write) decide(e *entry) {
 	s.txn.soldOut = nil
 	s.tell(e)
 	if rule.Claims() {
-		s.claims.Take(e.Row, s.claimsPool(e.RowRead))
+		e.claimed = s.claims.Take(e.Row, s.claimsPool(e.RowRead))
 	}
 	e.take = s.turns.Write(change)
 	e.record.Room, e.record.Orders = e.take.Label, e.take.Orders

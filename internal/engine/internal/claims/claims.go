@@ -168,19 +168,20 @@ func (h *Holder) Reread(id rules.Row) {
 }
 
 // Take ties a write to the claim on its row: the holder's own or, in a pool and outside the order's transaction, the oldest.
-func (h *Holder) Take(id rules.Row, pool *Pool) {
+func (h *Holder) Take(id rules.Row, pool *Pool) (claimed bool) {
 	h.open(id, func(claims *[]*claim) {
 		i := slices.IndexFunc(*claims, func(c *claim) bool { return c.holder == h && (pool == nil || c.InTransaction) })
 		if i < 0 && pool != nil {
 			i = slices.IndexFunc(*claims, func(c *claim) bool { return c.Pool == pool && c.saved && !c.InTransaction && !c.taking })
 		}
-		if i >= 0 {
+		if claimed = i >= 0; claimed {
 			c := (*claims)[i]
 			c.holder, c.taking, c.until = h, true, time.Now().Add(h.Conn.LockWait())
 			h.claims = append(h.claims, c)
 		}
 	})
 	h.took = true
+	return claimed
 }
 
 // EndTxn ends the claims whose takes it has committed, and those whose orders it has undone. One whose take has failed

@@ -36,11 +36,13 @@ func (p *Pool) Saw(read rules.RowRead) {
 	p.latest, p.at, p.untaken = read, time.Now(), p.untaken+1
 }
 
-// Took notes a take that has committed.
-func (p *Pool) Took() {
+// Took notes a take that has committed. If it had no claim, its order may be the next one, and that needs no more stock.
+func (p *Pool) Took(claimed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.untaken = max(p.untaken-1, 0)
+	if p.untaken--; !claimed || p.untaken < 0 {
+		p.untaken = 0
+	}
 }
 
 // Basket returns the read that an order must come from, if there is just one row that it can be for.

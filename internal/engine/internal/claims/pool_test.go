@@ -15,18 +15,19 @@ func TestWhichRowAPoolsOrderClaims(t *testing.T) {
 	read := func(row rules.Row) event {
 		return func(p *claims.Pool) { p.Saw(rules.RowRead{Rule: &rules.Rule{Hold: hold}, Row: row}) }
 	}
-	take := (*claims.Pool).Took
+	take, takeFirst := func(p *claims.Pool) { p.Took(true) }, func(p *claims.Pool) { p.Took(false) }
 	pause := func(d time.Duration) event { return func(*claims.Pool) { time.Sleep(d) } }
 	for name, test := range map[string]struct {
 		events []event
 		want   []rules.Row
 	}{
-		"it claims the one row that was read": {[]event{read(tea), read(tea), pause(2 * hold)}, []rules.Row{tea}},
-		"it claims none after over 2 × hold":  {[]event{read(tea), pause(2*hold + 1)}, nil},
-		"it claims none of several rows":      {[]event{read(jam), read(tea), read(tea)}, nil},
-		"an old read of another is no bar":    {[]event{read(jam), pause(2*hold + 1), read(tea)}, []rules.Row{tea}},
-		"it claims none after the take":       {[]event{read(tea), take}, nil},
-		"each take leaves the other reads":    {[]event{read(tea), read(tea), take}, []rules.Row{tea}},
+		"it claims the one row that was read":   {[]event{read(tea), read(tea), pause(2 * hold)}, []rules.Row{tea}},
+		"it claims none after over 2 × hold":    {[]event{read(tea), pause(2*hold + 1)}, nil},
+		"it claims none of several rows":        {[]event{read(jam), read(tea), read(tea)}, nil},
+		"an old read of another is no bar":      {[]event{read(jam), pause(2*hold + 1), read(tea)}, []rules.Row{tea}},
+		"it claims none after the take":         {[]event{read(tea), take}, nil},
+		"it claims none if the take came first": {[]event{read(tea), read(tea), takeFirst}, nil},
+		"each take leaves the other reads":      {[]event{read(tea), read(tea), take}, []rules.Row{tea}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
