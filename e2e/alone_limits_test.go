@@ -13,6 +13,8 @@ type aloneHistory struct {
 	reads []aloneRead
 	// shapes has the SQL of writes that came after a read, as a purchase does.
 	shapes map[string]bool
+	// hasBought is set once one of those has taken stock. Until then any SQL may be a purchase's.
+	hasBought bool
 	// summed has the connections that have added up the column.
 	summed []string
 }
@@ -35,6 +37,7 @@ func (a *aloneApp) noteWrite(shape string, values []aloneValue) {
 		if i >= 0 {
 			a.shapes[shape] = true
 			a.reads[i].used = a.reads[i].value != v.value && strings.Contains(shape, "$1")
+			a.hasBought = a.hasBought || a.reads[i].used && v.table == "stock" && v.value < a.reads[i].value
 		}
 	}
 }
@@ -62,7 +65,7 @@ func (a *aloneApp) blindConn(shape string, values ...aloneValue) string {
 	switch {
 	case a.style.pool && slices.ContainsFunc(values, a.blindWriter):
 		return feedConn
-	case a.shapes[shape] && slices.ContainsFunc(values, a.looksLikeStalePurchase):
+	case (a.shapes[shape] || !a.hasBought) && slices.ContainsFunc(values, a.looksLikeStalePurchase):
 		return feedConn
 	case slices.ContainsFunc(values, a.needsNewConn):
 		return newConn
