@@ -40,10 +40,10 @@ func (r *Read) mayWait(t *turn) bool {
 	switch {
 	case !r.MayWait, r.ended, r.hasRun() && !r.MayRepeat && t.Rule.ByRoom():
 		return false
-	case r.holder.hasLocked(t.Row): // whoever has the turn can only be waiting for that row lock
+	case r.holder.hasLocked(t.Row), t.pool.isExhausted(): // whoever has the turn can only be waiting for that row lock, or for a connection
 		return false
 	}
-	return !t.Rule.ByRoom() || !r.isStale() && !r.OwnLock && !t.pool.isExhausted()
+	return !t.Rule.ByRoom() || !r.isStale() && !r.OwnLock
 }
 
 // learnGroup asks the server for the room of a total's group, which no result shows, if anybody may have to wait for it.
@@ -82,8 +82,10 @@ func (r *Read) ask(t *turn, mayWait bool) (why Reason, cause error) {
 		t.reads = 1
 	}
 	switch {
-	case !r.hasRun() && byRoom && row.known && row.left <= 0:
+	case !r.hasRun() && row.isSoldOut():
 		return "", nil
+	case !byRoom && t.pool.isExhausted():
+		return cycle, nil
 	case t.isBrowsing() || !r.MayWait || !mayWait && !byRoom:
 		return t.pass(), nil
 	// With nothing known of a row, its first reader looks without the lease.

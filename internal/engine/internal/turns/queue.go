@@ -54,7 +54,7 @@ func (r *row) admits(t *turn) bool {
 	switch {
 	case byValue && slices.ContainsFunc(r.turns, t.disagrees):
 		return false
-	case r.isAmple():
+	case r.isAmple(), r.isSoldOut() && t.Orders == "":
 		return true
 	case r.needsLease() && t.Lease == nil && !r.leaseIsOpen():
 		return false

@@ -98,3 +98,32 @@ func TestATurnWhoseLeaseIsLostHoldsNobodyUp(t *testing.T) {
 		}
 	})
 }
+
+func TestAPoolsLastFreeConnectionDoesNotQueue(t *testing.T) {
+	for mode, unlocked := range map[rules.Mode]string{rules.Auto: "", rules.Lock: "cycle"} {
+		t.Run(string(mode), func(t *testing.T) {
+			inShop(t, mode, 2, func(t *testing.T, s *shop) {
+				var pool turns.Pool
+				connect := func() *buyer {
+					b := s.buyer()
+					b.holder.Pool = func(rules.RowRead) *turns.Pool { return &pool }
+					pool.Free.Add(1)
+					return b
+				}
+				first, second := connect(), connect()
+				first.mustRead(t, outcome{Saw: 2})
+				second.take()() // which shows that the pool lends its connections
+				first.mustRead(t, outcome{Saw: 1})
+
+				var waiter sync.WaitGroup
+				waiter.Go(func() { second.mustRead(t, outcome{Saw: 0}) })
+				if got := s.waiting(); got != 1 {
+					t.Errorf("%d readers wait, want 1", got)
+				}
+				first.mustRead(t, outcome{Saw: 1, Unlocked: unlocked})
+				first.take()()
+				waiter.Wait()
+			})
+		})
+	}
+}

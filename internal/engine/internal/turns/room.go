@@ -83,6 +83,8 @@ func (r *row) covers(buyers int) bool {
 
 func (r *row) exceeds(units float64) bool { return r.rule.ByRoom() && r.known && r.left > units }
 
+func (r *row) isSoldOut() bool { return r.rule.ByRoom() && r.known && r.left <= 0 }
+
 func (r *row) has(m margin) bool {
 	return r.exceeds(float64(m.floor+m.multiple*len(r.turns)) * r.take())
 }
