@@ -19,7 +19,7 @@ const (
 
 var seed = maphash.MakeSeed()
 
-// shapeScores has, by a hash of each shape, its score over all rows. A row that is new to the shape starts with that.
+// shapeScores has, by a hash of each shape, its score over all rows. A row that has had no sale goes by that.
 type shapeScores [shapes]atomic.Int32
 
 type score struct {
@@ -35,7 +35,11 @@ func (r *row) score(shape string) *score {
 		r.scores = append(r.scores[max(len(r.scores)-shapesPerRow+1, 0):], score{shape, overall.Load(), overall})
 		i = len(r.scores) - 1
 	}
-	return &r.scores[i]
+	s := &r.scores[i]
+	if r.takes == 0 {
+		s.points = max(s.points, s.overall.Load())
+	}
+	return s
 }
 
 func (s *score) add(points int32) {
@@ -43,9 +47,14 @@ func (s *score) add(points int32) {
 	s.overall.Store(min(max(s.overall.Load()+points, 0), highestScore)) // a point that is lost to a race does no harm
 }
 
-func (r *row) credit() {
+// credit is for a row that was read before a write. Unless it is the written one, it may have been a page's, and says nothing of other rows.
+func (r *row) credit(written bool) {
 	for i := range r.scores {
-		r.scores[i].add(-writeCredit)
+		if s := &r.scores[i]; written {
+			s.add(-writeCredit)
+		} else {
+			s.points = max(s.points-writeCredit, 0)
+		}
 	}
 }
 

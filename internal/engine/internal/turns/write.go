@@ -101,7 +101,7 @@ func (h *Holder) Write(c *rules.Change) (take Take) {
 		pool.wrote.Store(true)
 	}
 	r := h.Queues.lock(c.Target())
-	r.credit()
+	r.credit(true)
 	size := c.Rule.Takes(c.Verdict.Delta)
 	take.Label, take.IsSmall = r.label(), r.isAmple() && size > 0 && r.exceeds(size*float64(alone.floor))
 	t := h.find(r, pool, claimed)
@@ -131,7 +131,7 @@ func (h *Holder) creditOthers(id rules.Row) (sums []rules.RowRead) {
 			continue
 		}
 		r := h.Queues.lock(read)
-		r.credit()
+		r.credit(false)
 		r.Unlock()
 		if done = append(done, r.key); r.key.sum {
 			sums = append(sums, read)
