@@ -112,7 +112,7 @@ func (w *Write) missedChange() bool {
 	case w.remembers(own.At):
 		return own.Value != w.Current && (own.Unused() || own.InRequest)
 	case w.remembers(own.SummedAt):
-		return w.ChangedAt.After(own.SummedAt)
+		return w.ChangedAt.After(own.SummedAt) && !w.Alone
 	}
 	latest := w.lastUnused(anyValue)
 	return w.Own.Open && w.Style.IsPool() && latest != nil && latest.Value != w.Current
