@@ -16,12 +16,10 @@
 package lockmgr
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -152,28 +150,6 @@ func (m *Manager) enqueue(name string) (*waiter, error) {
 		return nil, fmt.Errorf("%w: %d wait for this row, which is the limit", ErrQueueFull, r.queue.Len())
 	}
 	return r.join(time.Now()), nil
-}
-
-// Queue is the waiters for one lock in this proxy, without its holder.
-type Queue struct {
-	Name    string
-	Waiters int
-}
-
-// Queues lists the locks that have waiters, longest queue first.
-func (m *Manager) Queues() []Queue {
-	var queues []Queue
-	m.mu.Lock()
-	for name, r := range m.rows {
-		if n := r.queue.Len(); n > 0 {
-			queues = append(queues, Queue{Name: name, Waiters: n})
-		}
-	}
-	m.mu.Unlock()
-	slices.SortFunc(queues, func(a, b Queue) int {
-		return cmp.Or(cmp.Compare(b.Waiters, a.Waiters), cmp.Compare(a.Name, b.Name))
-	})
-	return queues
 }
 
 // Close turns the waiters away, marks held locks as lost, releases the leases

@@ -95,7 +95,6 @@ func TestCancelledWaiterLeavesTheQueue(t *testing.T) {
 func TestQueuesAreBounded(t *testing.T) {
 	withProxies(t, func(t *testing.T, a, _, _ proxy) {
 		a.hold("no waiters")
-		var want []lockmgr.Queue
 		for i := range lockmgr.MaxWaiters / lockmgr.MaxRowWaiters {
 			name := strconv.Itoa(i)
 			a.hold(name)
@@ -104,12 +103,8 @@ func TestQueuesAreBounded(t *testing.T) {
 			}
 			synctest.Wait()
 			a.fails(name, time.Second, lockmgr.ErrQueueFull, 0)
-			want = append(want, lockmgr.Queue{Name: name, Waiters: lockmgr.MaxRowWaiters})
 		}
 		a.fails("another", time.Second, lockmgr.ErrQueueFull, 0)
-		if got := a.Queues(); !slices.Equal(got, want) {
-			t.Errorf("got queues %v, want %v", got, want)
-		}
 		time.Sleep(2 * time.Minute)
 		a.hold("another")
 	})
