@@ -167,17 +167,20 @@ func (h *Holder) Reread(id rules.Row) {
 	})
 }
 
-// Take ties a write to the claim on its row: the holder's own or, in a pool and outside the order's transaction, the oldest.
+// Take ties a write to a claim on its row. That is the holder's latest or, if a pool's request may have changed connections, the
+// oldest. Were it always the oldest, each sale would leave its own claim in place of one that was given up, which would never end.
 func (h *Holder) Take(id rules.Row, pool *Pool) (claimed bool) {
 	h.open(id, func(claims *[]*claim) {
-		i := slices.IndexFunc(*claims, func(c *claim) bool { return c.holder == h && (pool == nil || c.InTransaction) })
-		if i < 0 && pool != nil {
-			i = slices.IndexFunc(*claims, func(c *claim) bool { return c.Pool == pool && c.saved && !c.InTransaction && !c.taking })
+		var found *claim
+		for _, c := range *claims {
+			lent := pool != nil && c.Pool == pool && c.saved && !c.InTransaction && !c.taking
+			if c.holder == h && (pool == nil || c.InTransaction || lent) || lent && found == nil {
+				found = c
+			}
 		}
-		if claimed = i >= 0; claimed {
-			c := (*claims)[i]
-			c.holder, c.taking, c.until = h, true, time.Now().Add(h.Conn.LockWait())
-			h.claims = append(h.claims, c)
+		if claimed = found != nil; claimed {
+			found.holder, found.taking, found.until = h, true, time.Now().Add(h.Conn.LockWait())
+			h.claims = append(h.claims, found)
 		}
 	})
 	h.took = true

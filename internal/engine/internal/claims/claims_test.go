@@ -163,3 +163,50 @@ func TestHowLongAClaimLastsWithNoTake(t *testing.T) {
 		})
 	}
 }
+
+func TestOtherSalesDoNotProlongAPoolsGivenUpOrder(t *testing.T) {
+	for name, test := range map[string]struct {
+		sameConnection bool
+		end            func(quitter *claims.Holder)
+	}{
+		"it ends with its connection":            {false, (*claims.Holder).Release},
+		"it ends after wait":                     {false, func(*claims.Holder) { time.Sleep(wait / 2) }},
+		"so it does if its connection buys more": {true, func(*claims.Holder) { time.Sleep(wait / 2) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newShop(2)
+				s.order.Pool = &claims.Pool{}
+				quitter, buyer := s.buyer(), s.buyer()
+				if test.sameConnection {
+					buyer = quitter
+				}
+				s.mustOrder(t, quitter, accepted)
+				time.Sleep(wait / 2)
+
+				s.mustOrder(t, buyer, accepted)
+				buyer.Take(tea, s.order.Pool)
+				s.left.Add(-1)
+				buyer.EndTxn(true)
+
+				test.end(quitter)
+				s.mustOrder(t, s.buyer(), accepted)
+			})
+		})
+	}
+}
+
+func TestAPoolsTakeOnAnotherConnectionEndsTheClaim(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newShop(2)
+		s.order.Pool = &claims.Pool{}
+		s.mustOrder(t, s.buyer(), accepted)
+
+		other := s.buyer()
+		other.Take(tea, s.order.Pool)
+		s.left.Add(-1)
+		other.EndTxn(true)
+
+		s.mustOrder(t, s.buyer(), accepted)
+	})
+}
