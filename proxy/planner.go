@@ -120,7 +120,7 @@ func (p *planner) spellOutStars(st *statement) (failed reply, err error) {
 	}
 	var stars [][]rewrite.StarColumn
 	for _, query := range st.plan.Write.StarProbes(st.call) {
-		result, err := st.probe(query)
+		result, err := st.describe(query)
 		if err != nil || result.Reply.Err != nil { // the statement would fail in the same way
 			return result.Reply, err
 		}

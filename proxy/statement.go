@@ -162,6 +162,17 @@ func (st *statement) probe(query rewrite.Query) (backend.Result, error) {
 	return st.backend.Gather(command)
 }
 
+// describe finds the columns of a query with no rows. A prepared one is not run, since MySQL 5.7 would then name a view and not its alias.
+func (st *statement) describe(query rewrite.Query) (backend.Result, error) {
+	if st.prepared == nil {
+		return st.probe(query)
+	}
+	if err := st.backend.SaveCounts(st.forBackend()); err != nil {
+		return backend.Result{}, err
+	}
+	return st.backend.Describe(query.Text, st.where().schema)
+}
+
 // bind decodes the parameters of the client's command.
 func (st *statement) bind() (err error) {
 	if p := st.prepared; st.execute.Params == nil {

@@ -73,20 +73,46 @@ func (c *Conn) substitute(text []byte, schema string) (id uint32, failed Reply, 
 		c.Post(wire.Command(nil, mysql.COM_STMT_CLOSE, c.substitutes[0].id))
 		c.substitutes = slices.Delete(c.substitutes, 0, 1)
 	}
-	failed, err = c.InSchema(schema, func() (Reply, error) {
+	head, _, failed, err := c.prepare(text, schema)
+	if err == nil && failed.Err == nil {
+		c.substitutes = append(c.substitutes, substitute{head.ID, string(text), schema, c.Settings.Dialect})
+	}
+	return head.ID, failed, err
+}
+
+// Describe returns the columns of a query, which it prepares and does not run.
+func (c *Conn) Describe(text []byte, schema string) (Result, error) {
+	head, definitions, failed, err := c.prepare(text, schema)
+	if err != nil || failed.Err != nil {
+		return Result{Reply: failed}, err
+	}
+	c.Post(wire.Command(nil, mysql.COM_STMT_CLOSE, head.ID))
+	definitions = definitions[min(head.Params, len(definitions)):]
+	columns := make([]wire.Column, len(definitions))
+	for i, packet := range definitions {
+		if columns[i], err = wire.ParseColumn(packet); err != nil {
+			return Result{}, err
+		}
+	}
+	return Result{Columns: columns}, nil
+}
+
+// prepare returns the first packet of the server's answer, and the definitions of the parameters and then the columns.
+func (c *Conn) prepare(text []byte, schema string) (head wire.Prepared, definitions [][]byte, last Reply, err error) {
+	var packets [][]byte
+	last, err = c.InSchema(schema, func() (Reply, error) {
 		if err := c.Send(append([]byte{mysql.COM_STMT_PREPARE}, text...)); err != nil {
 			return Reply{}, err
 		}
-		_, head, err := c.server.Peek()
-		if err != nil {
-			return Reply{}, err
-		}
-		answer, _ := wire.ParsePrepared(head) // Consume reports a bad packet
-		id = answer.ID
-		return c.Discard(mysql.COM_STMT_PREPARE)
+		return c.Consume(mysql.COM_STMT_PREPARE, func(_ wire.Part, packet []byte) error {
+			packets = append(packets, slices.Clone(packet))
+			return nil
+		})
 	})
-	if err == nil && failed.Err == nil {
-		c.substitutes = append(c.substitutes, substitute{id, string(text), schema, c.Settings.Dialect})
+	if err != nil || last.Err != nil {
+		return head, nil, last, err
 	}
-	return id, failed, err
+	packets = append(packets, last.Packet)
+	head, err = wire.ParsePrepared(packets[0])
+	return head, slices.DeleteFunc(packets[1:], func(packet []byte) bool { return packet[0] == mysql.EOF_HEADER }), last, err
 }
