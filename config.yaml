@@ -36,6 +36,7 @@ locks:
 
 limits:
   connections: 4000
+  own_connections: 8                # to the database, as backend.user
   handshake: 10s
   statement_size: 64MiB             # of a statement that must be parsed
   nesting: 1000

@@ -215,7 +215,7 @@ allow: [127.0.0.2]
 tls: {cert: %q, key: %q, require: true}
 backend: {address: "127.0.0.1:2", user: other, password: not-for-the-log, tls: unverified}
 locks: {store: redis, table: other.locks, url: "redis://:not-for-the-log@127.0.0.1:3", lease: 7s}
-limits: {connections: 1, handshake: 7s, drain: 7s}
+limits: {connections: 1, own_connections: 3, handshake: 7s, drain: 7s}
 audit: {path: %q, max_size: 1MiB, keep: 7}
 admin: {listen: "127.0.0.1:4"}
 protect:

@@ -16,7 +16,7 @@ import (
 const (
 	// StoreCalls is the most calls that a Manager has in flight.
 	StoreCalls = 8
-	// StoreTimeout is the deadline of each call.
+	// StoreTimeout is the deadline of each call, unless the store is SelfTimed.
 	StoreTimeout = time.Second
 )
 
@@ -49,6 +49,21 @@ type Store interface {
 	Check(ctx context.Context) error
 	// Close ends the store's connections. It releases no lease.
 	Close()
+}
+
+// SelfTimed is a Store whose calls may wait in line for a connection. It fails a call once its server
+// has been silent for StoreTimeout, and does not count the time behind calls that are being answered.
+type SelfTimed interface {
+	// CallTimeout is the deadline of each call, its waits included.
+	CallTimeout() time.Duration
+}
+
+// callTimeout is the deadline of each call to a store.
+func callTimeout(store Store) time.Duration {
+	if timed, ok := store.(SelfTimed); ok {
+		return timed.CallTimeout()
+	}
+	return StoreTimeout
 }
 
 // Key is a lock's name as stores know it: 32 hexadecimal digits.

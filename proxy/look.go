@@ -2,13 +2,8 @@ package proxy
 
 import (
 	"context"
-	"database/sql"
-	"sync"
 	"time"
 
-	"github.com/hashicorp/golang-lru/v2/simplelru"
-
-	"stockgate/internal/common/config"
 	"stockgate/internal/common/database"
 	"stockgate/rules/rewrite"
 )
@@ -21,66 +16,26 @@ const (
 	uncommitted isolation = "READ UNCOMMITTED"
 )
 
-const (
-	lookConnections = 8
-	// lookPools bounds the pools, of which there are two for each time zone that the apps use.
-	lookPools = 16
-)
-
-// lookers are the proxy's own connections for looking at rows. They have no snapshot, and leave no trace on the app's.
-type lookers struct {
-	running context.Context
-	backend config.Backend
-	mu      sync.Mutex
-	pools   *simplelru.LRU[lookerKey, *sql.DB]
-}
-
-// lookerKey has the app's time zone, since a rule may compare the times that the app has written with NOW().
-type lookerKey struct {
-	isolation
-	timeZone string
-}
-
-func newLookers(running context.Context, backend config.Backend) *lookers {
-	pools, _ := simplelru.NewLRU(lookPools, func(_ lookerKey, pool *sql.DB) { go pool.Close() }) // fails only for a size below 1
-	return &lookers{running: running, backend: backend, pools: pools}
-}
-
-func (l *lookers) pool(key lookerKey) *sql.DB {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	pool, found := l.pools.Get(key)
-	if !found {
-		pool = database.Open(l.backend, lookConnections, "SET SESSION TRANSACTION ISOLATION LEVEL "+string(key.isolation), "SET time_zone = "+database.Text(key.timeZone))
-		l.pools.Add(key, pool)
-	}
-	return pool
-}
-
-func (l *lookers) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, pool := range l.pools.Values() {
-		pool.Close()
-	}
-}
-
-// looker looks at rows on behalf of one of the app's connections.
+// looker looks at rows on behalf of one of the app's connections. It uses the proxy's
+// own connections, which have no snapshot, and leaves no trace on the app's.
 type looker struct {
-	all      *lookers
+	running context.Context
+	pool    *database.Pool
+	// timeZone is the app's, since a rule may compare the times that the app has written with NOW().
 	timeZone string
 	timeout  time.Duration
 }
 
 func (c *conn) looker() looker {
-	return looker{c.server.lookers, c.backend.Settings.TimeZone, c.rules.cfg.Locks.Wait}
+	return looker{c.server.drain.Running, c.server.pool, c.backend.Settings.TimeZone, c.rules.cfg.Locks.Wait}
 }
 
 // look runs a query on a connection of the proxy's own.
 func (l looker) look(level isolation, query string) ([]rewrite.Cells, error) {
-	ctx, cancel := context.WithTimeout(l.all.running, l.timeout)
+	ctx, cancel := context.WithTimeout(l.running, l.timeout)
 	defer cancel()
-	result, err := database.Query(ctx, l.all.pool(lookerKey{level, l.timeZone}), query)
+	session := database.Session{Uncommitted: level == uncommitted, TimeZone: l.timeZone, Bulk: true}
+	result, err := database.Query(ctx, l.pool.With(session), query)
 	rows := make([]rewrite.Cells, len(result))
 	for i, row := range result {
 		rows[i] = make(rewrite.Cells, len(row))

@@ -3,7 +3,6 @@ package proxy
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"fmt"
 	"reflect"
 	"slices"
@@ -30,8 +29,10 @@ const (
 	schemaTimeout = 5 * time.Second
 	// scanTimeout bounds a look at all the tables, views or routines, of which a server may have very many.
 	scanTimeout = time.Minute
-	knownReads  = 16_384
-	knownPlans  = 1024
+	// grantsAge is how long the scan may overlook a new global grant, which only a new login has.
+	grantsAge  = time.Minute
+	knownReads = 16_384
+	knownPlans = 1024
 )
 
 // ruleSet is the rules under one configuration and one state of the schema,
@@ -110,42 +111,39 @@ type Rules struct {
 	// reachable says whether the latest look at the schema worked.
 	reachable atomic.Bool
 	backend   config.Backend
+	own       *database.Pool
 	log       *zap.Logger
 
 	mu       sync.Mutex
-	pool     *sql.DB
+	pool     *database.Pool
 	lookedAt time.Time
 
-	// The scan for views and routines has its own lock and connection, so that a slow one
+	// The scan for views and routines has its own lock, so that a slow one
 	// holds up no statement that needs only the tables. scanMu is taken before mu.
-	scanMu     sync.Mutex
-	scanPool   *sql.DB
+	scanMu sync.Mutex
+	// scanSince is the earliest login that a scan accepts.
+	scanSince  time.Time
 	scannedAt  time.Time
 	scanFailed bool
 }
 
-// LoadRules checks the configuration against the database. The caller must Close the result.
-func LoadRules(ctx context.Context, cfg *config.Config, log *zap.Logger) (*Rules, error) {
-	l := &Rules{backend: cfg.Backend, log: log, pool: database.Open(cfg.Backend, 1), scanPool: database.Open(cfg.Backend, 1)}
+// LoadRules checks the configuration against the database.
+func LoadRules(ctx context.Context, cfg *config.Config, pool *database.Pool, log *zap.Logger) (*Rules, error) {
+	l := &Rules{backend: cfg.Backend, log: log, own: pool}
 	if err := l.Replace(ctx, cfg); err != nil {
-		l.Close()
 		return nil, err
 	}
 	l.reachable.Store(true)
 	return l, nil
 }
 
-// Close gives back the connections on which the schema is read.
-func (l *Rules) Close() {
-	l.pool.Close()
-	l.scanPool.Close()
-}
-
-// reconnect is for a load that will be used. A connection that is older than a
+// needNewLogin is for a load that will be used. A connection that is older than a
 // global grant sees the grant, but not the triggers that it reveals.
-func (l *Rules) reconnect() {
-	l.pool.Close()
-	l.pool = database.Open(l.backend, 1)
+func (l *Rules) needNewLogin() { l.pool = l.own.With(database.Session{Since: time.Now()}) }
+
+// scanPool is for a scan that must see the global grants that were made before a time.
+func (l *Rules) scanPool(since time.Time) *database.Pool {
+	return l.own.With(database.Session{Since: since, Bulk: true})
 }
 
 func (l *Rules) load(ctx context.Context, cfg *config.Config) (*schema.Catalog, error) {
@@ -160,18 +158,18 @@ func (l *Rules) load(ctx context.Context, cfg *config.Config) (*schema.Catalog, 
 func (l *Rules) Replace(ctx context.Context, cfg *config.Config) error {
 	l.scanMu.Lock()
 	defer l.scanMu.Unlock()
-	l.scanPool.Close()
-	l.scanPool = database.Open(l.backend, 1)
-	l.scanPool.SetConnMaxLifetime(time.Minute) // only a new connection has the global grants made since
+	l.scanSince = time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.reconnect()
-	cat, err := l.load(ctx, cfg)
+	l.needNewLogin()
+	bounded, cancel := context.WithTimeout(ctx, scanTimeout) // the pool would wait for a full server for ever
+	defer cancel()
+	cat, err := l.load(bounded, cfg)
 	if err == nil {
 		err = catalog.Verify(ctx, l.pool, cfg, cat)
 	}
 	if err == nil {
-		cat, err = catalog.LoadStored(ctx, l.scanPool, cat, cfg.Rules)
+		cat, err = catalog.LoadStored(ctx, l.scanPool(l.scanSince), cat, cfg.Rules)
 	}
 	if err == nil {
 		l.current.Store(newRuleSet(cfg, cat))
@@ -208,7 +206,7 @@ func (l *Rules) refreshTables(ctx context.Context, searchRenamed bool) {
 	old := l.current.Load()
 	cat, err := l.reload(ctx, old.cfg, old.catalog, searchRenamed)
 	if err == nil && !reflect.DeepEqual(cat, old.catalog) {
-		l.reconnect()
+		l.needNewLogin()
 		if cat, err = l.reload(ctx, old.cfg, cat, false); err == nil {
 			l.current.Store(newRuleSet(old.cfg, cat))
 			l.log.Info("a protected table has changed")
@@ -243,8 +241,11 @@ func (l *Rules) scan(ctx context.Context) {
 	}
 	bounded, cancel := context.WithTimeout(ctx, scanTimeout)
 	defer cancel()
+	if time.Since(l.scanSince) > grantsAge {
+		l.scanSince = time.Now()
+	}
 	old := l.current.Load()
-	found, err := catalog.LoadStored(bounded, l.scanPool, old.catalog, old.cfg.Rules)
+	found, err := catalog.LoadStored(bounded, l.scanPool(l.scanSince), old.catalog, old.cfg.Rules)
 	if err != nil && !l.scanFailed && ctx.Err() == nil {
 		l.log.Warn("the views and routines cannot be read; the last ones known stay in use", zap.Error(err))
 	}

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"stockgate/internal/common/config"
+	"stockgate/internal/common/database"
 	"stockgate/internal/engine"
 	"stockgate/internal/serving/drain"
 	"stockgate/internal/serving/inorder"
@@ -26,11 +27,12 @@ type Server struct {
 	gate   *login.Gate
 	rules  *Rules
 	engine *engine.Engine
+	// pool has the proxy's own connections.
+	pool *database.Pool
 
-	merges  merges
-	reads   sharedReads
-	totals  totalBatches
-	lookers *lookers
+	merges merges
+	reads  sharedReads
+	totals totalBatches
 	// observed lines up the writes that are only observed.
 	observed inorder.Writes
 
@@ -38,10 +40,10 @@ type Server struct {
 	conns map[uint32]*conn
 }
 
-// New returns a server that goes by whatever is in force in rules. The caller must Close it.
-func New(d *drain.State, cfg *config.Config, rules *Rules, e *engine.Engine, log *zap.Logger) *Server {
+// New returns a server that goes by whatever is in force in rules.
+func New(d *drain.State, cfg *config.Config, rules *Rules, pool *database.Pool, e *engine.Engine, log *zap.Logger) *Server {
 	return &Server{log: log, drain: d, gate: login.NewGate(cfg, log), rules: rules, engine: e,
-		lookers: newLookers(d.Running, cfg.Backend), conns: map[uint32]*conn{}}
+		pool: pool, conns: map[uint32]*conn{}}
 }
 
 // Follow keeps the rules in step with the schema, until the drain begins.
@@ -49,9 +51,6 @@ func (s *Server) Follow() { s.rules.follow(s.drain.Accepting) }
 
 // Up reports whether the latest look at the schema worked.
 func (s *Server) Up() bool { return s.rules.reachable.Load() }
-
-// Close is for when no connection is left.
-func (s *Server) Close() { s.lookers.close() }
 
 // TurnAway answers a client that is over the limit, and closes it.
 func (s *Server) TurnAway(client net.Conn) { s.gate.TurnAway(client) }

@@ -14,6 +14,7 @@ import (
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/common/config"
+	"stockgate/internal/common/database"
 	"stockgate/internal/engine"
 	"stockgate/internal/serving/drain"
 	"stockgate/internal/testbed"
@@ -40,11 +41,13 @@ func startShop(t *testing.T, ddl ...string) (server *Server, app *sql.DB, panics
 	cfg, err := config.Load(path)
 	must(t, err)
 	log, shutdown := zap.NewNop(), drain.New()
-	rules, err := LoadRules(t.Context(), cfg, log)
+	pool := database.Open(cfg.Backend, cfg.Limits.OwnConnections)
+	t.Cleanup(pool.Close)
+	rules, err := LoadRules(t.Context(), cfg, pool, log)
 	must(t, err)
 	locks := lockmgr.New(local.New(), lockmgr.Options{Lease: cfg.Locks.Lease})
 	e := engine.New(engine.Options{Locks: func() *lockmgr.Manager { return locks }, Emit: func(*audit.Record) {}, Unlocked: func(_, _ string) {}})
-	server, panics = New(shutdown, cfg, rules, e, log), make(chan struct{}, 1)
+	server, panics = New(shutdown, cfg, rules, pool, e, log), make(chan struct{}, 1)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	var running sync.WaitGroup
@@ -66,8 +69,6 @@ func startShop(t *testing.T, ddl ...string) (server *Server, app *sql.DB, panics
 		listener.Close()
 		running.Wait()
 		locks.Close(t.Context())
-		server.Close()
-		rules.Close()
 	})
 	return server, testbed.Open(t, db.DSN(listener.Addr().String(), shop, "")), panics
 }

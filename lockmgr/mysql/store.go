@@ -4,7 +4,6 @@ package mysql
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"strconv"
 	"strings"
@@ -12,7 +11,6 @@ import (
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 
-	"stockgate/internal/common/config"
 	"stockgate/internal/common/database"
 	"stockgate/lockmgr"
 	"stockgate/rules"
@@ -54,23 +52,25 @@ WHERE lock_key = {key} AND (owner = {me} AND waiting <> '' OR LOCATE({entry}, wa
 	nudgeSQL = `UPDATE {table} SET asks = asks + 1 WHERE lock_key = {key}`
 )
 
-// giveUpSQL keeps statements that the proxy has abandoned from piling up in
+// lockWait keeps statements that the proxy has abandoned from piling up in
 // the server behind a backup's lock.
-const giveUpSQL = "SET lock_wait_timeout = 2, innodb_lock_wait_timeout = 2"
+const lockWait = 2 * time.Second
 
 // Store implements lockmgr.Store on a table. Expiry goes by the database's clock.
 type Store struct {
-	pool     *sql.DB
-	name     rules.TableName
-	table    string        // name, quoted
-	creating chan struct{} // held while this proxy creates the table
+	// pool and timed are the same connections. On timed, each statement has lockmgr.StoreTimeout.
+	pool, timed *database.Pool
+	name        rules.TableName
+	table       string        // name, quoted
+	creating    chan struct{} // held while this proxy creates the table
 }
 
 // New returns a store on table, which is created when it is found missing. It
-// does not connect yet.
-func New(backend config.Backend, table rules.TableName) *Store {
+// does not connect yet. The pool stays the caller's.
+func New(pool *database.Pool, table rules.TableName) *Store {
 	return &Store{
-		pool:     database.Open(backend, lockmgr.StoreCalls, giveUpSQL),
+		pool:     pool.With(database.Session{Writes: true, LockWait: lockWait}),
+		timed:    pool.With(database.Session{Writes: true, LockWait: lockWait, Timeout: lockmgr.StoreTimeout}),
 		name:     table,
 		table:    database.Ident(table.Schema, table.Name),
 		creating: make(chan struct{}, 1),
@@ -128,8 +128,11 @@ func (s *Store) Nudge(ctx context.Context, key lockmgr.Key) error {
 	return err
 }
 
-// Close implements lockmgr.Store.
-func (s *Store) Close() { _ = s.pool.Close() }
+// CallTimeout implements lockmgr.SelfTimed. It leaves time for all the other calls to go first, on a single connection.
+func (s *Store) CallTimeout() time.Duration { return lockmgr.StoreCalls * lockmgr.StoreTimeout }
+
+// Close implements lockmgr.Store. The store has no connections of its own.
+func (s *Store) Close() {}
 
 // render fills in a template's {names}. What it puts in is not scanned again.
 func (s *Store) render(template string, key lockmgr.Key, owner lockmgr.Owner) string {
@@ -175,10 +178,10 @@ func (s *Store) query(ctx context.Context, statement string) ([][]database.Cell,
 }
 
 // run sends a statement, again if it lost a deadlock or the table had to be created first.
-func run[T int64 | [][]database.Cell](ctx context.Context, s *Store, send func(context.Context, *sql.DB, string) (T, error), statement string) (T, error) {
+func run[T int64 | [][]database.Cell](ctx context.Context, s *Store, send func(context.Context, *database.Pool, string) (T, error), statement string) (T, error) {
 	const attempts = 5
 	for attempt := 1; ; attempt++ {
-		result, err := send(ctx, s.pool, statement)
+		result, err := send(ctx, s.timed, statement)
 		switch {
 		case err == nil:
 			return result, nil

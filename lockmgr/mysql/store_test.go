@@ -30,9 +30,7 @@ func exec(t *testing.T, conn *sql.DB, statement string) {
 }
 
 func open(t *testing.T, backend config.Backend, table rules.TableName) *mysql.Store {
-	store := mysql.New(backend, table)
-	t.Cleanup(store.Close)
-	return store
+	return mysql.New(locktest.Pool(t, backend), table)
 }
 
 func TestProxiesCreateTheTableAtOnce(t *testing.T) {
@@ -48,7 +46,6 @@ func TestProxiesCreateTheTableAtOnce(t *testing.T) {
 			for range cap(winners) {
 				store := open(t, locktest.Backend(db), table)
 				proxies.Go(func() {
-					defer store.Close()
 					state, err := store.Acquire(t.Context(), key, lockmgr.NewOwner("web", time.Hour))
 					if err != nil {
 						t.Error(err)
@@ -168,11 +165,31 @@ func objects(t *testing.T, admin *sql.DB, schema string) (n int) {
 	return n
 }
 
+// Each write takes a quarter of StoreTimeout, so the last of the calls waits far longer than that for the one connection.
+func TestWaitBehindOtherCallsIsNoOutage(t *testing.T) {
+	t.Parallel()
+	db := testbed.Databases(t)[1]
+	table, admin := prepare(t, db, "table")
+	exec(t, admin, "CREATE TRIGGER "+table.Schema+".slow BEFORE INSERT ON "+table.String()+" FOR EACH ROW SET @slept = SLEEP(0.25)")
+	pool := database.Open(locktest.Backend(db), 1)
+	t.Cleanup(pool.Close)
+	m := locktest.Manager(t, mysql.New(pool, table), lockmgr.Options{Lease: time.Hour})
+	var readers sync.WaitGroup
+	for i := range lockmgr.StoreCalls - 1 {
+		readers.Go(func() {
+			if _, err := m.Acquire(t.Context(), fmt.Sprint("row ", i), time.Hour); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	readers.Wait()
+}
+
 func TestLockedTableIsAnOutage(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		t.Parallel()
 		table, backup := prepare(t, db, "table")
-		m := locktest.Manager(t, mysql.New(locktest.Backend(db), table), lockmgr.Options{Lease: time.Hour})
+		m := locktest.Manager(t, open(t, locktest.Backend(db), table), lockmgr.Options{Lease: time.Hour})
 		backup.SetMaxOpenConns(1)
 		exec(t, backup, "LOCK TABLES "+table.String()+" READ")
 		if _, err := m.Acquire(t.Context(), "row", time.Hour); !errors.Is(err, lockmgr.ErrStoreDown) {

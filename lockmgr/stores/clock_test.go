@@ -23,7 +23,7 @@ func TestTableExpiresByTheDatabasesClock(t *testing.T) {
 
 	takesAt := func(timestamp string) bool {
 		must[sql.Result](t)(admin.Exec("SET GLOBAL init_connect = 'SET timestamp = " + timestamp + "'"))
-		store := must[lockmgr.Store](t)(stores.Open(locks, backend))
+		store := must[lockmgr.Store](t)(stores.Open(locks, locktest.Pool(t, backend)))
 		defer store.Close()
 		state := must[lockmgr.State](t)(store.Acquire(t.Context(), lockmgr.KeyOf("row"), lockmgr.NewOwner("web", time.Minute)))
 		return state.Holder == lockmgr.Me

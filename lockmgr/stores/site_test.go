@@ -46,14 +46,13 @@ func must[T any](t testing.TB) func(T, error) T {
 
 func tableSite(t testing.TB, db *testbed.Database) site {
 	table := locktest.Table(t, db)
-	admin := database.Open(locktest.Backend(db), 1)
-	t.Cleanup(func() { _ = admin.Close() })
+	admin := locktest.Pool(t, locktest.Backend(db))
 	return site{
 		addr: db.Addr,
 		open: func(addr string) lockmgr.Store {
 			backend := locktest.Backend(db)
 			backend.Address.Address = addr
-			return must[lockmgr.Store](t)(stores.Open(config.Locks{Store: "mysql", Table: table}, backend))
+			return must[lockmgr.Store](t)(stores.Open(config.Locks{Store: "mysql", Table: table}, locktest.Pool(t, backend)))
 		},
 		count: func() int64 {
 			rows, err := database.Query(t.Context(), admin, "SELECT 1 FROM "+table.String())
@@ -63,7 +62,7 @@ func tableSite(t testing.TB, db *testbed.Database) site {
 			return int64(len(rows))
 		},
 		wipe: func() {
-			if _, err := admin.ExecContext(t.Context(), "DROP TABLE "+table.String()); err != nil {
+			if _, err := database.Exec(t.Context(), admin, "DROP TABLE "+table.String()); err != nil {
 				t.Fatal(err)
 			}
 		},
@@ -77,7 +76,7 @@ func redisSite(t testing.TB) site {
 	return site{
 		addr: server.Addr,
 		open: func(addr string) lockmgr.Store {
-			return must[lockmgr.Store](t)(stores.Open(config.Locks{Store: "redis", URL: "redis://" + addr}, config.Backend{}))
+			return must[lockmgr.Store](t)(stores.Open(config.Locks{Store: "redis", URL: "redis://" + addr}, nil))
 		},
 		count: func() int64 { return must[int64](t)(admin.DBSize(t.Context()).Result()) },
 		wipe: func() {

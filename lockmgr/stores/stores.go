@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"stockgate/internal/common/config"
+	"stockgate/internal/common/database"
 	"stockgate/lockmgr"
 	"stockgate/lockmgr/local"
 	"stockgate/lockmgr/mysql"
@@ -14,10 +15,11 @@ import (
 )
 
 // Open fails only for a bad configuration. It does not wait for the store, which may be down.
-func Open(locks config.Locks, backend config.Backend) (lockmgr.Store, error) {
+// Only the mysql store uses pool.
+func Open(locks config.Locks, pool *database.Pool) (lockmgr.Store, error) {
 	switch locks.Store {
 	case "mysql":
-		return mysql.New(backend, locks.Table), nil
+		return mysql.New(pool, locks.Table), nil
 	case "redis":
 		if locks.Server != nil {
 			return redis.NewOn(*locks.Server), nil
@@ -42,7 +44,9 @@ func Open(locks config.Locks, backend config.Backend) (lockmgr.Store, error) {
 // Check reports why the store could not be used: its address, its login or a
 // missing grant. It changes nothing, and returns by ctx's deadline.
 func Check(ctx context.Context, locks config.Locks, backend config.Backend) error {
-	store, err := Open(locks, backend)
+	pool := database.Open(backend, 1)
+	defer pool.Close()
+	store, err := Open(locks, pool)
 	if err != nil {
 		return err
 	}

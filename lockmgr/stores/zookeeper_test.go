@@ -27,7 +27,7 @@ func zooKeeperAdmin(t testing.TB, server *testbed.ZooKeeper) *zk.Conn {
 }
 
 func openZooKeeper(t testing.TB, url string) lockmgr.Store {
-	return must[lockmgr.Store](t)(stores.Open(config.Locks{Store: "zookeeper", URL: url}, config.Backend{}))
+	return must[lockmgr.Store](t)(stores.Open(config.Locks{Store: "zookeeper", URL: url}, nil))
 }
 
 func zooKeeperSite(t testing.TB) site {

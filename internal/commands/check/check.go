@@ -5,7 +5,6 @@ package check
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -44,7 +43,7 @@ type checker struct {
 	*Report
 	cfg             *config.Config
 	catalog         *schema.Catalog
-	pool, inspector *sql.DB
+	pool, inspector *database.Pool
 }
 
 // Run checks the configuration at path. Whatever goes wrong is a finding.
@@ -117,8 +116,8 @@ func loginDenied(err error) bool {
 }
 
 // readOnly returns a pool on which the server itself refuses any write.
-func readOnly(backend config.Backend) *sql.DB {
-	return database.Open(backend, 1, "SET SESSION TRANSACTION READ ONLY", "SET sql_quote_show_create = 1")
+func readOnly(backend config.Backend) *database.Pool {
+	return database.Open(backend, 1).With(database.Session{ReadOnly: true})
 }
 
 func (c *checker) step(ctx context.Context, do func(context.Context) error) error {

@@ -4,12 +4,12 @@ package setup
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"stockgate/internal/commands/suggest"
 	"stockgate/internal/common/catalog"
@@ -29,7 +29,7 @@ type Draft struct {
 	Shops []string
 	Rules []rules.Rule
 
-	pool    *sql.DB
+	pool    *database.Pool
 	catalog *schema.Catalog
 	// tables has the names of those in the catalog, sorted.
 	tables []string
@@ -43,9 +43,12 @@ type Analyzer func(suggest.Options) (*suggest.Report, error)
 
 // Inspect drafts the rules for a database. Analyze is nil if there is no log.
 func Inspect(ctx context.Context, target Target, analyze Analyzer) (*Draft, error) {
-	d := &Draft{Target: target, pool: database.Open(target.Backend, 1, "SET SESSION TRANSACTION READ ONLY"), sawLog: analyze != nil}
+	d := &Draft{Target: target, pool: database.Open(target.Backend, 1).With(database.Session{ReadOnly: true}), sawLog: analyze != nil}
 	defer d.pool.Close()
-	err := d.loadTables(ctx)
+	err := d.logIn(ctx)
+	if err == nil {
+		err = d.loadTables(ctx)
+	}
 	if err == nil {
 		err = d.addKnownShops(ctx)
 	}
@@ -56,6 +59,14 @@ func Inspect(ctx context.Context, target Target, analyze Analyzer) (*Draft, erro
 		err = d.addNamedLikeStock(ctx)
 	}
 	return d, err
+}
+
+// logIn gives up on a server that stays full, for which the pool would wait for ever.
+func (d *Draft) logIn(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	_, err := database.Exec(ctx, d.pool, "DO 0")
+	return err
 }
 
 func (d *Draft) loadTables(ctx context.Context) error {

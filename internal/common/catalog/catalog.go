@@ -4,7 +4,6 @@ package catalog
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"strings"
 	"unicode"
@@ -22,9 +21,9 @@ import (
 // it takes four statements for each database however many tables that has.
 //
 // A connection keeps the global privileges that it logged in with. NoTriggers
-// can therefore be wrong on a pool older than a GRANT TRIGGER ON *.*, and a
-// caller that polls should use a new pool each time. Narrower grants apply at once.
-func Load(ctx context.Context, pool *sql.DB, names []rules.TableName) (*schema.Catalog, error) {
+// can therefore be wrong on one that is older than a GRANT TRIGGER ON *.*, and a
+// caller that polls should set its session's Since. Narrower grants apply at once.
+func Load(ctx context.Context, pool *database.Pool, names []rules.TableName) (*schema.Catalog, error) {
 	cat, err := load(ctx, pool, names)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the table definitions: %w", err)
@@ -32,7 +31,7 @@ func Load(ctx context.Context, pool *sql.DB, names []rules.TableName) (*schema.C
 	return cat, nil
 }
 
-func load(ctx context.Context, pool *sql.DB, names []rules.TableName) (*schema.Catalog, error) {
+func load(ctx context.Context, pool *database.Pool, names []rules.TableName) (*schema.Catalog, error) {
 	src, err := newSource(ctx, pool)
 	if err != nil {
 		return nil, err
@@ -74,14 +73,14 @@ func possible(name rules.TableName) bool {
 
 // source is a server's information_schema.
 type source struct {
-	pool   *sql.DB
+	pool   *database.Pool
 	server schema.Server
 	// grantee is the pool's account as the privilege tables spell it.
 	grantee        string
 	partialRevokes bool
 }
 
-func newSource(ctx context.Context, pool *sql.DB) (*source, error) {
+func newSource(ctx context.Context, pool *database.Pool) (*source, error) {
 	s := &source{pool: pool}
 	rows, err := s.query(ctx, "SELECT VERSION(), @@lower_case_table_names, CURRENT_USER()")
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/config"
@@ -17,18 +18,18 @@ import (
 
 func TestMain(m *testing.M) { testbed.Main(m) }
 
-func poolAs(t testing.TB, db *testbed.Database, user, password string) *sql.DB {
+func poolAs(t testing.TB, db *testbed.Database, user, password string) *database.Pool {
 	pool := database.Open(config.Backend{Address: config.Address{Network: "tcp", Address: db.Addr}, User: user, Password: password}, 1)
-	t.Cleanup(func() { _ = pool.Close() })
+	t.Cleanup(pool.Close)
 	return pool
 }
 
-func adminPool(t testing.TB, db *testbed.Database) *sql.DB {
+func adminPool(t testing.TB, db *testbed.Database) *database.Pool {
 	return poolAs(t, db, db.User, db.Password)
 }
 
 // accountWith returns a pool for a new account with grants such as "SELECT ON a.b".
-func accountWith(t *testing.T, db *testbed.Database, admin *sql.DB, grants ...string) (string, *sql.DB) {
+func accountWith(t *testing.T, db *testbed.Database, admin *sql.DB, grants ...string) (string, *database.Pool) {
 	user := testbed.Name("u")
 	exec(t, admin, "CREATE USER "+user+" IDENTIFIED BY 'pw'")
 	t.Cleanup(func() { exec(t, admin, "DROP USER "+user) })
@@ -45,7 +46,7 @@ func exec(t testing.TB, conn *sql.DB, statement string) {
 	}
 }
 
-func load(t testing.TB, pool *sql.DB, dbName string, tables ...string) *schema.Catalog {
+func load(t testing.TB, pool *database.Pool, dbName string, tables ...string) *schema.Catalog {
 	t.Helper()
 	var names []rules.TableName
 	for _, table := range tables {
@@ -58,7 +59,7 @@ func load(t testing.TB, pool *sql.DB, dbName string, tables ...string) *schema.C
 	return cat
 }
 
-func loadOne(t *testing.T, pool *sql.DB, dbName, table string) *schema.Table {
+func loadOne(t *testing.T, pool *database.Pool, dbName, table string) *schema.Table {
 	t.Helper()
 	found := load(t, pool, dbName, table).Tables[rules.TableName{Schema: dbName, Name: table}]
 	if found == nil {
@@ -237,10 +238,7 @@ func TestLoadDoesNotWaitForTableLocks(t *testing.T) {
 		conn.SetMaxOpenConns(1)
 		exec(t, conn, "LOCK TABLES t WRITE")
 		defer exec(t, conn, "UNLOCK TABLES")
-		pool := adminPool(t, db)
-		if _, err := pool.ExecContext(t.Context(), "SET lock_wait_timeout = 1"); err != nil {
-			t.Fatal(err)
-		}
+		pool := adminPool(t, db).With(database.Session{LockWait: time.Second})
 		wantEqual(t, loadOne(t, pool, dbName, "t").Key, []string{"id"})
 	})
 }

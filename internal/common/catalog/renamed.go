@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"maps"
 	"slices"
@@ -21,7 +20,7 @@ const sameColumnsSQL = `SELECT MIN(table_name) FROM information_schema.columns W
 //
 // Finding new ones reads every table of the database, so that is done only when
 // a table has gone since the earlier catalog, or if search is set.
-func AddRenamed(ctx context.Context, pool *sql.DB, cat, earlier *schema.Catalog, search bool) error {
+func AddRenamed(ctx context.Context, pool *database.Pool, cat, earlier *schema.Catalog, search bool) error {
 	before := map[rules.TableName][]*schema.Table{}
 	maps.Copy(before, earlier.Renamed)
 	for name, table := range earlier.Tables {

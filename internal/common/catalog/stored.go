@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
@@ -41,13 +40,13 @@ const (
 
 // LoadStored returns a copy of cat with its Views and Routines. It looks through
 // every database, which takes seconds on a server with very many tables.
-func LoadStored(ctx context.Context, pool *sql.DB, cat *schema.Catalog, protect []rules.Rule) (*schema.Catalog, error) {
+func LoadStored(ctx context.Context, pool *database.Pool, cat *schema.Catalog, protect []rules.Rule) (*schema.Catalog, error) {
 	objects, err := findObjects(ctx, &source{pool: pool, server: cat.Server}, cat, protect, viewsSQL, routinesSQL)
 	return WithObjects(cat, objects), err
 }
 
 // Objects lists those that the account can see and that may reach a protected table, triggers and events included.
-func Objects(ctx context.Context, pool *sql.DB, cat *schema.Catalog, protect []rules.Rule) ([]Object, error) {
+func Objects(ctx context.Context, pool *database.Pool, cat *schema.Catalog, protect []rules.Rule) ([]Object, error) {
 	return findObjects(ctx, &source{pool: pool, server: cat.Server}, cat, protect, viewsSQL, routinesSQL, allTriggersSQL, eventsSQL)
 }
 

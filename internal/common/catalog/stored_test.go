@@ -1,12 +1,12 @@
 package catalog_test
 
 import (
-	"database/sql"
 	"slices"
 	"strings"
 	"testing"
 
 	"stockgate/internal/common/catalog"
+	"stockgate/internal/common/database"
 	"stockgate/internal/testbed"
 	"stockgate/rules"
 	"stockgate/rules/schema"
@@ -14,7 +14,7 @@ import (
 
 const stockDDL = "CREATE TABLE stock (id INT PRIMARY KEY, qty INT)"
 
-func loadStored(t *testing.T, pool *sql.DB, dbName string) *schema.Catalog {
+func loadStored(t *testing.T, pool *database.Pool, dbName string) *schema.Catalog {
 	t.Helper()
 	rule := rules.Rule{Table: rules.TableName{Schema: dbName, Name: "stock"}, Column: "qty"}
 	cat, err := catalog.LoadStored(t.Context(), pool, load(t, pool, dbName, "stock"), []rules.Rule{rule})
@@ -44,7 +44,8 @@ func TestViewsAndRoutinesThatReachATable(t *testing.T) {
 			"CREATE FUNCTION units() RETURNS INT READS SQL DATA RETURN (SELECT SUM(qty) FROM shelf)")
 		far, _ := db.Schema(t, stockDDL, "CREATE VIEW namesake AS SELECT * FROM stock",
 			"CREATE VIEW report AS SELECT "+shop+".units() AS n", "CREATE PROCEDURE nightly() CALL "+shop+".clear()")
-		pool := adminPool(t, db)
+		pool := testbed.Open(t, db.DSN(db.Addr, "", ""))
+		pool.SetMaxOpenConns(1)
 		exec(t, pool, "SET sql_mode = 'ANSI_QUOTES'")
 		exec(t, pool, `CREATE PROCEDURE `+shop+`.quoted() DELETE FROM "stock"`)
 

@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,7 +18,7 @@ import (
 // Verify checks the rules against a catalog of their tables, and changes
 // nothing. If rules are at fault the error is a config.Problems with every
 // mistake; any other error means that the server could not be asked.
-func Verify(ctx context.Context, pool *sql.DB, cfg *config.Config, cat *schema.Catalog) error {
+func Verify(ctx context.Context, pool *database.Pool, cfg *config.Config, cat *schema.Catalog) error {
 	problems := cfg.RepeatedRules(cat.Server.FoldNames)
 	src := &source{pool: pool, server: cat.Server}
 	for i := range cfg.Rules {

@@ -1,7 +1,6 @@
 package catalog_test
 
 import (
-	"database/sql"
 	"errors"
 	"fmt"
 	"os"
@@ -11,12 +10,13 @@ import (
 
 	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/config"
+	"stockgate/internal/common/database"
 	"stockgate/internal/testbed"
 	"stockgate/rules"
 )
 
 // verify checks rules that stand on lines 2 and on. In them and in the problems, DB stands for the schema.
-func verify(t *testing.T, pool *sql.DB, schema string, protect ...string) []string {
+func verify(t *testing.T, pool *database.Pool, schema string, protect ...string) []string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "c.yaml")
 	text := strings.ReplaceAll("protect:\n- "+strings.Join(protect, "\n- "), "DB", schema)

@@ -2,8 +2,8 @@ package catalog
 
 import (
 	"context"
-	"database/sql"
 
+	"stockgate/internal/common/database"
 	"stockgate/rules"
 )
 
@@ -16,7 +16,7 @@ type BlindSpot struct {
 }
 
 // BlindSpots says what Objects may leave out. It counts no privilege that comes through a role.
-func BlindSpots(ctx context.Context, pool *sql.DB) ([]BlindSpot, error) {
+func BlindSpots(ctx context.Context, pool *database.Pool) ([]BlindSpot, error) {
 	s, err := newSource(ctx, pool)
 	if err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func BlindSpots(ctx context.Context, pool *sql.DB) ([]BlindSpot, error) {
 }
 
 // MaySeeTriggers tells a table that has triggers from one whose triggers are hidden, when NoTriggers is not set.
-func MaySeeTriggers(ctx context.Context, pool *sql.DB, table rules.TableName) (bool, error) {
+func MaySeeTriggers(ctx context.Context, pool *database.Pool, table rules.TableName) (bool, error) {
 	s, err := newSource(ctx, pool)
 	if err != nil {
 		return false, err
@@ -60,7 +60,7 @@ const insertersSQL = `SELECT grantee FROM information_schema.user_privileges WHE
 
 // InsertOnly lists, as 'user'@'host', the accounts that hold INSERT on a table and not SELECT.
 // The server shows other accounts' grants only to one with SELECT on the mysql database.
-func InsertOnly(ctx context.Context, pool *sql.DB, table rules.TableName) ([]string, error) {
+func InsertOnly(ctx context.Context, pool *database.Pool, table rules.TableName) ([]string, error) {
 	s, err := newSource(ctx, pool)
 	if err != nil {
 		return nil, err

@@ -81,7 +81,9 @@ type Locks struct {
 // Limits bounds what clients may ask of the proxy.
 type Limits struct {
 	Connections int
-	Handshake   time.Duration
+	// OwnConnections bounds the connections that log in as backend.user, the lock store's included.
+	OwnConnections int
+	Handshake      time.Duration
 	// StatementSize, in bytes, and Nesting bound a statement that must be parsed.
 	StatementSize int
 	Nesting       int

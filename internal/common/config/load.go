@@ -91,7 +91,7 @@ func newLoader(path string) *loader {
 				Hold:  time.Second, Wait: 10 * time.Second, Lease: 800 * time.Millisecond,
 			},
 			Limits: Limits{
-				Connections: 4000, Handshake: 10 * time.Second,
+				Connections: 4000, OwnConnections: 8, Handshake: 10 * time.Second,
 				StatementSize: 64 << 20, Nesting: 1000, Drain: 30 * time.Second,
 			},
 			Audit:  Audit{Path: "audit.jsonl", MaxSize: 256 << 20},
@@ -129,6 +129,7 @@ func (l *loader) fields() []field {
 		}},
 		{name: "limits", keys: []field{
 			{name: "connections", read: integer(&c.Limits.Connections, 1, 1_000_000)},
+			{name: "own_connections", read: integer(&c.Limits.OwnConnections, 2, 1000)},
 			{name: "handshake", read: duration(&c.Limits.Handshake, time.Millisecond)},
 			{name: "statement_size", read: size(&c.Limits.StatementSize, 1)},
 			{name: "nesting", read: integer(&c.Limits.Nesting, 1, 100_000)},

@@ -112,7 +112,7 @@ protect:
 			Store: "redis", Table: rules.TableName{Schema: "a", Name: "b.c"}, URL: "rediss://u:p@cache:1/2",
 			Hold: 2 * time.Second, Wait: 90 * time.Second, Lease: 500 * time.Millisecond,
 		},
-		Limits: Limits{Connections: 5, Handshake: 3 * time.Second, StatementSize: 1_500_000, Nesting: 9},
+		Limits: Limits{Connections: 5, OwnConnections: 8, Handshake: 3 * time.Second, StatementSize: 1_500_000, Nesting: 9},
 		Audit:  Audit{Path: "/var/a.jsonl", MaxSize: 2 << 30, Keep: 3},
 		Admin:  ":9307",
 		Rules: []rules.Rule{{

@@ -3,7 +3,6 @@ package database_test
 import (
 	"bytes"
 	"context"
-	"database/sql"
 	"errors"
 	"io"
 	"net"
@@ -25,14 +24,14 @@ func backend(db *testbed.Database) config.Backend {
 	return config.Backend{Address: config.Address{Network: "tcp", Address: db.Addr}, User: db.User, Password: db.Password}
 }
 
-func open(t *testing.T, b config.Backend, size int, initSQL ...string) *sql.DB {
-	pool := database.Open(b, size, initSQL...)
-	t.Cleanup(func() { _ = pool.Close() })
+func open(t *testing.T, b config.Backend, size int) *database.Pool {
+	pool := database.Open(b, size)
+	t.Cleanup(pool.Close)
 	return pool
 }
 
 // value returns the one value that a statement selects.
-func value(t *testing.T, pool *sql.DB, statement string) string {
+func value(t *testing.T, pool *database.Pool, statement string) string {
 	t.Helper()
 	rows, err := database.Query(t.Context(), pool, statement)
 	if err != nil {
@@ -46,10 +45,10 @@ func TestSessionAndQuoting(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		b := backend(db)
 		b.Address = config.Address{Network: "unix", Address: db.Socket}
-		pool := open(t, b, 1, "SET @init = 'ran'")
+		pool := open(t, b, 1)
 		const awkward = "it's a \\ `name` \"é\""
 		for query, want := range map[string]string{
-			"SELECT CONCAT_WS(' ', @init, @@autocommit + 0, @@character_set_client)": "ran 1 utf8mb4",
+			"SELECT CONCAT_WS(' ', @@autocommit + 0, @@character_set_client)": "1 utf8mb4",
 
 			"SELECT " + database.Text(awkward+"\x00🛒"): awkward + "\x00🛒",
 			"SELECT " + database.Text("a\xff"):         "a\uFFFD",
@@ -147,7 +146,7 @@ func TestSilentlyDroppedConnectionIsReplaced(t *testing.T) {
 }
 
 func TestDeadlines(t *testing.T) {
-	timesOut := func(t *testing.T, pool *sql.DB) {
+	timesOut := func(t *testing.T, pool *database.Pool) {
 		late := errors.New("too late")
 		ctx, cancel := context.WithTimeoutCause(t.Context(), 100*time.Millisecond, late)
 		defer cancel()
@@ -188,10 +187,10 @@ func TestLongPasswordAfterAPluginSwitch(t *testing.T) {
 		t.Run(plugin, func(t *testing.T) {
 			b := backend(db)
 			b.User, b.Password = testbed.Name("long"), "a password that is longer than the nonce"
-			if _, err := admin.ExecContext(t.Context(), "CREATE USER "+b.User+" IDENTIFIED WITH "+plugin+" BY '"+b.Password+"'"); err != nil {
+			if _, err := database.Exec(t.Context(), admin, "CREATE USER "+b.User+" IDENTIFIED WITH "+plugin+" BY '"+b.Password+"'"); err != nil {
 				t.Fatal(err)
 			}
-			defer func() { _, _ = admin.ExecContext(t.Context(), "DROP USER "+b.User) }()
+			defer func() { _, _ = database.Exec(t.Context(), admin, "DROP USER "+b.User) }()
 			for _, login := range []string{"first", "cached"} {
 				b.Address.Address = greetNatively(t, db.Addr)
 				if got := value(t, open(t, b, 1), "SELECT CURRENT_USER()"); got != b.User+"@%" {

@@ -2,10 +2,12 @@ package database
 
 import (
 	"context"
-	"database/sql"
+	"database/sql/driver"
 	"errors"
+	"fmt"
 	"net"
 	"strconv"
+	"time"
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
 	"github.com/go-sql-driver/mysql"
@@ -28,67 +30,67 @@ func (c Cell) Int() int64 {
 // Query returns all the rows of a statement. It returns as soon as ctx ends, with
 // the cause. If a connection that lay idle turns out to be dead, the statement is
 // sent again on another, so it must be safe to run twice.
-func Query(ctx context.Context, db *sql.DB, statement string) (all [][]Cell, err error) {
-	err = retry(ctx, db, func() error {
-		rows, err := db.QueryContext(ctx, statement)
-		if err == nil {
-			all, err = readCells(rows)
-		}
+func Query(ctx context.Context, pool *Pool, statement string) (all [][]Cell, err error) {
+	err = pool.run(ctx, func(ctx context.Context, c *conn) (err error) {
+		all, err = c.query(ctx, statement)
 		return err
 	})
 	return all, err
 }
 
 // Exec is like Query, and returns the count of changed rows.
-func Exec(ctx context.Context, db *sql.DB, statement string) (changed int64, err error) {
-	err = retry(ctx, db, func() error {
-		result, err := db.ExecContext(ctx, statement)
-		if err == nil {
-			changed, err = result.RowsAffected()
-		}
+func Exec(ctx context.Context, pool *Pool, statement string) (changed int64, err error) {
+	err = pool.run(ctx, func(ctx context.Context, c *conn) (err error) {
+		changed, err = c.exec(ctx, statement)
 		return err
 	})
 	return changed, err
 }
 
-func readCells(rows *sql.Rows) (all [][]Cell, err error) {
-	defer rows.Close()
-	names, err := rows.Columns()
-	if err != nil {
-		return nil, err
+// run sends a statement, and again if the fault may lie with a connection that is older than the call.
+// A firewall may have dropped that in silence, or it may lead to a primary that has since been demoted.
+func (p *Pool) run(ctx context.Context, send func(context.Context, *conn) error) error {
+	began, session := time.Now(), p.session
+	if session.Since.After(began) {
+		session.Since = began
 	}
-	values := make([]sql.NullString, len(names))
-	targets := make([]any, len(names)) // as Scan requires
-	for i := range values {
-		targets[i] = &values[i]
-	}
-	for rows.Next() {
-		if err := rows.Scan(targets...); err != nil {
-			return nil, err
+	for {
+		if ctx.Err() != nil {
+			return fmt.Errorf("%w: %w", ErrBusy, context.Cause(ctx))
 		}
-		row := make([]Cell, len(values))
-		for i, value := range values {
-			row[i] = Cell{value.String, !value.Valid}
+		c, err := p.shared.take(ctx, session)
+		if err != nil {
+			return err
 		}
-		all = append(all, row)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return all, nil
-}
-
-// retry allows one failure for each idle connection. The driver notices one that the
-// server has closed, but not one that a firewall or a failover has dropped in silence.
-func retry(ctx context.Context, db *sql.DB, run func() error) error {
-	for idle := db.Stats().Idle; ; idle-- {
-		switch err := run(); {
-		case err != nil && ctx.Err() != nil:
-			return context.Cause(ctx)
-		case idle == 0 || !connectionLost(err):
+		err = c.runIn(ctx, session, send)
+		old := c.loggedIn.Before(began)
+		demoted := old && takesNoWrites(err)
+		lost := connectionLost(err)
+		p.shared.giveBack(c, session, c.driver.IsValid() && !lost && !demoted)
+		if demoted {
+			session.Since = began
+		} else if !old || !lost {
 			return err
 		}
 	}
+}
+
+// causeOf replaces the error of a call that ctx has cut short.
+func causeOf(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// takesNoWrites is true for a read-only server, and for a Galera node that has left its cluster.
+func takesNoWrites(err error) bool {
+	const readOnlyMode = 1836
+	switch Code(err) {
+	case gomysql.ER_OPTION_PREVENTS_STATEMENT, readOnlyMode, gomysql.ER_UNKNOWN_COM_ERROR:
+		return true
+	}
+	return false
 }
 
 func connectionLost(err error) bool {
@@ -96,8 +98,8 @@ func connectionLost(err error) bool {
 	case gomysql.ER_SERVER_SHUTDOWN, wire.MariaDBKilled, wire.MySQLIdledOut:
 		return true
 	}
-	failed, ok := errors.AsType[*net.OpError](err)
-	return ok && failed.Op != "dial" || errors.Is(err, mysql.ErrInvalidConn)
+	_, broken := errors.AsType[*net.OpError](err)
+	return broken || errors.Is(err, mysql.ErrInvalidConn) || errors.Is(err, driver.ErrBadConn)
 }
 
 // Code returns the server's number for err, or 0 if err is not the server's answer.

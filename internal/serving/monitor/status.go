@@ -26,7 +26,9 @@ type Status struct {
 	// Peers is set while other proxies are known to use the store.
 	Peers                        bool
 	Connections, ConnectionLimit int
-	AuditLost                    uint64
+	// OwnConnections are those that the proxy has open to MySQL for itself.
+	OwnConnections, OwnConnectionLimit int
+	AuditLost                          uint64
 }
 
 // KnowsPeers reports whether Peers means anything. Only a proxy with a rule in auto mode
@@ -47,17 +49,19 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	ruleInfo        = describe("stockgate_rules", "Rules in force with this name and mode.", "rule", "mode")
-	openSections    = describe("stockgate_open_sections", "Sections that hold a lock now.", "rule")
-	waitingReads    = describe("stockgate_waiting_reads", "Reads that queue for a lock now.", "rule")
-	ordersTable     = describe("stockgate_orders_table_info", "1 for the table whose INSERTs are claims under a rule.", "rule", "table", "source")
-	hasPeers        = describe("stockgate_has_peers", "1 while other proxies use the lock store, 0 while this one is alone. Absent while that is not known.")
-	draining        = describe("stockgate_draining", "1 once the proxy has begun to shut down.")
-	databaseUp      = describe("stockgate_database_up", "1 if the latest look at the database worked.")
-	storeUp         = describe("stockgate_store_up", "1 while the lock store works. Absent until a rule has needed it.")
-	connections     = describe("stockgate_connections", "Open client connections.")
-	connectionLimit = describe("stockgate_connections_limit", "The value of limits.connections.")
-	auditLost       = describe("stockgate_audit_records_lost_total", "Audit records that did not reach the file.")
+	ruleInfo           = describe("stockgate_rules", "Rules in force with this name and mode.", "rule", "mode")
+	openSections       = describe("stockgate_open_sections", "Sections that hold a lock now.", "rule")
+	waitingReads       = describe("stockgate_waiting_reads", "Reads that queue for a lock now.", "rule")
+	ordersTable        = describe("stockgate_orders_table_info", "1 for the table whose INSERTs are claims under a rule.", "rule", "table", "source")
+	hasPeers           = describe("stockgate_has_peers", "1 while other proxies use the lock store, 0 while this one is alone. Absent while that is not known.")
+	draining           = describe("stockgate_draining", "1 once the proxy has begun to shut down.")
+	databaseUp         = describe("stockgate_database_up", "1 if the latest look at the database worked.")
+	storeUp            = describe("stockgate_store_up", "1 while the lock store works. Absent until a rule has needed it.")
+	connections        = describe("stockgate_connections", "Open client connections.")
+	connectionLimit    = describe("stockgate_connections_limit", "The value of limits.connections.")
+	ownConnections     = describe("stockgate_own_connections", "Connections that the proxy has open to the database for itself.")
+	ownConnectionLimit = describe("stockgate_own_connections_limit", "The value of limits.own_connections.")
+	auditLost          = describe("stockgate_audit_records_lost_total", "Audit records that did not reach the file.")
 )
 
 type statusCollector struct{ source Source }
@@ -80,6 +84,8 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	gauge(connections, uint64(status.Connections))
 	gauge(connectionLimit, uint64(status.ConnectionLimit))
+	gauge(ownConnections, uint64(status.OwnConnections))
+	gauge(ownConnectionLimit, uint64(status.OwnConnectionLimit))
 	out <- prometheus.MustNewConstMetric(auditLost, prometheus.CounterValue, float64(status.AuditLost))
 
 	modes, open, waiting := map[[2]string]uint64{}, map[string]uint64{}, map[string]uint64{}

@@ -34,6 +34,7 @@ func (i inspector) Status() monitor.Status {
 	status := monitor.Status{Rules: s.inForce.Load().AllRules(), Draining: s.drain.Begun(),
 		DatabaseUp:  s.databasesUp(),
 		Connections: int(s.open.Load()), ConnectionLimit: s.cfg.Limits.Connections,
+		OwnConnections: s.pool.Connections(), OwnConnectionLimit: s.cfg.Limits.OwnConnections,
 		AuditLost: s.audit.Lost()}
 	if s.locks.started.Load() {
 		status.Store, status.StoreUp, status.Peers = s.cfg.Locks.Store, s.locks.manager().Healthy(), !s.locks.manager().Alone()

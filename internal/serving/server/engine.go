@@ -30,7 +30,7 @@ func (s *Server) openEngine() (err error) {
 		return err
 	}
 	l := &s.locks
-	if l.store, err = stores.Open(s.cfg.Locks, s.cfg.Backend); err != nil {
+	if l.store, err = stores.Open(s.cfg.Locks, s.pool); err != nil {
 		return err
 	}
 	l.manager = sync.OnceValue(func() *lockmgr.Manager {

@@ -24,8 +24,6 @@ type frontEnd interface {
 	// Follow watches the server behind it until the drain begins, and Up reports whether that answers.
 	Follow()
 	Up() bool
-	// Close is for when no connection is left.
-	Close()
 }
 
 func listen(address config.Address) (net.Listener, error) {

@@ -73,6 +73,7 @@ func needRestart(started, file *config.Config) (keys []string) {
 	note("locks.url", started.Locks.URL == file.Locks.URL)
 	note("locks.lease", started.Locks.Lease == file.Locks.Lease)
 	note("limits.connections", started.Limits.Connections == file.Limits.Connections)
+	note("limits.own_connections", started.Limits.OwnConnections == file.Limits.OwnConnections)
 	note("limits.handshake", started.Limits.Handshake == file.Limits.Handshake)
 	note("limits.drain", started.Limits.Drain == file.Limits.Drain)
 	note("audit.path", started.Audit.Path == file.Audit.Path)

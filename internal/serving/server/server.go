@@ -15,6 +15,7 @@ import (
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/common/config"
+	"stockgate/internal/common/database"
 	"stockgate/internal/engine"
 	"stockgate/internal/serving/admin"
 	"stockgate/internal/serving/drain"
@@ -30,6 +31,8 @@ type Server struct {
 	// inForce is the latest configuration that was loaded.
 	inForce atomic.Pointer[config.Config]
 
+	// pool has all of the proxy's own connections to MySQL. It makes none until one is needed.
+	pool    *database.Pool
 	engine  *engine.Engine
 	locks   locks
 	audit   *audit.Log
@@ -53,6 +56,7 @@ type Server struct {
 // The context bounds the start only.
 func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (*Server, error) {
 	s := &Server{cfg: cfg, log: log, monitor: monitor.New(), drain: drain.New()}
+	s.pool = database.Open(cfg.Backend, cfg.Limits.OwnConnections)
 	s.inForce.Store(cfg)
 	if err := s.assemble(ctx); err != nil {
 		s.drain.Cut()
@@ -87,7 +91,7 @@ func (s *Server) assemble(ctx context.Context) error {
 
 func (s *Server) checkRules(ctx context.Context) (err error) {
 	if s.cfg.ServesMySQL {
-		s.mysqlRules, err = proxy.LoadRules(ctx, s.cfg, s.log)
+		s.mysqlRules, err = proxy.LoadRules(ctx, s.cfg, s.pool, s.log)
 	}
 	if err == nil && s.cfg.ServesRedis {
 		err = redisproxy.Verify(ctx, s.cfg)
@@ -97,7 +101,7 @@ func (s *Server) checkRules(ctx context.Context) (err error) {
 
 func (s *Server) openFrontEnds() (err error) {
 	if s.cfg.ServesMySQL {
-		s.mysql = proxy.New(s.drain, s.cfg, s.mysqlRules, s.engine, s.log)
+		s.mysql = proxy.New(s.drain, s.cfg, s.mysqlRules, s.pool, s.engine, s.log)
 		s.frontEnds = append(s.frontEnds, s.mysql)
 		if s.mysqlListener, err = listen(s.cfg.Listen); err != nil {
 			return fmt.Errorf("listen: %w", err)
@@ -155,14 +159,12 @@ func (s *Server) Shutdown(ctx context.Context) error {
 // release closes whatever Start has opened.
 func (s *Server) release() error {
 	defer s.stopAdmin()
-	if s.mysqlRules != nil {
-		s.mysqlRules.Close()
-	}
 	if s.engine != nil {
 		s.closeEngine()
 	}
-	for _, front := range s.frontEnds {
-		front.Close()
+	s.pool.Close()
+	if s.redis != nil {
+		s.redis.Close()
 	}
 	if s.audit == nil {
 		return nil

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"stockgate/internal/common/config"
+	"stockgate/internal/common/database"
 	"stockgate/internal/testbed"
 	"stockgate/lockmgr"
 	"stockgate/rules"
@@ -72,6 +73,13 @@ func Acquire(t testing.TB, m *lockmgr.Manager, name string) (lock *lockmgr.Lock)
 // Backend is db's all-powerful account.
 func Backend(db *testbed.Database) config.Backend {
 	return config.Backend{Address: config.Address{Network: "tcp", Address: db.Addr}, User: db.User, Password: db.Password}
+}
+
+// Pool returns a proxy's connections to a backend, which are closed when the test ends.
+func Pool(t testing.TB, backend config.Backend) *database.Pool {
+	pool := database.Open(backend, lockmgr.StoreCalls)
+	t.Cleanup(pool.Close)
+	return pool
 }
 
 // Table names t's own lock table, which does not exist yet.
