@@ -13,11 +13,11 @@ import (
 
 // job is what a member of a batch wants done.
 type job interface {
-	mergedWrite | sharedRead | groupCheck | sumsQuery
+	mergedWrite | sharedRead | sharedLook | sumsQuery
 }
 
 // batches lets the statements that arrive behind one in flight share a round trip: writes
-// to a hot row, identical reads, and the checks of one group of a total.
+// to a hot row, identical reads, and looks at the groups of totals.
 //
 // A statement that finds its key idle leads a batch of one at once. When that is done, the first of those that
 // queued leads them all, so a statement only ever joins a round trip that starts after it has arrived.
@@ -47,6 +47,18 @@ type batch[J job] struct {
 	members []*member[J]
 }
 
+// waiter is how a member blocks: as waits does, or uninterrupted.
+type waiter interface {
+	during(call func(context.Context)) (cause error)
+}
+
+type uninterrupted struct{}
+
+func (uninterrupted) during(call func(context.Context)) error {
+	call(context.Background())
+	return nil
+}
+
 // release lets the other members go on.
 func (b *batch[J]) release() {
 	for _, other := range b.members[1:] {
@@ -56,7 +68,7 @@ func (b *batch[J]) release() {
 
 // enter returns a batch to lead, on which the caller must call release and finish. It returns nil once another
 // connection has led the job, or, with the cause, if the statement was killed or its connection lost while it queued.
-func (s *batches[K, J]) enter(w *waits, key K, job *J, timeout time.Duration) (led *batch[J], cause error) {
+func (s *batches[K, J]) enter(w waiter, key K, job *J, timeout time.Duration) (led *batch[J], cause error) {
 	own := &member[J]{job: job}
 	s.mu.Lock()
 	queue := s.queues[key]

@@ -2,13 +2,13 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"math"
 	"time"
 
 	"go.uber.org/zap"
 
 	"stockgate/internal/engine"
-	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
@@ -32,12 +32,12 @@ func (e engineConn) Room(read rules.RowRead) (room float64, ok bool) {
 	var rows []rewrite.Cells
 	var err error
 	if g := c.rules.Group(read); g != nil {
-		if rows, err = c.looker().look(committed, rewrite.SumsSQL([]*rewrite.Group{g}, sqlsyntax.Dialect{Charset: "utf8mb4"})); err == nil {
-			tally := rewrite.TallyIn(rows[0])
+		if rows, err = c.looker().look(committed, rewrite.Sums([]*rewrite.Group{g})); err == nil {
+			tally := rewrite.SumsIn(rows)[0]
 			return tally.Limits.Room(tally.Sum, 1, read.Rule.Direction()), true
 		}
-	} else if lookup, found := c.rules.Lookup(read, c.backend.Settings.ResultCharset); found {
-		rows, err = c.looker().look(committed, string(lookup.Text))
+	} else if lookup, look, found := c.rules.Lookup(read, c.backend.Settings.ResultCharset); found {
+		rows, err = c.looker().look(committed, look)
 		if now := lookup.Rows(rows); len(now) > 0 {
 			room = read.RoomNow(now[0].Value, now[0].Room)
 		} else if len(rows) > 0 { // no rule covers it any longer
@@ -45,7 +45,7 @@ func (e engineConn) Room(read rules.RowRead) (room float64, ok bool) {
 		}
 		ok = err == nil
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, errBlocked) {
 		c.server.log.Warn("a row's current value could not be read", zap.String("rule", read.Row.Counter), zap.Error(err))
 	}
 	return room, ok

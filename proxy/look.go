@@ -1,49 +1,138 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"sync"
 	"time"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"stockgate/internal/common/database"
+	"stockgate/internal/serving/wire"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/rewrite"
 )
 
 // isolation is how a query of the proxy's own sees other transactions.
-type isolation string
+type isolation bool
 
 const (
-	committed   isolation = "READ COMMITTED"
-	uncommitted isolation = "READ UNCOMMITTED"
+	committed   isolation = false
+	uncommitted isolation = true
 )
 
-// looker looks at rows on behalf of one of the app's connections. It uses the proxy's
-// own connections, which have no snapshot, and leaves no trace on the app's.
+// glance is how long a look may take before the proxy asks whether DDL is in its way. DDL that waits for a table makes
+// all new readers wait behind it. It may be waiting for the very transaction that the look is for, and the server cannot see that cycle.
+const glance = 25 * time.Millisecond
+
+var (
+	errBlocked     = errors.New("the proxy's own connections cannot reach the table for now")
+	errOtherServer = errors.New("the proxy's own connections reach another server than the app's")
+)
+
+// looker looks at rows on the proxy's own connections, which have no snapshot, on behalf of one of the app's.
 type looker struct {
-	running context.Context
 	pool    *database.Pool
-	// timeZone is the app's, since a rule may compare the times that the app has written with NOW().
-	timeZone string
-	timeout  time.Duration
+	running context.Context
+	timeout time.Duration
+	viewpoint
+}
+
+// viewpoint is equal for two of the app's connections that can share a look.
+type viewpoint struct {
+	mariaDB bool
+	// server is the one that the app's connection reaches. timeZone is its session's, since a rule may compare the app's times with NOW().
+	server, timeZone string
 }
 
 func (c *conn) looker() looker {
-	return looker{c.server.drain.Running, c.server.pool, c.backend.Settings.TimeZone, c.rules.cfg.Locks.Wait}
+	settings := &c.backend.Settings
+	return looker{c.server.pool, c.server.drain.Running, c.rules.cfg.Locks.Wait, viewpoint{settings.Dialect.MariaDB, settings.Server, settings.TimeZone}}
 }
 
-// look runs a query on a connection of the proxy's own.
-func (l looker) look(level isolation, query string) ([]rewrite.Cells, error) {
-	ctx, cancel := context.WithTimeout(l.running, l.timeout)
-	defer cancel()
-	session := database.Session{Uncommitted: level == uncommitted, TimeZone: l.timeZone, Bulk: true}
-	result, err := database.Query(ctx, l.pool.With(session), query)
-	rows := make([]rewrite.Cells, len(result))
-	for i, row := range result {
-		rows[i] = make(rewrite.Cells, len(row))
-		for j, cell := range row {
-			if !cell.Null {
-				rows[i][j] = []byte(cell.Text)
-			}
+// views is the result of a look at the committed rows, and at the latest.
+type views struct{ committed, latest []rewrite.Cells }
+
+// bothWays looks at both. Unless atOnce is set it keeps that order, so that
+// a transaction which commits between the two cannot show its old rows beside its new bounds.
+func (l looker) bothWays(look rewrite.Look, atOnce bool) (v views, problem error) {
+	var first sync.WaitGroup
+	var failure error
+	first.Go(func() { v.committed, failure = l.look(committed, look) })
+	if !atOnce {
+		if first.Wait(); failure != nil {
+			return v, failure
 		}
 	}
+	v.latest, problem = l.look(uncommitted, look)
+	first.Wait()
+	return v, cmp.Or(problem, failure)
+}
+
+// look returns errBlocked rather than wait for DDL, and errOtherServer rather than rows that the app's write has no part in.
+func (l looker) look(level isolation, look rewrite.Look) ([]rewrite.Cells, error) {
+	ctx, cancel := context.WithTimeout(l.running, l.timeout)
+	defer cancel()
+	session := database.Session{Uncommitted: level == uncommitted, TimeZone: l.timeZone, LockWait: time.Second, Bulk: true}
+	rows, err := l.run(ctx, l.pool.With(session), look)
+	if errors.Is(err, errOtherServer) { // as after a switchover, which a new connection follows
+		session.Since = time.Now()
+		rows, err = l.run(ctx, l.pool.With(session), look)
+	}
+	if errors.Is(err, database.ErrBusy) || database.Code(err) == mysql.ER_LOCK_WAIT_TIMEOUT {
+		return nil, errBlocked
+	}
 	return rows, err
+}
+
+func (l looker) run(ctx context.Context, pool *database.Pool, look rewrite.Look) (rows []rewrite.Cells, err error) {
+	for _, statement := range look.Statements(l.site()) {
+		result, err := database.Query(ctx, pool, rewrite.Limited(statement, glance, l.mariaDB))
+		if timedOut(database.Code(err)) {
+			if l.isBlocked(ctx, pool, look) {
+				return nil, errBlocked
+			}
+			result, err = database.Query(ctx, pool, rewrite.Limited(statement, l.timeout, l.mariaDB))
+		}
+		if err != nil {
+			return nil, err
+		}
+		if reached := result[0][0].Text; reached != l.server {
+			return nil, fmt.Errorf("%w: %q, and not %q", errOtherServer, reached, l.server)
+		}
+		for _, row := range result[1:] {
+			rows = append(rows, cellsOf(row))
+		}
+	}
+	return rows, nil
+}
+
+func (l looker) site() rewrite.Site {
+	return rewrite.Site{Dialect: sqlsyntax.Dialect{Charset: "utf8mb4"}, Identity: database.IdentitySQL(l.mariaDB)}
+}
+
+// isBlocked asks twice, since a busy server may be that slow once.
+func (l looker) isBlocked(ctx context.Context, pool *database.Pool, look rewrite.Look) bool {
+	opening := look.Opening().Statements(l.site())[0]
+	for _, patience := range []time.Duration{glance, 2 * glance} {
+		if _, err := database.Query(ctx, pool, rewrite.Limited(opening, patience, l.mariaDB)); !timedOut(database.Code(err)) {
+			return false
+		}
+	}
+	return true
+}
+
+func timedOut(code uint16) bool { return code == wire.MariaDBTimeout || code == wire.MySQLTimeout }
+
+func cellsOf(row []database.Cell) rewrite.Cells {
+	cells := make(rewrite.Cells, len(row))
+	for i, cell := range row {
+		if !cell.Null {
+			cells[i] = []byte(cell.Text)
+		}
+	}
+	return cells
 }

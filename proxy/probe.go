@@ -33,14 +33,22 @@ func (p *prober) run(probes []rewrite.Probe) outcome {
 
 // hold runs probes whose row locks must last until the write.
 func (p *prober) hold(probes []rewrite.Probe) outcome {
-	st := p.st
-	if len(probes) > 0 && st.plan.Write.Rule().Enforced() && !p.wrapped && !st.txn.Open() && !st.txn.LockedTables() {
-		if o := replied(st.backend.Exec("START TRANSACTION")); o.stops() {
+	if len(probes) > 0 && p.st.plan.Write.Rule().Enforced() {
+		if o := p.wrap(); o.stops() {
 			return o
 		}
-		p.wrapped = true
 	}
 	return p.run(probes)
+}
+
+// wrap begins a transaction of the proxy's own around a statement under autocommit.
+func (p *prober) wrap() outcome {
+	if p.wrapped || p.st.txn.Open() || p.st.txn.LockedTables() {
+		return outcome{}
+	}
+	o := replied(p.st.backend.Exec("START TRANSACTION"))
+	p.wrapped = !o.stops()
+	return o
 }
 
 // unwrap ends the proxy's own transaction around the statement, if there is one.
@@ -48,7 +56,7 @@ func (p *prober) unwrap(o outcome) outcome {
 	if !p.wrapped || o.err != nil {
 		return o
 	}
-	sql := "COMMIT AND NO CHAIN NO RELEASE"
+	sql := commitSQL
 	if o.stops() {
 		sql = rollBackSQL
 	}

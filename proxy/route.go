@@ -63,6 +63,13 @@ func (c *conn) route(st *statement) (reply, error) {
 	if failed, err := c.txn.admit(st); err != nil || failed.Err != nil {
 		return failed, err
 	}
+	if c.txn.Commits(st.verb) && c.txn.moves.owe() {
+		return c.commitTotals(st)
+	}
+	return c.runAdmitted(st)
+}
+
+func (c *conn) runAdmitted(st *statement) (reply, error) {
 	if end, done, err := c.txn.settleHeld(st, c.multi); done {
 		return end, err
 	}
@@ -76,9 +83,11 @@ func (c *conn) route(st *statement) (reply, error) {
 	case sqlsyntax.Kill:
 		return kill(st, c.server.interrupt)
 	case sqlsyntax.RollbackTo:
-		if c.txn.moves != nil {
-			return c.txn.undoMoves(st, c.groupJudge(st))
+		if c.txn.moves.list != nil {
+			return c.rollBackTotals(st)
 		}
+	case sqlsyntax.Savepoint:
+		c.txn.moves.mark(st)
 	case sqlsyntax.Define:
 		return c.define(st)
 	}

@@ -1,265 +1,388 @@
 package proxy
 
 import (
-	"cmp"
-	"fmt"
+	"context"
+	"errors"
 	"slices"
-	"strings"
-	"sync"
+	"time"
 
-	"go.uber.org/zap"
-
-	"stockgate/internal/sqlsyntax"
+	"stockgate/internal/common/number"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
 
-const groupsPerQuery = 100
-
-// groupJudge judges the groups of totals that one statement moves, and keeps others from moving them toward the same bound until the statement is done.
+// totalsWrite holds one statement to the totals that it moves.
 //
-// A group's lock is the server's GET_LOCK on the app's own connection, so it holds whatever befalls the lock store, and
-// lasts as long as the write can still arrive. It is released after the statement, since from then on a READ UNCOMMITTED
-// tally sees the rows. The app's own connection cannot tally: a plain read misses newer rows, and a locking one deadlocks on gaps.
-type groupJudge struct {
-	st      *statement
-	looker  looker
-	batches *totalBatches
-	log     *zap.Logger
+// It writes, and then looks: the proxy's own connections add up each group with all uncommitted rows, and a write that
+// does not fit is undone. That takes no lock while the write runs. A look before the write spares most refusals the
+// undo, and keeps late buyers' rows out of each other's sums. It is the only check where a write cannot be undone.
+type totalsWrite struct {
+	groupJudge
+	execution *rewrite.Execution
+	probes    *prober
 
-	// locks are the server's that the connection holds.
-	locks []string
-	// admitted counts the writes that run under the lock of a batch's leader, and leaveBatch is what this one does when it has run.
-	admitted   sync.WaitGroup
-	leaveBatch func()
-	// endBatch starts the next batch, once a leader has given up the lock.
-	endBatch func()
+	totals []*total
+	// began is when the first look did.
+	began time.Time
+	// saved is set once the statement has its savepoint, and revised once its moves have been worked out a second time.
+	saved, revised bool
 }
 
-func (c *conn) groupJudge(st *statement) *groupJudge {
-	return &groupJudge{st: st, looker: c.looker(), batches: &c.server.totals, log: c.server.log}
+// total is what the statement does to one rule's groups.
+type total struct {
+	*rewrite.TotalCheck
+	moves rewrite.Moves
+	// owed is set if they are left for the COMMIT to check.
+	owed bool
 }
 
-// release lets go of the groups once the statement has run, or been stopped.
-func (j *groupJudge) release(o outcome) outcome {
-	if j.leaveBatch != nil {
-		j.leaveBatch()
-	}
-	j.admitted.Wait()
-	if o.err == nil {
-		o.err = j.unlock(&o.end)
-	}
-	if j.endBatch != nil {
-		j.endBatch()
-	}
-	return o
+func (t *total) rule() *rules.Rule { return t.Rule.Rule }
+
+// looksAfter reports whether a total is checked after the write.
+func (w *totalsWrite) looksAfter(t *total) bool {
+	return t.Enforced() && t.Source.Table.Transactional && !w.txn.LockedTables()
 }
 
-// judgeOrAwait waits, as a unique index would, for a once_per key that another transaction is giving up.
-func (j *groupJudge) judgeOrAwait(groups []*rewrite.Group) outcome {
-	pending, o := j.judge(groups)
-	if pending == nil || o.stops() {
-		return o
-	}
-	if err := j.unlock(nil); err != nil {
-		return outcome{err: err}
-	}
-	if result, err := j.st.ask(pending.AwaitSQL(j.st.backend.Settings.Dialect)); err != nil || result.Reply.Err != nil {
-		return replied(result.Reply, err)
-	}
-	_, o = j.judge(groups)
-	return o
+// mayUndo reports whether that check may have anything to refuse.
+func (w *totalsWrite) mayUndo(t *total) bool {
+	return w.looksAfter(t) && (t.MayOverrun() || t.Reaches() && t.Writes() || len(toCheck(t.moves.Groups)) > 0)
 }
 
-// find fills in the groups of a check.
-func (j *groupJudge) find(check *rewrite.TotalCheck, probes *prober) outcome {
-	run := probes.run
-	if check.Locks {
-		run = probes.hold
-	}
-	o := run(check.Probes)
-	if !o.stops() {
-		o = probes.hold(check.Holds())
-	}
-	for _, probe := range check.LineProbes() {
-		rows, problem := j.looker.look(uncommitted, string(probe.Query.Text))
-		probe.Learn(rows)
-		if problem != nil {
-			check.Refusal = j.unchecked(check.Rule.Rule, problem)
-		}
-	}
-	return o
-}
+// snapshots reports whether a query in a write sees past the snapshot that a plain read of the connection's would have.
+func (w *totalsWrite) snapshots() bool { return w.txn.Repeatable(w.st.backend.Settings.Repeatable) }
 
-func (j *groupJudge) unchecked(rule *rules.Rule, problem error) *rules.Refusal {
-	j.log.Warn("a total could not be checked", zap.String("rule", rule.Name()), zap.Error(problem))
-	return &rules.Refusal{Rule: rule, Reason: rules.Conflict, Cause: "the total could not be checked; retry"}
-}
-
-// judge locks and tallies the groups. Pending is one of once_per that would be free if the open transactions committed.
-func (j *groupJudge) judge(groups []*rewrite.Group) (pending *rewrite.Group, _ outcome) {
-	size := groupsPerQuery
-	if j.st.txn.LockedTables() {
-		size = 1
-	}
-	for chunk := range slices.Chunk(groups, size) {
-		if o := j.lock(chunk); o.stops() {
-			return nil, o
-		}
-		waitFor, problem := j.tally(chunk)
-		pending = cmp.Or(pending, waitFor)
-		if problem == nil {
-			continue
-		}
-		refusal := j.unchecked(chunk[0].Rule, problem)
-		if slices.ContainsFunc(chunk, func(g *rewrite.Group) bool { return g.Rule.Enforced() }) {
-			return nil, outcome{refusal: refusal}
-		}
-	}
-	return pending, outcome{}
-}
-
-func (j *groupJudge) tally(groups []*rewrite.Group) (pending *rewrite.Group, problem error) {
-	dialect := sqlsyntax.Dialect{Charset: "utf8mb4"}
-	if j.st.txn.LockedTables() {
-		dialect = j.st.backend.Settings.Dialect
-	}
-	summed := slices.DeleteFunc(slices.Clone(groups), func(g *rewrite.Group) bool { return g.Rule.During != nil })
-	settled := map[*rewrite.Group]bool{}
-	if len(summed) > 0 {
-		before, latest, problem := j.sum(summed, dialect)
-		if problem != nil {
-			return nil, problem
-		}
-		for i, g := range summed {
-			settled[g] = g.JudgeSums(rewrite.TallyIn(before[i]), rewrite.TallyIn(latest[i]))
-		}
-	}
-	for _, g := range groups {
-		if settled[g] {
-			continue
-		}
-		undecided, problem := j.judgeLines(g, dialect)
-		if problem != nil {
-			return nil, problem
-		}
-		if undecided && g.Rule.OncePer && g.Rule.During == nil && g.Rule.Enforced() {
-			pending = g
-		}
-	}
-	return pending, nil
-}
-
-// judgeLines is for a group that its sums do not settle. It is undecided if the verdict depends on open transactions.
-func (j *groupJudge) judgeLines(g *rewrite.Group, dialect sqlsyntax.Dialect) (undecided bool, problem error) {
-	before, latest, problem := j.lookBothWays(g.LinesSQL(dialect), false)
-	if problem != nil {
-		return false, problem
-	}
-	txn, added := j.st.txn, map[string]bool{}
-	own := func(id string) bool { return added[id] || txn.HasTouched(g.Row.Counter, id) }
-	undecided = g.JudgeLines(rewrite.LinesIn(before), rewrite.LinesIn(latest), own)
-	if !undecided || !txn.Wrote() || g.Rule.OncePer || txn.ReadsUncommitted(j.st.backend.Settings.ReadsUncommitted) {
-		return undecided, nil
-	}
-	was, is := rewrite.LinesIn(before), rewrite.LinesIn(latest)
-	if added, problem = j.ownWork(g, &was, is); problem == nil {
-		g.JudgeLines(was, is, own)
-	}
-	return true, problem
-}
-
-// ownWork finds the rows of a group that the transaction has inserted: it sees them, and they are not committed.
-// If it has moved the bounds, it puts those in the place of the committed ones.
-func (j *groupJudge) ownWork(g *rewrite.Group, committed *rules.Tally, latest rules.Tally) (ids map[string]bool, err error) {
-	dialect := j.st.backend.Settings.Dialect
-	rows, err := j.lookOwn(g.LinesSQL(dialect))
-	own, ids := rewrite.LinesIn(rows), map[string]bool{}
-	for _, line := range own.Lines {
-		ids[line.ID] = true
-	}
-	for _, line := range committed.Lines {
-		delete(ids, line.ID)
-	}
-	if err != nil || !sameLimits(own.Limits, latest.Limits) || sameLimits(own.Limits, committed.Limits) {
-		return ids, err
-	}
-	// An old snapshot may agree with another transaction's bounds by chance.
-	set, get := g.LimitsSQL(dialect)
-	if end, err := j.st.backend.Exec(set); err != nil {
-		return nil, err
-	} else if end.Err != nil {
-		return nil, end.Err
-	}
-	if rows, err = j.lookOwn(get); err == nil {
-		committed.Limits = rewrite.LinesIn(rows).Limits
-	}
-	return ids, err
-}
-
-func sameLimits(a, b rules.Limits) bool {
-	return a.Min.String() == b.Min.String() && a.Max.String() == b.Max.String()
-}
-
-// lookOwn runs a query on the app's connection.
-func (j *groupJudge) lookOwn(query string) ([]rewrite.Cells, error) {
-	result, err := j.st.ask(query)
-	if err == nil && result.Reply.Err != nil {
-		err = result.Reply.Err
-	}
-	return result.Rows, err
-}
-
-// lookBothWays runs a query on what is committed, and on the latest rows. Unless atOnce is set it keeps that order,
-// so that a transaction which commits between the two cannot show its old rows beside its new bounds.
-func (j *groupJudge) lookBothWays(query string, atOnce bool) (before, latest []rewrite.Cells, problem error) {
-	if j.st.txn.LockedTables() { // nobody else can write, or even look
-		rows, err := j.lookOwn(query)
-		return rows, rows, err
-	}
-	var first sync.WaitGroup
-	var failure error
-	first.Go(func() { before, failure = j.looker.look(committed, query) })
-	if !atOnce {
-		first.Wait()
-	}
-	latest, problem = j.looker.look(uncommitted, query)
-	first.Wait()
-	return before, latest, cmp.Or(problem, failure)
-}
-
-func (j *groupJudge) lock(groups []*rewrite.Group) outcome {
-	var calls []string
-	for _, g := range groups {
-		if g.Rule.Enforced() && !j.st.txn.LockedTables() {
-			calls = append(calls, fmt.Sprintf("GET_LOCK('%s', %d)", g.Lock, max(int(j.looker.timeout.Seconds()), 1)))
-			j.locks = append(j.locks, g.Lock)
-		}
-	}
-	if calls == nil {
+// foresee finds the groups, and refuses a write that will not fit.
+func (w *totalsWrite) foresee() outcome {
+	if w.st.plan.Write.Totals == nil {
 		return outcome{}
 	}
-	result, err := j.st.ask("SELECT " + strings.Join(calls, " AND ") + " LIMIT 1")
-	switch {
-	case err != nil || result.Reply.Transient() && result.Reply.Err.State != "40001":
-		return replied(result.Reply, err)
-	case result.Reply.Err != nil || string(result.Rows[0][0]) != "1":
-		return outcome{refusal: &rules.Refusal{Rule: groups[0].Rule, Reason: rules.Conflict, Cause: "another connection holds the group's lock; retry"}}
+	w.began = time.Now()
+	o := w.look(false)
+	// The query may give other rows than a plain read does, and often has the app's own check.
+	if n := w.st.plan.Write.Insert; o.refusal != nil && o.refusal.Change != nil && n != nil && !n.Listed() && w.snapshots() {
+		if err := w.unlock(w.locks...); err != nil {
+			return outcome{err: err}
+		}
+		return w.look(true)
+	}
+	return o
+}
+
+func (w *totalsWrite) look(pastSnapshot bool) outcome {
+	w.totals = nil
+	for _, check := range w.execution.TotalChecks(rewrite.Probing{InTransaction: w.txn.Open(), PastSnapshot: pastSnapshot}) {
+		if o := w.probe(check); o.stops() {
+			return o
+		}
+		w.totals = append(w.totals, &total{TotalCheck: check})
+	}
+	for _, t := range w.totals {
+		if o := w.lookBefore(t); o.stops() {
+			return o
+		}
 	}
 	return outcome{}
 }
 
-// unlock keeps what the app may ask about the statement's reply, unless that is nil.
-func (j *groupJudge) unlock(end *reply) (err error) {
-	if j.locks == nil {
+// probe finds the rows that the statement writes.
+func (w *totalsWrite) probe(check *rewrite.TotalCheck) outcome {
+	run := w.probes.run
+	if check.Locks {
+		run = w.probes.hold
+	}
+	o := run(check.Probes)
+	if !o.stops() {
+		o = w.probes.hold(check.Holds())
+	}
+	switch {
+	case o.stops() || check.Refusal == nil:
+	case check.Enforced():
+		o.refusal = check.Refusal
+	default:
+		w.txn.engine.Refuse(check.Refusal, w.st.plan.Shape)
+	}
+	return o
+}
+
+func (w *totalsWrite) lookBefore(t *total) outcome {
+	if !t.Writes() {
+		return outcome{}
+	}
+	if o := w.confirmServer(t); o.stops() {
+		return o
+	}
+	problem := w.findMoves(t, false)
+	groups := toCheck(t.moves.Groups)
+	if problem == nil && len(groups) > 0 && t.Mode != rules.Exempt {
+		problem = w.judgeBefore(t, groups)
+	}
+	_, isStopped := errors.AsType[stopped](problem)
+	switch {
+	case problem == nil:
+		return refused(groups...)
+	case isStopped || !w.looksAfter(t):
+		return w.failed(t.rule(), problem)
+	case errors.Is(problem, errOtherServer): // a router may have moved the app's connection. An old primary refuses the write by itself.
+		w.st.backend.Settings.ServerIsSure = false
+		return w.confirmServer(t)
+	}
+	return outcome{}
+}
+
+// confirmServer makes sure, once for each connection, which server takes its writes.
+func (w *totalsWrite) confirmServer(t *total) outcome {
+	settings := &w.st.backend.Settings
+	if settings.ServerIsSure || !t.Enforced() {
+		return outcome{}
+	}
+	o := w.probes.wrap()
+	if !o.stops() {
+		o = replied(w.st.backend.ConfirmServer(w.st.forBackend()))
+	}
+	w.looker.server = settings.Server
+	return o
+}
+
+func (w *totalsWrite) judgeBefore(t *total, groups []*rewrite.Group) (problem error) {
+	switch {
+	case w.txn.LockedTables():
+		return each(groups, w.judgeUnderLockedTables)
+	case !t.Enforced():
+		_, problem = w.judge(groups)
+		return problem
+	case !t.Source.Table.Transactional:
+		return w.judgeUnderLock(groups)
+	case t.CheckAtCommit || w.txn.moves.blocked[t.rule()]:
 		return nil
 	}
-	release := "DO RELEASE_LOCK('" + strings.Join(j.locks, "'), RELEASE_LOCK('") + "')"
-	j.locks = nil
-	if end == nil {
-		_, err = j.st.backend.Exec(release)
-	} else {
-		_, err = j.st.backend.Afterwards(end, release)
+	problem = w.awaitKeys(groups)
+	if w.isBlocked(t.rule(), problem) && !w.txn.Open() { // the statement waits for the DDL while it has written nothing
+		_, problem = w.inside(t.rule(), groups[0].Lines().Opening(), rewrite.NoLocks)
 	}
-	return err
+	return problem
+}
+
+func each(groups []*rewrite.Group, judge func(*rewrite.Group) error) error {
+	for _, g := range groups {
+		if problem := judge(g); problem != nil {
+			return problem
+		}
+	}
+	return nil
+}
+
+// judgeUnderLock is for MyISAM, which has no undo, and no row locks to wait for. The locks are kept until the write is done.
+func (w *totalsWrite) judgeUnderLock(groups []*rewrite.Group) error {
+	if problem := w.lock(groups...); problem != nil {
+		return problem
+	}
+	if _, problem := w.judge(groups); !errors.Is(problem, errBlocked) {
+		return problem
+	}
+	return each(groups, func(g *rewrite.Group) error { return w.judgeInside(g, rewrite.ShareLocks) })
+}
+
+// awaitKeys judges the groups. Like a unique index, it waits for a once_per key that another transaction is giving up.
+func (w *totalsWrite) awaitKeys(groups []*rewrite.Group) error {
+	rule, patience := groups[0].Rule, w.looker.timeout
+	if w.txn.HoldsLocks() || w.st.plan.Write.Insert == nil { // that transaction may be waiting for this one
+		patience = min(patience, rule.Hold)
+	}
+	const longestPause = 50 * time.Millisecond
+	for began := time.Now(); ; {
+		pending, problem := w.judge(groups)
+		if problem != nil || !pending || !rule.OncePer || rule.During != nil || time.Since(began) > patience {
+			return problem
+		}
+		if cause := w.st.waits.during(func(ctx context.Context) { pause(ctx, min(time.Since(began), longestPause)) }); cause != nil {
+			return stopped{replied(interrupted(cause))}
+		}
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// findMoves works out the groups. After the write, a row also counts where it will if another transaction rolls back.
+func (w *totalsWrite) findMoves(t *total, written bool) error {
+	clocks, problem := w.latest(t.rule(), t.Clocks())
+	if problem != nil {
+		return problem
+	}
+	t.SetClocks(clocks)
+	look := t.Beyond()
+	if written && !w.txn.moves.blocked[t.rule()] {
+		if v, problem := w.looker.bothWays(look, true); !w.isBlocked(t.rule(), problem) {
+			if t.moves = t.Moves(v.latest); problem != nil {
+				return problem
+			}
+			return w.includeUncertain(t, t.Moves(v.committed).Groups)
+		}
+	}
+	rows, problem := w.latest(t.rule(), look)
+	t.moves = t.Moves(rows)
+	return problem
+}
+
+// includeUncertain takes each group that moves further by the committed rows, unless it is this transaction that has changed those.
+func (w *totalsWrite) includeUncertain(t *total, groups []*rewrite.Group) error {
+	groups = slices.DeleteFunc(groups, func(g *rewrite.Group) bool { return !g.GoesFurther(t.moves.Delta(g)) })
+	if len(groups) == 0 {
+		return nil
+	}
+	rows, problem := w.inside(t.rule(), t.Beyond(), rewrite.NoLocks)
+	own := t.Moves(rows)
+	for _, g := range groups {
+		if own.Delta(g) != t.moves.Delta(g) {
+			t.moves.Include(g)
+		}
+	}
+	return problem
+}
+
+// around sends the statement and checks it. If its probes prove stale, it is undone and sent again after new ones.
+func (w *totalsWrite) around(send func() outcome) outcome {
+	for attempt := 1; ; attempt++ {
+		if o := w.prepareUndo(); o.stops() {
+			return o
+		}
+		o := send()
+		retries := w.execution.Outdated(o.refusal) && !o.end.Rows && attempt < attempts &&
+			!slices.ContainsFunc(w.totals, func(t *total) bool { return t.Enforced() && !w.looksAfter(t) })
+		if !retries {
+			return w.lookAfter(o)
+		}
+		w.revised = true
+		if o = w.undo(); !o.stops() {
+			o = w.look(w.txn.Open() && w.snapshots() || attempt == attempts-1)
+		}
+		if o.stops() {
+			return o
+		}
+	}
+}
+
+const savepoint = "SAVEPOINT _sg_total"
+
+func (w *totalsWrite) prepareUndo() outcome {
+	switch {
+	case w.saved || !slices.ContainsFunc(w.totals, w.mayUndo):
+		return outcome{}
+	case !w.txn.Open():
+		return w.probes.wrap()
+	}
+	w.saved = true
+	return replied(w.st.backend.Exec(savepoint))
+}
+
+func (w *totalsWrite) undo() outcome {
+	switch {
+	case w.saved:
+		return replied(w.st.backend.Exec("ROLLBACK TO " + savepoint))
+	case w.probes.wrapped:
+		return replied(w.st.backend.Exec("ROLLBACK AND CHAIN NO RELEASE"))
+	}
+	return outcome{}
+}
+
+func wroteNothing(end reply) bool { return end.Affected == 0 && !end.Rows }
+
+// lookAfter takes the outcome of the write, and undoes one that does not fit.
+func (w *totalsWrite) lookAfter(written outcome) outcome {
+	if written.stops() || wroteNothing(written.end) || !slices.ContainsFunc(w.totals, w.mayUndo) {
+		return written
+	}
+	if err := w.st.backend.SaveDiagnostics(&written.end); err != nil {
+		return outcome{err: err}
+	}
+	o := w.confirmAll()
+	if !o.stops() {
+		return written
+	}
+	if o.err != nil || !w.saved { // the proxy's own transaction is rolled back as it ends
+		return o
+	}
+	// The savepoint is gone if the server has rolled back the whole transaction.
+	if undone := w.undo(); undone.err != nil {
+		return undone
+	} else if undone.end.Err != nil && o.refusal != nil {
+		return w.failed(o.refusal.Rule, undone.end.Err)
+	}
+	return o
+}
+
+func (w *totalsWrite) confirmAll() outcome {
+	var owed []*rewrite.Group
+	for _, t := range w.totals {
+		if !w.looksAfter(t) || !t.Writes() {
+			continue
+		}
+		groups, problem := w.written(t)
+		if problem != nil {
+			return w.failed(t.rule(), problem)
+		}
+		// Under autocommit the commit follows at once.
+		if t.owed = !w.txn.Open() || t.CheckAtCommit || w.txn.moves.blocked[t.rule()]; !t.owed && len(groups) > 0 {
+			var o outcome
+			if o, t.owed = w.confirm(groups); o.stops() {
+				return o
+			}
+		}
+		owed = append(owed, groups...)
+	}
+	if w.txn.Open() {
+		return outcome{}
+	}
+	return w.beforeCommit(toCheck(owed))
+}
+
+// written returns the groups that the write has moved toward a bound.
+func (w *totalsWrite) written(t *total) ([]*rewrite.Group, error) {
+	if t.Reaches() {
+		w.revised = true
+		if problem := w.findMoves(t, true); problem != nil {
+			return nil, problem
+		}
+	}
+	if w.touched == nil {
+		w.touched = map[[2]string]bool{}
+	}
+	for _, id := range t.moves.Touched {
+		w.touched[[2]string{t.Name(), id}] = true
+	}
+	for _, g := range t.moves.Groups {
+		g.Written, g.Crosses = true, false
+	}
+	return toCheck(t.moves.Groups), nil
+}
+
+// changes has what the engine is to record.
+func (w *totalsWrite) changes() (changes []*rules.Change) {
+	for _, t := range w.totals {
+		for _, g := range t.moves.Groups {
+			if g.Crosses || g.Delta != number.Zero && (g.Delta.Sign() > 0 || !t.OncePer) {
+				changes = append(changes, &g.Change)
+			}
+		}
+	}
+	return changes
+}
+
+// keep tells the transaction what a statement that has succeeded has done.
+func (w *totalsWrite) keep(end reply) {
+	if !w.txn.Open() || wroteNothing(end) {
+		return
+	}
+	for _, t := range w.totals {
+		w.txn.Touch(t.Name(), t.moves.Touched)
+		for _, g := range t.moves.Groups {
+			if w.looksAfter(t) {
+				w.txn.moves.list = append(w.txn.moves.list, groupMove{g, t.owed && g.NeedsCheck()})
+			}
+		}
+	}
 }

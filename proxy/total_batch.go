@@ -1,120 +1,115 @@
 package proxy
 
 import (
-	"cmp"
-	"math"
-	"slices"
-	"sync"
+	"errors"
 	"time"
 
-	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
 
-// totalBatches lets the checks of totals share their locks and their queries.
+// totalBatches lets the checks of totals share their looks. A shared one starts after all its members have written.
 type totalBatches struct {
-	groups batches[groupKey, groupCheck]
+	// groups has the looks at one group, and sums lets the sums of different groups share a statement.
+	groups batches[groupKey, sharedLook]
 	sums   batches[sumsKey, sumsQuery]
 }
 
-// groupCheck is a write under autocommit to one group. While the group has room for a
-// whole batch many times over, its leader's lock and tally serve for all, and they share a commit.
-type groupCheck struct {
-	group *rewrite.Group
-	// admitted is set if the write may run under the leader's lock. It must then call Done.
-	admitted *sync.WaitGroup
+// sharedLook is the result of a look at a group's sums or at its lines.
+type sharedLook struct {
+	committed, latest rules.Tally
+	problem           error
 }
 
 type groupKey struct {
-	rule           *rules.Rule
-	lock, timeZone string
-	direction      int
+	viewpoint
+	sql string
 }
 
-// batchMargin is how many times the room must cover a batch. If the leader's
-// connection is lost, the lock goes while the others' writes may still be on their way.
-const batchMargin = 16
-
-func (j *groupJudge) judgeInBatch(g *rewrite.Group) outcome {
-	key, job := groupKey{g.Rule, g.Lock, j.st.backend.Settings.TimeZone, g.Delta.Sign()}, &groupCheck{group: g}
+// share runs fetch, unless the same look is about to be run for another write.
+func (j *groupJudge) share(g *rewrite.Group, look rewrite.Look, fetch func() sharedLook) sharedLook {
+	key, job := groupKey{j.looker.viewpoint, look.Statements(j.looker.site())[0]}, &sharedLook{}
 	led, cause := j.batches.groups.enter(j.st.waits, key, job, g.Rule.Hold)
-	switch {
-	case cause != nil:
-		return replied(interrupted(cause))
-	case job.admitted != nil:
-		j.leaveBatch = job.admitted.Done
-		return outcome{}
-	case led != nil:
-		j.endBatch = func() { j.batches.groups.finish(key, led) }
-		defer led.release()
+	if cause != nil {
+		return sharedLook{problem: stopped{replied(interrupted(cause))}}
 	}
-	if led != nil && len(led.members) > 1 {
-		all := *g
-		for _, m := range led.members[1:] {
-			all.Delta, all.Entering = all.Delta.Add(m.job.group.Delta), append(slices.Clip(all.Entering), m.job.group.Entering...)
+	if led != nil {
+		result := fetch()
+		for _, m := range led.members {
+			*m.job = result
 		}
-		if _, o := j.judge([]*rewrite.Group{&all}); o.stops() {
-			return o
-		}
-		if !all.Crosses && all.Limits.Room(all.Current, 1, key.direction) > batchMargin*math.Abs(all.Delta.Float()) {
-			j.admit(led, all.Group)
-			return outcome{}
-		}
-		if err := j.unlock(nil); err != nil {
-			return outcome{err: err}
-		}
+		j.batches.groups.finish(key, led)
+		led.release()
 	}
-	_, o := j.judge([]*rewrite.Group{g})
-	return o
+	return *job
 }
 
-func (j *groupJudge) admit(led *batch[groupCheck], all rules.Group) {
-	for i, m := range led.members {
-		g := m.job.group
-		g.Current, g.Limits, g.Probed = all.Current, all.Limits, true
-		all.Current = all.Current.Add(g.Delta)
-		if i > 0 {
-			j.admitted.Add(1)
-			m.job.admitted = &j.admitted
-		}
-	}
+// lines fetches a group row by row.
+func (j *groupJudge) lines(g *rewrite.Group) sharedLook {
+	look := g.Lines()
+	return j.share(g, look, func() sharedLook {
+		v, problem := j.looker.bothWays(look, false)
+		return sharedLook{rewrite.LinesIn(v.committed), rewrite.LinesIn(v.latest), problem}
+	})
 }
 
-// sumsQuery asks for the sums of one group. Those of different groups share a statement.
+// sums adds up groups of one rule.
+func (j *groupJudge) sums(groups []*rewrite.Group) []sharedLook {
+	if len(groups) > 1 {
+		return j.looker.sums(groups)
+	}
+	g := groups[0]
+	return []sharedLook{j.share(g, rewrite.Sums(groups), func() sharedLook { return j.sumAmongOthers(g) })}
+}
+
+func (l looker) sums(groups []*rewrite.Group) []sharedLook {
+	results := make([]sharedLook, len(groups))
+	v, problem := l.bothWays(rewrite.Sums(groups), true)
+	committed, latest := rewrite.SumsIn(v.committed), rewrite.SumsIn(v.latest)
+	for i := range results {
+		if results[i].problem = problem; problem == nil {
+			results[i].committed, results[i].latest = committed[i], latest[i]
+		}
+	}
+	return results
+}
+
 type sumsQuery struct {
-	group          *rewrite.Group
-	before, latest []rewrite.Cells
+	group  *rewrite.Group
+	result *sharedLook
 }
 
 type sumsKey struct {
-	rule     *rules.Rule
-	timeZone string
+	viewpoint
+	rule *rules.Rule
 }
 
 // slowSums is how long a query waits for the one in flight, so that a large group holds up no other.
 const slowSums = 5 * time.Millisecond
 
-func (j *groupJudge) sum(groups []*rewrite.Group, dialect sqlsyntax.Dialect) (before, latest []rewrite.Cells, problem error) {
-	if len(groups) > 1 || j.st.txn.LockedTables() {
-		return j.lookBothWays(rewrite.SumsSQL(groups, dialect), true)
-	}
-	key, job := sumsKey{groups[0].Rule, j.st.backend.Settings.TimeZone}, &sumsQuery{group: groups[0]}
-	led, cause := j.batches.sums.enter(j.st.waits, key, job, slowSums)
-	if led != nil {
+// sumAmongOthers cannot be interrupted, since other writes may wait for its result.
+func (j *groupJudge) sumAmongOthers(g *rewrite.Group) sharedLook {
+	key, job := sumsKey{j.looker.viewpoint, g.Rule}, &sumsQuery{group: g}
+	if led, _ := j.batches.sums.enter(uninterrupted{}, key, job, slowSums); led != nil {
 		all := make([]*rewrite.Group, len(led.members))
 		for i, m := range led.members {
 			all[i] = m.job.group
 		}
-		before, latest, problem = j.lookBothWays(rewrite.SumsSQL(all, dialect), true)
-		for i := 0; problem == nil && i < len(all); i++ {
-			led.members[i].job.before, led.members[i].job.latest = before[i:i+1], latest[i:i+1]
+		for i, result := range j.looker.sums(all) {
+			if len(all) == 1 || !isOneGroups(result.problem) {
+				led.members[i].job.result = &result
+			}
 		}
 		j.batches.sums.finish(key, led)
 		led.release()
 	}
-	if job.before == nil && led == nil && cause == nil { // the leader's query has failed
-		return j.lookBothWays(rewrite.SumsSQL(groups, dialect), true)
+	if job.result == nil {
+		return j.looker.sums([]*rewrite.Group{g})[0]
 	}
-	return job.before, job.latest, cmp.Or(problem, cause)
+	return *job.result
+}
+
+// isOneGroups reports whether a problem may be that of one group in a batch, such as a bound with two rows.
+func isOneGroups(problem error) bool {
+	return problem != nil && !errors.Is(problem, errBlocked)
 }

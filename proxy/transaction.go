@@ -13,7 +13,10 @@ import (
 	"stockgate/rules"
 )
 
-const rollBackSQL = "ROLLBACK AND NO CHAIN NO RELEASE"
+const (
+	commitSQL   = "COMMIT AND NO CHAIN NO RELEASE"
+	rollBackSQL = "ROLLBACK AND NO CHAIN NO RELEASE"
+)
 
 // transaction keeps three views of a connection's transaction in step: its own State, the server's and the engine's.
 type transaction struct {
@@ -21,18 +24,19 @@ type transaction struct {
 	backend *backend.Conn
 	engine  *engine.Session
 	held    *heldWrite
-	// moves has what it has done to the groups of totals.
-	moves []groupMove
+	moves   groupMoves
 }
 
 // involved reports whether a rule has a stake in what the connection does next.
-func (t *transaction) involved() bool { return t.engine.Busy(time.Time{}) || t.RollbackOnly() != nil }
+func (t *transaction) involved() bool {
+	return t.engine.Busy(time.Time{}) || t.RollbackOnly() != nil || t.moves.list != nil
+}
 
 // finish accounts for the end of the transaction.
 func (t *transaction) finish(outcome audit.Outcome) {
 	t.engine.EndTxn(outcome)
 	t.End()
-	t.held, t.moves = nil, nil
+	t.held, t.moves = nil, groupMoves{}
 }
 
 // control runs a statement of the proxy's that begins or ends a transaction, and reports whether the server took it.

@@ -2,8 +2,7 @@ package proxy
 
 import (
 	"cmp"
-	"slices"
-	"strings"
+	"time"
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/engine"
@@ -30,11 +29,9 @@ type writing struct {
 	execution *rewrite.Execution
 	decisions *engine.Write
 	probes    prober
-	groups    *groupJudge
+	totals    totalsWrite
 	merges    *merges
 
-	// checks are those of totals.
-	checks []*rewrite.TotalCheck
 	// merged counts the writes that shared its statement.
 	merged int
 }
@@ -46,15 +43,15 @@ func (c *conn) write(st *statement) (end reply, err error) {
 	if execution == nil {
 		return st.forward()
 	}
-	firstWrite := c.engine.Writes()
 	w := &writing{st: st, txn: &c.txn, execution: execution, decisions: c.engine.Write(execution, st.plan.Shape),
-		probes: prober{st: st, rules: &c.rules}, groups: c.groupJudge(st), merges: &c.server.merges}
+		probes: prober{st: st, rules: &c.rules}, merges: &c.server.merges}
+	w.totals = totalsWrite{groupJudge: c.groupJudge(st), execution: execution, probes: &w.probes}
 	if rule := st.plan.Write.Rule(); rule.Mode == rules.Observe && !c.txn.Open() {
 		defer c.server.observed.Begin(execution.Rows(), rule.Hold)()
 	}
 	o := w.run()
-	o = w.groups.release(o)
 	o = w.probes.unwrap(o)
+	o = w.totals.release(o)
 	switch {
 	case o.err != nil:
 		return reply{}, o.err
@@ -62,7 +59,7 @@ func (c *conn) write(st *statement) (end reply, err error) {
 		w.decisions.Refused(o.refusal, func() { end, err = c.txn.fail(o.refusal) })
 		return end, err
 	case o.end.Err == nil:
-		c.txn.noteMoves(w.checks, firstWrite)
+		w.totals.keep(o.end)
 	}
 	w.decisions.Done(w.result(o.end))
 	return o.end, nil
@@ -114,6 +111,10 @@ func (w *writing) run() outcome {
 	if o := w.findRows(); o.stops() {
 		return o
 	}
+	if o := w.totals.foresee(); o.stops() {
+		w.decisions.Moves(w.totals.changes(), w.totals.began)
+		return o
+	}
 	needsCurrent := w.decisions.FindBases()
 	if end, sent, err := w.observeInOne(); err != nil || sent {
 		return outcome{end, w.decisions.Decide(), err}
@@ -130,6 +131,18 @@ func (w *writing) run() outcome {
 		return outcome{end: end}
 	}
 	defer w.decisions.NudgeIfBlocked()()
+	if len(w.totals.totals) == 0 {
+		return w.attempt()
+	}
+	w.decisions.Moves(w.totals.changes(), w.totals.began)
+	o := w.totals.around(w.attempt)
+	if w.totals.revised {
+		w.decisions.Moves(w.totals.changes(), time.Time{})
+	}
+	return o
+}
+
+func (w *writing) attempt() outcome {
 	o := w.send()
 	if o.err != nil || o.refusal != nil {
 		return o
@@ -137,22 +150,12 @@ func (w *writing) run() outcome {
 	return w.interpret(o.end)
 }
 
-// findRows looks up the rows that the statement writes, and the groups of totals that it moves.
+// findRows looks up the rows whose protected columns the statement writes.
 func (w *writing) findRows() outcome {
 	if o := w.probes.run(w.execution.Probes(w.locksRows())); o.stops() {
 		return o
 	}
-	if o := w.probes.hold(w.execution.Holds()); o.stops() {
-		return o
-	}
-	if o := w.checkTotals(); o.stops() || !w.execution.LookAgain() {
-		return o
-	}
-	w.checks = nil
-	if err := w.groups.unlock(nil); err != nil {
-		return outcome{err: err}
-	}
-	return w.checkTotals()
+	return w.probes.hold(w.execution.Holds())
 }
 
 func (w *writing) send() (o outcome) {
@@ -210,28 +213,4 @@ func (w *writing) observeInOne() (end reply, sent bool, err error) {
 	}
 	confirm()
 	return end, true, nil
-}
-
-// checkTotals judges each group of a total that the statement moves.
-func (w *writing) checkTotals() outcome {
-	var groups []*rewrite.Group
-	for _, check := range w.execution.TotalChecks(w.txn.Open()) {
-		if o := w.groups.find(check, &w.probes); o.stops() {
-			return o
-		}
-		switch {
-		case check.Refusal != nil && check.Enforced():
-			return outcome{refusal: check.Refusal}
-		case check.Refusal != nil:
-			w.txn.engine.Refuse(check.Refusal, w.st.plan.Shape)
-		case check.Mode != rules.Exempt:
-			groups = append(groups, slices.DeleteFunc(slices.Clone(check.Groups), func(g *rewrite.Group) bool { return !g.NeedsCheck() })...)
-		}
-		w.checks = append(w.checks, check)
-	}
-	slices.SortFunc(groups, func(a, b *rewrite.Group) int { return strings.Compare(a.Lock, b.Lock) })
-	if g := groups; len(g) == 1 && !w.probes.wrapped && w.txn.Plain() && g[0].Rule.Enforced() && !g[0].Rule.OncePer {
-		return w.groups.judgeInBatch(g[0])
-	}
-	return w.groups.judgeOrAwait(groups)
 }

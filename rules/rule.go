@@ -74,6 +74,7 @@ type Rule struct {
 	AlwaysLock     bool // lock_reads: always
 	RefuseZeroRows bool // zero_rows: refuse
 	WriteAtCommit  bool // write_at: commit
+	CheckAtCommit  bool // check_at: commit
 	// Exempt lists the accounts whose writes are recorded and not checked.
 	Exempt []string
 }

@@ -8,22 +8,40 @@ import (
 
 // Line is one row's part in a total.
 type Line struct {
-	// ID tells the row from the table's others. It is empty for a new row.
-	ID     string
+	// ID tells the row from the table's others. It is empty for a row that is yet to be inserted.
+	ID string
+	// Copy numbers the identical rows of a table with no primary key.
+	Copy   int
 	Amount number.Number
 	// From and To are its time under a rule with during. To is NULL if it has no end.
 	From, To number.Number
 }
 
-func (l Line) overlaps(other Line) bool {
-	before := func(from, to number.Number) bool { return !from.IsNull() && (to.IsNull() || from.Cmp(to) < 0) }
-	return before(l.From, l.To) && before(other.From, other.To) && before(l.From, other.To) && before(other.From, l.To)
+type lineKey struct {
+	id   string
+	copy int
 }
 
-// Group is the Change that a statement makes to one group of a total: a move by Delta.
+func (l Line) key() lineKey { return lineKey{l.ID, l.Copy} }
+
+func byKey(lines []Line) map[lineKey]Line {
+	found := make(map[lineKey]Line, len(lines))
+	for _, line := range lines {
+		found[line.key()] = line
+	}
+	return found
+}
+
+// Group is the Change that a statement, or a whole transaction, makes to one group of a total: a move by Delta.
 type Group struct {
 	Change
 	Leaving, Entering []Line
+	// Written is set once the server has the write. The latest rows then show all of Delta but Unseen, which
+	// another transaction hides until it ends, as when it is cancelling the order that a line was added to.
+	Written bool
+	Unseen  number.Number
+	// Unlimited is set if it has proved to have no bound in its way.
+	Unlimited bool
 }
 
 // Tally is a group as one connection sees it: either as committed, or with all uncommitted rows.
@@ -35,6 +53,14 @@ type Tally struct {
 	Print    string
 	// Lines is filled in only when it is needed.
 	Lines []Line
+}
+
+// Tallies is a group row by row, with what is known of the writer's own transaction.
+type Tallies struct {
+	Committed, Latest Tally
+	// Own reports whether that transaction has changed a row. Unless AllOwn is set, it may have changed others too.
+	Own    func(id string) bool
+	AllOwn bool
 }
 
 // Add counts a row that the statement takes out of the group, or puts into it.
@@ -57,91 +83,107 @@ func (g *Group) NeedsCheck() bool {
 	return g.Delta.Sign() > 0 && g.Rule.Max.SQL != ""
 }
 
+// GoesFurther reports whether it moves further toward a bound than another move of the same group.
+func (g *Group) GoesFurther(than number.Number) bool {
+	return g.NeedsCheck() && g.Delta.Cmp(than) == g.Delta.Sign()
+}
+
+// HasRoomToSpare reports whether a tally has room for 16 more such moves.
+func (g *Group) HasRoomToSpare(t Tally) bool {
+	many := Group{Change: g.Change, Entering: g.Entering}
+	for range 4 {
+		many.Delta = many.Delta.Add(many.Delta)
+	}
+	many.JudgeSums(t, t)
+	return !many.Crosses && !g.Rule.OncePer
+}
+
+// unbounded reports whether the limits have no bound on the side that the group moves to.
+func (g *Group) unbounded(limits Limits) bool {
+	if g.Delta.Sign() < 0 {
+		return limits.Min.IsNull()
+	}
+	return limits.Max.IsNull()
+}
+
+// before takes the write out of a sum of the latest rows.
+func (g *Group) before(sum number.Number) number.Number {
+	if !g.Written {
+		return sum
+	}
+	return sum.Sub(g.Delta).Add(g.Unseen)
+}
+
 // JudgeSums fills in Current, Limits and Crosses, and reports whether the sums settle that. If not, JudgeLines does.
+// A tally with no bound in the way need have no sum.
 //
 // Another transaction's uncommitted rows count when they use room, and never when they give it, since they may roll back.
 // The sums cannot show that where one transaction uses what another gives.
 func (g *Group) JudgeSums(committed, latest Tally) (settled bool) {
-	g.Current, g.Limits, g.Probed = latest.Sum, latest.Limits, true
-	positive := !committed.Negative && !latest.Negative && !slices.ContainsFunc(g.Entering, func(l Line) bool { return l.Amount.Sign() < 0 })
-	crosses := func(t Tally, sum number.Number) bool {
-		return t.Limits.Crossed(sum, sum.Add(g.Delta)) && (g.Delta.Sign() > 0 || !positive || t.Limits.Min.Sign() > 0)
+	g.Limits, g.Probed, g.Crosses = latest.Limits, true, false
+	g.Unlimited = g.unbounded(committed.Limits) && g.unbounded(latest.Limits)
+	if g.unbounded(committed.Limits) || g.unbounded(latest.Limits) {
+		return g.Unlimited
 	}
-	if g.Crosses = crosses(latest, latest.Sum); g.Crosses || committed.Print == latest.Print {
-		return g.Crosses || !crosses(committed, latest.Sum) // the bound may be the writer's own
+	positive := !committed.Negative && !latest.Negative && !slices.ContainsFunc(g.Entering, func(l Line) bool { return l.Amount.Sign() < 0 })
+	crosses := func(t Tally, from number.Number) bool {
+		return t.Limits.Crossed(from, from.Add(g.Delta)) && (g.Delta.Sign() > 0 || !positive || t.Limits.Min.Sign() > 0)
+	}
+	g.Current = g.before(latest.Sum)
+	if g.Crosses = crosses(latest, g.Current); g.Crosses {
+		return !g.Rule.CheckAtCommit
+	}
+	if committed.Print == latest.Print {
+		return !crosses(committed, g.Current) // the bound may be the writer's own
 	}
 	// However the open transactions end, the total lies between 0 and the two sums together.
-	return positive && !crosses(committed, number.Zero) && !crosses(committed, committed.Sum.Add(latest.Sum))
+	return positive && !crosses(committed, number.Zero) && !crosses(committed, committed.Sum.Add(g.Current))
 }
 
-// JudgeLines takes each row at its worst. Own reports whether the writer's own transaction has changed a row,
-// which then counts as it is. It returns true if the group crosses a bound only until other transactions commit.
-func (g *Group) JudgeLines(committed, latest Tally, own func(id string) bool) (pending bool) {
-	uncertain := slices.DeleteFunc(committed.Lines, func(l Line) bool { return own(l.ID) })
+// JudgeLines takes each row at its worst, unless it is the writer's own, which counts as it is.
+// It returns true if the group crosses a bound only for want of knowing whose rows are whose, or until other transactions commit.
+func (g *Group) JudgeLines(t Tallies) (pending bool) {
+	if g.Rule.CheckAtCommit && t.AllOwn { // the others will be judged when they commit
+		t.Latest.Lines = slices.Concat(t.lines(t.Committed, false), t.lines(t.Latest, true))
+	}
+	var certain bool
 	if g.Rule.During != nil {
-		certain := g.overlaps(latest.Lines) || g.overlapsItself()
-		g.Crosses = certain || g.overlaps(uncertain)
-		return g.Crosses && !certain
+		certain, g.Crosses = g.overlaps(t, nil), g.overlaps(t, t.lines(t.Committed, false))
+	} else {
+		sum, worst := g.sums(t)
+		g.Current, g.Limits, g.Probed = g.before(worst), t.Latest.Limits, true
+		certain = t.Latest.Limits.Crossed(g.before(sum), g.before(sum).Add(g.Delta))
+		g.Crosses = certain || t.Committed.Limits.Crossed(g.Current, g.Current.Add(g.Delta))
 	}
-	was, worst, sum := map[string]number.Number{}, number.Zero, number.Zero
-	for _, line := range uncertain {
-		was[line.ID] = line.Amount
-	}
+	dependsOnOwn := g.Written && !t.AllOwn && (g.Rule.CheckAtCommit || g.Rule.During != nil)
+	return g.Crosses && (!certain || dependsOnOwn)
+}
+
+// lines returns those of a tally that are the writer's own, or those that are not.
+func (t Tallies) lines(of Tally, own bool) []Line {
+	return slices.DeleteFunc(slices.Clone(of.Lines), func(l Line) bool { return t.Own(l.ID) != own })
+}
+
+// sums adds up the latest rows: as they are, and as they will be if the other transactions end in the worst way.
+func (g *Group) sums(t Tallies) (sum, worst number.Number) {
 	worse := func(a, b number.Number) number.Number {
 		if a.Cmp(b) == g.Delta.Sign() {
 			return a
 		}
 		return b
 	}
-	for _, line := range latest.Lines {
-		if sum = sum.Add(line.Amount); own(line.ID) {
-			was[line.ID] = line.Amount
+	sum, worst = number.Zero, number.Zero
+	uncertain := byKey(t.lines(t.Committed, false))
+	for _, line := range t.Latest.Lines {
+		amount := line.Amount
+		if !t.Own(line.ID) {
+			amount = worse(uncertain[line.key()].Amount, amount)
 		}
-		worst = worst.Add(worse(was[line.ID], line.Amount))
-		delete(was, line.ID)
+		sum, worst = sum.Add(line.Amount), worst.Add(amount)
+		delete(uncertain, line.key())
 	}
-	for _, amount := range was {
-		worst = worst.Add(worse(amount, number.Zero))
+	for _, line := range uncertain {
+		worst = worst.Add(worse(line.Amount, number.Zero))
 	}
-	certain := latest.Limits.Crossed(sum, sum.Add(g.Delta))
-	g.Current, g.Crosses = worst, certain || committed.Limits.Crossed(worst, worst.Add(g.Delta))
-	return g.Crosses && !certain
-}
-
-// overlaps reports whether an entering row overlaps one of others that it did not overlap before.
-func (g *Group) overlaps(others []Line) bool {
-	before := g.before()
-	for _, other := range others {
-		if _, moves := before[other.ID]; moves {
-			continue
-		}
-		if slices.ContainsFunc(g.Entering, func(l Line) bool { return l.overlaps(other) && !before[l.ID].overlaps(other) }) {
-			return true
-		}
-	}
-	return false
-}
-
-func (g *Group) overlapsItself() bool {
-	before := g.before()
-	lines := slices.SortedFunc(slices.Values(g.Entering), func(a, b Line) int { return a.From.Cmp(b.From) })
-	for i, line := range lines {
-		for _, next := range lines[i+1:] {
-			if !line.To.IsNull() && next.From.Cmp(line.To) >= 0 {
-				break
-			}
-			if line.overlaps(next) && !before[line.ID].overlaps(before[next.ID]) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func (g *Group) before() map[string]Line {
-	lines := map[string]Line{}
-	for _, line := range g.Leaving {
-		lines[line.ID] = line
-	}
-	return lines
+	return sum, worst
 }

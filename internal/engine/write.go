@@ -137,6 +137,24 @@ func (w *Write) Decide() *rules.Refusal {
 	return nil
 }
 
+// Moves takes what the statement does to the groups of totals, which have no base. A later call replaces
+// an earlier, since that may prove otherwise as the statement runs. Their sums are from a look that began at asOf.
+func (w *Write) Moves(changes []*rules.Change, asOf time.Time) {
+	s := w.session
+	isMove := func(e *entry) bool { return e.change != nil && e.Rule.IsTotal() }
+	w.changes = slices.DeleteFunc(w.changes, isMove)
+	s.txn.writes = s.txn.writes[:w.first+len(slices.DeleteFunc(s.txn.writes[w.first:], isMove))]
+	for _, change := range changes {
+		e := &entry{RowRead: change.Target(), change: change}
+		if e.Rule.Kind().Room() == rules.RoomOnServer && change.Probed && !asOf.IsZero() {
+			e.Room = change.Limits.Room(change.Current, 1, e.Rule.Direction())
+			s.engine.queues.Learn(e.RowRead, asOf)
+		}
+		w.changes = append(w.changes, e)
+		w.decide(e)
+	}
+}
+
 func (w *Write) decide(e *entry) {
 	s, change, rule := w.session, e.change, e.Rule
 	if e.base.Unmatched != nil {
@@ -144,10 +162,6 @@ func (w *Write) decide(e *entry) {
 	}
 	change.Verdict = rules.Decide(change, e.base.Base, rule.Mode)
 	e.record, s.txn.writes = s.events.Change(change, e.base.Base, w.shape), append(s.txn.writes, e)
-	if rule.Kind().Room() == rules.RoomOnServer && change.Probed {
-		e.Room = change.Limits.Room(change.Current, 1, rule.Direction())
-		s.engine.queues.Learn(e.RowRead, time.Now())
-	}
 	if e.moves = change.Verdict.Action != rules.Unchanged && (change.Delta != number.Zero || change.Absolute || rule.IsTotal()); !e.moves {
 		return
 	}

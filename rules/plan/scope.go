@@ -163,9 +163,9 @@ type Text []Piece
 type Piece struct {
 	Span sqlsyntax.Span
 	Cell
-	// Incoming marks an upsert's reference to the row that it tried to insert.
-	Incoming bool
-	SQL      string
+	// Incoming marks an upsert's reference to the row that it tried to insert, and Borrowed one to a column of its query.
+	Incoming, Borrowed bool
+	SQL                string
 }
 
 // Mentions reports whether the text reads a column of the row, outside subqueries.
@@ -190,13 +190,14 @@ func (sc *scope) appendText(t Text, e *sqlsyntax.Expr, instead map[*sqlsyntax.Ex
 		if !incoming {
 			at, _ = sc.cell(e)
 		}
-		if at.Column == nil && instead[e] == nil {
+		borrowed := at.Column == nil && e.Op == sqlsyntax.Column && sc.insert != nil && sc.insert.Query != nil
+		if at.Column == nil && instead[e] == nil && !borrowed {
 			return !e.Is(sqlsyntax.Function, "default", "values", "value")
 		}
 		if upTo(e.From); instead[e] != nil {
 			t = append(sc.appendText(append(t, Piece{SQL: " ("}), instead[e], instead), Piece{SQL: ") "})
 		} else {
-			t = append(t, Piece{Span: e.Span, Cell: at, Incoming: incoming})
+			t = append(t, Piece{Span: e.Span, Cell: at, Incoming: incoming, Borrowed: borrowed})
 		}
 		from = e.To
 		return false

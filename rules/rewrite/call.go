@@ -22,6 +22,8 @@ type Call struct {
 	LockedTables bool
 	// Restoring is set for an insert into a table that the connection has just created or emptied. Its new rows are not held to the bounds.
 	Restoring bool
+	// lock is the locking clause of a Look.
+	lock string
 }
 
 // Arg is a parameter's value in text form.

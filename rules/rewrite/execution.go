@@ -58,8 +58,6 @@ type Execution struct {
 	totals   []*TotalCheck
 	// guards maps the number in a guard's error to the refusal that it stands for.
 	guards []*rules.Refusal
-	// readsLatest is set by LookAgain.
-	readsLatest bool
 }
 
 // change is a Change with its place in the statement.

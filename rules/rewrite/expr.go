@@ -21,10 +21,13 @@ type partKind uint8
 const (
 	textPart     partKind = iota // our own SQL, in ASCII
 	namePart                     // an identifier to quote
+	aliasPart                    // a subquery's alias, a NUL, and the table's name, which LOCK TABLES requires in its place
 	tokensPart                   // the app's text
 	numberPart                   // a value that differs from call to call
 	columnPart                   // a column of a protected table
 	incomingPart                 // VALUES(column) in an upsert, spelled by span
+	borrowedPart                 // a column of an upsert's query, spelled by span
+	lockPart                     // where a Look's locking clause goes
 )
 
 type part struct {
@@ -49,6 +52,8 @@ func appText(t plan.Text) expr {
 			e[i] = part{text: piece.SQL}
 		case piece.Incoming:
 			e[i].kind = incomingPart
+		case piece.Borrowed:
+			e[i].kind = borrowedPart
 		case piece.Column != nil:
 			e[i].kind = columnPart
 		}
@@ -65,8 +70,12 @@ func on(t schema.Template, s *plan.Source) expr {
 			e[i] = part{kind: columnPart, Cell: parentSource.Cell(piece.Column)}
 		case piece.Column != nil:
 			e[i] = part{kind: columnPart, Cell: s.Cell(piece.Column)}
+		case piece.Table != "":
+			e[i] = part{kind: aliasPart, text: piece.Text + "\x00" + piece.Table}
 		case piece.IsName:
 			e[i].kind = namePart
+		case piece.LockAt:
+			e[i].kind = lockPart
 		}
 	}
 	return e
@@ -159,12 +168,23 @@ type edit struct {
 
 func insertAt(token int, e expr) edit { return edit{sqlsyntax.Span{From: token, To: token}, e} }
 
+// edited is a span of the app's statement with edits that do not overlap.
+func edited(span sqlsyntax.Span, edits []edit) (e expr) {
+	slices.SortStableFunc(edits, byPlace)
+	for _, at := range edits {
+		e, span.From = slices.Concat(e, tokens(sqlsyntax.Span{From: span.From, To: at.span.From}), at.with), at.span.To
+	}
+	return append(e, tokens(span)...)
+}
+
+func byPlace(a, b edit) int {
+	return cmp.Or(cmp.Compare(a.span.From, b.span.From), cmp.Compare(a.span.To, b.span.To))
+}
+
 // splice returns the app's statement with edits that do not overlap. Hints,
 // comments and all else stay as the app wrote them.
 func (c *Call) splice(edits []edit) Query {
-	slices.SortStableFunc(edits, func(a, b edit) int {
-		return cmp.Or(cmp.Compare(a.span.From, b.span.From), cmp.Compare(a.span.To, b.span.To))
-	})
+	slices.SortStableFunc(edits, byPlace)
 	q := Query{Text: make([]byte, 0, len(c.Raw)+256)}
 	at := 0
 	copyTo := func(to int) {
@@ -198,7 +218,15 @@ func (c *Call) appendExpr(q *Query, e expr) {
 			q.Text = append(q.Text, p.text...)
 		case namePart:
 			q.Text = append(q.Text, c.Dialect.Quote(p.text)...)
-		case tokensPart, incomingPart:
+		case aliasPart:
+			alias, table, _ := strings.Cut(p.text, "\x00")
+			if c.LockedTables {
+				alias = table
+			}
+			q.Text = append(q.Text, c.Dialect.Quote(alias)...)
+		case lockPart:
+			q.Text = append(q.Text, c.lock...)
+		case tokensPart, incomingPart, borrowedPart:
 			q.Text = append(q.Text, ' ')
 			c.appendTokens(q, p.span)
 			q.Text = append(q.Text, ' ')

@@ -56,11 +56,6 @@ func (s *Execution) guard(value, bad expr, refusal rules.Refusal) expr {
 
 // Refusal returns the one that the verdicts or the statement's form lead to, if any.
 func (s *Execution) Refusal() *rules.Refusal {
-	for _, c := range s.totals {
-		if i := slices.IndexFunc(c.Groups, func(g *Group) bool { return g.Verdict.Refusal != nil }); i >= 0 {
-			return c.Groups[i].Verdict.Refusal
-		}
-	}
 	for _, f := range s.findings {
 		for _, c := range f.changes {
 			if c.Verdict.Refusal != nil && c.Rule.Enforced() {
@@ -143,7 +138,7 @@ func (s *Execution) guardSets() (edits []edit) {
 	for _, c := range s.totals {
 		if i := s.w.FirstSet(c.Source, c.Uses); i >= 0 && c.Enforced() {
 			// The guard knows a row by its key, so it goes ahead of any assignment to that.
-			if first := s.w.FirstSet(c.Source, func(column *schema.Column) bool { return slices.Contains(c.Source.Table.Primary, column) }); first >= 0 {
+			if first := s.w.FirstSet(c.Source, func(column *schema.Column) bool { return slices.Contains(c.Source.Table.Identity, column) }); first >= 0 {
 				i = min(i, first)
 			}
 			sets[i].value, edited[i] = c.guardUnprobed(plain[i:], sets[i].value), true

@@ -25,17 +25,16 @@ func (l Lookup) Rows(rows []Cells) (reads []rules.RowRead) {
 	return reads
 }
 
-// Lookup finds a row whose key an app's connection returned in resultCharset, for a connection of the proxy's own.
+// Lookup finds a row whose key an app's connection returned in resultCharset. The Lookup reads the result of the Look.
 // It reports false if no rule protects the row's column any longer.
-func (s *Set) Lookup(read rules.RowRead, resultCharset string) (Lookup, bool) {
+func (s *Set) Lookup(read rules.RowRead, resultCharset string) (Lookup, Look, bool) {
 	table := s.plans.Table(read.Rule.Table)
 	if table == nil || len(read.Row.Key.Values()) != len(table.Primary) || table.Counter(table.Column(read.Rule.Column)) == nil {
-		return Lookup{}, false
+		return Lookup{}, Look{}, false
 	}
-	call := &Call{Statement: ownCall.Statement, ResultCharset: resultCharset}
 	l := Lookup{target: &plan.ReadTarget{Counter: table.Counter(table.Column(read.Rule.Column)), Source: ownSource(table)}}
-	l.Query = call.render(sqlf("SELECT % FROM % WHERE %", l.list(), tableAs(table, l.target.Source), isKey(l.target.Source, read.Row.Key, call)))
-	return l, true
+	key := isKey(l.target.Source, read.Row.Key, &Call{ResultCharset: resultCharset})
+	return l, Look{hiddenKey + len(table.Primary), []expr{sqlf("SELECT % FROM % WHERE %", l.list(), tableName(table), key)}}, true
 }
 
 // Removal is a DELETE of rows with protected columns.

@@ -8,7 +8,7 @@ import (
 	"stockgate/rules/schema"
 )
 
-// Changes returns what the statement does to existing rows.
+// Changes returns what the statement does to the protected columns of existing rows.
 func (s *Execution) Changes() (changes []*rules.Change) {
 	for _, f := range s.findings {
 		f.noteRepeats()
@@ -18,13 +18,6 @@ func (s *Execution) Changes() (changes []*rules.Change) {
 			changes = append(changes, &c.Change)
 		}
 	}
-	for _, c := range s.totals {
-		for _, g := range c.Groups {
-			if g.Delta.Sign() > 0 || g.Delta.Sign() < 0 && !c.OncePer || g.Crosses {
-				changes = append(changes, &g.Change)
-			}
-		}
-	}
 	return changes
 }
 
@@ -32,6 +25,9 @@ func (s *Execution) Changes() (changes []*rules.Change) {
 // match. If not, the Changes are not what it did.
 func (s *Execution) Foresaw(matched uint64) bool {
 	u := s.w.Update
+	if slices.ContainsFunc(s.totals, func(c *TotalCheck) bool { return c.bulk }) {
+		return false
+	}
 	return u == nil || u.Joined || !slices.ContainsFunc(s.findings, func(f *finding) bool { return f.asks && uint64(f.matched) != matched })
 }
 

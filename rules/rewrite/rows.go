@@ -69,11 +69,14 @@ func literal(column *schema.Column, value, charset string) expr {
 }
 
 // covers is the condition that the rule covers the source's row, as v sees it.
-func covers(rule *schema.Rule, s *plan.Source, v view) expr {
-	if rule.Filter == nil {
+func covers(rule *schema.Rule, s *plan.Source, v view) expr { return holds(rule.Filter, s, v) }
+
+// holds is a rule's condition, which is never NULL. One that is not set is true.
+func holds(condition schema.Template, s *plan.Source, v view) expr {
+	if condition == nil {
 		return text("TRUE")
 	}
-	return sqlf("((%) IS TRUE)", on(rule.Filter, s).with(v))
+	return sqlf("((%) IS TRUE)", on(condition, s).with(v))
 }
 
 // whichRule is the index of the first rule that covers the source's row, or NULL.
@@ -119,7 +122,7 @@ func selectRows(r *plan.Rows, list, also expr) expr {
 // sortedTail is the ORDER BY and LIMIT of rows that are SortedByKey.
 func sortedTail(r *plan.Rows) expr {
 	order, limit := sqlsyntax.Span{From: r.Tail.From, To: r.LimitAt}, sqlsyntax.Span{From: r.LimitAt, To: r.Tail.To}
-	key := join(", ", keyColumns(r.SortedByKey))
+	key := join(", ", identity(r.SortedByKey))
 	if order.Len() == 0 {
 		return sqlf(" ORDER BY % %", key, tokens(limit))
 	}

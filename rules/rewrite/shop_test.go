@@ -83,7 +83,7 @@ func play(set *Set, sql string, dialect sqlsyntax.Dialect, rows []Cells, base ru
 	}
 	ask(s.Probes(false), rows)
 	ask(s.Holds(), rows)
-	for _, keys := range s.TotalChecks(false) {
+	for _, keys := range s.TotalChecks(Probing{}) {
 		ask(keys.Probes, nil)
 		if ask(keys.Holds(), nil); keys.Refusal != nil {
 			o.refusal = keys.Refusal

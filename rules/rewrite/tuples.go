@@ -28,32 +28,27 @@ func (s *Execution) newRow(tuple int) view {
 	}
 }
 
-// lockingRow is newRow for a probe. The INSERT's own subqueries will read past the transaction's snapshot, so these must too.
+// lockingRow is newRow for a probe. The INSERT's own subqueries will lock what they read, and so see past the transaction's snapshot.
 func (s *Execution) lockingRow(tuple int) view {
 	return func(at cell) expr {
 		if value := s.w.Insert.Value(tuple, at.Column); value != nil {
-			if e, reads := locking(value, value.Span); reads {
-				return e
+			if locks := shareLocks(value); locks != nil {
+				return edited(value.Span, locks)
 			}
 		}
 		return s.newRow(tuple)(at)
 	}
 }
 
-// locking is the span of value, with a shared lock in each query that reads a table. It reports whether it added any.
-func locking(value *sqlsyntax.Expr, span sqlsyntax.Span) (e expr, added bool) {
-	var ends []int
+// shareLocks puts a shared lock in each of an expression's queries that reads a table.
+func shareLocks(value *sqlsyntax.Expr) (edits []edit) {
 	value.Find(func(e *sqlsyntax.Expr) bool {
 		if q := e.Query; q != nil && q.Tables != nil && !q.Locking {
-			ends = append(ends, q.LockAt)
+			edits = append(edits, insertAt(q.LockAt, text(" LOCK IN SHARE MODE")))
 		}
 		return false
 	})
-	slices.Sort(ends)
-	for _, end := range ends {
-		e, span.From = append(e, sqlf("% LOCK IN SHARE MODE", tokens(sqlsyntax.Span{From: span.From, To: end}))...), end
-	}
-	return append(e, tokens(span)...), ends != nil
+	return edits
 }
 
 func wrappedRow(n *plan.Insert) view {
@@ -68,10 +63,12 @@ func wrappedRow(n *plan.Insert) view {
 func wrappedColumn(position int) expr { return text("_sg" + strconv.Itoa(position)) }
 
 // wrap selects list from an insert's query, whose columns are those of wrappedRow.
-func (c *Call) wrap(n *plan.Insert, list expr) expr { return c.wrapQuery(n, tokens(n.Source), list) }
+func (c *Call) wrap(n *plan.Insert, list expr) expr {
+	return c.wrapQuery(n, tokens(n.Source), len(n.Columns), list)
+}
 
-func (c *Call) wrapQuery(n *plan.Insert, query, list expr) expr {
-	names := make([]expr, len(n.Columns))
+func (c *Call) wrapQuery(n *plan.Insert, query expr, columns int, list expr) expr {
+	names := make([]expr, columns)
 	for i := range names {
 		names[i] = wrappedColumn(i)
 	}
@@ -134,12 +131,17 @@ func (s *Execution) collisions(tuple int, row view) (keys []expr) {
 			if column == nil { // the schema changed while it was read
 				return
 			}
-			if given := n.Value(tuple, column); given.SideEffect(n.Volatile) != "" || given == nil && (column.Default == "" || column.Default == "NULL" && i < len(key.Columns)) {
+			noValue := column.Default == "" || column.Default == "NULL" && i < len(key.Columns)
+			given := n.Value(tuple, column) != nil || n.Wrapped && slices.Contains(n.Columns, column)
+			if n.Value(tuple, column).SideEffect(n.Volatile) != "" || !given && noValue {
 				return
 			}
 			value, format := row(n.Into.Cell(column)), "% = (%)"
 			if column.Kind == schema.Text { // against a number, '7a' equals 7
 				value = sqlf("CONCAT(%)", value)
+			}
+			if column.Kind == schema.Text && !n.Listed() { // a column of the query has a collation of its own
+				value = sqlf("CONVERT(% USING "+column.Charset+") COLLATE "+column.Collation, value)
 			}
 			if i >= len(key.Columns) {
 				format = "% <=> (%)"
@@ -162,9 +164,7 @@ func (s *Execution) collisions(tuple int, row view) (keys []expr) {
 	return keys
 }
 
-// setsFor gives the assignments that a tuple makes to the row that it collides with.
-func (s *Execution) setsFor(tuple int) []assignment { return s.setsFrom(s.newRow(tuple)) }
-
+// setsFrom gives the assignments that a new row makes to the one that it collides with.
 func (s *Execution) setsFrom(row view) (sets []assignment) {
 	switch n := s.w.Insert; {
 	case n == nil:

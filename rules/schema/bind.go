@@ -11,8 +11,9 @@ import (
 // Protected is a table with its rules.
 type Protected struct {
 	*Table
-	Primary  []*Column
-	Counters []*Counter
+	// Primary is empty only for a table of totals. Identity tells its rows apart as far as anything does: it is Primary, or else every column.
+	Primary, Identity []*Column
+	Counters          []*Counter
 	// Totals has those over its own rows, and those that join it as their parent.
 	Totals []*Rule
 	// Unfit is a rule that cannot be applied, since a column that it names is gone or the table has been renamed.
@@ -33,6 +34,7 @@ type Rule struct {
 	*rules.Rule
 	// Filter, Low and High are its where, min and max, or nil.
 	Filter, Low, High Template
+	Terms             Terms
 	// Limits has the bounds that are plain numbers, and Fixed says that all are. Remote is set if one has a subquery.
 	Limits        rules.Limits
 	Fixed, Remote bool
@@ -54,6 +56,10 @@ func Protect(table *Table) *Protected {
 	for _, name := range table.Key {
 		t.Primary = append(t.Primary, table.Column(name))
 	}
+	t.Identity = t.Primary
+	for i := 0; t.Primary == nil && i < len(table.Columns); i++ {
+		t.Identity = append(t.Identity, &table.Columns[i])
+	}
 	return t
 }
 
@@ -71,7 +77,7 @@ func (t *Protected) Bind(rule *rules.Rule, parent *Protected) *Rule {
 	if column == nil || column.Kind != Other { // a state has no bounds
 		r.Low, r.High = names.template(rule.Min.SQL), names.template(rule.Max.SQL)
 	}
-	r.Summed = r.summed()
+	r.Terms, r.Summed = names.terms(rule.Where), r.summed()
 	low, lowFixed := number.Parse(rule.Min.SQL)
 	high, highFixed := number.Parse(rule.Max.SQL)
 	r.Limits, r.Fixed, r.Remote = rules.Limits{Min: low, Max: high}, lowFixed && highFixed, hasSubquery(rule.Min.SQL) || hasSubquery(rule.Max.SQL)
@@ -154,13 +160,22 @@ func (r *Rule) Uses(column *Column) bool {
 	return column != nil && (slices.Contains(r.Key, column) || slices.Contains(r.Interval, column) || r.Filter.Uses(column) || r.Amount.Uses(column) || r.On.Uses(column))
 }
 
-// ParentColumns lists the columns of the parent that the total uses.
-func (r *Rule) ParentColumns() []*Column {
-	columns := make([]*Column, len(r.Parent.Columns))
-	for i := range columns {
-		columns[i] = &r.Parent.Columns[i]
+// Reaches reports whether it takes more than a row itself to tell if the rule covers it: a join, or a subquery in where.
+func (r *Rule) Reaches() bool { return r.Parent != nil || r.Terms.Beyond != nil }
+
+// Outward lists the columns, of the total's table or of its parent, that it takes to look beyond one of that table's rows.
+func (r *Rule) Outward(table *Protected) (columns []*Column) {
+	for i := range table.Columns {
+		if column := &table.Columns[i]; r.On.Uses(column) || r.Terms.Beyond.Uses(column) {
+			columns = append(columns, column)
+		}
 	}
-	return slices.DeleteFunc(columns, func(column *Column) bool { return !r.Uses(column) })
+	return columns
+}
+
+// Transactional reports whether writes to each of the total's tables can be undone.
+func (r *Rule) Transactional() bool {
+	return r.Lines.Transactional && (r.Parent == nil || r.Parent.Transactional)
 }
 
 func (r *Rule) summed() *Column {

@@ -27,8 +27,8 @@ func hasSubquery(sql string) bool {
 	return e.Find(isSubquery) != nil
 }
 
-// CheckExpression reports why sql cannot be a rule's where, or with isBound its min or max.
-func CheckExpression(sql string, isBound bool) error {
+// CheckExpression reports why sql cannot be one of a rule's expressions.
+func CheckExpression(sql string, maySubquery bool) error {
 	st, e := parse(sql)
 	has := func(matches func(*sqlsyntax.Expr) bool) bool { return e.Find(matches) != nil }
 	switch {
@@ -40,8 +40,8 @@ func CheckExpression(sql string, isBound bool) error {
 		return errors.New("it has a comma, so it is not one expression; write a decimal with a point, as in 0.5")
 	case has(func(e *sqlsyntax.Expr) bool { return e.Op == sqlsyntax.UserValue || st.Kind(e.From) == sqlsyntax.Param }):
 		return errors.New("it may use no variable or parameter")
-	case !isBound && has(isSubquery):
-		return errors.New("only min and max may have a subquery; a total can reach one more table with join")
+	case !maySubquery && has(isSubquery):
+		return errors.New("only where, min and max may have a subquery")
 	case has(func(e *sqlsyntax.Expr) bool { return e.Op == sqlsyntax.Opaque }):
 		return errors.New("it is not one expression")
 	case e.SideEffect(nil) != "":

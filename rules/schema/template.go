@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"stockgate/internal/sqlsyntax"
+	"stockgate/rules"
 )
 
 // Template is an expression from a rule, respelled to mean the same on any connection, with the table's columns set apart.
@@ -19,6 +20,12 @@ type Piece struct {
 	IsName bool
 	// OfParent marks a column of the table that a total joins.
 	OfParent bool
+	// Table is set for the alias of a subquery's table. LOCK TABLES knows the table only by this name.
+	Table string
+	// LockAt marks the place in a subquery where a locking clause would go.
+	LockAt bool
+	// Newest is set on each piece of a subquery that only asks for the greatest value in this column.
+	Newest *Column
 }
 
 // Uses reports whether the expression reads a column.
@@ -61,88 +68,119 @@ type respelling struct {
 	to   int
 }
 
-// findNames notes how to respell the names in e. Aliases has those of the subqueries around it; it is nil outside any.
-// A subquery's aliases get a prefix, so that none hides the app's own name for the rule's table.
-func (s *ruleScope) findNames(e *sqlsyntax.Expr, aliases []string, found map[int]respelling) {
-	const prefix = "_sg_"
+// spelling is how one expression differs from its text, by the index of a token.
+type spelling struct {
+	names  map[int]respelling
+	lockAt map[int]bool
+	newest map[int]*Column
+}
+
+// alias is a subquery's name for a table. It gets a prefix, so that it cannot hide the app's own name for the rule's table.
+func alias(table *sqlsyntax.Table) Piece {
+	return Piece{Text: "_sg_" + cmp.Or(table.Alias, table.Name), IsName: true, Table: table.Name}
+}
+
+// findNames notes how to respell the names in e. Tables has those of the subqueries around it, innermost first; it is nil outside any.
+func (s *ruleScope) findNames(e *sqlsyntax.Expr, tables []*sqlsyntax.Table, found *spelling) {
 	e.Walk(func(e *sqlsyntax.Expr) bool {
-		switch last := len(e.Path) - 1; {
+		last := len(e.Path) - 1
+		named := slices.IndexFunc(tables, func(t *sqlsyntax.Table) bool { return last > 0 && cmp.Or(t.Alias, t.Name) == e.Path[last-1] })
+		switch {
 		case e.Query != nil:
-			inner := append([]string{""}, aliases...)
-			for _, table := range e.Query.Tables {
-				alias := Template{{Text: " "}, {Text: prefix + cmp.Or(table.Alias, table.Name), IsName: true}}
-				if inner = append(inner, cmp.Or(table.Alias, table.Name)); table.Alias != "" {
-					found[table.Qualifier.From], alias = respelling{alias, table.Qualifier.To}, nil
-				}
-				if table.Rows == nil {
-					name := Template{{Text: cmp.Or(table.Schema, s.Table.Schema), IsName: true}, {Text: "."}, {Text: table.Name, IsName: true}}
-					found[table.Reference.From] = respelling{append(name, alias...), table.Reference.To}
-				}
-			}
-			for _, clause := range e.Query.Exprs() {
-				s.findNames(clause, inner, found)
-			}
+			s.findInQuery(e.Query, tables, found)
 		case e.Op != sqlsyntax.Column:
-		case last > 0 && slices.Contains(aliases, e.Path[last-1]):
-			found[e.From] = respelling{Template{{Text: prefix + e.Path[last-1], IsName: true}, {Text: "."}, {Text: e.Path[last], IsName: true}}, e.To}
-		case aliases == nil || last > 0:
-			found[e.From] = respelling{Template{s.column(e.Path)}, e.To}
+		case named >= 0:
+			found.names[e.From] = respelling{Template{alias(tables[named]), {Text: "."}, {Text: e.Path[last], IsName: true}}, e.To}
+		case tables == nil || last > 0:
+			found.names[e.From] = respelling{Template{s.column(e.Path)}, e.To}
 		}
 		return true
 	})
 }
 
+func (s *ruleScope) findInQuery(q *sqlsyntax.Query, outer []*sqlsyntax.Table, found *spelling) {
+	for _, table := range q.Tables {
+		as := Template{{Text: " "}, alias(table)}
+		if table.Alias != "" {
+			found.names[table.Qualifier.From], as = respelling{as, table.Qualifier.To}, nil
+		}
+		if table.Rows == nil {
+			name := Template{{Text: cmp.Or(table.Schema, s.Table.Schema), IsName: true}, {Text: "."}, {Text: table.Name, IsName: true}}
+			found.names[table.Reference.From] = respelling{append(name, as...), table.Reference.To}
+		}
+	}
+	found.lockAt[q.LockAt] = q.Tables != nil && !q.Locking
+	inner := append(append([]*sqlsyntax.Table{}, q.Tables...), outer...)
+	for _, clause := range q.Exprs() {
+		s.findNames(clause, inner, found)
+	}
+	if column := s.newestIn(q); column != nil {
+		for i := q.Span.From; i < q.To; i++ {
+			found.newest[i] = column
+		}
+	}
+}
+
+// newestIn recognises SELECT MAX(column) FROM a total's own table or its parent, with no other clause.
+func (s *ruleScope) newestIn(q *sqlsyntax.Query) *Column {
+	if !s.IsTotal() || len(q.Tables) != 1 || len(q.Items) != 1 || q.From.To != q.To {
+		return nil
+	}
+	item := q.Items[0]
+	if !item.Is(sqlsyntax.Function, "max") || len(item.Args) != 1 || item.Args[0].Op != sqlsyntax.Column {
+		return nil
+	}
+	path := item.Args[0].Path
+	switch (rules.TableName{Schema: cmp.Or(q.Tables[0].Schema, s.Table.Schema), Name: q.Tables[0].Name}) {
+	case s.Table:
+		return s.Lines.Column(path[len(path)-1])
+	case s.join.Table:
+		if s.Parent != nil {
+			return s.Parent.Column(path[len(path)-1])
+		}
+	}
+	return nil
+}
+
 func (s *ruleScope) template(sql string) (pieces Template) {
 	st, e := parse(sql)
-	names := map[int]respelling{}
-	s.findNames(e, nil, names)
-	for i := 0; i < st.All().To; i++ {
+	found := spelling{names: map[int]respelling{}, lockAt: map[int]bool{}, newest: map[int]*Column{}}
+	s.findNames(e, nil, &found)
+	for i := 0; i < st.All().To; {
+		if found.lockAt[i] {
+			pieces = append(pieces, Piece{LockAt: true, Newest: found.newest[i-1]})
+		}
+		first := len(pieces)
 		if len(st.Gap(i)) > 0 {
 			pieces = append(pieces, Piece{Text: " "})
 		}
-		piece := Piece{Text: string(st.Text(i))}
-		switch name, found := names[i]; {
-		case found:
-			pieces, i = append(pieces, name.with...), name.to-1
-			continue
-		case st.Kind(i) == sqlsyntax.Name:
-			piece = Piece{Text: st.Name(i), IsName: true}
-		case st.Kind(i) == sqlsyntax.String && (piece.Text[0] != '\'' || strings.Contains(piece.Text, `\`) || !sqlsyntax.IsASCII(piece.Text)):
-			piece.Text = " " + HexLiteral("utf8mb4", st.Content(i))
-		case st.Is(i, "||"):
-			piece.Text = " OR "
+		name, respelled := found.names[i]
+		if !respelled {
+			name = respelling{Template{token(st, i)}, i + 1}
 		}
-		pieces = append(pieces, piece)
+		pieces = append(pieces, name.with...)
+		for j := first; j < len(pieces); j++ {
+			pieces[j].Newest = found.newest[i]
+		}
+		i = name.to
 	}
 	return pieces
+}
+
+func token(st *sqlsyntax.Statement, i int) Piece {
+	switch text := string(st.Text(i)); {
+	case st.Kind(i) == sqlsyntax.Name:
+		return Piece{Text: st.Name(i), IsName: true}
+	case st.Kind(i) == sqlsyntax.String && (text[0] != '\'' || strings.Contains(text, `\`) || !sqlsyntax.IsASCII(text)):
+		return Piece{Text: " " + HexLiteral("utf8mb4", st.Content(i))}
+	case st.Is(i, "||"):
+		return Piece{Text: " OR "}
+	default:
+		return Piece{Text: text}
+	}
 }
 
 // HexLiteral reads the same in every sql_mode, and holds nothing to escape.
 func HexLiteral(charset, value string) string {
 	return "_" + charset + " x'" + hex.EncodeToString([]byte(value)) + "'"
-}
-
-// requiredWords finds the text columns that a where holds to one string.
-func (t *Table) requiredWords(where string) map[*Column]string {
-	words := map[*Column]string{}
-	st, e := parse(where)
-	for _, term := range e.Conjuncts() {
-		if !term.Is(sqlsyntax.Operator, "=") || term.Args[0].Op != sqlsyntax.Column || term.Args[1].Len() != 1 || st.Kind(term.Args[1].From) != sqlsyntax.String {
-			continue
-		}
-		column := t.Column(term.Args[0].Path[0])
-		if len(term.Args[0].Path) > 1 {
-			continue
-		}
-		if word, ok := Word(st.Content(term.Args[1].From)); ok && column != nil && column.Kind == Text {
-			words[column] = word
-		}
-	}
-	return words
-}
-
-// Word returns a string in a form in which two that differ are different under every usual collation.
-// It reports false if there is none.
-func Word(text string) (string, bool) {
-	return strings.ToLower(strings.TrimRight(text, " ")), !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' })
 }

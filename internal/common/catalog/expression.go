@@ -20,8 +20,7 @@ func (c ruleCheck) checkExpression(ctx context.Context, key, sql string, pieces 
 	if sql == "" {
 		return nil
 	}
-	isBound := key == "min" || key == "max"
-	if err := schema.CheckExpression(sql, isBound); err != nil {
+	if err := schema.CheckExpression(sql, key != "total" && key != "join"); err != nil {
 		c.report(key, err.Error())
 		return nil
 	}
@@ -46,7 +45,7 @@ func (c ruleCheck) checkExpression(ctx context.Context, key, sql string, pieces 
 	}
 	_, err := c.query(ctx, query+" LIMIT 0")
 	switch {
-	case err == nil && isBound && len(TablesIn(sql, c.rule.Table.Schema)) > 0:
+	case err == nil && len(TablesIn(sql, c.rule.Table.Schema)) > 0:
 		return c.checkCorrelation(ctx, key, pieces)
 	case database.Code(err) == 0:
 		return err

@@ -58,15 +58,13 @@ func (c ruleCheck) run(ctx context.Context, account string) error {
 	} else if err != nil {
 		return err
 	}
-	if len(c.table.Key) == 0 {
+	if len(c.table.Key) == 0 && !c.rule.IsTotal() {
 		c.report("table", fmt.Sprintf("%q has no primary key, and stockgate tells rows apart by it", c.rule.Table))
 	}
 	c.checkColumns()
 	join, _ := schema.JoinOf(c.rule) // a rule with a bad one does not load
 	if c.rule.Join != "" && c.parent == nil {
 		return c.checkExists(ctx, "join", join.Table, account)
-	} else if c.parent != nil && len(c.parent.Key) == 0 {
-		c.report("join", fmt.Sprintf("%q has no primary key, and stockgate tells rows apart by it", join.Table))
 	}
 	if c.rule.IsTotal() {
 		c.checkTotal()

@@ -21,8 +21,8 @@ var ownKeys = map[string][]string{
 	"key":      {"field", "min", "max", "step", "connections", "remember", "lock_reads", "hold", "zero_rows"},
 	"column":   {"table", "where", "min", "max", "step", "version", "connections", "orders", "remember", "lock_reads", "hold", "zero_rows", "write_at"},
 	"state":    {"table", "where", "version", "connections", "remember", "lock_reads", "hold", "zero_rows"},
-	"total":    {"table", "where", "per", "join", "min", "max", "lock_reads", "hold"},
-	"once_per": {"table", "where", "during", "join"},
+	"total":    {"table", "where", "per", "join", "min", "max", "lock_reads", "hold", "check_at"},
+	"once_per": {"table", "where", "during", "join", "check_at"},
 }
 
 var sharedKeys = []string{"mode", "exempt", "message"}
@@ -53,6 +53,7 @@ func ruleFields(r *rules.Rule) []field {
 		{name: "exempt", read: list(&r.Exempt, nonBlank)},
 		{name: "message", read: expression(&r.Message, checkMessage)},
 		{name: "write_at", read: toggle(&r.WriteAtCommit, "once", "commit")},
+		{name: "check_at", read: toggle(&r.CheckAtCommit, "statement", "commit")},
 		{name: "zero_rows", read: toggle(&r.RefuseZeroRows, "pass", "refuse")},
 	}
 }

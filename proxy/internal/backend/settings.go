@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"stockgate/internal/common/database"
 	"stockgate/internal/sqlsyntax"
 )
 
@@ -24,6 +25,9 @@ type Settings struct {
 	// StrictSnapshots is MariaDB's innodb_snapshot_isolation, under which a locking read of a newer row fails.
 	StrictSnapshots bool
 	ReadTimeout     time.Duration
+	// Server tells the server from any other. A router may have sent that question to a replica, unless ServerIsSure.
+	Server       string
+	ServerIsSure bool
 	// Fingerprint is equal for two connections on which a statement does the same.
 	Fingerprint string
 }
@@ -39,6 +43,7 @@ const (
 	askedStrictSnapshots
 	askedReadTimeout
 	askedTimeZone
+	askedServer
 )
 
 func settingsQuery(dialect sqlsyntax.Dialect) string {
@@ -51,7 +56,8 @@ func settingsQuery(dialect sqlsyntax.Dialect) string {
 		}
 	}
 	items := []string{"@@sql_mode", "@@character_set_client", "@@character_set_results", "DATABASE()", isolation, readOnly, strictSnapshots,
-		"@@net_read_timeout", "@@time_zone", "@@foreign_key_checks + 0", "@@unique_checks + 0", "CURRENT_USER()", "@@collation_connection", "@@sql_log_bin",
+		"@@net_read_timeout", "@@time_zone", database.IdentitySQL(dialect.MariaDB),
+		"@@foreign_key_checks + 0", "@@unique_checks + 0", "CURRENT_USER()", "@@collation_connection", "@@sql_log_bin",
 		"@@sql_safe_updates", "@@innodb_lock_wait_timeout", "@@lock_wait_timeout", "@@lc_messages", "@@lc_time_names", "@@sql_notes",
 		"@@session_track_transaction_info", "@@sql_select_limit", "@@group_concat_max_len", "@@div_precision_increment", "IF(ABS(@@timestamp - UNIX_TIMESTAMP(SYSDATE())) > 2, @@timestamp, 0)", extra}
 	if dialect.MariaDB || dialect.Version >= 80000 {
@@ -82,6 +88,7 @@ func (c *Conn) LearnSettings(next Statement) (Reply, error) {
 		Dialect:          dialect.WithMode(string(row[askedMode])),
 		Schema:           string(row[askedSchema]),
 		TimeZone:         string(row[askedTimeZone]),
+		Server:           string(row[askedServer]),
 		ResultCharset:    string(row[askedResultCharset]),
 		Repeatable:       string(row[askedIsolation]) == "REPEATABLE-READ",
 		ReadsUncommitted: string(row[askedIsolation]) == "READ-UNCOMMITTED",
@@ -91,4 +98,13 @@ func (c *Conn) LearnSettings(next Statement) (Reply, error) {
 		Fingerprint:      string(bytes.Join(row, []byte{0})),
 	}
 	return result.Reply, nil
+}
+
+// ConfirmServer asks again which server this is. It is called inside a transaction, which a router sends to the one that takes the writes.
+func (c *Conn) ConfirmServer(next Statement) (Reply, error) {
+	result, err := c.Ask(next, "SELECT "+database.IdentitySQL(c.Settings.Dialect.MariaDB)+" LIMIT 1")
+	if err == nil && result.Reply.Err == nil {
+		c.Settings.Server, c.Settings.ServerIsSure = string(result.Rows[0][0]), true
+	}
+	return result.Reply, err
 }

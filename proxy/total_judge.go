@@ -1,0 +1,174 @@
+package proxy
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"stockgate/rules"
+	"stockgate/rules/rewrite"
+)
+
+// groupJudge finds out whether the groups of totals fit their bounds, for one statement of the app's.
+type groupJudge struct {
+	st      *statement
+	txn     *transaction
+	looker  looker
+	batches *totalBatches
+	log     *zap.Logger
+
+	// touched has the lines that the statement changes, by their rule's name and their ID.
+	touched map[[2]string]bool
+	// locks are the server's named locks that the connection holds.
+	locks []string
+}
+
+func (c *conn) groupJudge(st *statement) groupJudge {
+	return groupJudge{st: st, txn: &c.txn, looker: c.looker(), batches: &c.server.totals, log: c.server.log}
+}
+
+// stopped is a problem that is the statement's own outcome: the server's error, KILL, or the loss of the connection.
+type stopped struct{ outcome }
+
+func (stopped) Error() string { return "the statement was stopped" }
+
+// failed is the outcome of a write whose total could not be checked.
+func (j *groupJudge) failed(rule *rules.Rule, problem error) outcome {
+	if s, ok := errors.AsType[stopped](problem); ok {
+		return s.outcome
+	}
+	j.log.Warn("a total could not be checked", zap.String("rule", rule.Name()), zap.Error(problem))
+	refusal := &rules.Refusal{Rule: rule, Reason: rules.Conflict, Cause: "the total could not be checked; retry"}
+	switch {
+	case !rule.Enforced():
+		return outcome{}
+	case errors.Is(problem, errOtherServer):
+		refusal.Cause = errOtherServer.Error()
+	case errors.Is(problem, errNotLocked):
+		refusal.Reason, refusal.Cause = rules.Unsupported, errNotLocked.Error()
+	}
+	return outcome{refusal: refusal}
+}
+
+// refused is the outcome for the first of the groups that crosses a bound under an enforced rule, if any does.
+func refused(groups ...*rewrite.Group) outcome {
+	for _, g := range groups {
+		if refusal := rules.Decide(&g.Change, rules.Base{}, g.Rule.Mode).Refusal; refusal != nil {
+			return outcome{refusal: refusal}
+		}
+	}
+	return outcome{}
+}
+
+// toCheck returns the groups that move toward a bound, in the order of their locks.
+func toCheck(groups []*rewrite.Group) []*rewrite.Group {
+	groups = slices.DeleteFunc(slices.Clone(groups), func(g *rewrite.Group) bool { return !g.NeedsCheck() || g.Unlimited })
+	slices.SortFunc(groups, func(a, b *rewrite.Group) int { return strings.Compare(a.Lock, b.Lock) })
+	return groups
+}
+
+// confirm judges groups of one rule that have been written. Of two writers the later always sees the earlier, and
+// both may see each other. So a writer that does not fit takes the group's lock and looks again. If it still does
+// not fit, it keeps the lock until the caller has undone the write, and the next finds the room.
+func (j *groupJudge) confirm(groups []*rewrite.Group) (o outcome, blocked bool) {
+	_, problem := j.judge(groups)
+	for _, g := range groups {
+		// A write to MyISAM looks first, under the lock, so it can be missed by a look outside the lock.
+		if problem == nil && (g.Crosses || !g.Total.Transactional()) && !slices.Contains(j.locks, g.Lock) {
+			problem = j.lookAgain(g)
+		}
+		if problem == nil && g.Crosses {
+			return refused(g), false
+		}
+	}
+	if problem == nil || errors.Is(problem, errBlocked) {
+		return outcome{}, problem != nil
+	}
+	return j.failed(groups[0].Rule, problem), false
+}
+
+func (j *groupJudge) lookAgain(g *rewrite.Group) error {
+	if problem := j.lock(g); problem != nil {
+		return problem
+	}
+	_, problem := j.judge([]*rewrite.Group{g})
+	if problem == nil && g.Crosses {
+		return nil
+	}
+	if err := j.unlock(g.Lock); err != nil {
+		return stopped{outcome{err: err}}
+	}
+	return problem
+}
+
+// judge fills in Crosses for groups of one rule. Pending is set if one would fit were the open transactions to commit.
+func (j *groupJudge) judge(groups []*rewrite.Group) (pending bool, problem error) {
+	var sums []sharedLook
+	if len(groups) > 0 && groups[0].Rule.During == nil {
+		sums = j.sums(groups)
+	}
+	for i, g := range groups {
+		if sums != nil && sums[i].problem != nil {
+			return false, sums[i].problem
+		}
+		if sums != nil && g.JudgeSums(sums[i].committed, sums[i].latest) {
+			continue
+		}
+		undecided, problem := j.judgeLines(g)
+		if problem != nil {
+			return false, problem
+		}
+		pending = pending || undecided
+	}
+	return pending, nil
+}
+
+// judgeLines is for a group that its sums do not settle.
+func (j *groupJudge) judgeLines(g *rewrite.Group) (pending bool, problem error) {
+	seen := j.lines(g)
+	if seen.problem != nil {
+		return false, seen.problem
+	}
+	t := rules.Tallies{Committed: seen.committed, Latest: seen.latest, Own: func(id string) bool {
+		return j.touched[[2]string{g.Row.Counter, id}] || j.txn.HasTouched(g.Row.Counter, id)
+	}}
+	if !g.JudgeLines(t) {
+		return false, nil
+	}
+	mayHaveOwn := g.Written || j.txn.Wrote() && !g.Rule.OncePer
+	if !mayHaveOwn || j.txn.ReadsUncommitted(j.st.backend.Settings.ReadsUncommitted) {
+		return true, nil
+	}
+	if problem := j.learnOwnWork(g, &t); problem != nil {
+		return false, problem
+	}
+	return g.JudgeLines(t), nil
+}
+
+// learnOwnWork finds the rows of a group that the transaction has inserted: it sees them, and they are not committed.
+// If it has moved the bounds, it puts those in the place of the committed ones.
+func (j *groupJudge) learnOwnWork(g *rewrite.Group, t *rules.Tallies) error {
+	rows, problem := j.inside(g.Rule, g.Lines(), rewrite.NoLocks)
+	if problem != nil {
+		return problem
+	}
+	own, inserted, touched := rewrite.LinesIn(rows), map[string]bool{}, t.Own
+	for _, line := range own.Lines {
+		inserted[line.ID] = true
+	}
+	for _, line := range t.Committed.Lines {
+		delete(inserted, line.ID)
+	}
+	t.Own = func(id string) bool { return inserted[id] || touched(id) }
+	// The transaction may not see its own line in the total if the parent is newer than its snapshot, nor tell it from an identical one.
+	t.AllOwn = !g.Total.Reaches() && g.Total.Lines.Primary != nil
+	if own.Limits != t.Latest.Limits || own.Limits == t.Committed.Limits {
+		return nil
+	}
+	// An old snapshot may agree with another transaction's bounds by chance.
+	rows, problem = j.inside(g.Rule, g.Bounds(), rewrite.ShareLocks)
+	t.Committed.Limits = rewrite.LinesIn(rows).Limits
+	return problem
+}

@@ -1,0 +1,81 @@
+package rewrite
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"stockgate/internal/sqlsyntax"
+)
+
+// Look is a query that has none of the app's text in it, so that any connection can run it. Its result is the rows of all its SELECTs.
+type Look struct {
+	columns int
+	selects []expr
+}
+
+// Empty reports whether there is nothing to ask.
+func (l Look) Empty() bool { return l.selects == nil }
+
+// Locking is how a Look treats the rows that it reads.
+type Locking uint8
+
+// The values of Locking. A read that locks sees past a transaction's snapshot.
+const (
+	NoLocks    Locking = iota
+	ShareLocks         // it waits for rows that others are changing
+	SkipLocked         // it leaves those out; a server that cannot reads as with NoLocks
+)
+
+// Site is the connection that a Look runs on, and how.
+type Site struct {
+	Dialect      sqlsyntax.Dialect
+	LockedTables bool
+	Locking      Locking
+	// Identity is the SQL for what tells the server from any other.
+	Identity string
+}
+
+// Statements returns the SQL of a look. The first row of each result has only the server's identity, in its first column.
+func (l Look) Statements(site Site) (statements []string) {
+	call := &Call{Statement: &sqlsyntax.Statement{Dialect: site.Dialect}, LockedTables: site.LockedTables, lock: site.clause()}
+	head := "SELECT " + site.Identity + strings.Repeat(", NULL", l.columns-1)
+	for chunk := range slices.Chunk(l.selects, call.perProbe()) {
+		query := Query{Text: []byte(head)}
+		for _, member := range chunk {
+			call.appendExpr(&query, sqlf(" UNION ALL (%%)", member, expr{{kind: lockPart}}))
+		}
+		statements = append(statements, string(query.Text)+" LIMIT 18446744073709551615")
+	}
+	return statements
+}
+
+func (s Site) clause() string {
+	switch d := s.Dialect; {
+	case s.Locking == ShareLocks:
+		return " LOCK IN SHARE MODE"
+	case s.Locking == SkipLocked && d.MariaDB && d.Version >= 100600:
+		return " LOCK IN SHARE MODE SKIP LOCKED"
+	case s.Locking == SkipLocked && !d.MariaDB && d.Version >= 80001:
+		return " FOR SHARE SKIP LOCKED"
+	}
+	return ""
+}
+
+// Opening is a look that reads no row, and so can wait only for the tables themselves.
+func (l Look) Opening() Look {
+	selects := make([]expr, len(l.selects))
+	for i, member := range l.selects {
+		selects[i] = sqlf("SELECT 1 FROM DUAL WHERE FALSE AND EXISTS (%)", member)
+	}
+	return Look{1, selects}
+}
+
+// Limited returns a SELECT that the server gives up after a time.
+func Limited(statement string, limit time.Duration, mariaDB bool) string {
+	if mariaDB {
+		return fmt.Sprintf("SET STATEMENT max_statement_time = %.3f FOR %s", limit.Seconds(), statement)
+	}
+	return fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */%s", limit.Milliseconds(), strings.TrimPrefix(statement, "SELECT"))
+}

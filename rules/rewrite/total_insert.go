@@ -1,0 +1,218 @@
+package rewrite
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+	"strconv"
+	"strings"
+
+	"stockgate/internal/common/number"
+	"stockgate/internal/sqlsyntax"
+	"stockgate/rules/plan"
+	"stockgate/rules/schema"
+)
+
+// offer is a row that an upsert, a REPLACE or an INSERT IGNORE offers.
+type offer struct {
+	row view
+	// collides is the condition that an existing row is in its way, and sets is what that row then gets.
+	collides expr
+	sets     []assignment
+}
+
+func (c *TotalCheck) tupleOffer(tuple int) offer {
+	return offer{c.s.lockingRow(tuple), c.s.collides(tuple), c.s.setsFrom(c.s.newRow(tuple))}
+}
+
+// mayMeet reports whether the statement goes on when a new row collides with an existing one.
+func (c *TotalCheck) mayMeet() bool {
+	return c.s.w.Insert.Upsert || c.s.w.Insert.Replace || c.s.w.Ignores
+}
+
+// marked is the list of a new row, which starts with mark if it collides.
+func (c *TotalCheck) marked(row view, collides expr, mark int) expr {
+	list := c.list(nil, row)
+	if collides == nil {
+		return list
+	}
+	return append(sqlf("IF(EXISTS (SELECT 1 FROM % WHERE %), "+strconv.Itoa(mark)+", NULL)", tokens(c.Source.Reference), collides), list[1:]...)
+}
+
+func (c *TotalCheck) planTuples(how Probing) {
+	s, n := c.s, c.s.w.Insert
+	var selects []expr
+	for tuple := range n.Tuples {
+		c.refuse(newRowEffect(n, tuple, c.Uses))
+		var collides expr
+		if c.mayMeet() {
+			collides = s.collides(tuple)
+		}
+		switch {
+		case collides != nil && how.PastSnapshot:
+			c.met = append(c.met, c.tupleOffer(tuple))
+		case collides == nil && (c.addSpelled(tuple) || c.isChildless(tuple)):
+		default:
+			selects = append(selects, sqlf("SELECT %", c.marked(s.lockingRow(tuple), collides, tuple)))
+		}
+	}
+	size := tuplesPerProbe
+	if c.mayMeet() {
+		size = s.call.perProbe()
+	}
+	for chunk := range slices.Chunk(selects, size) {
+		c.Probes = append(c.Probes, c.probe(sqlf("% %", join(" UNION ALL ", chunk), probeLimit)))
+	}
+}
+
+// isChildless reports whether a tuple is a parent row whose id the server has yet to give out, so that no line can name it.
+func (c *TotalCheck) isChildless(tuple int) bool {
+	childless := c.IsParent && slices.ContainsFunc(c.On, func(p schema.Piece) bool {
+		given := c.s.w.Insert.Value(tuple, p.Column)
+		return p.OfParent && p.Column.AutoIncrement && (given == nil || given.Is(sqlsyntax.Keyword, "null", "default"))
+	})
+	if childless {
+		c.rows++
+	}
+	return childless
+}
+
+// addSpelled adds a tuple whose group and amount the statement itself tells, and so needs no probe.
+func (c *TotalCheck) addSpelled(tuple int) bool {
+	if c.Filter != nil || c.Parent != nil || c.Interval != nil {
+		return false
+	}
+	spelled := func(column *schema.Column) (number.Number, bool) {
+		n, ok := c.s.tupleNumber(tuple, column)
+		return n, ok && column.Kind == schema.Integer && n.Scale() == 0 && (n.Sign() != 0 || !column.AutoIncrement)
+	}
+	amount, ok := number.Int(1), true
+	if c.Summed != nil {
+		amount, ok = spelled(c.Summed)
+	} else if len(c.Amount) != 1 {
+		return false
+	}
+	image, weights := make(Cells, c.imageWidth()), make([]string, len(c.Key))
+	for i, column := range c.Key {
+		n, known := spelled(column)
+		image[imageKey+i], weights[i], ok = []byte(n.String()), strings.ToUpper(hex.EncodeToString([]byte(n.String()))), ok && known
+	}
+	if ok {
+		digest := sha256.Sum256([]byte(strings.Join(weights, ",")))
+		image[imageCounts], image[imageDigest], image[imageAmount] = []byte("1"), hex.AppendEncode(nil, digest[:]), []byte(amount.String())
+		c.note(images{before: make(Cells, len(image)), after: image})
+	}
+	return ok
+}
+
+// planQuery runs the query of an INSERT … SELECT. Each row comes with its signature, and with what it takes to spell it out as an offer.
+func (c *TotalCheck) planQuery(how Probing) {
+	s, n := c.s, c.s.w.Insert
+	c.refuse(plan.Unrepeatable("the query uses", n.Query.Expr().SideEffect(nil)))
+	var edits []edit
+	if how.PastSnapshot {
+		edits = shareLocks(n.Query.Expr())
+	}
+	row, offered, borrowed := wrappedRow(n), c.offeredColumns(), c.borrowed()
+	var collides expr
+	if c.mayMeet() {
+		collides = join(" OR ", s.collisions(0, row))
+	}
+	list := append([]expr{c.marked(row, collides, 0), c.signature(row)}, portables(offered, c.Source, row)...)
+	for i, span := range borrowed {
+		edits = append(edits, insertAt(n.Query.List.To, sqlf(", %", tokens(span))))
+		list = append(list, sqlf("CAST(CONVERT(% USING utf8mb4) AS BINARY)", wrappedColumn(len(n.Columns)+i)))
+	}
+	probe := c.probe(sqlf("% %", s.call.wrapQuery(n, edited(n.Source, edits), len(n.Columns)+len(borrowed), join(", ", list)), probeLimit))
+	probe.Learn = func(rows []Cells) {
+		if len(rows) > probedRows {
+			c.refuse(tooManyRows)
+			return
+		}
+		c.several = len(rows) > 1
+		for _, row := range rows {
+			rest := row[listImages+2*c.imageWidth():]
+			c.signatures = append(c.signatures, text("'"+string(rest[0])+"'"))
+			if row[listMet] != nil || collides != nil && how.PastSnapshot {
+				c.met = append(c.met, c.queryOffer(offered, borrowed, rest[1:]))
+			} else {
+				c.learn([]Cells{row})
+			}
+		}
+	}
+	c.Locks, c.Probes = true, []Probe{probe}
+}
+
+// offeredColumns lists those of the insert that decide whether a row collides, and what then becomes of the total.
+func (c *TotalCheck) offeredColumns() []*schema.Column {
+	table := c.Source.Table
+	var keyed []string
+	for _, index := range table.Indexes {
+		keyed = append(keyed, index.Columns...)
+	}
+	for _, key := range table.LooseKeys {
+		keyed = slices.Concat(keyed, key.Columns, key.Inputs)
+	}
+	incoming := c.parts(incomingPart)
+	return slices.DeleteFunc(slices.Clone(c.s.w.Insert.Columns), func(column *schema.Column) bool {
+		assigned := slices.ContainsFunc(incoming, func(p part) bool { return p.Column == column })
+		return !c.mayMeet() || column == nil || !c.Uses(column) && !assigned && !slices.Contains(keyed, column.Name)
+	})
+}
+
+// borrowed lists the columns of its query that an upsert's assignments name.
+func (c *TotalCheck) borrowed() (spans []sqlsyntax.Span) {
+	for _, p := range c.parts(borrowedPart) {
+		spans = append(spans, p.span)
+	}
+	return spans
+}
+
+func (c *TotalCheck) parts(kind partKind) (parts []part) {
+	for _, a := range c.s.w.sets {
+		parts = append(parts, slices.DeleteFunc(slices.Clone(a.value), func(p part) bool { return p.kind != kind })...)
+	}
+	return parts
+}
+
+// queryOffer spells out a row of the query from the values of its offered columns, and then of those that are borrowed.
+func (c *TotalCheck) queryOffer(offered []*schema.Column, borrowed []sqlsyntax.Span, values Cells) offer {
+	row := func(at cell) expr {
+		if value := spelledRow(offered, values)(at); value != nil {
+			return value
+		}
+		return appText(plan.Default(at.Column))
+	}
+	sets := c.s.setsFrom(row)
+	for _, a := range sets {
+		for i, p := range a.value {
+			if p.kind == borrowedPart {
+				a.value[i] = spell(&schema.Column{Charset: "utf8mb4"}, values[len(offered)+slices.Index(borrowed, p.span)])[0]
+			}
+		}
+	}
+	return offer{row, join(" OR ", c.s.collisions(0, row)), sets}
+}
+
+// metProbes lock the rows that offers have met, as the statement will, since those may be gone or changed by now.
+// Other offers are left out, since locking their gaps makes inserts deadlock.
+func (c *TotalCheck) metProbes() (probes []Probe) {
+	n := c.s.w.Insert
+	var selects []expr
+	for _, o := range c.met {
+		added, existing := sqlf("SELECT %", c.list(nil, o.row)), sqlf(" FROM % WHERE %", tokens(c.Source.Reference), o.collides)
+		switch {
+		case n.Replace:
+			selects = append(selects, sqlf("(%)", added), sqlf("(SELECT %% FOR UPDATE)", c.list(asItIs, nil), existing))
+		case n.Upsert:
+			selects = append(selects, sqlf("(% FROM DUAL WHERE NOT EXISTS (SELECT 1% FOR UPDATE))", added, existing),
+				sqlf("(SELECT %% LIMIT 1 FOR UPDATE)", c.list(asItIs, c.updated(o.sets)), existing))
+		default:
+			selects = append(selects, sqlf("(% FROM DUAL WHERE NOT EXISTS (SELECT 1% LOCK IN SHARE MODE))", added, existing))
+		}
+	}
+	for chunk := range slices.Chunk(selects, c.s.call.perProbe()) {
+		probes = append(probes, c.probe(sqlf("% %", join(" UNION ALL ", chunk), unionLimit(chunk))))
+	}
+	return probes
+}
