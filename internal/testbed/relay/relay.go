@@ -1,5 +1,5 @@
 // Package relay stands between two of a test's own processes on loopback, and
-// hangs, goes down, or breaks their connection at a chosen statement.
+// hangs, goes down, turns to another server, or breaks their connection at a chosen statement.
 package relay
 
 import (
@@ -54,6 +54,7 @@ type Relay struct {
 	Addr string
 
 	listener net.Listener
+	target   atomic.Pointer[string]
 	trap     atomic.Pointer[Trap]
 	flowing  sync.RWMutex
 
@@ -69,13 +70,14 @@ func Start(target string) (*Relay, error) {
 		return nil, err
 	}
 	r := &Relay{Addr: listener.Addr().String(), listener: listener, clients: map[net.Conn]struct{}{}}
+	r.PointAt(target)
 	go func() {
 		for {
 			client, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			go r.serve(client, target)
+			go r.serve(client, *r.target.Load())
 		}
 	}()
 	return r, nil
@@ -94,6 +96,9 @@ func For(t testing.TB, target string) *Relay {
 
 // Close stops listening. Open connections last until either end closes them.
 func (r *Relay) Close() error { return r.listener.Close() }
+
+// PointAt sends new connections to another target. Open ones stay where they are.
+func (r *Relay) PointAt(target string) { r.target.Store(&target) }
 
 // Set replaces the relay's trap. The channel is closed once the trap has acted.
 func (r *Relay) Set(trap Trap) <-chan struct{} {
