@@ -20,6 +20,8 @@ const (
 	rivals = 4
 	// backOff follows an attempt that did not succeed.
 	backOff = 20 * time.Millisecond
+	// codeReadOnly is the error for a write to a server that is no longer the primary.
+	codeReadOnly = 1290
 )
 
 // role is what a buyer does over and over.
@@ -39,6 +41,8 @@ type buyer struct {
 	proxy  int
 	db     *sql.DB
 	random *rand.Rand
+	// onReplica is set once its connection has got the read-only error.
+	onReplica bool
 
 	attempts            []books.Attempt
 	views, refusedViews int
@@ -55,10 +59,33 @@ func (b *buyer) work(ctx, stop context.Context) {
 		}
 		sold := b.serve(ctx, conn)
 		_ = conn.Close() // a broken connection is closed already
+		if b.onReplica {
+			b.disconnect()
+		}
 		if !sold {
 			sleep(stop, backOff)
 		}
 	}
+}
+
+// note passes on the error of a request, and remembers if it calls for a new connection.
+func (b *buyer) note(err error) error {
+	if sale.Code(err) == codeReadOnly {
+		b.onReplica = true
+	}
+	return err
+}
+
+// disconnect closes the idle connection, so that the next request opens another.
+func (b *buyer) disconnect() {
+	b.db.SetMaxIdleConns(0)
+	b.db.SetMaxIdleConns(1)
+	b.onReplica = false
+}
+
+// checkThenWrite sends one request's statements.
+func (b *buyer) checkThenWrite(ctx context.Context, conn *sql.Conn, transaction bool, check func() ([]sale.Statement, error)) error {
+	return b.note(sale.CheckThenWrite(ctx, conn, transaction, check))
 }
 
 // serve runs one request.
@@ -104,7 +131,7 @@ func (b *buyer) look(ctx context.Context, conn *sql.Conn) {
 	if (err == nil || errors.Is(err, sale.ErrSoldOut)) && b.role == countedLooker {
 		_, err = conn.ExecContext(ctx, "INSERT INTO hits_"+b.shop.name+" (page) VALUES (?)", 1)
 	}
-	if b.views++; isRefusal(err) {
+	if b.views++; isRefusal(b.note(err)) {
 		b.refusedViews++
 	}
 }
@@ -112,7 +139,7 @@ func (b *buyer) look(ctx context.Context, conn *sql.Conn) {
 // purchase reads the stock, checks it and writes it back.
 func (b *buyer) purchase(ctx context.Context, conn *sql.Conn) books.Attempt {
 	a := books.Attempt{ID: b.shop.attempts.Add(1), Units: 1 + b.random.Int64N(3), Recorded: b.random.Float64() < b.shop.transactions}
-	a.Outcome = outcomeOf(sale.CheckThenWrite(ctx, conn, a.Recorded, func() (writes []sale.Statement, err error) {
+	a.Outcome = outcomeOf(b.checkThenWrite(ctx, conn, a.Recorded, func() (writes []sale.Statement, err error) {
 		qty, err := b.shop.left(ctx, conn, "")
 		if err != nil {
 			return nil, err
@@ -135,19 +162,19 @@ func (b *buyer) orderThenTake(ctx context.Context, conn *sql.Conn) books.Attempt
 	}
 	order, take := b.order(a.ID), b.take(qty, a.Units)
 	result, err := conn.ExecContext(ctx, order.SQL, order.Args...)
-	if a.Order = (&books.Order{Outcome: outcomeOf(err)}); err != nil {
+	if a.Order = (&books.Order{Outcome: outcomeOf(b.note(err))}); err != nil {
 		return a
 	}
 	row, _ := result.LastInsertId() // which this driver always has
 	_, err = conn.ExecContext(ctx, take.SQL, take.Args...)
-	a.Order.Row, a.Outcome, a.Refused = uint64(row), outcomeOf(err), isRefusal(err)
+	a.Order.Row, a.Outcome, a.Refused = uint64(row), outcomeOf(b.note(err)), isRefusal(err)
 	return a
 }
 
 func (b *buyer) claim(ctx context.Context, conn *sql.Conn) books.Attempt {
 	a := books.Attempt{ID: b.shop.attempts.Add(1), Recorded: true}
 	table, user := "redemptions_"+b.shop.name, b.shop.claims.Add(1)/rivals
-	a.Outcome = outcomeOf(sale.CheckThenWrite(ctx, conn, b.random.IntN(2) == 0, func() ([]sale.Statement, error) {
+	a.Outcome = outcomeOf(b.checkThenWrite(ctx, conn, b.random.IntN(2) == 0, func() ([]sale.Statement, error) {
 		var used int
 		err := conn.QueryRowContext(ctx, "SELECT COUNT(*) FROM "+table+" WHERE user_id = ? AND voucher_id = 1", user).Scan(&used)
 		if used > 0 {
@@ -178,5 +205,5 @@ func isRefusal(err error) bool {
 func hadNoEffect(err error) bool {
 	const lockWait = 1205
 	unsent := errors.Is(err, driver.ErrBadConn)
-	return unsent || sale.Code(err) == lockWait || sale.Attempt{Err: err}.Outcome() == sale.Refused
+	return unsent || sale.Code(err) == lockWait || sale.Code(err) == codeReadOnly || sale.Attempt{Err: err}.Outcome() == sale.Refused
 }

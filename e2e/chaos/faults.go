@@ -40,6 +40,7 @@ func processFaults(round int) []fault {
 		{"kill -9 a proxy " + kill.name, killProxy(kill.words)},
 		{"freeze a proxy " + freeze.name, freezeProxy(freeze.words)},
 		{"crash the database", crashDatabase},
+		{"switch over to the replica", switchOver},
 	}
 }
 
@@ -163,7 +164,7 @@ func freezeProxy(words []string) injection {
 }
 
 func crashDatabase(_ context.Context, s *stage, _ *node) (time.Time, error) {
-	return backNow(s.db.Restart())
+	return backNow(s.pair.Primary().Restart())
 }
 
 // emptyStore takes the lease from under a section that has just begun.

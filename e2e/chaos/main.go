@@ -1,6 +1,6 @@
 // Chaos sells through three stockgate processes while it breaks them, their
-// connections, the lock store and the database, and then checks the books.
-// It starts every server itself, on loopback.
+// connections, the lock store and the database, or switches to a replica, and
+// then checks the books. It starts every server itself, on loopback.
 package main
 
 import (
@@ -96,22 +96,22 @@ func run(ctx context.Context, o options) (err error) {
 		return err
 	}
 
-	databases := map[testbed.Flavor]*testbed.Database{}
+	databases := map[testbed.Flavor]*testbed.Pair{}
 	dealer := &dealer{random: rand.New(rand.NewPCG(o.seed, 0))}
 	var results []result
 	for i, setting := range o.settings {
 		// What a stage does beyond its share is taken off the later ones.
 		stagesLeft := len(o.settings) - i
 		share := func(total int) int { return (total + stagesLeft - 1) / stagesLeft }
-		db := databases[setting.flavor]
-		if db == nil {
-			if db, err = testbed.StartDatabase(ctx, setting.flavor, databaseArgs(setting.flavor)...); err != nil {
+		pair := databases[setting.flavor]
+		if pair == nil {
+			if pair, err = testbed.StartPair(ctx, setting.flavor, databaseArgs(setting.flavor)...); err != nil {
 				return err
 			}
-			defer func() { err = errors.Join(err, db.Stop()) }()
-			databases[setting.flavor] = db
+			defer func() { err = errors.Join(err, pair.Stop()) }()
+			databases[setting.flavor] = pair
 		}
-		s := &stage{setting: setting, db: db, binary: binary, seed: o.seed, keep: o.keep}
+		s := &stage{setting: setting, pair: pair, binary: binary, seed: o.seed, keep: o.keep}
 		evidence, err := s.play(ctx, dealer.deal(setting.store, share(o.faults)), share(o.sales))
 		if err != nil {
 			return fmt.Errorf("%s: %w", setting, err)

@@ -21,20 +21,23 @@ const (
 	lease   = 2 * time.Second
 )
 
-// stage is one database and one lock store, with the proxies and buyers in front of them.
+// stage is a primary, its replica and one lock store, with the proxies and buyers in front of them.
 type stage struct {
 	setting
-	db     *testbed.Database
+	pair   *testbed.Pair
 	binary string
 	seed   uint64
 	keep   string
 
-	schema   string
-	direct   *sql.DB
-	redis    *testbed.Redis
-	sentinel *sentinel.Group
-	config   testbed.ProxyConfig
-	nodes    []*node
+	// schema is also the name of the account that the buyers, the proxies and the deliveries use.
+	schema string
+	// toPrimary is the way of the direct connections. It follows a switchover as each node's back does.
+	toPrimary *relay.Relay
+	direct    *sql.DB
+	redis     *testbed.Redis
+	sentinel  *sentinel.Group
+	config    testbed.ProxyConfig
+	nodes     []*node
 	// started has every proxy process, the killed ones too.
 	started  []*testbed.Proxy
 	kills    []books.Kill
@@ -43,7 +46,7 @@ type stage struct {
 	cleanups []func() error
 }
 
-// node is a proxy between two relays: buyers → front → proxy → back → database.
+// node is a proxy between two relays: buyers → front → proxy → back → the primary.
 type node struct {
 	listen      string
 	front, back *relay.Relay
@@ -53,7 +56,10 @@ type node struct {
 func (s *stage) setUp(ctx context.Context) error {
 	s.schema = testbed.Name("shop")
 	s.shops = newShops(s.schema)
-	s.config = testbed.ProxyConfig{Database: s.db, LockTable: s.schema + ".locks", Locks: "lease: " + lease.String(), Protect: s.rules()}
+	s.config = testbed.ProxyConfig{Database: s.pair.Primary(), User: s.schema, LockTable: s.schema + ".locks", Locks: "lease: " + lease.String(), Protect: s.rules()}
+	if err := s.createSchema(ctx); err != nil {
+		return err
+	}
 	if err := s.createTables(ctx); err != nil {
 		return err
 	}
@@ -83,8 +89,8 @@ func (s *stage) rules() string {
 	return yaml.String()
 }
 
-func (s *stage) open(addr, schema, params string) (*sql.DB, error) {
-	db, err := sql.Open("mysql", s.db.DSN(addr, schema, params))
+func (s *stage) open(addr, params string) (*sql.DB, error) {
+	db, err := sql.Open("mysql", fmt.Sprintf("%[1]s:%[2]s@tcp(%[3]s)/%[1]s?%[4]s", s.schema, s.pair.Primary().Password, addr, params))
 	if err == nil {
 		s.cleanups = append(s.cleanups, func() error {
 			_ = db.Close() // fails if a fault has broken an idle connection
@@ -94,15 +100,33 @@ func (s *stage) open(addr, schema, params string) (*sql.DB, error) {
 	return db, err
 }
 
-func (s *stage) createTables(ctx context.Context) error {
-	server, err := s.open(s.db.Addr, "", "")
+// createSchema also makes its account, which has no privilege to write to a read-only server.
+func (s *stage) createSchema(ctx context.Context) error {
+	primary := s.pair.Primary()
+	admin, err := sql.Open("mysql", primary.DSN(primary.Addr, "", ""))
 	if err != nil {
 		return err
 	}
-	if _, err := server.ExecContext(ctx, "CREATE DATABASE "+s.schema); err != nil {
+	defer admin.Close()
+	for _, statement := range []string{
+		"CREATE DATABASE " + s.schema,
+		fmt.Sprintf("CREATE USER %s IDENTIFIED BY '%s'", s.schema, primary.Password),
+		fmt.Sprintf("GRANT ALL ON %[1]s.* TO %[1]s", s.schema),
+		"GRANT SELECT, PROCESS ON *.* TO " + s.schema, // to list the locks that are left
+	} {
+		if _, err := admin.ExecContext(ctx, statement); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stage) createTables(ctx context.Context) (err error) {
+	if s.toPrimary, err = relay.Start(s.pair.Primary().Addr); err != nil {
 		return err
 	}
-	if s.direct, err = s.open(s.db.Addr, s.schema, "interpolateParams=true"); err != nil {
+	s.cleanups = append(s.cleanups, s.toPrimary.Close)
+	if s.direct, err = s.open(s.toPrimary.Addr, "interpolateParams=true"); err != nil {
 		return err
 	}
 	for _, shop := range s.shops {
@@ -124,7 +148,7 @@ func (s *stage) addNode(ctx context.Context) (err error) {
 		return err
 	}
 	s.cleanups = append(s.cleanups, n.front.Close)
-	if n.back, err = relay.Start(s.db.Addr); err != nil {
+	if n.back, err = relay.Start(s.pair.Primary().Addr); err != nil {
 		return err
 	}
 	s.cleanups, s.nodes = append(s.cleanups, n.back.Close), append(s.nodes, n)
@@ -147,7 +171,7 @@ func (s *stage) addBuyers() error {
 	for nth, shop := range s.shops {
 		for proxy, n := range s.nodes {
 			for i, role := range shop.roles() {
-				db, err := s.open(n.front.Addr, s.schema, fmt.Sprintf("interpolateParams=%t", (nth+proxy+i)%3 > 0))
+				db, err := s.open(n.front.Addr, fmt.Sprintf("interpolateParams=%t", (nth+proxy+i)%3 > 0))
 				if err != nil {
 					return err
 				}

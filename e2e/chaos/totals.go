@@ -75,7 +75,7 @@ var errExpired = errors.New("the reservation has expired")
 func (b *buyer) reserveThenPay(ctx context.Context, conn *sql.Conn) books.Attempt {
 	a := books.Attempt{ID: b.shop.attempts.Add(1), Units: 1 + b.random.Int64N(3), Recorded: true}
 	baskets := "baskets_" + b.shop.name
-	err := sale.CheckThenWrite(ctx, conn, b.random.Float64() < b.shop.transactions, func() ([]sale.Statement, error) {
+	err := b.checkThenWrite(ctx, conn, b.random.Float64() < b.shop.transactions, func() ([]sale.Statement, error) {
 		qty, err := b.shop.left(ctx, conn, "")
 		a.Units = min(a.Units, qty)
 		line := sale.Statement{SQL: fmt.Sprintf("INSERT INTO lines_%s (basket, item, units) VALUES (%d, 1, %d)", b.shop.name, a.ID, a.Units)}
@@ -91,7 +91,7 @@ func (b *buyer) reserveThenPay(ctx context.Context, conn *sql.Conn) books.Attemp
 	if err != nil {
 		return a
 	}
-	a.Outcome = outcomeOf(sale.CheckThenWrite(ctx, conn, true, func() ([]sale.Statement, error) {
+	a.Outcome = outcomeOf(b.checkThenWrite(ctx, conn, true, func() ([]sale.Statement, error) {
 		result, err := conn.ExecContext(ctx, "UPDATE "+baskets+" SET state = 'paid' WHERE id = ? AND state = 'unpaid'", a.ID)
 		if err != nil {
 			return nil, err
