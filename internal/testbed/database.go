@@ -31,6 +31,18 @@ type Database struct {
 // StartDatabase starts an empty server with its maker's durability settings.
 // extraArgs come last on its command line. ctx bounds only the start.
 func StartDatabase(ctx context.Context, flavor Flavor, extraArgs ...string) (*Database, error) {
+	d, err := installDatabase(ctx, flavor, rand.Text(), extraArgs)
+	if err != nil {
+		return nil, err
+	}
+	if err := d.launchOnFreeAddr(ctx); err != nil {
+		return nil, errors.Join(err, os.RemoveAll(d.dir))
+	}
+	return d, nil
+}
+
+// installDatabase makes the folder of a server that is yet to be launched.
+func installDatabase(ctx context.Context, flavor Flavor, password string, extraArgs []string) (*Database, error) {
 	program, err := Find(flavor)
 	if err != nil {
 		return nil, err
@@ -40,16 +52,10 @@ func StartDatabase(ctx context.Context, flavor Flavor, extraArgs ...string) (*Da
 		return nil, err
 	}
 	d := &Database{
-		Flavor: flavor, Socket: filepath.Join(dir, "sock"), User: "testbed", Password: rand.Text(),
+		Flavor: flavor, Socket: filepath.Join(dir, "sock"), User: "testbed", Password: password,
 		server: server{program: program, dir: dir, args: extraArgs},
 	}
-	if err = d.initialize(ctx); err == nil {
-		err = onFreeAddr(func(addr string) error {
-			d.Addr = addr
-			return d.launch(ctx)
-		})
-	}
-	if err != nil {
+	if err := d.initialize(ctx); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	return d, nil
@@ -116,6 +122,13 @@ func (d *Database) accountsSQL() string {
 		statements = append(statements, fmt.Sprintf("ALTER USER 'root'@'localhost' IDENTIFIED BY '%s'", d.Password))
 	}
 	return strings.Join(statements, ";\n") + ";\n"
+}
+
+func (d *Database) launchOnFreeAddr(ctx context.Context) error {
+	return onFreeAddr(func(addr string) error {
+		d.Addr = addr
+		return d.launch(ctx)
+	})
 }
 
 func (d *Database) launch(ctx context.Context) error {
