@@ -14,6 +14,8 @@ type Server struct {
 	Version int
 	// FoldNames is set when lower_case_table_names is not 0.
 	FoldNames bool
+	// Cluster is the UUID of the Galera cluster that the server is a node of, or empty.
+	Cluster string
 }
 
 // Kind groups the column types that behave alike.

@@ -150,6 +150,9 @@ func (c *checker) findRisks(ctx context.Context) error {
 	if err := c.step(ctx, c.checkErrorMessages); err != nil {
 		return err
 	}
+	if err := c.step(ctx, c.checkServerForTotals); err != nil {
+		return err
+	}
 	return c.step(ctx, func(ctx context.Context) error { return c.findBypasses(ctx, subjects) })
 }
 
@@ -182,11 +185,17 @@ func (c *checker) checkStore(ctx context.Context) {
 	if code := database.Code(err); code == mysql.ER_TABLEACCESS_DENIED_ERROR || code == mysql.ER_DBACCESS_DENIED_ERROR {
 		cause += fmt.Sprintf("; grant the account SELECT, INSERT, UPDATE, DELETE, CREATE ON %s.*", database.Ident(c.cfg.Locks.Table.Schema))
 	}
-	if slices.ContainsFunc(c.cfg.AllRules(), func(rule rules.Rule) bool { return rule.TakesTurns() }) {
+	if slices.ContainsFunc(c.cfg.AllRules(), c.needsStore) {
 		c.add(Error, "store", c.cfg.Source.Problem(key, cause))
 	} else {
 		c.add(Warning, "store", c.cfg.Source.Problem(key, cause+"; the store is not needed until a rule is in auto or lock mode"))
 	}
+}
+
+// needsStore is true for a rule whose readers take turns, and for a total that must keep to one Galera node.
+func (c *checker) needsStore(rule rules.Rule) bool {
+	onCluster := c.catalog != nil && c.catalog.Server.Cluster != ""
+	return rule.TakesTurns() || onCluster && rule.IsTotal() && rule.Enforced()
 }
 
 // checkAuditPath only warns, since the proxy may run as another user or on another host.

@@ -36,6 +36,9 @@ func load(ctx context.Context, pool *database.Pool, names []rules.TableName) (*s
 	if err != nil {
 		return nil, err
 	}
+	if src.server.Cluster, err = src.cluster(ctx); err != nil {
+		return nil, err
+	}
 	cat := &schema.Catalog{Server: src.server, Tables: map[rules.TableName]*schema.Table{}}
 	if len(names) == 0 {
 		return cat, nil

@@ -34,6 +34,7 @@ type conn struct {
 	// loggedIn is when its login began, and server is the identity of the server that it reached.
 	loggedIn time.Time
 	server   string
+	galera   bool
 	state    sessionState
 }
 
@@ -111,7 +112,10 @@ func (c *conn) setUp(ctx context.Context) error {
 		return err
 	}
 	c.server, err = c.value(ctx, IdentitySQL(strings.Contains(version, "MariaDB")))
-	return err
+	if err != nil {
+		return err
+	}
+	return c.followCluster(ctx)
 }
 
 func (c *conn) value(ctx context.Context, expression string) (string, error) {
