@@ -47,13 +47,14 @@ test-shops: servers ## Run a sale in unmodified Vendure, directly and through st
 	go test -tags shops -race -count=1 $(TESTFLAGS) ./e2e/shops
 
 MYSQL_VERSIONS ?= 5.7 8.0 9
-test-servers: servers ## Play the race scripts on other versions of MySQL, one after the other
-	@scripts/install.sh $(addprefix mysql-,$(MYSQL_VERSIONS))
+test-servers: servers ## Play the race scripts on other versions of MySQL, one after the other, and test on Galera
+	@scripts/install.sh galera $(addprefix mysql-,$(MYSQL_VERSIONS))
 	@failed=; for version in $(MYSQL_VERSIONS); do \
 		echo "MySQL $$version"; \
 		STOCKGATE_TEST_SERVERS= STOCKGATE_MYSQL_VERSION=$$version \
 			go test -count=1 -timeout=20m -run '^TestRaces$$//^mysql|^TestServerWithoutErrorMessages$$' $(TESTFLAGS) ./e2e || failed="$$failed $$version"; \
 	done; test -z "$$failed" || { echo "failed on MySQL$$failed"; exit 1; }
+	go test -count=1 -tags galera -run '^TestGalera$$' $(TESTFLAGS) ./e2e
 
 chaos: servers ## Sell through three proxies while things break, and check the books; CHAOSFLAGS=-h lists options
 	go run ./e2e/chaos $(CHAOSFLAGS)
@@ -65,6 +66,6 @@ bench: servers ## Measure stockgate against the same apps fixed by hand; BENCHFL
 lint: ## Run gofmt, go vet and golangci-lint
 	@scripts/install.sh lint
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "needs gofmt: $$unformatted"; exit 1; }
-	go vet -tags clients,shops $(PACKAGES)
-	PATH="$$STOCKGATE_CACHE/lint/bin:$$PATH" golangci-lint run --build-tags clients,shops $(PACKAGES)
+	go vet -tags clients,shops,galera $(PACKAGES)
+	PATH="$$STOCKGATE_CACHE/lint/bin:$$PATH" golangci-lint run --build-tags clients,shops,galera $(PACKAGES)
 	cd e2e/clients/apps/go && go vet . && PATH="$$STOCKGATE_CACHE/lint/bin:$$PATH" golangci-lint run .

@@ -75,11 +75,13 @@ func KeyOf(name string) Key {
 	return Key(hex.EncodeToString(sum[:16]))
 }
 
-// Owner is one run of one proxy.
+// Owner is one run of one proxy, unless it is Shared.
 type Owner struct {
 	// ID is a random token, "@" and a host name, in ASCII with no space.
 	ID    string
 	Lease time.Duration
+	// Shared is set if several proxies use the ID. The lease then outlasts the proxy that took it.
+	Shared bool
 }
 
 var notInHostName = regexp.MustCompile(`[^A-Za-z0-9._-]`)

@@ -18,6 +18,7 @@ import (
 	"stockgate/internal/serving/drain"
 	"stockgate/internal/serving/inorder"
 	"stockgate/internal/serving/login"
+	"stockgate/lockmgr"
 )
 
 // Server serves the connections that it is given.
@@ -29,6 +30,8 @@ type Server struct {
 	engine *engine.Engine
 	// pool has the proxy's own connections.
 	pool *database.Pool
+	// writer keeps the writes to totals on one node of a Galera cluster.
+	writer *lockmgr.Writer
 
 	merges merges
 	reads  sharedReads
@@ -41,9 +44,9 @@ type Server struct {
 }
 
 // New returns a server that goes by whatever is in force in rules.
-func New(d *drain.State, cfg *config.Config, rules *Rules, pool *database.Pool, e *engine.Engine, log *zap.Logger) *Server {
+func New(d *drain.State, cfg *config.Config, rules *Rules, pool *database.Pool, writer *lockmgr.Writer, e *engine.Engine, log *zap.Logger) *Server {
 	return &Server{log: log, drain: d, gate: login.NewGate(cfg, log), rules: rules, engine: e,
-		pool: pool, conns: map[uint32]*conn{}}
+		pool: pool, writer: writer, conns: map[uint32]*conn{}}
 }
 
 // Follow keeps the rules in step with the schema, until the drain begins.

@@ -47,7 +47,7 @@ func startShop(t *testing.T, ddl ...string) (server *Server, app *sql.DB, panics
 	must(t, err)
 	locks := lockmgr.New(local.New(), lockmgr.Options{Lease: cfg.Locks.Lease})
 	e := engine.New(engine.Options{Locks: func() *lockmgr.Manager { return locks }, Emit: func(*audit.Record) {}, Unlocked: func(_, _ string) {}})
-	server, panics = New(shutdown, cfg, rules, pool, e, log), make(chan struct{}, 1)
+	server, panics = New(shutdown, cfg, rules, pool, lockmgr.NewWriter(func() *lockmgr.Manager { return locks }), e, log), make(chan struct{}, 1)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	var running sync.WaitGroup

@@ -3,7 +3,7 @@
 #
 #   install.sh database|mariadb|redis|redis8|mysql|lint|clients|shops|haproxy|chromium...
 #
-#   install.sh zookeeper|mysql-5.7|mysql-8.0|mysql-9...
+#   install.sh zookeeper|galera|mysql-5.7|mysql-8.0|mysql-9...
 #
 # "database" is either server. The Makefile sets STOCKGATE_CACHE.
 set -euo pipefail
@@ -147,6 +147,13 @@ install_zookeeper() {
 	{ have java && [[ -f /usr/share/java/zookeeper.jar ]]; } || have zkServer || from_system ZooKeeper zookeeper zookeeper
 }
 
+# internal/testbed uses Debian's path.
+install_galera() {
+	[[ ! -f /usr/lib/galera/libgalera_smm.so ]] || return 0
+	have apt-get || fail "The Galera test needs Debian or Ubuntu."
+	from_apt Galera galera-4
+}
+
 # install_other_mysql VERSION
 install_other_mysql() {
 	local package=mysql-server
@@ -157,7 +164,7 @@ install_other_mysql() {
 
 for what in "$@"; do
 	case $what in
-	zookeeper) install_zookeeper ;;
+	zookeeper | galera) "install_$what" ;;
 	mysql-5.7 | mysql-8.0 | mysql-9) install_other_mysql "${what#mysql-}" ;;
 	database | mariadb | redis | redis8 | mysql | lint | clients | shops | haproxy | chromium) "install_$what" ;;
 	*) fail "usage: install.sh database|mariadb|redis|redis8|mysql|lint|clients|shops|haproxy|chromium..." ;;

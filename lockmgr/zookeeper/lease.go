@@ -69,7 +69,7 @@ func (s *Store) Nudge(ctx context.Context, key lockmgr.Key) error {
 }
 
 func (r *record) claim(owner lockmgr.Owner, now serverTime) edit {
-	r.Holder, r.Claimed = owner.ID, true
+	r.Holder, r.Claimed = owner.ID, !owner.Shared
 	r.Expires, r.Length = now.latest.Add(owner.Lease), owner.Lease
 	return write
 }

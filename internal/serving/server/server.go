@@ -20,6 +20,7 @@ import (
 	"stockgate/internal/serving/admin"
 	"stockgate/internal/serving/drain"
 	"stockgate/internal/serving/monitor"
+	"stockgate/lockmgr"
 	"stockgate/proxy"
 	"stockgate/redisproxy"
 )
@@ -101,7 +102,7 @@ func (s *Server) checkRules(ctx context.Context) (err error) {
 
 func (s *Server) openFrontEnds() (err error) {
 	if s.cfg.ServesMySQL {
-		s.mysql = proxy.New(s.drain, s.cfg, s.mysqlRules, s.pool, s.engine, s.log)
+		s.mysql = proxy.New(s.drain, s.cfg, s.mysqlRules, s.pool, lockmgr.NewWriter(s.locks.manager), s.engine, s.log)
 		s.frontEnds = append(s.frontEnds, s.mysql)
 		if s.mysqlListener, err = listen(s.cfg.Listen); err != nil {
 			return fmt.Errorf("listen: %w", err)
