@@ -144,7 +144,12 @@ func (w *totalsWrite) confirmServer(t *total) outcome {
 }
 
 func (w *totalsWrite) judgeBefore(t *total, groups []*rewrite.Group) (problem error) {
+	if t.Enforced() {
+		problem = w.claimNode(t.rule())
+	}
 	switch {
+	case problem != nil:
+		return problem
 	case w.txn.LockedTables():
 		return each(groups, w.judgeUnderLockedTables)
 	case !t.Enforced():

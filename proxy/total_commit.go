@@ -3,6 +3,7 @@ package proxy
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
@@ -16,6 +17,9 @@ type groupMoves struct {
 	marks map[string]int
 	// blocked has the rules whose tables DDL is waiting for.
 	blocked map[*rules.Rule]bool
+	// claimed is when it first found its node to be a cluster's writer, for a write under claimedFor.
+	claimed    time.Time
+	claimedFor *rules.Rule
 }
 
 type groupMove struct {
@@ -31,8 +35,15 @@ type moveKey struct {
 
 func (m groupMove) key() moveKey { return moveKey{m.Rule, m.Lock} }
 
+// owe reports whether the COMMIT has anything to check.
 func (m *groupMoves) owe() bool {
-	return slices.ContainsFunc(m.list, func(move groupMove) bool { return move.owed })
+	return m.list != nil && !m.claimed.IsZero() || slices.ContainsFunc(m.list, func(move groupMove) bool { return move.owed })
+}
+
+func (m *groupMoves) oweAll() {
+	for i := range m.list {
+		m.list[i].owed = true
+	}
 }
 
 func (m *groupMoves) block(rule *rules.Rule) {
@@ -110,8 +121,8 @@ func (c *conn) rollBackTotals(st *statement) (reply, error) {
 		if o.stops() {
 			return c.abandon(&j, o, "ROLLBACK TO SAVEPOINT")
 		}
-		for i := 0; blocked && i < len(c.txn.moves.list); i++ {
-			c.txn.moves.list[i].owed = true
+		if blocked {
+			c.txn.moves.oweAll()
 		}
 	}
 	return end, nil
@@ -143,7 +154,11 @@ func (c *conn) commitTotals(st *statement) (reply, error) {
 	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
 		return failed, err
 	}
-	j, groups := c.groupJudge(st), c.txn.moves.owed()
+	j := c.groupJudge(st)
+	if o := j.keepNode(); o.stops() {
+		return c.abandon(&j, o, "COMMIT")
+	}
+	groups := c.txn.moves.owed()
 	o := j.beforeCommit(groups)
 	if !o.stops() && st.verb == sqlsyntax.PrepareCommit && len(j.locks) > 0 { // others would not count the prepared rows
 		o.refusal = &rules.Refusal{Rule: groups[0].Rule, Reason: rules.Unsupported, Cause: "check_at: commit cannot check an XA transaction"}

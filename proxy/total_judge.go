@@ -16,6 +16,7 @@ type groupJudge struct {
 	st      *statement
 	txn     *transaction
 	looker  looker
+	cluster cluster
 	batches *totalBatches
 	log     *zap.Logger
 
@@ -26,7 +27,8 @@ type groupJudge struct {
 }
 
 func (c *conn) groupJudge(st *statement) groupJudge {
-	return groupJudge{st: st, txn: &c.txn, looker: c.looker(), batches: &c.server.totals, log: c.server.log}
+	return groupJudge{st: st, txn: &c.txn, looker: c.looker(), cluster: cluster{c.server.writer, c.rules.catalog.Server.Cluster},
+		batches: &c.server.totals, log: c.server.log}
 }
 
 // stopped is a problem that is the statement's own outcome: the server's error, KILL, or the loss of the connection.
@@ -73,7 +75,10 @@ func toCheck(groups []*rewrite.Group) []*rewrite.Group {
 // both may see each other. So a writer that does not fit takes the group's lock and looks again. If it still does
 // not fit, it keeps the lock until the caller has undone the write, and the next finds the room.
 func (j *groupJudge) confirm(groups []*rewrite.Group) (o outcome, blocked bool) {
-	_, problem := j.judge(groups)
+	problem := j.claimNode(groups[0].Rule)
+	if problem == nil {
+		_, problem = j.judge(groups)
+	}
 	for _, g := range groups {
 		// A write to MyISAM looks first, under the lock, so it can be missed by a look outside the lock.
 		if problem == nil && (g.Crosses || !g.Total.Transactional()) && !slices.Contains(j.locks, g.Lock) {
