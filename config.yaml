@@ -87,13 +87,14 @@ protect:
   # - table: shop.bookings
   #   once_per: [room_id]
   #   during: [starts_at, ends_at]
+  #   check_at: statement           # commit lets a transaction insert the new booking before it deletes the old
 
   # Orders that await payment add up to no more than the stock.
   # - table: shop.order_lines
   #   total: SUM(qty)
   #   per: [item_id]
   #   join: shop.orders o ON o.id = order_lines.order_id
-  #   where: o.paid = 0 AND o.updated_at > NOW() - INTERVAL 15 MINUTE
+  #   where: o.paid = 0 AND o.updated_at > (SELECT MAX(updated_at) FROM shop.orders) - INTERVAL 15 MINUTE
   #   max: (SELECT s.qty FROM shop.stock s WHERE s.id = order_lines.item_id)
 
   # Stock in Redis hashes. Leave out field for plain keys.

@@ -73,6 +73,10 @@ func TestCheckReadsBookingsAndStates(t *testing.T) {
 			`6 warning state: 1 row with text that is no number, such as id="1" note="free". Such a value is protected as a state`,
 			"8 warning state: kind is an ENUM, which does not count; write state in place of column",
 			"9 warning cascade: `of_stay` is ON DELETE CASCADE")
+		s.do("CREATE TABLE shop.links (room INT, first INT, last INT, at DATETIME, KEY (room))")
+		s.do("INSERT INTO shop.links VALUES (1, 1, 3, NOW()), (1, 1, 3, NOW()), (1, 3, 5, NOW())")
+		s.write("table: shop.links, once_per: [room], during: [first, last], where: at > (SELECT MAX(at) FROM links) - INTERVAL 1 DAY")
+		s.want(s.seeingAll(), `5 warning overlaps: 1 row overlapping another already, such as room="1" first="1" last="3"`, "5 warning no_index: (at)")
 		s.write("table: shop.moves, column: stay")
 		s.want(s.seeingAll(), "5 warning state: is in the foreign key `of_stay`")
 		s.write("table: shop.seats, state: note", "table: shop.seats, state: kind, mode: rewrite", "table: shop.moves, state: stay")

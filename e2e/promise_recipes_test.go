@@ -20,7 +20,7 @@ const promiseRules = `
   total: SUM(qty)
   per: [item_id]
   join: shop.orders o ON o.id = order_lines.order_id
-  where: o.paid = 0 AND o.updated_at > NOW() - INTERVAL 15 MINUTE
+  where: o.paid = 0 AND o.updated_at > (SELECT MAX(updated_at) FROM orders) - INTERVAL 1 YEAR
   max: (SELECT s.qty FROM shop.stock s WHERE s.id = order_lines.item_id)
 - table: shop.fk_lines
   total: SUM(qty)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -24,9 +25,19 @@ const (
 	uncommitted isolation = true
 )
 
-// glance is how long a look may take before the proxy asks whether DDL is in its way. DDL that waits for a table makes
+// ddlWatch says how long a look may take before the proxy asks whether DDL is in its way. DDL that waits for a table makes
 // all new readers wait behind it. It may be waiting for the very transaction that the look is for, and the server cannot see that cycle.
-const glance = 25 * time.Millisecond
+type ddlWatch struct{ seen atomic.Pointer[time.Time] }
+
+// glance is short for a while after DDL has been seen, since each open transaction then has to find out in turn.
+func (w *ddlWatch) glance() time.Duration {
+	if seen := w.seen.Load(); seen != nil && time.Since(*seen) < 2*time.Second {
+		return quickGlance
+	}
+	return 5 * quickGlance
+}
+
+const quickGlance = 5 * time.Millisecond
 
 var (
 	errBlocked     = errors.New("the proxy's own connections cannot reach the table for now")
@@ -36,6 +47,7 @@ var (
 // looker looks at rows on the proxy's own connections, which have no snapshot, on behalf of one of the app's.
 type looker struct {
 	pool    *database.Pool
+	ddl     *ddlWatch
 	running context.Context
 	timeout time.Duration
 	viewpoint
@@ -50,7 +62,7 @@ type viewpoint struct {
 
 func (c *conn) looker() looker {
 	settings := &c.backend.Settings
-	return looker{c.server.pool, c.server.drain.Running, c.rules.cfg.Locks.Wait, viewpoint{settings.Dialect.MariaDB, settings.Server, settings.TimeZone}}
+	return looker{c.server.pool, &c.server.ddl, c.server.drain.Running, c.rules.cfg.Locks.Wait, viewpoint{settings.Dialect.MariaDB, settings.Server, settings.TimeZone}}
 }
 
 // views is the result of a look at the committed rows, and at the latest.
@@ -89,10 +101,11 @@ func (l looker) look(level isolation, look rewrite.Look) ([]rewrite.Cells, error
 }
 
 func (l looker) run(ctx context.Context, pool *database.Pool, look rewrite.Look) (rows []rewrite.Cells, err error) {
+	glance := l.ddl.glance()
 	for _, statement := range look.Statements(l.site()) {
 		result, err := database.Query(ctx, pool, rewrite.Limited(statement, glance, l.mariaDB))
 		if timedOut(database.Code(err)) {
-			if l.isBlocked(ctx, pool, look) {
+			if l.isBlocked(ctx, pool, look, glance) {
 				return nil, errBlocked
 			}
 			result, err = database.Query(ctx, pool, rewrite.Limited(statement, l.timeout, l.mariaDB))
@@ -115,12 +128,15 @@ func (l looker) site() rewrite.Site {
 }
 
 // isBlocked asks twice, since a busy server may be that slow once.
-func (l looker) isBlocked(ctx context.Context, pool *database.Pool, look rewrite.Look) bool {
+func (l looker) isBlocked(ctx context.Context, pool *database.Pool, look rewrite.Look, glance time.Duration) bool {
 	opening := look.Opening().Statements(l.site())[0]
 	for _, patience := range []time.Duration{glance, 2 * glance} {
 		if _, err := database.Query(ctx, pool, rewrite.Limited(opening, patience, l.mariaDB)); !timedOut(database.Code(err)) {
 			return false
 		}
+	}
+	if glance > quickGlance {
+		l.ddl.seen.Store(new(time.Now()))
 	}
 	return true
 }

@@ -163,7 +163,7 @@ func (p *planner) makePlan(st *statement) error {
 	if cached && p.mayName(st) {
 		own.plan, own.parsed = st.plan, parsed
 	}
-	st.call = &rewrite.Call{Statement: parsed, Prepared: own != nil, ResultCharset: st.backend.Settings.ResultCharset}
+	st.call = &rewrite.Call{Statement: parsed, Prepared: own != nil, ResultCharset: st.backend.Settings.ResultCharset, LockedTables: st.txn.LockedTables()}
 	if own == nil || st.plan.Passes() || st.plan.Refusal != nil {
 		return nil
 	}

@@ -63,7 +63,7 @@ func (c *conn) route(st *statement) (reply, error) {
 	if failed, err := c.txn.admit(st); err != nil || failed.Err != nil {
 		return failed, err
 	}
-	if c.txn.Commits(st.verb) && c.txn.moves.owe() {
+	if c.txn.Commits(st.verb) && c.txn.moves.owe(isPlainCommit(st)) {
 		return c.commitTotals(st)
 	}
 	return c.runAdmitted(st)

@@ -36,6 +36,7 @@ type Server struct {
 	merges merges
 	reads  sharedReads
 	totals totalBatches
+	ddl    ddlWatch
 	// observed lines up the writes that are only observed.
 	observed inorder.Writes
 

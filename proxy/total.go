@@ -360,7 +360,7 @@ func (w *totalsWrite) written(t *total) ([]*rewrite.Group, error) {
 		w.touched[[2]string{t.Name(), id}] = true
 	}
 	for _, g := range t.moves.Groups {
-		g.Written, g.Crosses = true, false
+		g.Written, g.AtCommit, g.Crosses = true, t.CheckAtCommit, false
 	}
 	return toCheck(t.moves.Groups), nil
 }

@@ -35,9 +35,19 @@ type moveKey struct {
 
 func (m groupMove) key() moveKey { return moveKey{m.Rule, m.Lock} }
 
-// owe reports whether the COMMIT has anything to check.
-func (m *groupMoves) owe() bool {
-	return m.list != nil && !m.claimed.IsZero() || slices.ContainsFunc(m.list, func(move groupMove) bool { return move.owed })
+// owes reports whether the group must be checked before a statement that may commit. A booking that has passed
+// its check is looked at again only before a plain one, which cannot wait for anything else while it has the group's lock.
+func (m groupMove) owes(plainCommit bool) bool {
+	return m.owed || plainCommit && m.Rule.During != nil && m.NeedsCheck()
+}
+
+func isPlainCommit(st *statement) bool {
+	return slices.Contains([]sqlsyntax.Verb{sqlsyntax.Commit, sqlsyntax.Begin, sqlsyntax.AutocommitOn}, st.verb) && !xaWord.Matches(st.sql())
+}
+
+// owe reports whether such a statement has anything to check.
+func (m *groupMoves) owe(plainCommit bool) bool {
+	return m.list != nil && !m.claimed.IsZero() || slices.ContainsFunc(m.list, func(move groupMove) bool { return move.owes(plainCommit) })
 }
 
 func (m *groupMoves) oweAll() {
@@ -65,10 +75,11 @@ func (m *groupMoves) mark(st *statement) {
 }
 
 // owed returns the net move of each group that must be checked before the commit.
-func (m *groupMoves) owed() []*rewrite.Group {
+func (m *groupMoves) owed(plainCommit bool) []*rewrite.Group {
 	net, owed := map[moveKey]*rewrite.Group{}, map[moveKey]bool{}
 	for _, move := range m.list {
-		net[move.key()], owed[move.key()] = move.AddTo(net[move.key()], false), owed[move.key()] || move.owed
+		net[move.key()], owed[move.key()] = move.AddTo(net[move.key()], false), owed[move.key()] || move.owes(plainCommit)
+		net[move.key()].AtCommit = move.Rule.LocksCommit()
 	}
 	maps.DeleteFunc(net, func(key moveKey, _ *rewrite.Group) bool { return !owed[key] })
 	return toCheck(slices.Collect(maps.Values(net)))
@@ -113,7 +124,10 @@ func (c *conn) rollBackTotals(st *statement) (reply, error) {
 	}
 	j, end := c.groupJudge(st), end.Clone()
 	for _, groups := range byRule(c.txn.moves.rollBackTo(st.lastName())) {
-		o, blocked := j.confirm(groups)
+		o, blocked := outcome{}, c.txn.moves.blocked[groups[0].Rule]
+		if !blocked {
+			o, blocked = j.confirm(groups)
+		}
 		if o.refusal != nil {
 			o.refusal = &rules.Refusal{Rule: o.refusal.Rule, Reason: rules.Conflict, Change: o.refusal.Change,
 				Cause: "the rows that the savepoint would bring back no longer fit; retry the transaction"}
@@ -158,11 +172,13 @@ func (c *conn) commitTotals(st *statement) (reply, error) {
 	if o := j.keepNode(); o.stops() {
 		return c.abandon(&j, o, "COMMIT")
 	}
-	groups := c.txn.moves.owed()
-	o := j.beforeCommit(groups)
-	if !o.stops() && st.verb == sqlsyntax.PrepareCommit && len(j.locks) > 0 { // others would not count the prepared rows
-		o.refusal = &rules.Refusal{Rule: groups[0].Rule, Reason: rules.Unsupported, Cause: "check_at: commit cannot check an XA transaction"}
+	groups := c.txn.moves.owed(isPlainCommit(st))
+	unchecked := slices.IndexFunc(groups, func(g *rewrite.Group) bool { return g.Rule.CheckAtCommit })
+	if unchecked >= 0 && st.verb == sqlsyntax.PrepareCommit { // others would not count the prepared rows
+		refusal := &rules.Refusal{Rule: groups[unchecked].Rule, Reason: rules.Unsupported, Cause: "check_at: commit cannot check an XA transaction"}
+		return c.abandon(&j, outcome{refusal: refusal}, "COMMIT")
 	}
+	o := j.beforeCommit(groups)
 	if o.stops() {
 		return c.abandon(&j, o, "COMMIT")
 	}
@@ -185,21 +201,20 @@ func (j *groupJudge) beforeCommit(groups []*rewrite.Group) outcome {
 	return o
 }
 
-// confirmAtCommit is confirm, but under check_at: commit it keeps the groups' locks for the COMMIT. So the first to commit wins.
-func (j *groupJudge) confirmAtCommit(groups []*rewrite.Group) (o outcome, blocked []*rewrite.Group) {
-	kept := slices.DeleteFunc(slices.Clone(groups), func(g *rewrite.Group) bool { return !g.Rule.CheckAtCommit })
+// confirmAtCommit is confirm, with the locks that are to cover the COMMIT taken first. It returns the groups that DDL kept it from.
+func (j *groupJudge) confirmAtCommit(groups []*rewrite.Group) (_ outcome, blocked []*rewrite.Group) {
+	kept := slices.DeleteFunc(slices.Clone(groups), func(g *rewrite.Group) bool { return !g.Rule.LocksCommit() })
 	if problem := j.lock(kept...); problem != nil {
 		return j.failed(kept[0].Rule, problem), nil
 	}
-	var unneeded []string
 	for _, same := range byRule(groups) {
 		o, isBlocked := j.confirm(same)
 		if o.stops() {
 			return o, nil
 		}
-		for i := 0; isBlocked && i < len(same); i++ {
-			blocked, unneeded = append(blocked, same[i]), append(unneeded, same[i].Lock)
+		if isBlocked {
+			blocked = append(blocked, same...)
 		}
 	}
-	return outcome{err: j.unlock(unneeded...)}, blocked
+	return outcome{}, blocked
 }

@@ -38,7 +38,7 @@ type writing struct {
 
 // write finds the rows and their bases, and sends the statement with its checks.
 func (c *conn) write(st *statement) (end reply, err error) {
-	st.call.LockedTables, st.call.Restoring = c.txn.LockedTables(), c.restores(st.plan.Write)
+	st.call.Restoring = c.restores(st.plan.Write)
 	execution := st.plan.Write.Execute(st.call)
 	if execution == nil {
 		return st.forward()

@@ -110,6 +110,10 @@ func (r *Rule) HasFloor() bool {
 	return r.Min.SQL != "" && (r.Min.SQL != "0" || !strings.HasPrefix(strings.ToUpper(r.Total), "COUNT"))
 }
 
+// LocksCommit reports whether a total's writers check it last under a lock that covers their COMMIT. Bookings always do.
+// They never have room to spare, so while DDL hides the uncommitted rows, that is how the later of two rivals learns of the earlier.
+func (r *Rule) LocksCommit() bool { return r.CheckAtCommit || r.During != nil }
+
 // Direction is the sign of a purchase's change, or 0 if the rule leaves it open.
 func (r *Rule) Direction() int {
 	switch {

@@ -40,6 +40,8 @@ type Group struct {
 	// another transaction hides until it ends, as when it is cancelling the order that a line was added to.
 	Written bool
 	Unseen  number.Number
+	// AtCommit is set if it is judged under the lock that covers its COMMIT, as its rivals will be. Their uncommitted rows then need not count.
+	AtCommit bool
 	// Unlimited is set if it has proved to have no bound in its way.
 	Unlimited bool
 }
@@ -95,7 +97,7 @@ func (g *Group) HasRoomToSpare(t Tally) bool {
 		many.Delta = many.Delta.Add(many.Delta)
 	}
 	many.JudgeSums(t, t)
-	return !many.Crosses && !g.Rule.OncePer
+	return !many.Crosses
 }
 
 // unbounded reports whether the limits have no bound on the side that the group moves to.
@@ -131,7 +133,7 @@ func (g *Group) JudgeSums(committed, latest Tally) (settled bool) {
 	}
 	g.Current = g.before(latest.Sum)
 	if g.Crosses = crosses(latest, g.Current); g.Crosses {
-		return !g.Rule.CheckAtCommit
+		return !g.AtCommit
 	}
 	if committed.Print == latest.Print {
 		return !crosses(committed, g.Current) // the bound may be the writer's own
@@ -143,7 +145,7 @@ func (g *Group) JudgeSums(committed, latest Tally) (settled bool) {
 // JudgeLines takes each row at its worst, unless it is the writer's own, which counts as it is.
 // It returns true if the group crosses a bound only for want of knowing whose rows are whose, or until other transactions commit.
 func (g *Group) JudgeLines(t Tallies) (pending bool) {
-	if g.Rule.CheckAtCommit && t.AllOwn { // the others will be judged when they commit
+	if g.AtCommit && t.AllOwn {
 		t.Latest.Lines = slices.Concat(t.lines(t.Committed, false), t.lines(t.Latest, true))
 	}
 	var certain bool
@@ -155,7 +157,7 @@ func (g *Group) JudgeLines(t Tallies) (pending bool) {
 		certain = t.Latest.Limits.Crossed(g.before(sum), g.before(sum).Add(g.Delta))
 		g.Crosses = certain || t.Committed.Limits.Crossed(g.Current, g.Current.Add(g.Delta))
 	}
-	dependsOnOwn := g.Written && !t.AllOwn && (g.Rule.CheckAtCommit || g.Rule.During != nil)
+	dependsOnOwn := g.Written && !t.AllOwn && (g.AtCommit || g.Rule.During != nil)
 	return g.Crosses && (!certain || dependsOnOwn)
 }
 

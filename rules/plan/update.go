@@ -110,7 +110,9 @@ func (sc *scope) planMerge(tree *sqlsyntax.Tree, w *Write) *Merge {
 		return nil
 	}
 	t := w.Targets[0]
-	usesColumn := func(r *schema.Rule) bool { return r.Remote || slices.Concat(r.Filter, r.Low, r.High).Uses(t.Column) }
+	usesColumn := func(r *schema.Rule) bool {
+		return r.Remote || r.Reaches() || slices.Concat(r.Filter, r.Low, r.High).Uses(t.Column)
+	}
 	if table := t.Source.Table; !t.Value.Plain || t.IsState() || t.Unsupported != "" || !table.NoTriggers || !table.Transactional || t.Source.relation != nil ||
 		slices.ContainsFunc(t.Rules, usesColumn) || tree.Expr().Find(ofSession) != nil {
 		return nil

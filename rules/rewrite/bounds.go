@@ -107,10 +107,7 @@ func (f *finding) outOfBounds(rule *schema.Rule, before, after view, values []ex
 			terms = append(terms, term)
 		}
 	}
-	if terms == nil || rule.Filter == nil {
-		return join(" OR ", terms)
-	}
-	return sqlf("IF(%, %, FALSE)", covers(rule, f.Source, after), join(" OR ", terms))
+	return join(" OR ", terms)
 }
 
 // A value that is the same for two that are this far apart is flat there. No app's own condition falls on the fraction.

@@ -89,6 +89,9 @@ type finding struct {
 	matched       int
 	// newLimits has the bounds of each tuple, where they are remote.
 	newLimits map[int]rules.Limits
+	// outside has the IDs of the rows that the subqueries of a rule's where leave out, and newOutside the tuples.
+	outside    map[*schema.Rule][]expr
+	newOutside map[tupleUnder]bool
 	// unsupported says why no covered row may be written.
 	unsupported string
 }
@@ -179,7 +182,7 @@ func (s *Execution) incomingEffect(t *plan.Target) string {
 func (s *Execution) known(f *finding) bool {
 	u, rule := s.w.Update, f.Rules[0]
 	key, pinned := s.call.key(u.Conditions, f.Source)
-	if !pinned || f.Filtered() || f.remote() || f.holdsStates() || !rule.Enforced() && (!rule.Fixed || len(s.w.Targets)+len(s.w.Totals) > 1 || f.Own < 0) {
+	if !pinned || f.Filtered() || f.remote() || f.reaches() || f.holdsStates() || !rule.Enforced() && (!rule.Fixed || len(s.w.Targets)+len(s.w.Totals) > 1 || f.Own < 0) {
 		return false
 	}
 	c := &change{Change: rules.Change{Rule: rule.Rule, Row: rules.Row{Counter: f.Name, Key: key}, Delta: number.Zero, Limits: rule.Limits}}

@@ -268,14 +268,16 @@ func (s *Execution) guardExisting(f *finding, sets []assignment, value expr) exp
 		bad, simple := f.movedOutOfBounds(rule)
 		if rule.Remote {
 			values := f.newValues(current.with(after), inside)
-			bad = s.perRow(f, func(c *change) expr { return f.outOfBounds(withLimits(rule, c.Limits), asItIs, after, values) }, text("FALSE"))
-			unprobed := sqlf("% AND CONCAT(%) <=> CONCAT(%)", covers(rule, f.Source, after), current, current)
+			bad = s.perRow(f, func(c *change) expr {
+				return under(rule, f.covers(rule, after), f.outOfBounds(withLimits(rule, c.Limits), asItIs, after, values))
+			}, text("FALSE"))
+			unprobed := sqlf("% AND CONCAT(%) <=> CONCAT(%)", f.covers(rule, after), current, current)
 			if known := s.perRow(f, func(c *change) expr { return text("FALSE") }, unprobed); known != nil {
 				unprobed = known
 			}
 			value = s.guard(value, unprobed, rules.Refusal{Rule: rule.Rule, Reason: rules.Conflict, Cause: "it writes a row whose bounds were not looked up; retry, with fewer rows"})
 		} else if !simple {
-			bad = f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), inside))
+			bad = under(rule, f.covers(rule, after), f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), inside)))
 		}
 		value = s.guard(value, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
 	}
@@ -287,7 +289,7 @@ func (f *finding) enforced() expr {
 	var terms []expr
 	for _, rule := range f.Rules {
 		if rule.Enforced() {
-			terms = append(terms, covers(rule, f.Source, asItIs))
+			terms = append(terms, f.covers(rule, asItIs))
 		}
 	}
 	return sqlf("(%)", join(" OR ", terms))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"stockgate/internal/common/number"
 	"stockgate/rules"
@@ -46,6 +47,8 @@ func rowID(s *plan.Source) expr {
 	}
 	return sqlf("CONCAT_WS(',', %)", join(", ", parts))
 }
+
+func quotedID(id string) expr { return text("'" + strings.Trim(id, "'\\") + "'") }
 
 func identity(s *plan.Source) []expr {
 	columns := make([]expr, len(s.Table.Identity))

@@ -51,16 +51,21 @@ func (l Look) Statements(site Site) (statements []string) {
 	return statements
 }
 
+// CanSkipLocked reports whether a server has SKIP LOCKED.
+func CanSkipLocked(d sqlsyntax.Dialect) bool {
+	return d.MariaDB && d.Version >= 100600 || !d.MariaDB && d.Version >= 80001
+}
+
 func (s Site) clause() string {
-	switch d := s.Dialect; {
+	switch {
+	case s.Locking == NoLocks, s.Locking == SkipLocked && !CanSkipLocked(s.Dialect):
+		return ""
 	case s.Locking == ShareLocks:
 		return " LOCK IN SHARE MODE"
-	case s.Locking == SkipLocked && d.MariaDB && d.Version >= 100600:
+	case s.Dialect.MariaDB:
 		return " LOCK IN SHARE MODE SKIP LOCKED"
-	case s.Locking == SkipLocked && !d.MariaDB && d.Version >= 80001:
-		return " FOR SHARE SKIP LOCKED"
 	}
-	return ""
+	return " FOR SHARE SKIP LOCKED"
 }
 
 // Opening is a look that reads no row, and so can wait only for the tables themselves.
@@ -74,6 +79,7 @@ func (l Look) Opening() Look {
 
 // Limited returns a SELECT that the server gives up after a time.
 func Limited(statement string, limit time.Duration, mariaDB bool) string {
+	limit = max(limit, time.Millisecond) // 0 would mean no limit
 	if mariaDB {
 		return fmt.Sprintf("SET STATEMENT max_statement_time = %.3f FOR %s", limit.Seconds(), statement)
 	}

@@ -124,18 +124,18 @@ func (s *Execution) guardNewRow(f *finding, row *newRow, replaced *change) {
 	effect := newRowEffect(n, row.tuple, f.Needs)
 	limits, probed := f.newLimits[row.tuple]
 	for _, rule := range f.Rules {
-		switch {
-		case !rule.Enforced() || rule.Excludes(s.call.tupleWord(n, row.tuple)):
+		switch covered := holds(rule.Terms.Own, f.Source, row.view); {
+		case !rule.Enforced() || rule.Excludes(s.call.tupleWord(n, row.tuple)) || f.newOutside[tupleUnder{row.tuple, rule}]:
 		case rule.Remote && effect == "" && probed:
-			bad := f.outOfBounds(withLimits(rule, limits), before, row.view, []expr{f.number(row.view(f.At()))})
+			bad := under(rule, covered, f.outOfBounds(withLimits(rule, limits), before, row.view, []expr{f.number(row.view(f.At()))}))
 			row.guard(s, carrier, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
 		case rule.Remote:
-			row.guard(s, carrier, sqlf("RAND() < 2 AND %", covers(rule, f.Source, row.view)),
+			row.guard(s, carrier, sqlf("RAND() < 2 AND %", covered),
 				rules.Refusal{Rule: rule.Rule, Reason: rules.Unsupported, Cause: cmp.Or(effect, "the bounds of its rows cannot be looked up beforehand; list the rows")})
 		case effect != "":
-			row.guard(s, carrier, covers(rule, f.Source, row.view), rules.Refusal{Rule: rule.Rule, Reason: rules.Unsupported, Cause: effect})
+			row.guard(s, carrier, covered, rules.Refusal{Rule: rule.Rule, Reason: rules.Unsupported, Cause: effect})
 		default:
-			bad := f.outOfBounds(rule, before, row.view, []expr{f.number(row.view(f.At()))})
+			bad := under(rule, covered, f.outOfBounds(rule, before, row.view, []expr{f.number(row.view(f.At()))}))
 			row.guard(s, carrier, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
 		}
 	}

@@ -43,7 +43,7 @@ type Probe struct {
 // of an UPDATE take the row locks that it is about to take, and so see past a snapshot.
 func (s *Execution) Probes(lock bool) (probes []Probe) {
 	for _, f := range s.findings {
-		if n := s.w.Insert; n != nil && n.Listed() && f.remote() && (!s.call.Restoring || n.Replace) {
+		if n := s.w.Insert; n != nil && n.Listed() && (f.remote() || f.reaches()) && (!s.call.Restoring || n.Replace) {
 			probes = append(probes, s.limitProbes(f)...)
 		}
 		switch {
@@ -65,14 +65,14 @@ func (s *Execution) Probes(lock bool) (probes []Probe) {
 	return probes
 }
 
-// limitProbes evaluate the remote bounds of new rows.
+// limitProbes evaluate the subqueries of the rules for new rows.
 func (s *Execution) limitProbes(f *finding) (probes []Probe) {
-	f.newLimits = map[int]rules.Limits{}
+	f.newLimits, f.newOutside = map[int]rules.Limits{}, map[tupleUnder]bool{}
 	var selects []expr
 	for tuple := range s.w.Insert.Tuples {
-		low, high := bounds(f.Counter, f.Source, s.newRow(tuple))
-		if newRowEffect(s.w.Insert, tuple, f.Needs) == "" {
-			selects = append(selects, sqlf("SELECT %, %, "+strconv.Itoa(tuple), low, high))
+		if newRowEffect(s.w.Insert, tuple, f.Needs) == "" && (s.w.Insert.Replace || !s.plainlyWithinBounds(f, tuple)) {
+			low, high := bounds(f.Counter, f.Source, s.newRow(tuple))
+			selects = append(selects, sqlf("SELECT %, %, "+strconv.Itoa(tuple)+", %", low, high, f.whichLeave(s.newRow(tuple))))
 		}
 	}
 	for chunk := range slices.Chunk(selects, tuplesPerProbe) {
@@ -80,6 +80,9 @@ func (s *Execution) limitProbes(f *finding) (probes []Probe) {
 			for _, row := range rows {
 				tuple, _ := strconv.Atoi(string(row[2]))
 				f.newLimits[tuple] = parseLimits(row[0], row[1])
+				for _, rule := range f.leaving(row[3]) {
+					f.newOutside[tupleUnder{tuple, rule}] = true
+				}
 			}
 		}})
 	}
@@ -269,6 +272,7 @@ const (
 	probeMax
 	probeRekeyed
 	probeHash
+	probeOutside
 	probeKey
 )
 
@@ -291,6 +295,9 @@ func (s *Execution) probeList(f *finding, tuple expr, row view) expr {
 		list[probeAbsolute] = absolute
 	}
 	list[probeHash] = keyHash(f.Source)
+	if f.reaches() {
+		list[probeOutside] = sqlf("CONCAT(%, %)", f.whichLeave(asItIs, after), rowID(f.Source))
+	}
 	if f.Rekeys {
 		key := join(", ", keyColumns(f.Source))
 		list[probeRekeyed] = sqlf("NOT ((%) <=> (%))", key, key.with(after))
@@ -298,7 +305,7 @@ func (s *Execution) probeList(f *finding, tuple expr, row view) expr {
 	// An observed write is not guarded, so what the guard would find is asked here.
 	if i := slices.IndexFunc(f.Rules, func(r *schema.Rule) bool { return !r.Enforced() }); i >= 0 {
 		rule := f.Rules[i]
-		if bad := f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), nil)); bad != nil {
+		if bad := under(rule, covers(rule, f.Source, after), f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), nil))); bad != nil {
 			list[probeCrosses] = sqlf("(%) IS TRUE", bad)
 		}
 	}
@@ -341,6 +348,7 @@ func (s *Execution) learn(f *finding, rows []Cells) {
 		if found && s.w.Insert != nil {
 			f.existing[tuple] = true
 		}
+		f.noteOutside(row[probeOutside])
 		rule := ruleAt(f.Counter, row[probeRule])
 		if !found || rule == nil || f.Carrier < 0 && !s.w.Insert.Replace {
 			continue

@@ -3,7 +3,6 @@ package rewrite
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"stockgate/rules"
 )
@@ -26,7 +25,7 @@ func (s *Execution) Outdated(refusal *rules.Refusal) bool {
 func (c *TotalCheck) guardUnprobed(sets []assignment, value expr) expr {
 	ids := []expr{text("'-'")}
 	for _, id := range slices.Sorted(maps.Keys(c.probed)) {
-		ids = append(ids, text("'"+strings.Trim(id, "'\\")+"'"))
+		ids = append(ids, quotedID(id))
 	}
 	return c.s.guard(value, sqlf("% NOT IN (%) AND %", rowID(c.Source), join(", ", ids), c.changes(c.updated(sets))), c.outdated())
 }

@@ -33,6 +33,9 @@ func (s *ruleScope) terms(where string) (terms Terms) {
 			terms.Own = terms.Own.and(term)
 		}
 	}
+	if terms.Beyond == nil { // as it was written
+		terms.Own = s.template(where)
+	}
 	return terms
 }
 

@@ -25,6 +25,11 @@ func (s subject) checkIndexes() {
 				columns = append(columns, piece.Column.Name)
 			}
 		}
+		for _, clock := range s.bound.Clocks() {
+			if whole, _ := indexed(table, []string{clock.Name}); !whole && table.Column(clock.Name) == clock {
+				s.warnNoIndex("where", table, []string{clock.Name}, "each write scans the table")
+			}
+		}
 		cost := "each write scans the table"
 		if table == s.table && s.bound.Parent != nil {
 			cost = fmt.Sprintf("each write to %s scans the table", s.bound.Parent.Name)

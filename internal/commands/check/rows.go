@@ -12,6 +12,7 @@ import (
 	"stockgate/internal/common/database"
 	"stockgate/internal/common/plain"
 	"stockgate/internal/sqlsyntax"
+	"stockgate/rules/rewrite"
 	"stockgate/rules/schema"
 )
 
@@ -78,7 +79,8 @@ var clock = sqlsyntax.WordSet("now sysdate curdate current_date current_timestam
 // checkWhere warns if the table has rows and the rule covers none. A where that
 // reads the clock picks rows that expire, such as unpaid orders, and often has none.
 func (s subject) checkWhere(ctx context.Context) error {
-	if s.rule.Where == "" || slices.ContainsFunc(s.bound.Filter, func(p schema.Piece) bool { return !p.IsName && clock[strings.ToLower(p.Text)] }) {
+	readsClock := func(p schema.Piece) bool { return p.Newest != nil || !p.IsName && clock[strings.ToLower(p.Text)] }
+	if s.rule.Where == "" || slices.ContainsFunc(s.bound.Filter, readsClock) {
 		return nil
 	}
 	covered, err := s.scan(ctx, "1"+s.covered(), []string{""}, 1)
@@ -104,15 +106,12 @@ func (s subject) boundWithManyRows(ctx context.Context) string {
 // scan runs what follows a SELECT, and describes each row. The server is told
 // the time limit too, since it would go on reading for a client that has left.
 func (s subject) scan(ctx context.Context, query string, labels []string, limit int) (rows []string, err error) {
-	start := fmt.Sprintf("SELECT /*+ MAX_EXECUTION_TIME(%d) */", max(s.Timeout.Milliseconds(), 1))
-	if s.catalog.Server.MariaDB {
-		start = fmt.Sprintf("SET STATEMENT max_statement_time = %f FOR SELECT", s.Timeout.Seconds())
-	}
+	query = rewrite.Limited(fmt.Sprintf("SELECT %s LIMIT %d", query, limit), s.Timeout, s.catalog.Server.MariaDB)
 	err = s.step(ctx, func(ctx context.Context) error {
-		found, err := database.Query(ctx, s.pool, fmt.Sprintf("%s %s LIMIT %d", start, query, limit))
+		found, err := database.Query(ctx, s.pool, query)
 		for _, row := range found {
-			cells := make([]string, len(row))
-			for i, cell := range row {
+			cells := make([]string, len(labels))
+			for i, cell := range row[:len(labels)] {
 				cells[i] = fmt.Sprintf("%s=%.*q", labels[i], shownLength, cell.Text)
 			}
 			rows = append(rows, strings.Join(cells, " "))

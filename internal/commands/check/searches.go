@@ -93,13 +93,15 @@ func (s subject) overlaps() search {
 	for _, name := range s.rule.Per {
 		same = append(same, database.Ident("a", name)+" = "+database.Ident("b", name))
 	}
-	for _, name := range s.table.Key {
-		identical = append(identical, database.Ident("a", name)+" = "+database.Ident("b", name))
+	for _, name := range labels {
+		identical = append(identical, database.Ident("a", name)+" <=> "+database.Ident("b", name))
 	}
-	query := fmt.Sprintf("DISTINCT a.* FROM (%[1]s) a JOIN (%[1]s) b ON %[2]s AND NOT (%[3]s) WHERE "+
+	list := strings.Join(items, ", ")
+	// A table with no primary key may have the same booking twice.
+	query := fmt.Sprintf("DISTINCT a.* FROM (%[1]s) a JOIN (%[1]s) b ON %[2]s AND (NOT (%[3]s) OR a._copies > 1) WHERE "+
 		"a.%[4]s IS NOT NULL AND b.%[4]s IS NOT NULL AND "+
 		"(a.%[4]s < b.%[5]s) IS NOT FALSE AND (b.%[4]s < a.%[5]s) IS NOT FALSE AND (a.%[4]s < a.%[5]s) IS NOT FALSE AND (b.%[4]s < b.%[5]s) IS NOT FALSE",
-		"SELECT "+strings.Join(items, ", ")+s.covered(), strings.Join(same, " AND "), strings.Join(identical, " AND "),
+		"SELECT "+list+", COUNT(*) AS _copies"+s.covered()+" GROUP BY "+list, strings.Join(same, " AND "), strings.Join(identical, " AND "),
 		database.Ident(s.rule.During[0]), database.Ident(s.rule.During[1]))
 	return search{"overlaps", "row", "overlapping another already", query, labels}
 }

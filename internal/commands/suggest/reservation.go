@@ -274,11 +274,11 @@ func (a *analysis) reservationRule(n *counter, stock *Rule) (r Rule, ok bool) {
 	} else {
 		r.Advice = append(r.Advice, "If a line can have several units, write total: SUM of that column.")
 	}
-	r.offerExpiry(alias, best.unpaid)
+	r.offerExpiry(order.parent.from(lines), alias, best.unpaid)
 	return r, true
 }
 
-func (r *Rule) offerExpiry(alias string, unpaid state) {
+func (r *Rule) offerExpiry(orders, alias string, unpaid state) {
 	if unpaid.guessed {
 		r.Advice = append(r.Advice, fmt.Sprintf("The INSERT of an order leaves %s at its default, which is taken to be 0.", unpaid.column))
 	}
@@ -286,9 +286,10 @@ func (r *Rule) offerExpiry(alias string, unpaid state) {
 		r.Advice = append(r.Advice, "An order that is never paid holds its stock for ever. Add its age to where.")
 		return
 	}
-	r.Where += fmt.Sprintf(" AND %s.%s > NOW() - INTERVAL %s", alias, SQLName(unpaid.stamp.column), paymentTime)
-	r.Advice = append(r.Advice, "Set the INTERVAL to the longest that a payment may take.")
-	if unpaid.stamp.byApp {
-		r.Advice = append(r.Advice, fmt.Sprintf("The app sets %s by its own clock. If that is in UTC and the server's is not, write UTC_TIMESTAMP() for NOW().", unpaid.stamp.column))
+	now, stamp := "NOW()", SQLName(unpaid.stamp.column)
+	if unpaid.stamp.byApp { // whose time zone is not known
+		now = fmt.Sprintf("(SELECT MAX(%s) FROM %s)", stamp, orders)
 	}
+	r.Where += fmt.Sprintf(" AND %s.%s > %s - INTERVAL %s", alias, stamp, now, paymentTime)
+	r.Advice = append(r.Advice, "Set the INTERVAL to the longest that a payment may take.")
 }

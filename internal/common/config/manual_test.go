@@ -35,9 +35,13 @@ func TestManualHasEveryKeyAndItsDefault(t *testing.T) {
 		if slices.Contains(ruleKeys, key) {
 			line = "    " + line
 		}
-		defaults := mustLoad(t, oneRule)
+		file := oneRule
+		if key == "check_at" {
+			file = strings.Replace(oneRule, "column: qty", "total: SUM(qty)", 1)
+		}
+		defaults := mustLoad(t, file)
 		defaults.ServesRedis = strings.HasPrefix(key, "redis.") // any such key starts that listener
-		got := mustLoad(t, oneRule+line)
+		got := mustLoad(t, file+line)
 		got.Rules[0].Min.Implied = true
 		wantEqual(t, got, defaults)
 	}

@@ -24,7 +24,7 @@ func TestAMistakeInARuleIsNamedOnItsLine(t *testing.T) {
 	for keys, want := range map[string]string{
 		"total: AVG(n)":                               "expected COUNT(*)",
 		"total: COUNT(DISTINCT n)":                    "no DISTINCT",
-		"total: SUM((SELECT 1))":                      "only min and max may have a subquery",
+		"total: SUM((SELECT 1))":                      "only where, min and max may have a subquery",
 		"column: n|total: SUM(n)":                     "either column or total",
 		"column: n|per: [a]":                          "a column rule does not take this key",
 		"total: SUM(n)|per: [a, A]":                   "listed twice",
