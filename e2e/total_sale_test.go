@@ -181,3 +181,37 @@ func TestTotalBasketsInAnyOrder(t *testing.T) {
 		})
 	}
 }
+
+// Nobody reads first, so all write at once and see each other's rows. The rule has just had plenty
+// of room in another group, so its writes have no look before them either.
+func TestTotalFillsUpWhenAllWriteAtOnce(t *testing.T) {
+	const plenty, warmUps = 1000, 40
+	for n, app := range totalApps {
+		testbed.Each(t, func(t *testing.T, db *testbed.Database) {
+			shop := app.open(t, saleSetting{db, n == 1, 3}, testbed.ProxyConfig{})
+			_, err := shop.direct.Exec("INSERT INTO stock (id, qty) VALUES (9, ?)", plenty)
+			must(t, err)
+			_, err = shop.direct.Exec("INSERT INTO moves (item, n) VALUES (9, ?)", plenty)
+			must(t, err)
+			shop.rush(len(shop.running), func(_ int, c shopper) (err error) {
+				for i := 0; i < warmUps && err == nil; i++ {
+					_, err = c.run(totalTake, 9)
+				}
+				return err
+			})
+			ready := together(t, 3*totalRoom)
+			refusals := shop.rush(3*totalRoom, func(i int, c shopper) error {
+				return transact(c, i%2 == 0, func() error {
+					if err := ready(); err != nil {
+						return err
+					}
+					_, err := c.run(totalTake, 1)
+					return err
+				})
+			})
+			if taken := shop.taken(1); taken != totalRoom || len(refusals) != 2*totalRoom {
+				t.Errorf("%s: %v of %d units were taken, and %d buyers refused", app.name, taken, totalRoom, len(refusals))
+			}
+		})
+	}
+}

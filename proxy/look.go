@@ -6,13 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/common/database"
-	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/rewrite"
 )
@@ -24,20 +22,6 @@ const (
 	committed   isolation = false
 	uncommitted isolation = true
 )
-
-// ddlWatch says how long a look may take before the proxy asks whether DDL is in its way. DDL that waits for a table makes
-// all new readers wait behind it. It may be waiting for the very transaction that the look is for, and the server cannot see that cycle.
-type ddlWatch struct{ seen atomic.Pointer[time.Time] }
-
-// glance is short for a while after DDL has been seen, since each open transaction then has to find out in turn.
-func (w *ddlWatch) glance() time.Duration {
-	if seen := w.seen.Load(); seen != nil && time.Since(*seen) < 2*time.Second {
-		return quickGlance
-	}
-	return 5 * quickGlance
-}
-
-const quickGlance = 5 * time.Millisecond
 
 var (
 	errBlocked     = errors.New("the proxy's own connections cannot reach the table for now")
@@ -101,15 +85,8 @@ func (l looker) look(level isolation, look rewrite.Look) ([]rewrite.Cells, error
 }
 
 func (l looker) run(ctx context.Context, pool *database.Pool, look rewrite.Look) (rows []rewrite.Cells, err error) {
-	glance := l.ddl.glance()
 	for _, statement := range look.Statements(l.site()) {
-		result, err := database.Query(ctx, pool, rewrite.Limited(statement, glance, l.mariaDB))
-		if timedOut(database.Code(err)) {
-			if l.isBlocked(ctx, pool, look, glance) {
-				return nil, errBlocked
-			}
-			result, err = database.Query(ctx, pool, rewrite.Limited(statement, l.timeout, l.mariaDB))
-		}
+		result, err := l.pastDDL(ctx, pool, look, statement)
 		if err != nil {
 			return nil, err
 		}
@@ -126,22 +103,6 @@ func (l looker) run(ctx context.Context, pool *database.Pool, look rewrite.Look)
 func (l looker) site() rewrite.Site {
 	return rewrite.Site{Dialect: sqlsyntax.Dialect{Charset: "utf8mb4"}, Identity: database.IdentitySQL(l.mariaDB)}
 }
-
-// isBlocked asks twice, since a busy server may be that slow once.
-func (l looker) isBlocked(ctx context.Context, pool *database.Pool, look rewrite.Look, glance time.Duration) bool {
-	opening := look.Opening().Statements(l.site())[0]
-	for _, patience := range []time.Duration{glance, 2 * glance} {
-		if _, err := database.Query(ctx, pool, rewrite.Limited(opening, patience, l.mariaDB)); !timedOut(database.Code(err)) {
-			return false
-		}
-	}
-	if glance > quickGlance {
-		l.ddl.seen.Store(new(time.Now()))
-	}
-	return true
-}
-
-func timedOut(code uint16) bool { return code == wire.MariaDBTimeout || code == wire.MySQLTimeout }
 
 func cellsOf(row []database.Cell) rewrite.Cells {
 	cells := make(rewrite.Cells, len(row))

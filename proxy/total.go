@@ -14,17 +14,15 @@ import (
 // totalsWrite holds one statement to the totals that it moves.
 //
 // It writes, and then looks: the proxy's own connections add up each group with all uncommitted rows, and a write that
-// does not fit is undone. That takes no lock while the write runs. A look before the write spares most refusals the
-// undo, and keeps late buyers' rows out of each other's sums. It is the only check where a write cannot be undone.
+// does not fit is undone. That takes no lock while the write runs. Near a bound it also looks before the write, which
+// spares most refusals the undo, and keeps late buyers' rows out of each other's sums. That is the only check where a write cannot be undone.
 type totalsWrite struct {
 	groupJudge
 	execution *rewrite.Execution
 	probes    *prober
 
 	totals []*total
-	// began is when the first look did.
-	began time.Time
-	// saved is set once the statement has its savepoint, and revised once its moves have been worked out a second time.
+	// saved is set once the statement has its savepoint, and revised if its moves or their sums are known better after it than before.
 	saved, revised bool
 }
 
@@ -53,10 +51,6 @@ func (w *totalsWrite) snapshots() bool { return w.txn.Repeatable(w.st.backend.Se
 
 // foresee finds the groups, and refuses a write that will not fit.
 func (w *totalsWrite) foresee() outcome {
-	if w.st.plan.Write.Totals == nil {
-		return outcome{}
-	}
-	w.began = time.Now()
 	o := w.look(false)
 	// The query may give other rows than a plain read does, and often has the app's own check.
 	if n := w.st.plan.Write.Insert; o.refusal != nil && o.refusal.Change != nil && n != nil && !n.Listed() && w.snapshots() {
@@ -157,12 +151,13 @@ func (w *totalsWrite) judgeBefore(t *total, groups []*rewrite.Group) (problem er
 		return problem
 	case !t.Source.Table.Transactional:
 		return w.judgeUnderLock(groups)
-	case t.CheckAtCommit || w.txn.moves.blocked[t.rule()]:
+	case t.CheckAtCommit || w.txn.moves.blocked[t.rule()] || w.batches.isRoomy(groups[0]) && !w.looker.ddl.met.happened():
+		w.revised = true
 		return nil
 	}
 	problem = w.awaitKeys(groups)
 	if w.isBlocked(t.rule(), problem) && !w.txn.Open() { // the statement waits for the DDL while it has written nothing
-		_, problem = w.inside(t.rule(), groups[0].Lines().Opening(), rewrite.NoLocks)
+		_, problem = w.inside(t.rule(), groups[0].Lines(0).Opening(), rewrite.NoLocks)
 	}
 	return problem
 }

@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"errors"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"stockgate/rules"
@@ -13,7 +15,31 @@ type totalBatches struct {
 	// groups has the looks at one group, and sums lets the sums of different groups share a statement.
 	groups batches[groupKey, sharedLook]
 	sums   batches[sumsKey, sumsQuery]
+	// roomy counts, for each rule's name, the latest looks in a row that have found room to spare.
+	roomy sync.Map
 }
+
+// roomyLooks is how many it takes for a rule's writes to go without a look before them.
+const roomyLooks = 32
+
+func (b *totalBatches) streak(g *rewrite.Group) *atomic.Int64 {
+	streak, found := b.roomy.Load(g.Row.Counter)
+	if !found {
+		streak, _ = b.roomy.LoadOrStore(g.Row.Counter, new(atomic.Int64))
+	}
+	return streak.(*atomic.Int64)
+}
+
+// noteRoom takes a group's latest sum.
+func (b *totalBatches) noteRoom(g *rewrite.Group, latest rules.Tally) {
+	if g.HasRoomToSpare(latest) {
+		b.streak(g).Add(1)
+	} else {
+		b.streak(g).Store(0)
+	}
+}
+
+func (b *totalBatches) isRoomy(g *rewrite.Group) bool { return b.streak(g).Load() >= roomyLooks }
 
 // sharedLook is the result of a look at a group's sums or at its lines.
 type sharedLook struct {
@@ -45,8 +71,8 @@ func (j *groupJudge) share(g *rewrite.Group, look rewrite.Look, fetch func() sha
 }
 
 // lines fetches a group row by row.
-func (j *groupJudge) lines(g *rewrite.Group) sharedLook {
-	look := g.Lines()
+func (j *groupJudge) lines(g *rewrite.Group, old int64) sharedLook {
+	look := g.Lines(old)
 	return j.share(g, look, func() sharedLook {
 		v, problem := j.looker.bothWays(look, false)
 		return sharedLook{rewrite.LinesIn(v.committed), rewrite.LinesIn(v.latest), problem}

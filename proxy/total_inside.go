@@ -91,7 +91,7 @@ func (j *groupJudge) judgeUnderLockedTables(g *rewrite.Group) error {
 // judgeInside takes the rows as the app's connection sees them.
 func (j *groupJudge) judgeInside(g *rewrite.Group, locking rewrite.Locking) error {
 	if g.Rule.During != nil {
-		rows, problem := j.inside(g.Rule, g.Lines(), locking)
+		rows, problem := j.inside(g.Rule, g.Lines(0), locking)
 		g.JudgeLines(rules.Tallies{Latest: rewrite.LinesIn(rows), Own: func(string) bool { return true }})
 		return problem
 	}

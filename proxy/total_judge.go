@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -22,6 +23,8 @@ type groupJudge struct {
 
 	// touched has the lines that the statement changes, by their rule's name and their ID.
 	touched map[[2]string]bool
+	// lookedAt is when its latest look at a group began.
+	lookedAt time.Time
 	// locks are the server's named locks that the connection holds.
 	locks []string
 }
@@ -110,18 +113,24 @@ func (j *groupJudge) lookAgain(g *rewrite.Group) error {
 
 // judge fills in Crosses for groups of one rule. Pending is set if one would fit were the open transactions to commit.
 func (j *groupJudge) judge(groups []*rewrite.Group) (pending bool, problem error) {
+	j.lookedAt = time.Now()
 	var sums []sharedLook
 	if len(groups) > 0 && groups[0].Rule.During == nil {
 		sums = j.sums(groups)
 	}
 	for i, g := range groups {
-		if sums != nil && sums[i].problem != nil {
-			return false, sums[i].problem
+		var old int64
+		if sums != nil {
+			if sums[i].problem != nil {
+				return false, sums[i].problem
+			}
+			j.batches.noteRoom(g, sums[i].latest)
+			if g.JudgeSums(sums[i].committed, sums[i].latest) {
+				continue
+			}
+			old = (sums[i].committed.Newest/recentKeys - 1) * recentKeys
 		}
-		if sums != nil && g.JudgeSums(sums[i].committed, sums[i].latest) {
-			continue
-		}
-		undecided, problem := j.judgeLines(g)
+		undecided, problem := j.judgeLines(g, old)
 		if problem != nil {
 			return false, problem
 		}
@@ -130,11 +139,17 @@ func (j *groupJudge) judge(groups []*rewrite.Group) (pending bool, problem error
 	return pending, nil
 }
 
-// judgeLines is for a group that its sums do not settle.
-func (j *groupJudge) judgeLines(g *rewrite.Group) (pending bool, problem error) {
-	seen := j.lines(g)
+// recentKeys is the least span of keys whose rows are fetched one by one. It is a step, so that writers can share the look.
+const recentKeys = 256
+
+// judgeLines is for a group that its sums do not settle. It adds up the rows up to the key old, unless one of them is being changed.
+func (j *groupJudge) judgeLines(g *rewrite.Group, old int64) (pending bool, problem error) {
+	seen := j.lines(g, old)
 	if seen.problem != nil {
 		return false, seen.problem
+	}
+	if seen.committed.Print != seen.latest.Print {
+		return j.judgeLines(g, 0)
 	}
 	t := rules.Tallies{Committed: seen.committed, Latest: seen.latest, Own: func(id string) bool {
 		return j.touched[[2]string{g.Row.Counter, id}] || j.txn.HasTouched(g.Row.Counter, id)
@@ -146,7 +161,7 @@ func (j *groupJudge) judgeLines(g *rewrite.Group) (pending bool, problem error) 
 	if !mayHaveOwn || j.txn.ReadsUncommitted(j.st.backend.Settings.ReadsUncommitted) {
 		return true, nil
 	}
-	if problem := j.learnOwnWork(g, &t); problem != nil {
+	if problem := j.learnOwnWork(g, old, &t); problem != nil {
 		return false, problem
 	}
 	return g.JudgeLines(t), nil
@@ -154,8 +169,8 @@ func (j *groupJudge) judgeLines(g *rewrite.Group) (pending bool, problem error) 
 
 // learnOwnWork finds the rows of a group that the transaction has inserted: it sees them, and they are not committed.
 // If it has moved the bounds, it puts those in the place of the committed ones.
-func (j *groupJudge) learnOwnWork(g *rewrite.Group, t *rules.Tallies) error {
-	rows, problem := j.inside(g.Rule, g.Lines(), rewrite.NoLocks)
+func (j *groupJudge) learnOwnWork(g *rewrite.Group, old int64, t *rules.Tallies) error {
+	rows, problem := j.inside(g.Rule, g.Lines(old), rewrite.NoLocks)
 	if problem != nil {
 		return problem
 	}

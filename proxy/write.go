@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"cmp"
-	"time"
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/engine"
@@ -112,7 +111,7 @@ func (w *writing) run() outcome {
 		return o
 	}
 	if o := w.totals.foresee(); o.stops() {
-		w.decisions.Moves(w.totals.changes(), w.totals.began)
+		w.decisions.Moves(w.totals.changes(), w.totals.lookedAt)
 		return o
 	}
 	needsCurrent := w.decisions.FindBases()
@@ -134,10 +133,10 @@ func (w *writing) run() outcome {
 	if len(w.totals.totals) == 0 {
 		return w.attempt()
 	}
-	w.decisions.Moves(w.totals.changes(), w.totals.began)
+	w.decisions.Moves(w.totals.changes(), w.totals.lookedAt)
 	o := w.totals.around(w.attempt)
 	if w.totals.revised {
-		w.decisions.Moves(w.totals.changes(), time.Time{})
+		w.decisions.Moves(w.totals.changes(), w.totals.lookedAt)
 	}
 	return o
 }

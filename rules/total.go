@@ -53,6 +53,8 @@ type Tally struct {
 	// Negative is set if any row's amount is. Print is equal for two tallies of the same rows.
 	Negative bool
 	Print    string
+	// Newest is the greatest primary key, if that is one integer.
+	Newest int64
 	// Lines is filled in only when it is needed.
 	Lines []Line
 }
@@ -135,7 +137,7 @@ func (g *Group) JudgeSums(committed, latest Tally) (settled bool) {
 	if g.Crosses = crosses(latest, g.Current); g.Crosses {
 		return !g.AtCommit
 	}
-	if committed.Print == latest.Print {
+	if committed.Print == latest.Print && !g.Written {
 		return !crosses(committed, g.Current) // the bound may be the writer's own
 	}
 	// However the open transactions end, the total lies between 0 and the two sums together.

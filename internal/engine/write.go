@@ -146,7 +146,7 @@ func (w *Write) Moves(changes []*rules.Change, asOf time.Time) {
 	s.txn.writes = s.txn.writes[:w.first+len(slices.DeleteFunc(s.txn.writes[w.first:], isMove))]
 	for _, change := range changes {
 		e := &entry{RowRead: change.Target(), change: change}
-		if e.Rule.Kind().Room() == rules.RoomOnServer && change.Probed && !asOf.IsZero() {
+		if e.Rule.Kind().Room() == rules.RoomOnServer && change.Probed {
 			e.Room = change.Limits.Room(change.Current, 1, e.Rule.Direction())
 			s.engine.queues.Learn(e.RowRead, asOf)
 		}

@@ -145,6 +145,7 @@ const (
 	sumValue
 	sumLeast
 	sumPrint
+	sumNewest
 	sumColumns
 )
 
@@ -157,12 +158,18 @@ func Sums(groups []*Group) Look {
 		if g.Total.Remote && g.Delta.Sign() != 0 {
 			bounded = append(bounded, sqlf("% IS NOT NULL", bounds[max(g.Delta.Sign(), 0)]))
 		}
-		amount, least := on(g.Total.Amount, lines), text("1")
+		amount, least, mark, newest := on(g.Total.Amount, lines), text("1"), text("NULL"), text("NULL")
+		if !g.Written { // after which the prints always differ, and they are most of a sum's cost
+			mark = g.print(lines)
+		}
+		if key := lines.Table.Primary; len(key) == 1 && key[0].Kind == schema.Integer {
+			newest = sqlf("MAX(%)", col(lines, key[0]))
+		}
 		if len(g.Total.Amount) > 1 {
 			least = sqlf("MIN(%)", amount)
 		}
-		look.selects = append(look.selects, sqlf("SELECT "+strconv.Itoa(i)+", %, COALESCE(SUM(%), 0), %, %%",
-			join(", ", bounds), amount, least, g.print(lines), g.rows(bounded...)))
+		look.selects = append(look.selects, sqlf("SELECT "+strconv.Itoa(i)+", %, COALESCE(SUM(%), 0), %, %, %%",
+			join(", ", bounds), amount, least, mark, newest, g.rows(bounded...)))
 	}
 	return look
 }
@@ -186,6 +193,7 @@ func SumsIn(rows []Cells) []rules.Tally {
 		i, _ := strconv.Atoi(string(row[sumIndex]))
 		tallies[i] = rules.Tally{Limits: parseLimits(row[sumMin], row[sumMax]), Negative: bytes.HasPrefix(row[sumLeast], []byte("-")),
 			Print: string(row[sumValue]) + " " + string(row[sumPrint])}
+		tallies[i].Newest, _ = strconv.ParseInt(string(row[sumNewest]), 10, 64)
 		tallies[i].Sum, _ = number.Parse(string(row[sumValue]))
 	}
 	return tallies
@@ -200,19 +208,33 @@ func (g *Group) Bounds() Look {
 }
 
 // Lines selects the group's rows, and its bounds as they are at the same moment, for LinesIn to read.
-func (g *Group) Lines() Look {
+// If old is above 0, the rows whose key is at most that come as one, since a long history seldom changes.
+func (g *Group) Lines(old int64) Look {
 	lines, look := ownSource(g.Total.Lines), g.Bounds()
-	look.selects = append(look.selects, sqlf("SELECT %, %%", rowID(lines), join(", ", lineValues(g.Total, lines, asItIs)), g.rows()))
+	var recent []expr
+	if old > 0 {
+		key, last := col(lines, lines.Table.Primary[0]), text(strconv.FormatInt(old, 10))
+		recent = append(recent, sqlf("% > %", key, last))
+		look.selects = append(look.selects, sqlf("SELECT '"+historyID+"', CONCAT(COALESCE(SUM(%), 0)), %, NULL%",
+			on(g.Total.Amount, lines), g.print(lines), g.rows(sqlf("% <= %", key, last))))
+	}
+	look.selects = append(look.selects, sqlf("SELECT %, %%", rowID(lines), join(", ", lineValues(g.Total, lines, asItIs)), g.rows(recent...)))
 	return look
 }
 
-// LinesIn reads the result of Lines or Bounds.
+// historyID is that of the line which stands for the old rows.
+const historyID = "history"
+
+// LinesIn reads the result of Lines or Bounds. Its Print is that of the old rows.
 func LinesIn(rows []Cells) (t rules.Tally) {
 	copies := make(map[string]int, len(rows))
 	for _, row := range rows {
 		if row[0] == nil {
 			t.Limits = parseLimits(row[1], row[2])
 			continue
+		}
+		if string(row[0]) == historyID {
+			t.Print = string(row[1]) + " " + string(row[2])
 		}
 		line := lineIn(string(row[0]), row[1:])
 		line.Copy, copies[line.ID] = copies[line.ID], copies[line.ID]+1
