@@ -1,105 +1,12 @@
 package proxy
 
 import (
-	"maps"
 	"slices"
-	"time"
 
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
-
-// groupMoves is what a transaction has done to the groups of totals, for the checks that its COMMIT or a savepoint calls for.
-type groupMoves struct {
-	list []groupMove
-	// marks has the length of list at each savepoint. One that is not here is older than all of it.
-	marks map[string]int
-	// blocked has the rules whose tables DDL is waiting for.
-	blocked map[*rules.Rule]bool
-	// claimed is when it first found its node to be a cluster's writer, for a write under claimedFor.
-	claimed    time.Time
-	claimedFor *rules.Rule
-}
-
-type groupMove struct {
-	*rewrite.Group
-	// owed is set if the group must be checked before the commit.
-	owed bool
-}
-
-type moveKey struct {
-	rule *rules.Rule
-	lock string
-}
-
-func (m groupMove) key() moveKey { return moveKey{m.Rule, m.Lock} }
-
-// owes reports whether the group must be checked before a statement that may commit. A booking that has passed
-// its check is looked at again only before a plain one, which cannot wait for anything else while it has the group's lock.
-func (m groupMove) owes(plainCommit bool) bool {
-	return m.owed || plainCommit && m.Rule.During != nil && m.NeedsCheck()
-}
-
-func isPlainCommit(st *statement) bool {
-	return slices.Contains([]sqlsyntax.Verb{sqlsyntax.Commit, sqlsyntax.Begin, sqlsyntax.AutocommitOn}, st.verb) && !xaWord.Matches(st.sql())
-}
-
-// owe reports whether such a statement has anything to check.
-func (m *groupMoves) owe(plainCommit bool) bool {
-	return m.list != nil && !m.claimed.IsZero() || slices.ContainsFunc(m.list, func(move groupMove) bool { return move.owes(plainCommit) })
-}
-
-func (m *groupMoves) oweAll() {
-	for i := range m.list {
-		m.list[i].owed = true
-	}
-}
-
-func (m *groupMoves) block(rule *rules.Rule) {
-	if m.blocked == nil {
-		m.blocked = map[*rules.Rule]bool{}
-	}
-	m.blocked[rule] = true
-}
-
-// mark notes a SAVEPOINT.
-func (m *groupMoves) mark(st *statement) {
-	if m.list == nil {
-		return
-	}
-	if m.marks == nil {
-		m.marks = map[string]int{}
-	}
-	m.marks[st.lastName()] = len(m.list)
-}
-
-// owed returns the net move of each group that must be checked before the commit.
-func (m *groupMoves) owed(plainCommit bool) []*rewrite.Group {
-	net, owed := map[moveKey]*rewrite.Group{}, map[moveKey]bool{}
-	for _, move := range m.list {
-		net[move.key()], owed[move.key()] = move.AddTo(net[move.key()], false), owed[move.key()] || move.owes(plainCommit)
-		net[move.key()].AtCommit = move.Rule.LocksCommit()
-	}
-	maps.DeleteFunc(net, func(key moveKey, _ *rewrite.Group) bool { return !owed[key] })
-	return toCheck(slices.Collect(maps.Values(net)))
-}
-
-// rollBackTo drops the moves since a savepoint, and returns the groups that this moves toward a bound.
-// A row that the transaction has written and then taken out again shows in no tally, so others may have used its room by the time that it comes back.
-func (m *groupMoves) rollBackTo(name string) []*rewrite.Group {
-	kept := min(m.marks[name], len(m.list))
-	standing, undone := map[moveKey]bool{}, map[moveKey]*rewrite.Group{}
-	for i, move := range m.list {
-		if i < kept {
-			standing[move.key()] = true
-		} else if standing[move.key()] && move.Leaving != nil && !move.Rule.CheckAtCommit {
-			undone[move.key()] = move.AddTo(undone[move.key()], true)
-		}
-	}
-	m.list = m.list[:kept]
-	return toCheck(slices.Collect(maps.Values(undone)))
-}
 
 // byRule splits groups by their rules, and keeps their order.
 func byRule(groups []*rewrite.Group) (split [][]*rewrite.Group) {
@@ -174,13 +81,18 @@ func (c *conn) commitTotals(st *statement) (reply, error) {
 	}
 	groups := c.txn.moves.owed(isPlainCommit(st))
 	unchecked := slices.IndexFunc(groups, func(g *rewrite.Group) bool { return g.Rule.CheckAtCommit })
-	if unchecked >= 0 && st.verb == sqlsyntax.PrepareCommit { // others would not count the prepared rows
+	if unchecked >= 0 && xaWord.Matches(st.sql()) && (st.verb == sqlsyntax.PrepareCommit || st.verb == sqlsyntax.Commit) { // others would not count the prepared rows
 		refusal := &rules.Refusal{Rule: groups[unchecked].Rule, Reason: rules.Unsupported, Cause: "check_at: commit cannot check an XA transaction"}
 		return c.abandon(&j, outcome{refusal: refusal}, "COMMIT")
 	}
 	o := j.beforeCommit(groups)
 	if o.stops() {
 		return c.abandon(&j, o, "COMMIT")
+	}
+	if st.verb == sqlsyntax.Call { // which may wait for row locks, and seldom commits
+		if err := j.unlock(j.locks...); err != nil {
+			return reply{}, err
+		}
 	}
 	if len(j.locks) > 0 && (st.verb == sqlsyntax.Define || st.verb == sqlsyntax.LockTables) { // which commit first, and may then wait long
 		c.txn.SetCommitting(true)
@@ -194,6 +106,12 @@ func (c *conn) commitTotals(st *statement) (reply, error) {
 
 // beforeCommit judges written groups. The caller then commits or rolls back, and releases the locks.
 func (j *groupJudge) beforeCommit(groups []*rewrite.Group) outcome {
+	if j.txn.LockedTables() && len(groups) > 0 {
+		if problem := each(groups, j.judgeUnderLockedTables); problem != nil {
+			return j.failed(groups[0].Rule, problem)
+		}
+		return refused(groups...)
+	}
 	o, blocked := j.confirmAtCommit(groups)
 	for i := 0; !o.stops() && i < len(blocked); i++ {
 		o = j.confirmPastDDL(blocked[i])

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"errors"
+	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -14,13 +15,16 @@ import (
 
 var errNotLocked = errors.New("LOCK TABLES must name each table of the rule, once and with no alias")
 
-// inside runs a look on the app's connection. Others may be waiting for a lock of ours, so it then waits only for hold.
-func (j *groupJudge) inside(rule *rules.Rule, look rewrite.Look, locking rewrite.Locking) (rows []rewrite.Cells, problem error) {
-	site := rewrite.Site{Dialect: j.st.backend.Settings.Dialect, LockedTables: j.txn.LockedTables(), Locking: locking, Identity: "NULL"}
-	limit := j.looker.timeout
+// inside runs a look on the app's connection. If others may be waiting for a lock of ours, it waits only for hold.
+func (j *groupJudge) inside(rule *rules.Rule, look rewrite.Look, locking rewrite.Locking) ([]rewrite.Cells, error) {
 	if len(j.locks) > 0 {
-		limit = min(limit, rule.Hold)
+		return j.insideFor(min(j.looker.timeout, rule.Hold), look, locking)
 	}
+	return j.insideFor(j.looker.timeout, look, locking)
+}
+
+func (j *groupJudge) insideFor(limit time.Duration, look rewrite.Look, locking rewrite.Locking) (rows []rewrite.Cells, problem error) {
+	site := rewrite.Site{Dialect: j.st.backend.Settings.Dialect, LockedTables: j.txn.LockedTables(), Locking: locking, Identity: "NULL"}
 	j.txn.NoteRead(locking != rewrite.NoLocks && j.txn.Open())
 	for _, statement := range look.Statements(site) {
 		result, err := j.st.ask(rewrite.Limited(statement, limit, site.Dialect.MariaDB))
@@ -92,7 +96,7 @@ func (j *groupJudge) judgeUnderLockedTables(g *rewrite.Group) error {
 func (j *groupJudge) judgeInside(g *rewrite.Group, locking rewrite.Locking) error {
 	if g.Rule.During != nil {
 		rows, problem := j.inside(g.Rule, g.Lines(0), locking)
-		g.JudgeLines(rules.Tallies{Latest: rewrite.LinesIn(rows), Own: func(string) bool { return true }})
+		g.JudgeLines(rules.Tallies{Latest: rewrite.LinesIn(rows), Own: func(rules.Line) bool { return true }})
 		return problem
 	}
 	tally, problem := j.sumInside(g, locking)

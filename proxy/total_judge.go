@@ -21,8 +21,8 @@ type groupJudge struct {
 	batches *totalBatches
 	log     *zap.Logger
 
-	// touched has the lines that the statement changes, by their rule's name and their ID.
-	touched map[[2]string]bool
+	// touched has the lines that the statement changes.
+	touched map[lineKey]bool
 	// lookedAt is when its latest look at a group began.
 	lookedAt time.Time
 	// locks are the server's named locks that the connection holds.
@@ -151,44 +151,16 @@ func (j *groupJudge) judgeLines(g *rewrite.Group, old int64) (pending bool, prob
 	if seen.committed.Print != seen.latest.Print {
 		return j.judgeLines(g, 0)
 	}
-	t := rules.Tallies{Committed: seen.committed, Latest: seen.latest, Own: func(id string) bool {
-		return j.touched[[2]string{g.Row.Counter, id}] || j.txn.HasTouched(g.Row.Counter, id)
+	t := rules.Tallies{Committed: seen.committed, Latest: seen.latest, Own: func(l rules.Line) bool {
+		key := lineKey{g.Row.Counter, l.ID}
+		_, earlier := j.txn.moves.touched[key]
+		return earlier || j.touched[key]
 	}}
-	if !g.JudgeLines(t) {
-		return false, nil
-	}
-	mayHaveOwn := g.Written || j.txn.Wrote() && !g.Rule.OncePer
-	if !mayHaveOwn || j.txn.ReadsUncommitted(j.st.backend.Settings.ReadsUncommitted) {
-		return true, nil
+	if pending = g.JudgeLines(t); !pending || !g.Written && !j.txn.Wrote() {
+		return pending, nil
 	}
 	if problem := j.learnOwnWork(g, old, &t); problem != nil {
 		return false, problem
 	}
 	return g.JudgeLines(t), nil
-}
-
-// learnOwnWork finds the rows of a group that the transaction has inserted: it sees them, and they are not committed.
-// If it has moved the bounds, it puts those in the place of the committed ones.
-func (j *groupJudge) learnOwnWork(g *rewrite.Group, old int64, t *rules.Tallies) error {
-	rows, problem := j.inside(g.Rule, g.Lines(old), rewrite.NoLocks)
-	if problem != nil {
-		return problem
-	}
-	own, inserted, touched := rewrite.LinesIn(rows), map[string]bool{}, t.Own
-	for _, line := range own.Lines {
-		inserted[line.ID] = true
-	}
-	for _, line := range t.Committed.Lines {
-		delete(inserted, line.ID)
-	}
-	t.Own = func(id string) bool { return inserted[id] || touched(id) }
-	// The transaction may not see its own line in the total if the parent is newer than its snapshot, nor tell it from an identical one.
-	t.AllOwn = !g.Total.Reaches() && g.Total.Lines.Primary != nil
-	if own.Limits != t.Latest.Limits || own.Limits == t.Committed.Limits {
-		return nil
-	}
-	// An old snapshot may agree with another transaction's bounds by chance.
-	rows, problem = j.inside(g.Rule, g.Bounds(), rewrite.ShareLocks)
-	t.Committed.Limits = rewrite.LinesIn(rows).Limits
-	return problem
 }

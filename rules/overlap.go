@@ -51,7 +51,7 @@ func (g *Group) bookings(t Tallies, uncertain []Line) (all []booking) {
 		_, left := leaving[line.key()]
 		switch isLatest := i < len(t.Latest.Lines); {
 		case left:
-		case g.Written && isLatest && line != was && (t.Own(line.ID) || !t.AllOwn):
+		case g.Written && isLatest && line != was && (t.Own(line) || !t.AllOwn):
 			all = append(all, booking{line, was, true})
 		default:
 			all = append(all, booking{line, line, false})

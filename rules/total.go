@@ -63,8 +63,26 @@ type Tally struct {
 type Tallies struct {
 	Committed, Latest Tally
 	// Own reports whether that transaction has changed a row. Unless AllOwn is set, it may have changed others too.
-	Own    func(id string) bool
+	Own    func(Line) bool
 	AllOwn bool
+}
+
+// Without returns the lines that are not among others.
+func Without(lines, others []Line) []Line {
+	known := byKey(others)
+	return slices.DeleteFunc(slices.Clone(lines), func(l Line) bool {
+		_, found := known[l.key()]
+		return found
+	})
+}
+
+// AddOwn takes more lines for the writer's own.
+func (t *Tallies) AddOwn(lines []Line) {
+	own, more := t.Own, byKey(lines)
+	t.Own = func(l Line) bool {
+		_, found := more[l.key()]
+		return found || own(l)
+	}
 }
 
 // Add counts a row that the statement takes out of the group, or puts into it.
@@ -165,7 +183,7 @@ func (g *Group) JudgeLines(t Tallies) (pending bool) {
 
 // lines returns those of a tally that are the writer's own, or those that are not.
 func (t Tallies) lines(of Tally, own bool) []Line {
-	return slices.DeleteFunc(slices.Clone(of.Lines), func(l Line) bool { return t.Own(l.ID) != own })
+	return slices.DeleteFunc(slices.Clone(of.Lines), func(l Line) bool { return t.Own(l) != own })
 }
 
 // sums adds up the latest rows: as they are, and as they will be if the other transactions end in the worst way.
@@ -180,7 +198,7 @@ func (g *Group) sums(t Tallies) (sum, worst number.Number) {
 	uncertain := byKey(t.lines(t.Committed, false))
 	for _, line := range t.Latest.Lines {
 		amount := line.Amount
-		if !t.Own(line.ID) {
+		if !t.Own(line) {
 			amount = worse(uncertain[line.key()].Amount, amount)
 		}
 		sum, worst = sum.Add(line.Amount), worst.Add(amount)

@@ -119,12 +119,20 @@ func (p *planner) statement(tree *sqlsyntax.Tree) {
 		p.planBlock(tree)
 	case sqlsyntax.Other:
 	}
+	if w := p.plan.Write; w != nil && w.Totals != nil && readsOtherRows(w, tree) {
+		w.Reads = tree.Expr()
+	}
 	for _, e := range tree.Exprs {
 		top.expose(e, true, p.hidden)
 	}
 	for _, item := range tree.Returning {
 		top.expose(item.Expr, true, p.hidden)
 	}
+}
+
+func readsOtherRows(w *Write, tree *sqlsyntax.Tree) bool {
+	subquery := tree.Expr().Find(func(e *sqlsyntax.Expr) bool { return e.Query != nil && (e.Query != tree.Query || w.Insert != nil) })
+	return subquery != nil || w.Update != nil && w.Update.Joined
 }
 
 // planBlock refuses a statement that runs others, if one of them is a protected write. All its reads are hidden.

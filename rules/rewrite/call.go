@@ -22,8 +22,9 @@ type Call struct {
 	LockedTables bool
 	// Restoring is set for an insert into a table that the connection has just created or emptied. Its new rows are not held to the bounds.
 	Restoring bool
-	// lock is the locking clause of a Look.
-	lock string
+	// lock is the locking clause of a Look. lockAt has, in order, the tokens before which a probe gives the app's subqueries one.
+	lock   string
+	lockAt []int
 }
 
 // Arg is a parameter's value in text form.

@@ -168,23 +168,12 @@ type edit struct {
 
 func insertAt(token int, e expr) edit { return edit{sqlsyntax.Span{From: token, To: token}, e} }
 
-// edited is a span of the app's statement with edits that do not overlap.
-func edited(span sqlsyntax.Span, edits []edit) (e expr) {
-	slices.SortStableFunc(edits, byPlace)
-	for _, at := range edits {
-		e, span.From = slices.Concat(e, tokens(sqlsyntax.Span{From: span.From, To: at.span.From}), at.with), at.span.To
-	}
-	return append(e, tokens(span)...)
-}
-
-func byPlace(a, b edit) int {
-	return cmp.Or(cmp.Compare(a.span.From, b.span.From), cmp.Compare(a.span.To, b.span.To))
-}
-
 // splice returns the app's statement with edits that do not overlap. Hints,
 // comments and all else stay as the app wrote them.
 func (c *Call) splice(edits []edit) Query {
-	slices.SortStableFunc(edits, byPlace)
+	slices.SortStableFunc(edits, func(a, b edit) int {
+		return cmp.Or(cmp.Compare(a.span.From, b.span.From), cmp.Compare(a.span.To, b.span.To))
+	})
 	q := Query{Text: make([]byte, 0, len(c.Raw)+256)}
 	at := 0
 	copyTo := func(to int) {
@@ -251,8 +240,26 @@ func (c *Call) appendExpr(q *Query, e expr) {
 	}
 }
 
+// locking returns the call for a probe whose subqueries lock what they read, as the statement's own will. They then see past the snapshot.
+func (c *Call) locking(statement *sqlsyntax.Expr) *Call {
+	own := *c
+	statement.Find(func(e *sqlsyntax.Expr) bool {
+		if q := e.Query; q != nil && q.Tables != nil && !q.Locking && q.Items != nil {
+			own.lockAt = append(own.lockAt, q.LockAt)
+		}
+		return false
+	})
+	slices.Sort(own.lockAt)
+	return &own
+}
+
 func (c *Call) appendTokens(q *Query, span sqlsyntax.Span) {
-	q.Text = append(q.Text, c.Source(span)...)
+	rest := span
+	for i, _ := slices.BinarySearch(c.lockAt, span.From+1); i < len(c.lockAt) && c.lockAt[i] <= span.To; i++ {
+		q.Text = append(append(q.Text, c.Source(sqlsyntax.Span{From: rest.From, To: c.lockAt[i]})...), " LOCK IN SHARE MODE "...)
+		rest.From = c.lockAt[i]
+	}
+	q.Text = append(q.Text, c.Source(rest)...)
 	for i := span.From; c.Prepared && i < span.To; i++ {
 		if c.Kind(i) == sqlsyntax.Param {
 			q.Args = append(q.Args, QueryArg{Param: c.ParamIndex(i)})

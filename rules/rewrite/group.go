@@ -21,6 +21,8 @@ type Group struct {
 	Total *schema.Rule
 
 	values Cells
+	// anyTime is set if the write may give its rows other times than its probes saw.
+	anyTime bool
 }
 
 func newGroup(r *schema.Rule, values Cells) *Group {
@@ -79,6 +81,10 @@ func (g *Group) AddTo(all *Group, undo bool) *Group {
 	for _, line := range g.Entering {
 		all.Add(line, !undo)
 	}
+	if !undo {
+		all.Unseen = all.Unseen.Add(g.Unseen)
+	}
+	all.anyTime = all.anyTime || g.anyTime
 	all.Total = g.Total // which has the latest time of its clocks
 	return all
 }
@@ -98,7 +104,7 @@ func (g *Group) rows(terms ...expr) expr {
 	for i, column := range g.Total.Key {
 		terms = append(terms, sqlf("% = %", col(lines, column), spell(column, g.values[i])))
 	}
-	if g.Total.Interval != nil {
+	if g.Total.Interval != nil && !g.anyTime {
 		terms = append(terms, g.meanwhile(lines))
 	}
 	return counted(g.Total, terms...)

@@ -149,17 +149,22 @@ func typed(v view) view {
 	}
 }
 
-// notNull gives a NOT NULL column the 0 or empty string that it gets for a NULL or no value, under IGNORE or a lax sql_mode.
-func notNull(v view) view {
+// coerced gives a column what it gets, under IGNORE or a lax sql_mode, for a value that it cannot hold:
+// the nearest integer in its range, and 0 or an empty string in place of NULL.
+func coerced(v view) view {
 	return func(at cell) expr {
-		switch value, column := v(at), at.Column; {
+		value, column := v(at), at.Column
+		if value != nil && column.Kind == schema.Integer {
+			limits := column.Range()
+			value = sqlf("LEAST(GREATEST(%, "+limits.Min.String()+"), "+limits.Max.String()+")", stored(column, value))
+		}
+		switch {
 		case value == nil || column.Nullable || column.AutoIncrement || column.Kind == schema.Other:
 			return value
 		case column.HoldsNumbers():
 			return sqlf("COALESCE(%, 0)", stored(column, value))
-		default:
-			return sqlf("COALESCE(%, '')", stored(column, value))
 		}
+		return sqlf("COALESCE(%, '')", stored(column, value))
 	}
 }
 

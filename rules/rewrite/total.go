@@ -22,7 +22,10 @@ type TotalCheck struct {
 	// Refusal is set if the groups cannot be known.
 	Refusal *rules.Refusal
 
-	s       *Execution
+	s   *Execution
+	how Probing
+	// call renders the probes.
+	call    *Call
 	outward []*schema.Column
 	// at is the rule at the time that its clocks show. It is nil until that is known.
 	at *schema.Rule
@@ -30,8 +33,8 @@ type TotalCheck struct {
 	written []images
 	// met has the new rows that collide with an existing one, as far as a plain read can tell.
 	met []offer
-	// probed has the IDs of the written table's rows that were seen, and rows counts those and the new ones.
-	probed map[string]bool
+	// probed has the signatures of the existing rows that were seen, by their IDs. rows counts those and the new ones.
+	probed map[string]string
 	rows   int
 	// several is set if the statement may move more than one line, so that one could use the room of another.
 	several bool
@@ -51,7 +54,9 @@ type images struct {
 type Probing struct {
 	// InTransaction is false under autocommit.
 	InTransaction bool
-	// PastSnapshot is for a second look, after a plain read has proved stale. It locks the rows that the statement reads.
+	// Stale is set if a plain read may show an older snapshot than the statement will see.
+	Stale bool
+	// PastSnapshot is for a later look, once a plain read has proved stale. It locks all that the statement reads or may meet.
 	PastSnapshot bool
 }
 
@@ -62,8 +67,8 @@ func (s *Execution) TotalChecks(how Probing) []*TotalCheck {
 		// Only a later write of the same transaction needs to know that a once_per key has been freed.
 		frees := s.w.Deletes && t.OncePer && !how.InTransaction
 		if !frees && !s.call.Restoring && !s.w.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
-			c := &TotalCheck{TotalTarget: t, s: s, outward: t.Outward(t.Source.Table), probed: map[string]bool{}}
-			if c.plan(how); c.Refusal != nil {
+			c := &TotalCheck{TotalTarget: t, s: s, how: how, call: s.call, outward: t.Outward(t.Source.Table), probed: map[string]string{}}
+			if c.plan(); c.Refusal != nil {
 				c.Probes, c.met = nil, nil
 			}
 			s.totals = append(s.totals, c)
@@ -79,8 +84,12 @@ func (c *TotalCheck) refuse(cause string) {
 	}
 }
 
-func (c *TotalCheck) plan(how Probing) {
+func (c *TotalCheck) plan() {
 	u, n := c.s.w.Update, c.s.w.Insert
+	// A query that locks its rows well ahead of its insert would deadlock with another far more often than it does directly.
+	if reads := c.s.w.Reads; reads != nil && (c.how.PastSnapshot || n != nil && n.Listed() || u != nil && c.how.Stale) {
+		c.call = c.call.locking(reads)
+	}
 	switch {
 	case c.Unsupported != "":
 		c.refuse(c.Unsupported)
@@ -93,9 +102,9 @@ func (c *TotalCheck) plan(how Probing) {
 	case !c.s.w.probesFit(c.Uses):
 		c.refuse("its assignments are too long for so many rows; split it")
 	case n.Listed():
-		c.planTuples(how)
+		c.planTuples()
 	default:
-		c.planQuery(how)
+		c.planQuery()
 	}
 }
 
@@ -110,7 +119,18 @@ func (c *TotalCheck) existingRows() Probe {
 	if !w.Deletes && !w.Update.Limited {
 		changed = c.changes(after)
 	}
-	return c.probe(append(selectRows(w.Update, c.list(asItIs, after), changed), forUpdate(c.s.call, []*plan.Source{c.Source})...))
+	return c.probe(append(selectRows(w.Update, c.list(asItIs, after), changed), c.rowLocks()...))
+}
+
+// rowLocks ends the probe of an UPDATE or a DELETE. It spares the other tables of a join where it can, since the statement only shares those.
+func (c *TotalCheck) rowLocks() expr {
+	switch w := c.s.w; {
+	case c.how.PastSnapshot, c.how.Stale && w.Deletes && c.Direction() <= 0: // a DELETE has no guard against a stale join
+		return text(" FOR UPDATE")
+	case w.Update.Joined && locksEveryTable(c.call) && !w.Deletes && c.guardsValues():
+		return nil
+	}
+	return forUpdate(c.call, []*plan.Source{c.Source})
 }
 
 // Holds returns the queries that the results of the Probes call for. They run inside a transaction.
@@ -154,24 +174,28 @@ func (c *TotalCheck) updated(sets []assignment) view {
 }
 
 func (c *TotalCheck) probe(query expr) Probe {
-	return Probe{c.s.call.render(query), c.learn, func() { c.refuse("the groups that it writes could not be worked out") }}
+	return Probe{c.call.render(query), c.learn, func() { c.refuse("the groups that it writes could not be worked out") }}
 }
 
 // The columns of a probe, before the images.
 const (
 	listMet = iota
 	listID
+	listSignature
 	listImages
 )
 
 // list selects a row's ID, and its image before and after. A nil view is a row that is not there.
 // The first part is NULL. A probe puts a number in its place for a new row that meets an existing one.
 func (c *TotalCheck) list(before, after view) expr {
-	id := text("NULL")
+	id, signature := text("NULL"), text("NULL")
 	if before != nil {
 		id = rowID(c.Source)
 	}
-	return join(", ", slices.Concat([]expr{text("NULL"), id}, c.image(before), c.image(after)))
+	if after != nil && c.signs() {
+		signature = c.signature(before, after)
+	}
+	return join(", ", slices.Concat([]expr{text("NULL"), id, signature}, c.image(before), c.image(after)))
 }
 
 // image starts with whether the row itself allows that it counts, and ends with the values that it takes to look beyond it.
@@ -180,7 +204,7 @@ func (c *TotalCheck) image(v view) []expr {
 	if v == nil {
 		return slices.Repeat([]expr{text("NULL")}, c.imageWidth())
 	}
-	v = notNull(v)
+	v = coerced(v)
 	outward := portables(c.outward, c.Source, v)
 	if !c.IsParent {
 		return append(lineImage(c.Rule, c.Source, v, holds(c.Terms.Own, c.Source, typed(v))), outward...)
@@ -228,16 +252,17 @@ func (c *TotalCheck) learn(rows []Cells) {
 	c.several = c.several || len(rows) > 1 || c.IsParent || n != nil && len(n.Tuples) > 1
 	for _, row := range rows {
 		id := string(row[listID])
+		_, again := c.probed[id]
 		switch tuple, _ := strconv.Atoi(string(row[listMet])); {
 		case row[listMet] != nil && n.Listed():
 			c.met = append(c.met, c.tupleOffer(tuple))
 			continue
-		case c.probed[id] && n != nil && n.Upsert:
+		case again && n != nil && n.Upsert:
 			c.refuse("it lists a row twice; list each row once")
-		case c.probed[id] && (n != nil || c.s.w.Update.Joined): // an UPDATE writes a row once, however often it joins
+		case again && (n != nil || c.s.w.Update.Joined): // an UPDATE writes a row once, however often it joins
 			continue
 		case id != "":
-			c.probed[id] = true
+			c.probed[id] = string(row[listSignature])
 		}
 		c.note(images{id, row[listImages : listImages+width], row[listImages+width : listImages+2*width]})
 	}

@@ -154,6 +154,11 @@ func (m Moves) Delta(g *Group) number.Number {
 	return number.Zero
 }
 
+// Further returns the groups of another look that move further toward a bound.
+func (m Moves) Further(other Moves) []*Group {
+	return slices.DeleteFunc(other.Groups, func(g *Group) bool { return !g.GoesFurther(m.Delta(g)) })
+}
+
 // Include takes a group from another look, in which it moves further than the latest rows show.
 func (m *Moves) Include(g *Group) {
 	g.Unseen = g.Delta.Sub(m.Delta(g))
@@ -183,6 +188,15 @@ func (c *TotalCheck) Moves(beyond []Cells) Moves {
 		c.move(&m, images{row.id, decided(row.before), decided(row.after)})
 	}
 	return m
+}
+
+// MovesIfCounted is Moves if nothing beyond the lines keeps any of them out of the total.
+func (c *TotalCheck) MovesIfCounted() Moves {
+	var all []Cells
+	for _, image := range c.countingImages() {
+		all = append(all, Cells{[]byte(c.outwardKey(image))})
+	}
+	return c.Moves(all)
 }
 
 // move counts a line's images before and after. A key with a NULL in it is in no group, as in a unique index.
@@ -220,6 +234,7 @@ func (c *TotalCheck) group(m *Moves, image Cells) *Group {
 	lock := "stockgate:" + hex.EncodeToString(sum[:24])
 	if m.byLock[lock] == nil {
 		g := newGroup(c.at, image[imageKey:])
+		g.anyTime = c.signs()
 		g.Lock, m.byLock[lock], m.Groups = lock, g, append(m.Groups, g)
 	}
 	return m.byLock[lock]

@@ -21,23 +21,60 @@ func (s *Execution) Outdated(refusal *rules.Refusal) bool {
 	return refusal != nil && refusal.Cause == outdatedCause && (s.w.Insert == nil || !s.w.Insert.Replace || s.findings == nil)
 }
 
-// guardUnprobed stops the assignments from moving a row that the probes did not see. It wraps the value of the first of sets.
+// guardUnprobed stops the assignments from moving a row that the probes did not see, or otherwise than they saw. It wraps the value of the first of sets.
 func (c *TotalCheck) guardUnprobed(sets []assignment, value expr) expr {
-	ids := []expr{text("'-'")}
-	for _, id := range slices.Sorted(maps.Keys(c.probed)) {
-		ids = append(ids, quotedID(id))
+	after, row, seen := c.updated(sets), rowID(c.Source), []expr{text("'-'")}
+	signed := c.guardsValues()
+	if signed {
+		row = sqlf("CONCAT(%, %)", row, c.signature(asItIs, after))
 	}
-	return c.s.guard(value, sqlf("% NOT IN (%) AND %", rowID(c.Source), join(", ", ids), c.changes(c.updated(sets))), c.outdated())
+	for _, id := range slices.Sorted(maps.Keys(c.probed)) {
+		if signed {
+			id += c.probed[id]
+		}
+		seen = append(seen, quotedID(id))
+	}
+	bad := sqlf("% NOT IN (%) AND %", row, join(", ", seen), c.changes(after))
+	if c.how.PastSnapshot && c.s.w.Insert != nil && !c.IsParent && c.Interval == nil {
+		bad = sqlf("% AND NOT %", bad, c.addsToOwnRow(after))
+	}
+	return c.s.guard(value, bad, c.outdated())
 }
 
-// signature is equal for two new rows with the same part in the total, whatever their times.
-func (c *TotalCheck) signature(row view) expr {
-	image := c.image(row)
-	parts := image[c.outwardAt():]
-	if !c.IsParent {
-		parts = append(parts, image[imageDigest], image[imageAmount])
+// addsToOwnRow is for an upsert whose probes have locked every row that it can meet. Any other is one that it
+// has just inserted. The look after the write covers that if it stays in its group, and on its side of 0.
+func (c *TotalCheck) addsToOwnRow(after view) expr {
+	was, is := c.image(asItIs), c.image(after)
+	same := []expr{sqlf("SIGN(%) = SIGN(%)", was[imageAmount], is[imageAmount])}
+	for i := range was {
+		if i < imageAmount || i >= c.outwardAt() {
+			same = append(same, sqlf("% <=> %", was[i], is[i]))
+		}
 	}
-	return sqlf("SHA2(CAST(CONCAT_WS(',', %, %) AS BINARY), 224)", image[imageCounts], join(", ", parts))
+	return sqlf("(%)", join(" AND ", same))
+}
+
+// signs reports whether the values that the statement writes may come from other rows, which can change after the probes.
+func (c *TotalCheck) signs() bool { return c.s.w.Reads != nil }
+
+// guardsValues reports whether the guard compares signatures. It cannot if a protected column's checks may change the values.
+func (c *TotalCheck) guardsValues() bool { return c.signs() && c.s.findings == nil }
+
+// signature is equal for two writes of a row that do the same to the total. It leaves out times, since NOW() moves on.
+func (c *TotalCheck) signature(before, after view) expr {
+	var parts []expr
+	for _, image := range [][]expr{c.image(before), c.image(after)} {
+		parts = append(parts, image[imageCounts])
+		if !c.IsParent {
+			parts = append(parts, image[imageDigest], image[imageAmount])
+		}
+		for i, column := range c.outward {
+			if !column.HoldsTimes() {
+				parts = append(parts, image[c.outwardAt()+i])
+			}
+		}
+	}
+	return sqlf("SHA2(CAST(CONCAT_WS(',', %) AS BINARY), 224)", join(", ", parts))
 }
 
 // guardNewRow stops an INSERT … SELECT whose query gives other rows than it gave the probe.
@@ -48,7 +85,7 @@ func (c *TotalCheck) guardNewRow(row *newRow) {
 		return
 	}
 	// RAND() keeps the server from evaluating constants for a query that gives no row.
-	bad := sqlf("RAND() < 2 AND % AND % NOT IN (%)", c.image(row.view)[imageCounts], c.signature(row.view), join(", ", append(c.signatures, text("'-'"))))
+	bad := sqlf("RAND() < 2 AND % AND % NOT IN (%)", c.image(row.view)[imageCounts], c.signature(nil, row.view), join(", ", append(c.signatures, text("'-'"))))
 	row.guard(c.s, c.Source.Cell(n.Columns[i]), bad, c.outdated())
 }
 
@@ -64,9 +101,12 @@ func (c *TotalCheck) MayOverrun() bool {
 // Overran returns a refusal if such a statement has written more rows than its probes saw.
 func (s *Execution) Overran(affected uint64) *rules.Refusal {
 	for _, c := range s.totals {
-		most := uint64(c.rows) //nolint:gosec // a count
-		if s.w.Insert != nil && s.w.Insert.Upsert {
-			most += uint64(len(c.probed)) // a row that is updated counts twice
+		most := uint64(c.rows)    //nolint:gosec // a count
+		switch n := s.w.Insert; { // a row that is overwritten counts twice
+		case n != nil && (n.Upsert || n.Replace) && c.how.PastSnapshot:
+			most *= 2
+		case n != nil && n.Upsert:
+			most += uint64(len(c.probed))
 		}
 		if c.MayOverrun() && affected > most {
 			refusal := c.outdated()

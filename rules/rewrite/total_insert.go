@@ -22,7 +22,7 @@ type offer struct {
 }
 
 func (c *TotalCheck) tupleOffer(tuple int) offer {
-	return offer{c.s.lockingRow(tuple), c.s.collides(tuple), c.s.setsFrom(c.s.newRow(tuple))}
+	return offer{c.s.newRow(tuple), c.s.collides(tuple), c.s.setsFrom(c.s.newRow(tuple))}
 }
 
 // mayMeet reports whether the statement goes on when a new row collides with an existing one.
@@ -39,7 +39,7 @@ func (c *TotalCheck) marked(row view, collides expr, mark int) expr {
 	return append(sqlf("IF(EXISTS (SELECT 1 FROM % WHERE %), "+strconv.Itoa(mark)+", NULL)", tokens(c.Source.Reference), collides), list[1:]...)
 }
 
-func (c *TotalCheck) planTuples(how Probing) {
+func (c *TotalCheck) planTuples() {
 	s, n := c.s, c.s.w.Insert
 	var selects []expr
 	for tuple := range n.Tuples {
@@ -49,11 +49,11 @@ func (c *TotalCheck) planTuples(how Probing) {
 			collides = s.collides(tuple)
 		}
 		switch {
-		case collides != nil && how.PastSnapshot:
+		case collides != nil && c.how.PastSnapshot:
 			c.met = append(c.met, c.tupleOffer(tuple))
 		case collides == nil && (c.addSpelled(tuple) || c.isChildless(tuple)):
 		default:
-			selects = append(selects, sqlf("SELECT %", c.marked(s.lockingRow(tuple), collides, tuple)))
+			selects = append(selects, sqlf("SELECT %", c.marked(s.newRow(tuple), collides, tuple)))
 		}
 	}
 	size := tuplesPerProbe
@@ -84,7 +84,8 @@ func (c *TotalCheck) addSpelled(tuple int) bool {
 	}
 	spelled := func(column *schema.Column) (number.Number, bool) {
 		n, ok := c.s.tupleNumber(tuple, column)
-		return n, ok && column.Kind == schema.Integer && n.Scale() == 0 && (n.Sign() != 0 || !column.AutoIncrement)
+		inRange := column.Kind == schema.Integer && !column.Range().Crossed(number.Number{}, n)
+		return n, ok && inRange && n.Scale() == 0 && (n.Sign() != 0 || !column.AutoIncrement)
 	}
 	amount, ok := number.Int(1), true
 	if c.Summed != nil {
@@ -105,25 +106,28 @@ func (c *TotalCheck) addSpelled(tuple int) bool {
 	return ok
 }
 
-// planQuery runs the query of an INSERT … SELECT. Each row comes with its signature, and with what it takes to spell it out as an offer.
-func (c *TotalCheck) planQuery(how Probing) {
+// planQuery runs the query of an INSERT … SELECT. Each row comes with what it takes to spell it out as an offer.
+func (c *TotalCheck) planQuery() {
 	s, n := c.s, c.s.w.Insert
 	c.refuse(plan.Unrepeatable("the query uses", n.Query.Expr().SideEffect(nil)))
-	var edits []edit
-	if how.PastSnapshot {
-		edits = shareLocks(n.Query.Expr())
-	}
 	row, offered, borrowed := wrappedRow(n), c.offeredColumns(), c.borrowed()
 	var collides expr
 	if c.mayMeet() {
 		collides = join(" OR ", s.collisions(0, row))
 	}
-	list := append([]expr{c.marked(row, collides, 0), c.signature(row)}, portables(offered, c.Source, row)...)
+	list := append([]expr{c.marked(row, collides, 0)}, portables(offered, c.Source, row)...)
+	query := tokens(n.Source)
+	if borrowed != nil { // they go at the end of its select list
+		query = tokens(sqlsyntax.Span{From: n.Source.From, To: n.Query.List.To})
+	}
 	for i, span := range borrowed {
-		edits = append(edits, insertAt(n.Query.List.To, sqlf(", %", tokens(span))))
+		query = sqlf("%, %", query, tokens(span))
 		list = append(list, sqlf("CAST(CONVERT(% USING utf8mb4) AS BINARY)", wrappedColumn(len(n.Columns)+i)))
 	}
-	probe := c.probe(sqlf("% %", s.call.wrapQuery(n, edited(n.Source, edits), len(n.Columns)+len(borrowed), join(", ", list)), probeLimit))
+	if borrowed != nil {
+		query = append(query, tokens(sqlsyntax.Span{From: n.Query.List.To, To: n.Source.To})...)
+	}
+	probe := c.probe(sqlf("% %", s.call.wrapQuery(n, query, len(n.Columns)+len(borrowed), join(", ", list)), probeLimit))
 	probe.Learn = func(rows []Cells) {
 		if len(rows) > probedRows {
 			c.refuse(tooManyRows)
@@ -131,10 +135,9 @@ func (c *TotalCheck) planQuery(how Probing) {
 		}
 		c.several = len(rows) > 1
 		for _, row := range rows {
-			rest := row[listImages+2*c.imageWidth():]
-			c.signatures = append(c.signatures, text("'"+string(rest[0])+"'"))
-			if row[listMet] != nil || collides != nil && how.PastSnapshot {
-				c.met = append(c.met, c.queryOffer(offered, borrowed, rest[1:]))
+			c.signatures = append(c.signatures, quotedID(string(row[listSignature])))
+			if row[listMet] != nil || collides != nil && c.how.PastSnapshot {
+				c.met = append(c.met, c.queryOffer(offered, borrowed, row[listImages+2*c.imageWidth():]))
 			} else {
 				c.learn([]Cells{row})
 			}

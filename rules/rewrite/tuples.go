@@ -5,7 +5,6 @@ import (
 	"strconv"
 
 	"stockgate/internal/common/number"
-	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/plan"
 	"stockgate/rules/schema"
 )
@@ -26,29 +25,6 @@ func (s *Execution) newRow(tuple int) view {
 		}
 		return appText(plan.Default(at.Column))
 	}
-}
-
-// lockingRow is newRow for a probe. The INSERT's own subqueries will lock what they read, and so see past the transaction's snapshot.
-func (s *Execution) lockingRow(tuple int) view {
-	return func(at cell) expr {
-		if value := s.w.Insert.Value(tuple, at.Column); value != nil {
-			if locks := shareLocks(value); locks != nil {
-				return edited(value.Span, locks)
-			}
-		}
-		return s.newRow(tuple)(at)
-	}
-}
-
-// shareLocks puts a shared lock in each of an expression's queries that reads a table.
-func shareLocks(value *sqlsyntax.Expr) (edits []edit) {
-	value.Find(func(e *sqlsyntax.Expr) bool {
-		if q := e.Query; q != nil && q.Tables != nil && !q.Locking {
-			edits = append(edits, insertAt(q.LockAt, text(" LOCK IN SHARE MODE")))
-		}
-		return false
-	})
-	return edits
 }
 
 func wrappedRow(n *plan.Insert) view {

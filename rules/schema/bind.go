@@ -35,6 +35,8 @@ type Rule struct {
 	// Filter, Low and High are its where, min and max, or nil.
 	Filter, Low, High Template
 	Terms             Terms
+	// FilterHasSubquery does not count those of Clocks.
+	FilterHasSubquery bool
 	// Limits has the bounds that are plain numbers, and Fixed says that all are. Remote is set if one has a subquery.
 	Limits        rules.Limits
 	Fixed, Remote bool
@@ -78,6 +80,7 @@ func (t *Protected) Bind(rule *rules.Rule, parent *Protected) *Rule {
 		r.Low, r.High = names.template(rule.Min.SQL), names.template(rule.Max.SQL)
 	}
 	r.Terms, r.Summed = names.terms(rule.Where), r.summed()
+	r.FilterHasSubquery = slices.ContainsFunc(r.Filter, func(p Piece) bool { return p.Table != "" && p.Newest == nil })
 	low, lowFixed := number.Parse(rule.Min.SQL)
 	high, highFixed := number.Parse(rule.Max.SQL)
 	r.Limits, r.Fixed, r.Remote = rules.Limits{Min: low, Max: high}, lowFixed && highFixed, hasSubquery(rule.Min.SQL) || hasSubquery(rule.Max.SQL)

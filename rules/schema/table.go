@@ -2,8 +2,13 @@
 package schema
 
 import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
 	"strings"
 
+	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
 
@@ -47,6 +52,7 @@ type Column struct {
 	Default string
 	// Members has an ENUM's values, in order.
 	Members       []string
+	Unsigned      bool
 	Nullable      bool
 	AutoIncrement bool
 	Generated     bool
@@ -61,6 +67,23 @@ func (c *Column) HoldsText() bool { return c.Kind == Text || c.Kind == Binary }
 // HoldsNumbers is true of the numeric kinds.
 func (c *Column) HoldsNumbers() bool {
 	return c.Kind == Integer || c.Kind == Decimal || c.Kind == Float
+}
+
+// HoldsTimes is true of dates and times.
+func (c *Column) HoldsTimes() bool {
+	return slices.Contains([]string{"date", "datetime", "timestamp", "time"}, c.Type)
+}
+
+var integerBits = map[string]uint{"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32}
+
+// Range has the least and the greatest value of an Integer.
+func (c *Column) Range() rules.Limits {
+	unused := 64 - cmp.Or(integerBits[c.Type], 64)
+	if c.Unsigned {
+		most, _ := number.Parse(strconv.FormatUint(math.MaxUint64>>unused, 10))
+		return rules.Limits{Min: number.Zero, Max: most}
+	}
+	return rules.Limits{Min: number.Int(math.MinInt64 >> unused), Max: number.Int(math.MaxInt64 >> unused)}
 }
 
 // CountsTrailingSpaces is true of text in a NO PAD collation, such as MySQL 8's default.

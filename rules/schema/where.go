@@ -46,6 +46,13 @@ func (t Template) and(term Template) Template {
 	return slices.Concat(t, Template{{Text: "("}}, term, Template{{Text: ")"}})
 }
 
+var clockWords = sqlsyntax.WordSet("now sysdate curdate current_date current_timestamp localtime localtimestamp utc_date utc_timestamp unix_timestamp")
+
+// Expires reports whether the where reads a clock, so that rows can leave the rule with no write.
+func (r *Rule) Expires() bool {
+	return slices.ContainsFunc(r.Filter, func(p Piece) bool { return p.Newest != nil || !p.IsName && clockWords[strings.ToLower(p.Text)] })
+}
+
 // Clocks lists the columns whose greatest value the where asks for, as in (SELECT MAX(updated_at) FROM orders).
 // That is the time by the app's own clock, in whatever zone it keeps.
 func (r *Rule) Clocks() (columns []*Column) {

@@ -3,7 +3,6 @@ package check
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -11,9 +10,7 @@ import (
 	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/database"
 	"stockgate/internal/common/plain"
-	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/rewrite"
-	"stockgate/rules/schema"
 )
 
 const (
@@ -74,13 +71,10 @@ func (s subject) report(ctx context.Context, wanted search) error {
 	return err
 }
 
-var clock = sqlsyntax.WordSet("now sysdate curdate current_date current_timestamp localtime localtimestamp utc_date utc_timestamp unix_timestamp")
-
 // checkWhere warns if the table has rows and the rule covers none. A where that
 // reads the clock picks rows that expire, such as unpaid orders, and often has none.
 func (s subject) checkWhere(ctx context.Context) error {
-	readsClock := func(p schema.Piece) bool { return p.Newest != nil || !p.IsName && clock[strings.ToLower(p.Text)] }
-	if s.rule.Where == "" || slices.ContainsFunc(s.bound.Filter, readsClock) {
+	if s.rule.Where == "" || s.bound.Expires() {
 		return nil
 	}
 	covered, err := s.scan(ctx, "1"+s.covered(), []string{""}, 1)

@@ -111,6 +111,7 @@ func (s *source) addColumns(t *schema.Table, rows [][]cell) (rowEnd string) {
 			Scale:         int(row[6].Int()),
 			Charset:       row[7].Text,
 			Collation:     row[8].Text,
+			Unsigned:      strings.Contains(row[13].Text, " unsigned") && kinds[strings.ToLower(row[4].Text)] == schema.Integer,
 			Nullable:      row[10].Text == "YES",
 			AutoIncrement: strings.Contains(extra, "AUTO_INCREMENT"),
 			Generated:     generation != "",

@@ -93,7 +93,7 @@ func (c ruleCheck) checkTotal() {
 		}
 	}
 	for _, name := range c.rule.During {
-		if column := c.column("during", name); column != nil && !column.HoldsNumbers() && !slices.Contains([]string{"date", "datetime", "timestamp", "time"}, column.Type) {
+		if column := c.column("during", name); column != nil && !column.HoldsNumbers() && !column.HoldsTimes() {
 			c.report("during", fmt.Sprintf("%q is of type %s; a start or an end is a date, a time or a number", column.Name, strings.ToUpper(column.Type)))
 		}
 	}

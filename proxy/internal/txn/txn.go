@@ -33,7 +33,7 @@ type current struct {
 	// frozen is set by WITH CONSISTENT SNAPSHOT.
 	frozen bool
 
-	// touched has the rows whose part in a total it has changed, by the rule's name and the row's ID.
+	// touched has the rows that it has written under write_at: commit, by the rule's name and the row's key.
 	touched map[[2]string]bool
 
 	savepoints []savepoint
@@ -134,10 +134,10 @@ func (t *State) SetCommitting(committing bool) { t.committing = committing }
 // NoteRead notes a SELECT that the proxy has sent, and whether it added row locks.
 func (t *State) NoteRead(locks bool) { t.snapshot, t.locks = t.Open(), t.locks || locks }
 
-// mostTouched bounds the memory of one transaction. Room that it gives back in more rows is not its own to use until it commits.
+// mostTouched bounds the memory of one transaction.
 const mostTouched = 100_000
 
-// Touch notes rows whose part in a total the transaction has changed.
+// Touch notes rows that the transaction has written.
 func (t *State) Touch(rule string, ids []string) {
 	for _, id := range ids {
 		if t.touched == nil {

@@ -1,0 +1,132 @@
+package proxy
+
+import (
+	"slices"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"stockgate/rules"
+	"stockgate/rules/rewrite"
+)
+
+// around sends the statement and checks it. If its probes prove stale, it is undone and sent again after new ones.
+func (w *totalsWrite) around(send func() outcome) outcome {
+	for attempt := 1; ; attempt++ {
+		if o := w.prepareUndo(); o.stops() {
+			return o
+		}
+		o := send()
+		retries := w.execution.Outdated(o.refusal) && !o.end.Rows && attempt < attempts && (o.end.Err != nil || !w.unsaved) &&
+			!slices.ContainsFunc(w.totals, func(t *total) bool { return t.Enforced() && !w.looksAfter(t) })
+		if !retries {
+			return w.lookAfter(o)
+		}
+		w.revised = true
+		if o = w.undo(); !o.stops() {
+			o = w.look(w.stale() || attempt == attempts-1)
+		}
+		if o.stops() {
+			return o
+		}
+	}
+}
+
+const savepoint = "SAVEPOINT _sg_total"
+
+func (w *totalsWrite) prepareUndo() outcome {
+	switch {
+	case w.saved || w.unsaved || !slices.ContainsFunc(w.totals, w.mayUndo):
+		return outcome{}
+	case !w.txn.Open():
+		return w.probes.wrap()
+	}
+	o := replied(w.st.backend.Exec(savepoint))
+	if w.unsaved = o.end.FailedWith(mysql.ER_CHECK_NOT_IMPLEMENTED); w.unsaved {
+		return outcome{}
+	}
+	w.saved = !o.stops()
+	return o
+}
+
+func (w *totalsWrite) undo() outcome {
+	switch {
+	case w.saved:
+		return replied(w.st.backend.Exec("ROLLBACK TO " + savepoint))
+	case w.probes.wrapped:
+		return replied(w.st.backend.Exec("ROLLBACK AND CHAIN NO RELEASE"))
+	}
+	return outcome{}
+}
+
+func wroteNothing(end reply) bool { return end.Affected == 0 && !end.Rows }
+
+// lookAfter takes the outcome of the write, and undoes one that does not fit.
+func (w *totalsWrite) lookAfter(written outcome) outcome {
+	if written.stops() || wroteNothing(written.end) || !slices.ContainsFunc(w.totals, w.mayUndo) {
+		return written
+	}
+	if err := w.st.backend.SaveDiagnostics(&written.end); err != nil {
+		return outcome{err: err}
+	}
+	o := w.confirmAll()
+	if !o.stops() {
+		return written
+	}
+	if o.err != nil || !w.txn.Open() { // the proxy's own transaction is rolled back as it ends
+		return o
+	}
+	undone := w.undo()
+	switch {
+	case undone.err != nil:
+		return undone
+	case w.saved && undone.end.Err == nil, o.end.FailedWith(mysql.ER_LOCK_DEADLOCK):
+		return o
+	}
+	// A conflict rolls back the whole transaction.
+	return outcome{refusal: &rules.Refusal{Rule: w.st.plan.Write.Rule(), Reason: rules.Conflict, Cause: "the write did not pass, and could not be undone by itself; retry the transaction"}}
+}
+
+func (w *totalsWrite) confirmAll() outcome {
+	var owed []*rewrite.Group
+	for _, t := range w.totals {
+		if !w.looksAfter(t) || !t.Writes() {
+			continue
+		}
+		groups, problem := w.written(t)
+		if problem != nil {
+			return w.failed(t.rule(), problem)
+		}
+		// Under autocommit the commit follows at once.
+		if t.owed = !w.txn.Open() || t.CheckAtCommit || w.txn.moves.blocked[t.rule()]; !t.owed && len(groups) > 0 {
+			var o outcome
+			if o, t.owed = w.confirm(groups); o.stops() {
+				return o
+			}
+		}
+		owed = append(owed, groups...)
+	}
+	if w.txn.Open() {
+		return outcome{}
+	}
+	return w.beforeCommit(toCheck(owed))
+}
+
+// written returns the groups that the write has moved toward a bound.
+func (w *totalsWrite) written(t *total) ([]*rewrite.Group, error) {
+	if t.Reaches() {
+		w.revised = true
+		if problem := w.findMoves(t, true); problem != nil {
+			return nil, problem
+		}
+	}
+	if w.touched == nil {
+		w.touched = map[lineKey]bool{}
+	}
+	for _, id := range t.moves.Touched {
+		w.touched[lineKey{t.Name(), id}] = true
+	}
+	for _, g := range t.moves.Groups {
+		g.Written, g.AtCommit, g.Crosses = true, t.CheckAtCommit, false
+	}
+	return toCheck(t.moves.Groups), nil
+}

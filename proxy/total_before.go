@@ -1,0 +1,183 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"stockgate/rules"
+	"stockgate/rules/rewrite"
+)
+
+// repeatable reports whether a query in a write locks what it reads, and stale whether a plain read may show older rows than that.
+func (w *totalsWrite) repeatable() bool { return w.txn.Repeatable(w.st.backend.Settings.Repeatable) }
+
+func (w *totalsWrite) stale() bool { return w.txn.Open() && w.repeatable() }
+
+// mayWriteLess reports whether an insert may add fewer rows than a plain read shows: its
+// query often has the app's own check, and an upsert may meet a row that is newer than the snapshot.
+func (w *totalsWrite) mayWriteLess() bool {
+	write := w.st.plan.Write
+	if n := write.Insert; n != nil {
+		return !n.Listed() && w.repeatable() || (n.Upsert || n.Replace || write.Ignores) && w.stale()
+	}
+	return write.Reads != nil && w.stale()
+}
+
+// foresee finds the groups, and refuses a write that will not fit.
+func (w *totalsWrite) foresee() outcome {
+	o := w.look(false)
+	if o.refusal != nil && o.refusal.Change != nil && w.mayWriteLess() {
+		if err := w.unlock(w.locks...); err != nil {
+			return outcome{err: err}
+		}
+		return w.look(true)
+	}
+	return o
+}
+
+func (w *totalsWrite) look(pastSnapshot bool) outcome {
+	w.totals = nil
+	how := rewrite.Probing{InTransaction: w.txn.Open(), Stale: w.stale(), PastSnapshot: pastSnapshot}
+	for _, check := range w.execution.TotalChecks(how) {
+		if o := w.probe(check); o.stops() {
+			return o
+		}
+		w.totals = append(w.totals, &total{TotalCheck: check})
+	}
+	for _, t := range w.totals {
+		if o := w.lookBefore(t); o.stops() {
+			return o
+		}
+	}
+	return outcome{}
+}
+
+// probe finds the rows that the statement writes.
+func (w *totalsWrite) probe(check *rewrite.TotalCheck) outcome {
+	run := w.probes.run
+	if check.Locks {
+		run = w.probes.hold
+	}
+	o := run(check.Probes)
+	if !o.stops() {
+		o = w.probes.hold(check.Holds())
+	}
+	switch {
+	case o.stops() || check.Refusal == nil:
+	case check.Enforced():
+		o.refusal = check.Refusal
+	default:
+		w.txn.engine.Refuse(check.Refusal, w.st.plan.Shape)
+	}
+	return o
+}
+
+func (w *totalsWrite) lookBefore(t *total) outcome {
+	if !t.Writes() {
+		return outcome{}
+	}
+	if o := w.confirmServer(t); o.stops() {
+		return o
+	}
+	problem := w.findMoves(t, false)
+	groups := toCheck(t.moves.Groups)
+	if problem == nil && len(groups) > 0 && t.Mode != rules.Exempt {
+		problem = w.judgeBefore(t, groups)
+	}
+	_, isStopped := errors.AsType[stopped](problem)
+	switch {
+	case problem == nil:
+		return refused(groups...)
+	case isStopped || !w.looksAfter(t):
+		return w.failed(t.rule(), problem)
+	case errors.Is(problem, errOtherServer): // a router may have moved the app's connection. An old primary refuses the write by itself.
+		w.st.backend.Settings.ServerIsSure = false
+		return w.confirmServer(t)
+	}
+	return outcome{}
+}
+
+// confirmServer makes sure, once for each connection, which server takes its writes.
+func (w *totalsWrite) confirmServer(t *total) outcome {
+	settings := &w.st.backend.Settings
+	if settings.ServerIsSure || !t.Enforced() {
+		return outcome{}
+	}
+	o := w.probes.wrap()
+	if !o.stops() {
+		o = replied(w.st.backend.ConfirmServer(w.st.forBackend()))
+	}
+	w.looker.server = settings.Server
+	return o
+}
+
+func (w *totalsWrite) judgeBefore(t *total, groups []*rewrite.Group) (problem error) {
+	if t.Enforced() {
+		problem = w.claimNode(t.rule())
+	}
+	switch {
+	case problem != nil:
+		return problem
+	case w.txn.LockedTables() && !w.looksAfter(t):
+		return each(groups, w.judgeUnderLockedTables)
+	case !t.Enforced():
+		_, problem = w.judge(groups)
+		return problem
+	case !t.Source.Table.Transactional:
+		return w.judgeUnderLock(groups)
+	case t.CheckAtCommit || w.txn.moves.blocked[t.rule()] || w.batches.isRoomy(groups[0]) && !w.looker.ddl.met.happened():
+		w.revised = true
+		return nil
+	}
+	problem = w.awaitKeys(groups)
+	if w.isBlocked(t.rule(), problem) && !w.txn.Open() { // the statement waits for the DDL while it has written nothing
+		_, problem = w.inside(t.rule(), groups[0].Lines(0).Opening(), rewrite.NoLocks)
+	}
+	return problem
+}
+
+func each(groups []*rewrite.Group, judge func(*rewrite.Group) error) error {
+	for _, g := range groups {
+		if problem := judge(g); problem != nil {
+			return problem
+		}
+	}
+	return nil
+}
+
+// judgeUnderLock is for MyISAM, which has no undo, and no row locks to wait for. The locks are kept until the write is done.
+func (w *totalsWrite) judgeUnderLock(groups []*rewrite.Group) error {
+	if problem := w.lock(groups...); problem != nil {
+		return problem
+	}
+	if _, problem := w.judge(groups); !errors.Is(problem, errBlocked) {
+		return problem
+	}
+	return each(groups, func(g *rewrite.Group) error { return w.judgeInside(g, rewrite.ShareLocks) })
+}
+
+// awaitKeys judges the groups. Like a unique index, it waits for a once_per key that another transaction is giving up.
+func (w *totalsWrite) awaitKeys(groups []*rewrite.Group) error {
+	rule, patience := groups[0].Rule, w.looker.timeout
+	if w.txn.HoldsLocks() || w.st.plan.Write.Insert == nil { // that transaction may be waiting for this one
+		patience = min(patience, rule.Hold)
+	}
+	const longestPause = 50 * time.Millisecond
+	for began := time.Now(); ; {
+		pending, problem := w.judge(groups)
+		if problem != nil || !pending || !rule.OncePer || rule.During != nil || time.Since(began) > patience {
+			return problem
+		}
+		if cause := w.st.waits.during(func(ctx context.Context) { pause(ctx, min(time.Since(began), longestPause)) }); cause != nil {
+			return stopped{replied(interrupted(cause))}
+		}
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
