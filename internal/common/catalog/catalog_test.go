@@ -88,7 +88,7 @@ func TestDefinition(t *testing.T) {
 		wantEqual(t, loadOne(t, pool, dbName, "stock"), &schema.Table{
 			Name: rules.TableName{Schema: dbName, Name: "stock"},
 			Columns: []schema.Column{
-				{Name: "id", Kind: schema.Integer, Type: "bigint", AutoIncrement: true},
+				{Name: "id", Kind: schema.Integer, Type: "bigint", Unsigned: true, AutoIncrement: true},
 				{Name: "Code", Kind: schema.Text, Type: "varchar", Length: 20, Charset: "latin1", Collation: "latin1_bin"},
 				{Name: "qty", Kind: schema.Decimal, Type: "decimal", Scale: 4, Default: "0.0000"},
 				{Name: "weight", Kind: schema.Float, Type: "double", Default: "NULL", Nullable: true},
