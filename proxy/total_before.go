@@ -3,25 +3,32 @@ package proxy
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"stockgate/rules"
+	"stockgate/rules/plan"
 	"stockgate/rules/rewrite"
 )
 
-// repeatable reports whether a query in a write locks what it reads, and stale whether a plain read may show older rows than that.
-func (w *totalsWrite) repeatable() bool { return w.txn.Repeatable(w.st.backend.Settings.Repeatable) }
+// stale reports whether a plain read may show older rows than a write will see.
+func (w *totalsWrite) stale() bool {
+	return w.txn.Open() && w.txn.Repeatable(w.st.backend.Settings.Repeatable)
+}
 
-func (w *totalsWrite) stale() bool { return w.txn.Open() && w.repeatable() }
-
-// mayWriteLess reports whether an insert may add fewer rows than a plain read shows: its
-// query often has the app's own check, and an upsert may meet a row that is newer than the snapshot.
+// mayWriteLess reports whether a statement may add less than a plain read shows, as when an upsert meets a row that is newer than the snapshot.
 func (w *totalsWrite) mayWriteLess() bool {
 	write := w.st.plan.Write
 	if n := write.Insert; n != nil {
-		return !n.Listed() && w.repeatable() || (n.Upsert || n.Replace || write.Ignores) && w.stale()
+		return w.stale() && (!n.Listed() || n.Upsert || n.Replace || write.Ignores)
 	}
 	return write.Reads != nil && w.stale()
+}
+
+// checksItself reports whether an insert's query may well give no row once it runs. Only the look after it can tell.
+func (w *totalsWrite) checksItself() bool {
+	n := w.st.plan.Write.Insert
+	return n != nil && (n.OneRow || n.Filters)
 }
 
 // foresee finds the groups, and refuses a write that will not fit.
@@ -37,8 +44,9 @@ func (w *totalsWrite) foresee() outcome {
 }
 
 func (w *totalsWrite) look(pastSnapshot bool) outcome {
+	undoable := !w.txn.LockedTables() && !slices.ContainsFunc(w.st.plan.Write.Totals, func(t *plan.TotalTarget) bool { return !t.Source.Table.Transactional })
+	how := rewrite.Probing{InTransaction: w.txn.Open(), Undoable: undoable, First: w.totals == nil, Stale: w.stale(), PastSnapshot: pastSnapshot}
 	w.totals = nil
-	how := rewrite.Probing{InTransaction: w.txn.Open(), Stale: w.stale(), PastSnapshot: pastSnapshot}
 	for _, check := range w.execution.TotalChecks(how) {
 		if o := w.probe(check); o.stops() {
 			return o
@@ -126,7 +134,7 @@ func (w *totalsWrite) judgeBefore(t *total, groups []*rewrite.Group) (problem er
 		return problem
 	case !t.Source.Table.Transactional:
 		return w.judgeUnderLock(groups)
-	case t.CheckAtCommit || w.txn.moves.blocked[t.rule()] || w.batches.isRoomy(groups[0]) && !w.looker.ddl.met.happened():
+	case t.CheckAtCommit || w.checksItself() || w.txn.moves.blocked[t.rule()] || w.batches.isRoomy(groups[0]) && !w.looker.ddl.met.happened():
 		w.revised = true
 		return nil
 	}

@@ -24,6 +24,9 @@ type Insert struct {
 	// Query gives the rows, if one does. FromTable is set if it reads any table.
 	Query     *sqlsyntax.Query
 	FromTable bool
+	// OneRow is set if the query gives its select list or nothing, as with FROM DUAL WHERE …. Filters is set if
+	// it has a subquery or a join, which may be the app's own check.
+	OneRow, Filters bool
 	// Wrapped is set for a query whose columns are not expressions to edit: a star, a UNION.
 	Wrapped bool
 	// Borrows is set when an upsert's assignments may name the query's tables, which wrapping hides.
@@ -87,6 +90,8 @@ func (sc *scope) readQuery(n *Insert, sets []sqlsyntax.Assignment) {
 	// A check in the select list would also run on the rows that HAVING and LIMIT drop.
 	n.Wrapped = q.Items == nil || q.Parts != nil || stars(q) != nil ||
 		(q.Having || q.Limited) && !n.Borrows && q.Expr().SideEffect(sc.volatile) == ""
+	n.OneRow = !n.Wrapped && q.With.Len() == 0 && !slices.ContainsFunc(q.Tables, func(t *sqlsyntax.Table) bool { return !strings.EqualFold(t.Name, "dual") })
+	n.Filters = len(q.Tables) > 1 || q.Expr().Find(func(e *sqlsyntax.Expr) bool { return e.Query != nil && e.Query != q }) != nil
 	if !n.Wrapped {
 		n.Tuples = make([][]*sqlsyntax.Expr, 1)
 		for _, item := range q.Items {

@@ -40,6 +40,8 @@ type TotalCheck struct {
 	several bool
 	// signatures has one for each row that the query of an INSERT … SELECT gives.
 	signatures []expr
+	// unlocked is set if the probes leave the existing rows to the statement to lock.
+	unlocked bool
 	// bulk is set if there are too many rows to follow. Those that only leave the total are then passed over.
 	bulk bool
 }
@@ -54,6 +56,10 @@ type images struct {
 type Probing struct {
 	// InTransaction is false under autocommit.
 	InTransaction bool
+	// Undoable is set if the caller can take the statement back, and so try again.
+	Undoable bool
+	// First is set until it has.
+	First bool
 	// Stale is set if a plain read may show an older snapshot than the statement will see.
 	Stale bool
 	// PastSnapshot is for a later look, once a plain read has proved stale. It locks all that the statement reads or may meet.
@@ -96,7 +102,8 @@ func (c *TotalCheck) plan() {
 	case u != nil && u.Effect != "":
 		c.refuse(u.Effect)
 	case u != nil:
-		c.Locks, c.Probes = true, []Probe{c.existingRows()}
+		c.unlocked = c.mayLeaveUnlocked()
+		c.Locks, c.Probes = !c.unlocked, []Probe{c.existingRows()}
 	case n.Load:
 		c.refuse("the groups of its rows cannot be known beforehand; use INSERT")
 	case !c.s.w.probesFit(c.Uses):
@@ -106,6 +113,24 @@ func (c *TotalCheck) plan() {
 	default:
 		c.planQuery()
 	}
+}
+
+// mayLeaveUnlocked reports whether a change between the probes and the statement would be caught, or do no harm.
+//
+// A probe that locks a row takes the statement's locks early, and a round trip apart, which can deadlock with a rival that directly
+// slips past. But in a transaction a plain read would start the snapshot, so only statements under autocommit are spared that.
+func (c *TotalCheck) mayLeaveUnlocked() bool {
+	switch w := c.s.w; {
+	case c.how.InTransaction || !c.how.First || !c.how.Undoable:
+		return false
+	case w.Deletes:
+		return c.Direction() > 0
+	case c.s.findings != nil:
+		return false
+	case w.Insert != nil:
+		return w.Insert.Upsert && len(c.met) == 1 && c.rows == 0
+	}
+	return !c.s.w.Update.Joined && c.s.w.Update.Conditions.PinsUnique(c.Source, nil)
 }
 
 // existingRows finds those of an UPDATE or a DELETE.
@@ -125,6 +150,8 @@ func (c *TotalCheck) existingRows() Probe {
 // rowLocks ends the probe of an UPDATE or a DELETE. It spares the other tables of a join where it can, since the statement only shares those.
 func (c *TotalCheck) rowLocks() expr {
 	switch w := c.s.w; {
+	case c.unlocked:
+		return nil
 	case c.how.PastSnapshot, c.how.Stale && w.Deletes && c.Direction() <= 0: // a DELETE has no guard against a stale join
 		return text(" FOR UPDATE")
 	case w.Update.Joined && locksEveryTable(c.call) && !w.Deletes && c.guardsValues():

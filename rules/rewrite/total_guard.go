@@ -54,8 +54,8 @@ func (c *TotalCheck) addsToOwnRow(after view) expr {
 	return sqlf("(%)", join(" AND ", same))
 }
 
-// signs reports whether the values that the statement writes may come from other rows, which can change after the probes.
-func (c *TotalCheck) signs() bool { return c.s.w.Reads != nil }
+// signs reports whether the values that the statement writes come from rows that can change after the probes.
+func (c *TotalCheck) signs() bool { return c.s.w.Reads != nil || c.unlocked && !c.s.w.Deletes }
 
 // guardsValues reports whether the guard compares signatures. It cannot if a protected column's checks may change the values.
 func (c *TotalCheck) guardsValues() bool { return c.signs() && c.s.findings == nil }
@@ -93,7 +93,7 @@ func (c *TotalCheck) guardNewRow(row *newRow) {
 func (c *TotalCheck) MayOverrun() bool {
 	w := c.s.w
 	if n := w.Insert; n != nil {
-		return c.Enforced() && (!n.Listed() || n.Replace && c.HasFloor())
+		return c.Enforced() && (!n.Listed() || n.Replace && c.HasFloor() || c.unlocked)
 	}
 	return c.Enforced() && w.Deletes && c.HasFloor() && len(w.Update.Tables) == 1 && !c.bulk
 }
@@ -108,7 +108,9 @@ func (s *Execution) Overran(affected uint64) *rules.Refusal {
 		case n != nil && n.Upsert:
 			most += uint64(len(c.probed))
 		}
-		if c.MayOverrun() && affected > most {
+		// An upsert that has inserted its one row did not find the row that the probes met.
+		missed := c.unlocked && s.w.Insert != nil && len(c.probed) > 0 && affected == 1
+		if c.MayOverrun() && (affected > most || missed) {
 			refusal := c.outdated()
 			return &refusal
 		}

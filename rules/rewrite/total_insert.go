@@ -117,6 +117,9 @@ func (c *TotalCheck) planQuery() {
 	}
 	list := append([]expr{c.marked(row, collides, 0)}, portables(offered, c.Source, row)...)
 	query := tokens(n.Source)
+	if c.how.Undoable && c.Enforced() && n.OneRow && borrowed == nil { // its WHERE, which may take locks of its own, is left for the statement to run
+		query = sqlf("SELECT %", tokens(n.Query.List))
+	}
 	if borrowed != nil { // they go at the end of its select list
 		query = tokens(sqlsyntax.Span{From: n.Source.From, To: n.Query.List.To})
 	}
@@ -200,7 +203,13 @@ func (c *TotalCheck) queryOffer(offered []*schema.Column, borrowed []sqlsyntax.S
 // metProbes lock the rows that offers have met, as the statement will, since those may be gone or changed by now.
 // Other offers are left out, since locking their gaps makes inserts deadlock.
 func (c *TotalCheck) metProbes() (probes []Probe) {
-	n := c.s.w.Insert
+	n, lock := c.s.w.Insert, " FOR UPDATE"
+	if c.met == nil {
+		return nil
+	}
+	if c.unlocked = c.mayLeaveUnlocked(); c.unlocked {
+		lock = ""
+	}
 	var selects []expr
 	for _, o := range c.met {
 		added, existing := sqlf("SELECT %", c.list(nil, o.row)), sqlf(" FROM % WHERE %", tokens(c.Source.Reference), o.collides)
@@ -208,8 +217,8 @@ func (c *TotalCheck) metProbes() (probes []Probe) {
 		case n.Replace:
 			selects = append(selects, sqlf("(%)", added), sqlf("(SELECT %% FOR UPDATE)", c.list(asItIs, nil), existing))
 		case n.Upsert:
-			selects = append(selects, sqlf("(% FROM DUAL WHERE NOT EXISTS (SELECT 1% FOR UPDATE))", added, existing),
-				sqlf("(SELECT %% LIMIT 1 FOR UPDATE)", c.list(asItIs, c.updated(o.sets)), existing))
+			selects = append(selects, sqlf("(% FROM DUAL WHERE NOT EXISTS (SELECT 1%"+lock+"))", added, existing),
+				sqlf("(SELECT %% LIMIT 1"+lock+")", c.list(asItIs, c.updated(o.sets)), existing))
 		default:
 			selects = append(selects, sqlf("(% FROM DUAL WHERE NOT EXISTS (SELECT 1% LOCK IN SHARE MODE))", added, existing))
 		}
