@@ -18,7 +18,7 @@ func (p *prober) run(probes []rewrite.Probe) outcome {
 	for _, probe := range probes {
 		result, err := p.st.probe(probe.Query)
 		switch {
-		case err != nil || result.Reply.Transient():
+		case err != nil || result.Reply.Transient() || probe.Computes && result.Reply.FailedWith(mysql.ER_DATA_OUT_OF_RANGE):
 			return replied(result.Reply, err)
 		case result.Reply.FailedWith(mysql.ER_BAD_FIELD_ERROR) && p.rules.schemaChanged(): // runChecked tries again
 			return outcome{end: result.Reply}

@@ -9,26 +9,50 @@ import (
 	"stockgate/rules/rewrite"
 )
 
-// around sends the statement and checks it. If its probes prove stale, it is undone and sent again after new ones.
+// around sends the statement and checks it. If its probes prove stale, or it gives way to DDL, it is undone and sent again after new ones.
 func (w *totalsWrite) around(send func() outcome) outcome {
 	for attempt := 1; ; attempt++ {
 		if o := w.prepareUndo(); o.stops() {
 			return o
 		}
 		o := send()
-		retries := w.execution.Outdated(o.refusal) && !o.end.Rows && attempt < attempts && (o.end.Err != nil || !w.unsaved) &&
-			!slices.ContainsFunc(w.totals, func(t *total) bool { return t.Enforced() && !w.looksAfter(t) })
-		if !retries {
-			return w.lookAfter(o)
+		mayRepeat := attempt < attempts && w.mayRepeat(o.end)
+		if !mayRepeat || !w.execution.Outdated(o.refusal) {
+			w.mayYield = mayRepeat && w.probes.wrapped
+			if o, w.mayYield = w.lookAfter(o), false; w.yieldedTo.Empty() {
+				return o
+			}
 		}
-		w.revised = true
-		if o = w.undo(); !o.stops() {
+		if o = w.startOver(); !o.stops() {
 			o = w.look(w.stale() || attempt == attempts-1)
 		}
 		if o.stops() {
 			return o
 		}
 	}
+}
+
+// mayRepeat reports whether the statement has left nothing that cannot be taken back.
+func (w *totalsWrite) mayRepeat(end reply) bool {
+	return !end.Rows && (end.Err != nil || !w.unsaved) && w.execution.MayRepeat() &&
+		!slices.ContainsFunc(w.totals, func(t *total) bool { return t.Enforced() && !w.looksAfter(t) })
+}
+
+// startOver undoes the statement, and waits for the DDL that it has given way to.
+func (w *totalsWrite) startOver() outcome {
+	ddl := w.yieldedTo
+	w.revised, w.yieldedTo, w.touched = true, rewrite.Look{}, nil
+	if o := w.undo(); o.stops() || ddl.Empty() {
+		return o
+	}
+	if err := w.unlock(w.locks...); err != nil {
+		return outcome{err: err}
+	}
+	rule := w.st.plan.Write.Rule()
+	if _, problem := w.inside(rule, ddl.Opening(), rewrite.NoLocks); problem != nil {
+		return w.failed(rule, problem)
+	}
+	return outcome{}
 }
 
 const savepoint = "SAVEPOINT _sg_total"

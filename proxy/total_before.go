@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"stockgate/rules"
 	"stockgate/rules/plan"
 	"stockgate/rules/rewrite"
@@ -34,18 +36,21 @@ func (w *totalsWrite) checksItself() bool {
 // foresee finds the groups, and refuses a write that will not fit.
 func (w *totalsWrite) foresee() outcome {
 	o := w.look(false)
-	if o.refusal != nil && o.refusal.Change != nil && w.mayWriteLess() {
+	// With no lock, a second click counts the row that the first is still writing.
+	unlocked := slices.ContainsFunc(w.totals, func(t *total) bool { return t.Unlocked() })
+	if o.refusal != nil && o.refusal.Change != nil && (unlocked || w.mayWriteLess()) {
 		if err := w.unlock(w.locks...); err != nil {
 			return outcome{err: err}
 		}
-		return w.look(true)
+		return w.look(w.mayWriteLess())
 	}
 	return o
 }
 
 func (w *totalsWrite) look(pastSnapshot bool) outcome {
 	undoable := !w.txn.LockedTables() && !slices.ContainsFunc(w.st.plan.Write.Totals, func(t *plan.TotalTarget) bool { return !t.Source.Table.Transactional })
-	how := rewrite.Probing{InTransaction: w.txn.Open(), Undoable: undoable, First: w.totals == nil, Stale: w.stale(), PastSnapshot: pastSnapshot}
+	how := rewrite.Probing{InTransaction: w.txn.Open(), Undoable: undoable, First: w.totals == nil, Stale: w.stale(), PastSnapshot: pastSnapshot,
+		Strict: w.st.backend.Settings.Strict, FoundRows: w.st.backend.Capabilities&mysql.CLIENT_FOUND_ROWS != 0}
 	w.totals = nil
 	for _, check := range w.execution.TotalChecks(how) {
 		if o := w.probe(check); o.stops() {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/serving/wire"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
@@ -17,10 +18,22 @@ var errNotLocked = errors.New("LOCK TABLES must name each table of the rule, onc
 
 // inside runs a look on the app's connection. If others may be waiting for a lock of ours, it waits only for hold.
 func (j *groupJudge) inside(rule *rules.Rule, look rewrite.Look, locking rewrite.Locking) ([]rewrite.Cells, error) {
+	if j.mayYield {
+		if _, problem := j.insideFor(2*glance, look.Opening(), rewrite.NoLocks); gaveUp(problem) {
+			j.yieldedTo = look
+			return nil, stopped{outcome{refusal: &rules.Refusal{Rule: rule, Reason: rules.Conflict, Cause: uncheckedCause}}}
+		}
+	}
 	if len(j.locks) > 0 {
 		return j.insideFor(min(j.looker.timeout, rule.Hold), look, locking)
 	}
 	return j.insideFor(j.looker.timeout, look, locking)
+}
+
+// gaveUp reports whether insideFor has reached its limit.
+func gaveUp(problem error) bool {
+	failure, ok := errors.AsType[*wire.Error](problem)
+	return ok && timedOut(failure.Code)
 }
 
 func (j *groupJudge) insideFor(limit time.Duration, look rewrite.Look, locking rewrite.Locking) (rows []rewrite.Cells, problem error) {

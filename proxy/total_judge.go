@@ -25,6 +25,10 @@ type groupJudge struct {
 	touched map[lineKey]bool
 	// lookedAt is when its latest look at a group began.
 	lookedAt time.Time
+	// mayYield is set while the statement can be undone and sent again. It then does that rather than wait for DDL, which may be waiting for its rows.
+	mayYield bool
+	// yieldedTo is the look that DDL was in the way of.
+	yieldedTo rewrite.Look
 	// locks are the server's named locks that the connection holds.
 	locks []string
 }
@@ -39,13 +43,15 @@ type stopped struct{ outcome }
 
 func (stopped) Error() string { return "the statement was stopped" }
 
+const uncheckedCause = "the total could not be checked; retry"
+
 // failed is the outcome of a write whose total could not be checked.
 func (j *groupJudge) failed(rule *rules.Rule, problem error) outcome {
 	if s, ok := errors.AsType[stopped](problem); ok {
 		return s.outcome
 	}
 	j.log.Warn("a total could not be checked", zap.String("rule", rule.Name()), zap.Error(problem))
-	refusal := &rules.Refusal{Rule: rule, Reason: rules.Conflict, Cause: "the total could not be checked; retry"}
+	refusal := &rules.Refusal{Rule: rule, Reason: rules.Conflict, Cause: uncheckedCause}
 	switch {
 	case !rule.Enforced():
 		return outcome{}

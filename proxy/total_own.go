@@ -1,10 +1,8 @@
 package proxy
 
 import (
-	"errors"
 	"slices"
 
-	"stockgate/internal/serving/wire"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
@@ -46,7 +44,7 @@ func (j *groupJudge) learnOwnRemovals(g *rewrite.Group, old int64, t *rules.Tall
 		return nil
 	}
 	rows, problem := j.insideFor(2*glance, g.Lines(old), rewrite.ShareLocks)
-	if failure, ok := errors.AsType[*wire.Error](problem); ok && timedOut(failure.Code) {
+	if gaveUp(problem) {
 		return nil
 	}
 	if problem == nil {

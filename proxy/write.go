@@ -110,10 +110,6 @@ func (w *writing) run() outcome {
 	if o := w.findRows(); o.stops() {
 		return o
 	}
-	if o := w.totals.foresee(); o.stops() {
-		w.decisions.Moves(w.totals.changes(), w.totals.lookedAt)
-		return o
-	}
 	needsCurrent := w.decisions.FindBases()
 	if end, sent, err := w.observeInOne(); err != nil || sent {
 		return outcome{end, w.decisions.Decide(), err}
@@ -130,12 +126,14 @@ func (w *writing) run() outcome {
 		return outcome{end: end}
 	}
 	defer w.decisions.NudgeIfBlocked()()
-	if len(w.totals.totals) == 0 {
+	if w.st.plan.Write.Totals == nil {
 		return w.attempt()
 	}
-	w.decisions.Moves(w.totals.changes(), w.totals.lookedAt)
-	o := w.totals.around(w.attempt)
-	if w.totals.revised {
+	o := w.totals.foresee()
+	if w.decisions.Moves(w.totals.changes(), w.totals.lookedAt); o.stops() {
+		return o
+	}
+	if o = w.totals.around(w.attempt); w.totals.revised {
 		w.decisions.Moves(w.totals.changes(), w.totals.lookedAt)
 	}
 	return o

@@ -119,8 +119,10 @@ func (p *planner) statement(tree *sqlsyntax.Tree) {
 		p.planBlock(tree)
 	case sqlsyntax.Other:
 	}
-	if w := p.plan.Write; w != nil && w.Totals != nil && readsOtherRows(w, tree) {
-		w.Reads = tree.Expr()
+	if w := p.plan.Write; w != nil && w.Totals != nil {
+		if w.Returns = tree.Returning != nil; readsOtherRows(w, tree) {
+			w.Reads = tree.Expr()
+		}
 	}
 	for _, e := range tree.Exprs {
 		top.expose(e, true, p.hidden)

@@ -24,6 +24,8 @@ type Write struct {
 	Deletes, Ignores bool
 	Update           *Rows
 	Insert           *Insert
+	// Returns is set by RETURNING.
+	Returns bool
 	// Reads has the statement's expressions if what it writes may depend on other rows: by a subquery, a join or a query.
 	Reads *sqlsyntax.Expr
 	// Merge is set for an UPDATE of which n executions equal one that moves the column n times as far.

@@ -99,9 +99,9 @@ func (s *Execution) Guarded() (query Query, changed bool, refusal *rules.Refusal
 	return s.call.splice(edits), true, nil
 }
 
-func (s *Execution) guardSets() (edits []edit) {
-	sets := slices.Clone(s.w.sets)
-	edited := make([]bool, len(sets))
+// decidedSets has the assignments as the verdicts leave them, and says which are not the app's own.
+func (s *Execution) decidedSets() (sets []assignment, edited []bool) {
+	sets, edited = slices.Clone(s.w.sets), make([]bool, len(s.w.sets))
 	for _, f := range s.findings {
 		if f.Own < 0 {
 			continue
@@ -116,6 +116,11 @@ func (s *Execution) guardSets() (edits []edit) {
 		}
 		s.noteWritten(f)
 	}
+	return sets, edited
+}
+
+func (s *Execution) guardSets() (edits []edit) {
+	sets, edited := s.decidedSets()
 	// The checks read the values as they are without other checks around them.
 	plain := slices.Clone(sets)
 	for _, f := range s.findings {

@@ -76,6 +76,19 @@ func (s *Execution) guardNewRows() (edits []edit, refusal *rules.Refusal) {
 	return edits, nil
 }
 
+// decidedRow is one of the statement's tuples as the verdicts leave it.
+func (s *Execution) decidedRow(tuple int) view {
+	row := newRow{tuple: tuple, values: map[*schema.Column]expr{}, spelled: s.newRow(tuple)}
+	for _, f := range s.findings {
+		for i := 0; s.w.Insert.Replace && i < len(f.changes); i++ {
+			if c := f.changes[i]; c.tuple == tuple && c.Probed && c.Rule.Enforced() {
+				_ = s.replaceValue(f, &row, c) // Guarded gives its refusal
+			}
+		}
+	}
+	return row.view
+}
+
 // replaceValue carries out the verdict on a row that REPLACE overwrites. The
 // statement cannot see that row, so its value comes from the probe that locked it.
 func (s *Execution) replaceValue(f *finding, row *newRow, c *change) *rules.Refusal {

@@ -37,6 +37,8 @@ type Probe struct {
 	// Learn takes the rows. Fail is called instead if the server rejects the query.
 	Learn func([]Cells)
 	Fail  func()
+	// Computes is set if it works out the statement's values, so that an overflow in it is the statement's own error.
+	Computes bool
 }
 
 // Probes returns the queries that find the statement's rows. With lock, those
@@ -52,6 +54,10 @@ func (s *Execution) Probes(lock bool) (probes []Probe) {
 			query := selectRows(s.w.Update, s.probeList(f, text("0"), asItIs), nil)
 			if lock {
 				query = append(query, forUpdate(s.call, []*plan.Source{f.Source})...)
+			}
+			if lock && (f.reaches() || f.remote()) { // a rule's subquery starts the snapshot, which must not come before the wait for a row
+				first := append(selectRows(s.w.Update, text("1"), nil), forUpdate(s.call, []*plan.Source{f.Source})...)
+				probes = append(probes, Probe{Query: s.call.render(first), Learn: func([]Cells) {}, Fail: func() {}})
 			}
 			probes = append(probes, s.probe(f, query))
 		default:

@@ -24,6 +24,8 @@ type TotalCheck struct {
 
 	s   *Execution
 	how Probing
+	// sets are the assignments as the verdicts on protected columns leave them.
+	sets []assignment
 	// call renders the probes.
 	call    *Call
 	outward []*schema.Column
@@ -60,20 +62,23 @@ type Probing struct {
 	Undoable bool
 	// First is set until it has.
 	First bool
+	// Strict is set by a strict sql_mode, and FoundRows by CLIENT_FOUND_ROWS.
+	Strict, FoundRows bool
 	// Stale is set if a plain read may show an older snapshot than the statement will see.
 	Stale bool
 	// PastSnapshot is for a later look, once a plain read has proved stale. It locks all that the statement reads or may meet.
 	PastSnapshot bool
 }
 
-// TotalChecks returns a new entry for each total that the statement falls under.
+// TotalChecks returns a new entry for each total that the statement falls under. The Changes must have their verdicts.
 func (s *Execution) TotalChecks(how Probing) []*TotalCheck {
 	s.totals = nil
+	sets, _ := s.decidedSets()
 	for _, t := range s.w.Totals {
 		// Only a later write of the same transaction needs to know that a once_per key has been freed.
 		frees := s.w.Deletes && t.OncePer && !how.InTransaction
 		if !frees && !s.call.Restoring && !s.w.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
-			c := &TotalCheck{TotalTarget: t, s: s, how: how, call: s.call, outward: t.Outward(t.Source.Table), probed: map[string]string{}}
+			c := &TotalCheck{TotalTarget: t, s: s, how: how, sets: sets, call: s.call, outward: t.Outward(t.Source.Table), probed: map[string]string{}}
 			if c.plan(); c.Refusal != nil {
 				c.Probes, c.met = nil, nil
 			}
@@ -115,20 +120,26 @@ func (c *TotalCheck) plan() {
 	}
 }
 
+// mayGuess reports whether the statement is its own transaction, whose count of rows is known and which can be sent again.
+func (c *TotalCheck) mayGuess() bool { return !c.how.InTransaction && c.how.Undoable && !c.s.w.Returns }
+
+// Unlocked reports whether the probes may have seen a row that another transaction is changing.
+func (c *TotalCheck) Unlocked() bool { return c.unlocked }
+
 // mayLeaveUnlocked reports whether a change between the probes and the statement would be caught, or do no harm.
 //
 // A probe that locks a row takes the statement's locks early, and a round trip apart, which can deadlock with a rival that directly
 // slips past. But in a transaction a plain read would start the snapshot, so only statements under autocommit are spared that.
 func (c *TotalCheck) mayLeaveUnlocked() bool {
 	switch w := c.s.w; {
-	case c.how.InTransaction || !c.how.First || !c.how.Undoable:
+	case !c.mayGuess() || !c.how.First:
 		return false
 	case w.Deletes:
 		return c.Direction() > 0
 	case c.s.findings != nil:
 		return false
 	case w.Insert != nil:
-		return w.Insert.Upsert && len(c.met) == 1 && c.rows == 0
+		return w.Insert.Upsert && len(c.met) == 1 && c.rows == 0 && !c.how.FoundRows
 	}
 	return !c.s.w.Update.Joined && c.s.w.Update.Conditions.PinsUnique(c.Source, nil)
 }
@@ -139,7 +150,7 @@ func (c *TotalCheck) existingRows() Probe {
 	var after view
 	var changed expr
 	if !w.Deletes {
-		after = c.updated(w.sets)
+		after = c.updated(c.sets)
 	}
 	if !w.Deletes && !w.Update.Limited {
 		changed = c.changes(after)
@@ -154,7 +165,7 @@ func (c *TotalCheck) rowLocks() expr {
 		return nil
 	case c.how.PastSnapshot, c.how.Stale && w.Deletes && c.Direction() <= 0: // a DELETE has no guard against a stale join
 		return text(" FOR UPDATE")
-	case w.Update.Joined && locksEveryTable(c.call) && !w.Deletes && c.guardsValues():
+	case w.Update.Joined && locksEveryTable(c.call) && !w.Deletes:
 		return nil
 	}
 	return forUpdate(c.call, []*plan.Source{c.Source})
@@ -201,7 +212,7 @@ func (c *TotalCheck) updated(sets []assignment) view {
 }
 
 func (c *TotalCheck) probe(query expr) Probe {
-	return Probe{c.call.render(query), c.learn, func() { c.refuse("the groups that it writes could not be worked out") }}
+	return Probe{Query: c.call.render(query), Learn: c.learn, Fail: func() { c.refuse("the groups that it writes could not be worked out") }, Computes: true}
 }
 
 // The columns of a probe, before the images.
@@ -231,7 +242,9 @@ func (c *TotalCheck) image(v view) []expr {
 	if v == nil {
 		return slices.Repeat([]expr{text("NULL")}, c.imageWidth())
 	}
-	v = coerced(v)
+	if !c.how.Strict || c.s.w.Ignores || !c.Source.Table.Transactional {
+		v = coerced(v)
+	}
 	outward := portables(c.outward, c.Source, v)
 	if !c.IsParent {
 		return append(lineImage(c.Rule, c.Source, v, holds(c.Terms.Own, c.Source, typed(v))), outward...)

@@ -16,15 +16,19 @@ func (c *TotalCheck) outdated() rules.Refusal {
 }
 
 // Outdated reports whether a refusal says only that the probes of totals were stale, so that the statement may pass with new ones.
-// REPLACE would lose the lock on a protected column that it overwrites.
 func (s *Execution) Outdated(refusal *rules.Refusal) bool {
-	return refusal != nil && refusal.Cause == outdatedCause && (s.w.Insert == nil || !s.w.Insert.Replace || s.findings == nil)
+	return refusal != nil && refusal.Cause == outdatedCause
+}
+
+// MayRepeat is false for a REPLACE of a protected column, which once undone has lost the lock on the row that it overwrites.
+func (s *Execution) MayRepeat() bool {
+	return s.w.Insert == nil || !s.w.Insert.Replace || s.findings == nil
 }
 
 // guardUnprobed stops the assignments from moving a row that the probes did not see, or otherwise than they saw. It wraps the value of the first of sets.
 func (c *TotalCheck) guardUnprobed(sets []assignment, value expr) expr {
 	after, row, seen := c.updated(sets), rowID(c.Source), []expr{text("'-'")}
-	signed := c.guardsValues()
+	signed := c.signs()
 	if signed {
 		row = sqlf("CONCAT(%, %)", row, c.signature(asItIs, after))
 	}
@@ -57,21 +61,16 @@ func (c *TotalCheck) addsToOwnRow(after view) expr {
 // signs reports whether the values that the statement writes come from rows that can change after the probes.
 func (c *TotalCheck) signs() bool { return c.s.w.Reads != nil || c.unlocked && !c.s.w.Deletes }
 
-// guardsValues reports whether the guard compares signatures. It cannot if a protected column's checks may change the values.
-func (c *TotalCheck) guardsValues() bool { return c.signs() && c.s.findings == nil }
-
-// signature is equal for two writes of a row that do the same to the total. It leaves out times, since NOW() moves on.
+// signature is equal for two writes of a row that do the same to the total. It leaves out new times, since NOW() moves on.
 func (c *TotalCheck) signature(before, after view) expr {
-	var parts []expr
-	for _, image := range [][]expr{c.image(before), c.image(after)} {
-		parts = append(parts, image[imageCounts])
-		if !c.IsParent {
-			parts = append(parts, image[imageDigest], image[imageAmount])
-		}
-		for i, column := range c.outward {
-			if !column.HoldsTimes() {
-				parts = append(parts, image[c.outwardAt()+i])
-			}
+	image := c.image(after)
+	parts := append(c.image(before), image[imageCounts])
+	if !c.IsParent {
+		parts = append(parts, image[imageDigest], image[imageAmount])
+	}
+	for i, column := range c.outward {
+		if !column.HoldsTimes() {
+			parts = append(parts, image[c.outwardAt()+i])
 		}
 	}
 	return sqlf("SHA2(CAST(CONCAT_WS(',', %) AS BINARY), 224)", join(", ", parts))

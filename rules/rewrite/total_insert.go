@@ -22,7 +22,7 @@ type offer struct {
 }
 
 func (c *TotalCheck) tupleOffer(tuple int) offer {
-	return offer{c.s.newRow(tuple), c.s.collides(tuple), c.s.setsFrom(c.s.newRow(tuple))}
+	return offer{c.s.decidedRow(tuple), c.s.collides(tuple), offering(c.sets, c.s.newRow(tuple))}
 }
 
 // mayMeet reports whether the statement goes on when a new row collides with an existing one.
@@ -117,7 +117,7 @@ func (c *TotalCheck) planQuery() {
 	}
 	list := append([]expr{c.marked(row, collides, 0)}, portables(offered, c.Source, row)...)
 	query := tokens(n.Source)
-	if c.how.Undoable && c.Enforced() && n.OneRow && borrowed == nil { // its WHERE, which may take locks of its own, is left for the statement to run
+	if c.mayGuess() && c.Enforced() && n.OneRow && borrowed == nil { // its WHERE, which may take locks of its own, is left for the statement to run
 		query = sqlf("SELECT %", tokens(n.Query.List))
 	}
 	if borrowed != nil { // they go at the end of its select list
@@ -189,7 +189,7 @@ func (c *TotalCheck) queryOffer(offered []*schema.Column, borrowed []sqlsyntax.S
 		}
 		return appText(plan.Default(at.Column))
 	}
-	sets := c.s.setsFrom(row)
+	sets := offering(c.sets, row)
 	for _, a := range sets {
 		for i, p := range a.value {
 			if p.kind == borrowedPart {

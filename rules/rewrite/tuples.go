@@ -152,7 +152,12 @@ func (s *Execution) setsFrom(row view) (sets []assignment) {
 		}
 		return sets
 	}
-	sets = slices.Clone(s.w.sets)
+	return offering(s.w.sets, row)
+}
+
+// offering puts a new row's values in the place of VALUES(column).
+func offering(sets []assignment, row view) []assignment {
+	sets = slices.Clone(sets)
 	for i := range sets {
 		sets[i].value = sets[i].value.replace(incomingPart, row)
 	}

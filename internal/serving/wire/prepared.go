@@ -77,11 +77,18 @@ func ParseExecute(packet []byte, count int, types []byte, long map[int][]byte) (
 	if r.Uint(1) != 0 {
 		r.Bytes(2 * uint64(count))
 	}
-	if r.Err() != nil || len(types) != 2*count {
+	if r.Err() != nil {
 		return e, ErrMalformed
 	}
 	for i := range e.Params {
 		p := &e.Params[i]
+		if len(types) == 0 && bit(nulls, i) { // some drivers send no types while every value is NULL
+			p.Type.Code, p.Null = mysql.MYSQL_TYPE_NULL, true
+			continue
+		}
+		if len(types) != 2*count {
+			return e, ErrMalformed
+		}
 		p.Type = Type{Code: types[2*i], Unsigned: types[2*i+1]&unsignedMark != 0}
 		if p.Value, p.Long = long[i]; p.Long {
 			continue

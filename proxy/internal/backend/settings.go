@@ -22,6 +22,8 @@ type Settings struct {
 	Repeatable       bool
 	ReadsUncommitted bool
 	ReadOnly         bool
+	// Strict is set if sql_mode rejects a value that its column cannot hold.
+	Strict bool
 	// StrictSnapshots is MariaDB's innodb_snapshot_isolation, under which a locking read of a newer row fails.
 	StrictSnapshots bool
 	ReadTimeout     time.Duration
@@ -92,6 +94,7 @@ func (c *Conn) LearnSettings(next Statement) (Reply, error) {
 		ResultCharset:    string(row[askedResultCharset]),
 		Repeatable:       string(row[askedIsolation]) == "REPEATABLE-READ",
 		ReadsUncommitted: string(row[askedIsolation]) == "READ-UNCOMMITTED",
+		Strict:           bytes.Contains(row[askedMode], []byte("STRICT_")),
 		ReadOnly:         string(row[askedReadOnly]) == "1",
 		StrictSnapshots:  string(row[askedStrictSnapshots]) == "1",
 		ReadTimeout:      time.Duration(seconds) * time.Second,
