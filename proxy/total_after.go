@@ -110,29 +110,30 @@ func (w *totalsWrite) lookAfter(written outcome) outcome {
 	return outcome{refusal: &rules.Refusal{Rule: w.st.plan.Write.Rule(), Reason: rules.Conflict, Cause: "the write did not pass, and could not be undone by itself; retry the transaction"}}
 }
 
+// confirmAll judges what the write has moved. In a transaction it may leave a total for the COMMIT.
 func (w *totalsWrite) confirmAll() outcome {
-	var owed []*rewrite.Group
+	var committing []*rewrite.Group
 	for _, t := range w.totals {
 		if !w.looksAfter(t) || !t.Writes() {
 			continue
 		}
 		groups, problem := w.written(t)
-		if problem != nil {
+		switch {
+		case problem != nil:
 			return w.failed(t.rule(), problem)
-		}
-		// Under autocommit the commit follows at once.
-		if t.owed = !w.txn.Open() || t.CheckAtCommit || w.txn.moves.blocked[t.rule()]; !t.owed && len(groups) > 0 {
-			var o outcome
-			if o, t.owed = w.confirm(groups); o.stops() {
+		case !w.txn.Open(): // the commit follows at once
+			committing = append(committing, groups...)
+		case t.CheckAtCommit || w.txn.moves.blocked[t.rule()]:
+			t.owed = true
+		case len(groups) > 0:
+			o, blocked := w.confirm(groups)
+			if o.stops() {
 				return o
 			}
+			t.owed = blocked
 		}
-		owed = append(owed, groups...)
 	}
-	if w.txn.Open() {
-		return outcome{}
-	}
-	return w.beforeCommit(toCheck(owed))
+	return w.beforeCommit(toCheck(committing))
 }
 
 // written returns the groups that the write has moved toward a bound.

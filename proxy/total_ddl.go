@@ -13,11 +13,11 @@ import (
 // It waits for those as a last resort, since two that wait for each other deadlock.
 func (j *groupJudge) confirmPastDDL(g *rewrite.Group) outcome {
 	fits, problem := j.fitsWithoutWaiting(g)
-	if problem == nil && !fits {
-		return j.confirmByWaiting(g)
-	}
 	if problem != nil {
 		return j.failed(g.Rule, problem)
+	}
+	if !fits {
+		return j.confirmByWaiting(g)
 	}
 	return outcome{}
 }

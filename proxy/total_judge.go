@@ -121,7 +121,7 @@ func (j *groupJudge) lookAgain(g *rewrite.Group) error {
 func (j *groupJudge) judge(groups []*rewrite.Group) (pending bool, problem error) {
 	j.lookedAt = time.Now()
 	var sums []sharedLook
-	if len(groups) > 0 && groups[0].Rule.During == nil {
+	if groups[0].Rule.During == nil {
 		sums = j.sums(groups)
 	}
 	for i, g := range groups {

@@ -40,14 +40,9 @@ func (r *newRow) guard(s *Execution, at cell, bad expr, refusal rules.Refusal) {
 // guardNewRows holds the rows of an INSERT, REPLACE or LOAD DATA to the bounds.
 func (s *Execution) guardNewRows() (edits []edit, refusal *rules.Refusal) {
 	n := s.w.Insert
-	replaced, states := map[*finding]map[int]*change{}, map[*finding]bool{}
+	replaced, states := s.replaced(), map[*finding]bool{}
 	for _, f := range s.findings {
-		replaced[f], states[f] = map[int]*change{}, f.holdsStates()
-		for _, c := range f.changes {
-			if n.Replace && c.Probed && c.Rule.Enforced() {
-				replaced[f][c.tuple] = c
-			}
-		}
+		states[f] = f.holdsStates()
 	}
 	row := newRow{values: map[*schema.Column]expr{}, checked: map[*schema.Column]expr{}}
 	for row.tuple = range max(len(n.Tuples), 1) {
@@ -76,15 +71,30 @@ func (s *Execution) guardNewRows() (edits []edit, refusal *rules.Refusal) {
 	return edits, nil
 }
 
-// decidedRow is one of the statement's tuples as the verdicts leave it.
-func (s *Execution) decidedRow(tuple int) view {
-	row := newRow{tuple: tuple, values: map[*schema.Column]expr{}, spelled: s.newRow(tuple)}
+// replacements has, for each protected column, the change that each tuple of a REPLACE makes to a row under an enforced rule.
+type replacements map[*finding]map[int]*change
+
+func (s *Execution) replaced() replacements {
+	if s.w.Insert == nil || !s.w.Insert.Replace {
+		return nil
+	}
+	replaced := replacements{}
 	for _, f := range s.findings {
-		for i := 0; s.w.Insert.Replace && i < len(f.changes); i++ {
-			if c := f.changes[i]; c.tuple == tuple && c.Probed && c.Rule.Enforced() {
-				_ = s.replaceValue(f, &row, c) // Guarded gives its refusal
+		replaced[f] = map[int]*change{}
+		for _, c := range f.changes {
+			if c.Probed && c.Rule.Enforced() {
+				replaced[f][c.tuple] = c
 			}
 		}
+	}
+	return replaced
+}
+
+// decidedRow is one of the statement's tuples as the verdicts leave it.
+func (s *Execution) decidedRow(tuple int, replaced replacements) view {
+	row := newRow{tuple: tuple, values: map[*schema.Column]expr{}, spelled: s.newRow(tuple)}
+	for _, f := range s.findings {
+		_ = s.replaceValue(f, &row, replaced[f][tuple]) // Guarded gives its refusal
 	}
 	return row.view
 }

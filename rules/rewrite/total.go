@@ -13,7 +13,7 @@ import (
 // TotalCheck finds out how a statement moves the groups of one total.
 //
 // The caller runs its Probes and then its Holds on the app's connection, which gives the images of the rows that
-// the statement writes. They take no lock that the statement itself will not take. Groups then works out the moves.
+// the statement writes. Moves then works out the groups.
 type TotalCheck struct {
 	*plan.TotalTarget
 	Probes []Probe
@@ -24,8 +24,9 @@ type TotalCheck struct {
 
 	s   *Execution
 	how Probing
-	// sets are the assignments as the verdicts on protected columns leave them.
-	sets []assignment
+	// sets and replaced have the verdicts on protected columns, which may change what is written.
+	sets     []assignment
+	replaced replacements
 	// call renders the probes.
 	call    *Call
 	outward []*schema.Column
@@ -74,11 +75,13 @@ type Probing struct {
 func (s *Execution) TotalChecks(how Probing) []*TotalCheck {
 	s.totals = nil
 	sets, _ := s.decidedSets()
+	replaced := s.replaced()
 	for _, t := range s.w.Totals {
 		// Only a later write of the same transaction needs to know that a once_per key has been freed.
 		frees := s.w.Deletes && t.OncePer && !how.InTransaction
 		if !frees && !s.call.Restoring && !s.w.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
-			c := &TotalCheck{TotalTarget: t, s: s, how: how, sets: sets, call: s.call, outward: t.Outward(t.Source.Table), probed: map[string]string{}}
+			c := &TotalCheck{TotalTarget: t, s: s, how: how, sets: sets, replaced: replaced, call: s.call,
+				outward: t.Outward(t.Source.Table), probed: map[string]string{}}
 			if c.plan(); c.Refusal != nil {
 				c.Probes, c.met = nil, nil
 			}

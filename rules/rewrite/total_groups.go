@@ -72,7 +72,7 @@ func later(a, b []byte) []byte {
 }
 
 // Beyond looks at what else decides how the written rows count: a line's parent, a parent's lines, the subqueries of the where.
-// Another transaction may be changing that, so the caller looks before the write and again after it. Groups takes the result.
+// Another transaction may be changing that, so the caller looks before the write and again after it. Moves takes the result.
 func (c *TotalCheck) Beyond() Look {
 	if c.IsParent {
 		return c.linesOfParents()

@@ -22,7 +22,7 @@ type offer struct {
 }
 
 func (c *TotalCheck) tupleOffer(tuple int) offer {
-	return offer{c.s.decidedRow(tuple), c.s.collides(tuple), offering(c.sets, c.s.newRow(tuple))}
+	return offer{c.s.decidedRow(tuple, c.replaced), c.s.collides(tuple), offering(c.sets, c.s.newRow(tuple))}
 }
 
 // mayMeet reports whether the statement goes on when a new row collides with an existing one.
@@ -116,21 +116,10 @@ func (c *TotalCheck) planQuery() {
 		collides = join(" OR ", s.collisions(0, row))
 	}
 	list := append([]expr{c.marked(row, collides, 0)}, portables(offered, c.Source, row)...)
-	query := tokens(n.Source)
-	if c.mayGuess() && c.Enforced() && n.OneRow && borrowed == nil { // its WHERE, which may take locks of its own, is left for the statement to run
-		query = sqlf("SELECT %", tokens(n.Query.List))
-	}
-	if borrowed != nil { // they go at the end of its select list
-		query = tokens(sqlsyntax.Span{From: n.Source.From, To: n.Query.List.To})
-	}
-	for i, span := range borrowed {
-		query = sqlf("%, %", query, tokens(span))
+	for i := range borrowed {
 		list = append(list, sqlf("CAST(CONVERT(% USING utf8mb4) AS BINARY)", wrappedColumn(len(n.Columns)+i)))
 	}
-	if borrowed != nil {
-		query = append(query, tokens(sqlsyntax.Span{From: n.Query.List.To, To: n.Source.To})...)
-	}
-	probe := c.probe(sqlf("% %", s.call.wrapQuery(n, query, len(n.Columns)+len(borrowed), join(", ", list)), probeLimit))
+	probe := c.probe(sqlf("% %", s.call.wrapQuery(n, c.probedQuery(borrowed), len(n.Columns)+len(borrowed), join(", ", list)), probeLimit))
 	probe.Learn = func(rows []Cells) {
 		if len(rows) > probedRows {
 			c.refuse(tooManyRows)
@@ -149,8 +138,27 @@ func (c *TotalCheck) planQuery() {
 	c.Locks, c.Probes = true, []Probe{probe}
 }
 
+// probedQuery is the insert's query, with the borrowed columns at the end of its select list.
+func (c *TotalCheck) probedQuery(borrowed []sqlsyntax.Span) expr {
+	n := c.s.w.Insert
+	if c.mayGuess() && c.Enforced() && n.OneRow && borrowed == nil { // its WHERE, which may take locks of its own, is left for the statement to run
+		return sqlf("SELECT %", tokens(n.Query.List))
+	}
+	if borrowed == nil {
+		return tokens(n.Source)
+	}
+	items := []expr{tokens(sqlsyntax.Span{From: n.Source.From, To: n.Query.List.To})}
+	for _, span := range borrowed {
+		items = append(items, tokens(span))
+	}
+	return append(join(", ", items), tokens(sqlsyntax.Span{From: n.Query.List.To, To: n.Source.To})...)
+}
+
 // offeredColumns lists those of the insert that decide whether a row collides, and what then becomes of the total.
 func (c *TotalCheck) offeredColumns() []*schema.Column {
+	if !c.mayMeet() {
+		return nil
+	}
 	table := c.Source.Table
 	var keyed []string
 	for _, index := range table.Indexes {
@@ -162,7 +170,7 @@ func (c *TotalCheck) offeredColumns() []*schema.Column {
 	incoming := c.parts(incomingPart)
 	return slices.DeleteFunc(slices.Clone(c.s.w.Insert.Columns), func(column *schema.Column) bool {
 		assigned := slices.ContainsFunc(incoming, func(p part) bool { return p.Column == column })
-		return !c.mayMeet() || column == nil || !c.Uses(column) && !assigned && !slices.Contains(keyed, column.Name)
+		return column == nil || !c.Uses(column) && !assigned && !slices.Contains(keyed, column.Name)
 	})
 }
 
