@@ -107,6 +107,7 @@ func (c *conn) serve() error {
 		if err := c.readCommand(); err != nil {
 			return err
 		}
+		c.waits.killed.Store(false)
 		c.engine.BeginCommand(c.command[0] == mysql.COM_PING)
 		c.rules.update()
 		if err := c.dispatch(c.command); err != nil {

@@ -35,8 +35,8 @@ func (t *transaction) hold(st *statement, execution *rewrite.Execution, decision
 	}
 	// A row's room is known as it is committed, without what this transaction has taken.
 	keys := execution.Keys()
-	again := slices.ContainsFunc(keys, func(key string) bool { return t.HasTouched(rule.Name(), key) })
-	t.Touch(rule.Name(), keys)
+	again := slices.ContainsFunc(keys, func(key string) bool { return t.HasTouched(rule.Counter(), key) })
+	t.Touch(rule.Counter(), keys)
 	if again || !t.canHold(st) || !execution.CanWait() || !decisions.IsSmallTake() {
 		return reply{}, false
 	}

@@ -148,7 +148,7 @@ func (w *totalsWrite) written(t *total) ([]*rewrite.Group, error) {
 		w.touched = map[lineKey]bool{}
 	}
 	for _, id := range t.moves.Touched {
-		w.touched[lineKey{t.Name(), id}] = true
+		w.touched[lineKey{t.Counter(), id}] = true
 	}
 	for _, g := range t.moves.Groups {
 		g.Written, g.AtCommit, g.Crosses = true, t.CheckAtCommit, false

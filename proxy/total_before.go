@@ -176,16 +176,30 @@ func (w *totalsWrite) awaitKeys(groups []*rewrite.Group) error {
 	if w.txn.HoldsLocks() || w.st.plan.Write.Insert == nil { // that transaction may be waiting for this one
 		patience = min(patience, rule.Hold)
 	}
-	const longestPause = 50 * time.Millisecond
 	for began := time.Now(); ; {
 		pending, problem := w.judge(groups)
 		if problem != nil || !pending || !rule.OncePer || rule.During != nil || time.Since(began) > patience {
 			return problem
 		}
-		if cause := w.st.waits.during(func(ctx context.Context) { pause(ctx, min(time.Since(began), longestPause)) }); cause != nil {
+		if cause := backOff(w.st, began); cause != nil {
 			return stopped{replied(interrupted(cause))}
 		}
 	}
+}
+
+// mayFindRoom reports whether a refused statement is to be tried again, since rows that leave its group would let it in.
+func (w *totalsWrite) mayFindRoom(refusal *rules.Refusal, waited time.Duration) bool {
+	if refusal == nil || refusal.Reason != rules.Bounds || waited >= refusal.Rule.Wait || refusal.Change == nil {
+		return false
+	}
+	move := refusal.Change
+	return move.Delta.Sign() > 0 && move.Delta.Cmp(move.Limits.Max) <= 0 && !w.txn.LockedTables() && !w.st.plan.Write.Returns
+}
+
+// backOff pauses a statement that has been trying since some time. It returns the cause if that was cut short.
+func backOff(st *statement, began time.Time) error {
+	const longest = 100 * time.Millisecond
+	return st.waits.during(func(ctx context.Context) { pause(ctx, min(time.Since(began), longest)) })
 }
 
 func pause(ctx context.Context, d time.Duration) {

@@ -89,6 +89,7 @@ func (c *conn) commitTotals(st *statement) (reply, error) {
 	if o.stops() {
 		return c.abandon(&j, o, "COMMIT")
 	}
+	c.txn.moves.noteCrossed(groups)
 	if st.verb == sqlsyntax.Call { // which may wait for row locks, and seldom commits
 		if err := j.unlock(j.locks...); err != nil {
 			return reply{}, err

@@ -93,8 +93,8 @@ func (j *groupJudge) confirm(groups []*rewrite.Group) (o outcome, blocked bool) 
 		if problem == nil && (g.Crosses || !g.Total.Transactional()) && !slices.Contains(j.locks, g.Lock) {
 			problem = j.lookAgain(g)
 		}
-		if problem == nil && g.Crosses {
-			return refused(g), false
+		if o := refused(g); problem == nil && o.stops() {
+			return o, false
 		}
 	}
 	if problem == nil || errors.Is(problem, errBlocked) {

@@ -26,7 +26,7 @@ func (w *totalsWrite) findMoves(t *total, written bool) error {
 	rows, problem := w.latest(t.rule(), look)
 	t.moves = t.Moves(rows)
 	if written && !t.IsParent && !w.txn.LockedTables() { // DDL has left only the snapshot to go by
-		for _, g := range t.moves.Further(t.MovesIfCounted()) {
+		for _, g := range t.moves.Further(t.MovesIfCounted(rows)) {
 			t.moves.Include(g)
 			g.Unseen = number.Zero
 		}
@@ -53,7 +53,7 @@ func (w *totalsWrite) includeUncertain(t *total, groups []*rewrite.Group) error 
 // mayHaveWrittenBeyond reports whether the transaction may have changed the other table of a join, or one that a subquery reads.
 func (w *totalsWrite) mayHaveWrittenBeyond(t *total) bool {
 	switch {
-	case t.FilterHasSubquery || t.Parent == nil:
+	case t.FilterHasSubquery || t.AmountHasSubquery || t.Parent == nil:
 		return w.txn.Wrote()
 	case t.IsParent:
 		return w.txn.moves.wrote[t.Lines.Name]

@@ -38,8 +38,8 @@ func (m *groupMoves) touch(t *total) {
 	}
 	m.wrote[t.Source.Table.Name] = m.wrote[t.Source.Table.Name] || t.Writes()
 	for _, id := range t.moves.Touched {
-		if _, found := m.touched[lineKey{t.Name(), id}]; !found && len(m.touched) < mostTouched {
-			m.touched[lineKey{t.Name(), id}] = len(m.list)
+		if _, found := m.touched[lineKey{t.Counter(), id}]; !found && len(m.touched) < mostTouched {
+			m.touched[lineKey{t.Counter(), id}] = len(m.list)
 		}
 	}
 }
@@ -105,6 +105,18 @@ func (m *groupMoves) owed(plainCommit bool) []*rewrite.Group {
 	}
 	maps.DeleteFunc(net, func(key moveKey, _ *rewrite.Group) bool { return !owed[key] })
 	return toCheck(slices.Collect(maps.Values(net)))
+}
+
+// noteCrossed takes the net moves that have passed their check. Where one was let past its bound, the group's last move is the oversell.
+func (m *groupMoves) noteCrossed(net []*rewrite.Group) {
+	for _, g := range net {
+		for i := len(m.list) - 1; g.Crosses && i >= 0; i-- {
+			if move := m.list[i]; move.Rule == g.Rule && move.Lock == g.Lock && move.NeedsCheck() {
+				move.Crosses = true
+				break
+			}
+		}
+	}
 }
 
 // rollBackTo drops the moves since a savepoint, and returns the groups that this moves toward a bound.

@@ -157,6 +157,9 @@ func (t *transaction) follow(st *statement, end reply, status uint16) {
 		if _, spelled := st.insertTable(); spelled != "" {
 			t.engine.Inserted(spelled, end.InsertID, true)
 		}
+		if !t.Open() && !wroteNothing(end) {
+			t.engine.Wrote(func() string { return sqlsyntax.WrittenTable(st.sql(), st.where().dialect) })
+		}
 	case !t.TracksSavepoints(writes):
 	case st.verb == sqlsyntax.Savepoint:
 		t.Savepoint(st.lastName(), writes)

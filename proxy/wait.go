@@ -124,11 +124,13 @@ func (c *conn) relayFarewell() error {
 // waits is how a connection blocks in one of the proxy's queues.
 type waits struct {
 	client, server *wire.Conn
-	// cancel ends the wait. It is the one field of a connection that other goroutines use.
+	// cancel ends the wait, and killed the command's later ones. They are the only fields of a connection that other goroutines use.
 	cancel atomic.Pointer[context.CancelCauseFunc]
+	killed atomic.Bool
 }
 
 func (w *waits) interrupt() {
+	w.killed.Store(true)
 	if cancel := w.cancel.Load(); cancel != nil {
 		(*cancel)(errInterrupted)
 	}
@@ -141,6 +143,9 @@ func (w *waits) during(call func(context.Context)) (cause error) {
 	defer cancel(nil)
 	w.cancel.Store(&cancel)
 	defer w.cancel.Store(nil)
+	if w.killed.Load() {
+		cancel(errInterrupted)
+	}
 
 	var watching sync.WaitGroup
 	var stopClient, stopServer func()

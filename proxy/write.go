@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"cmp"
+	"time"
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/engine"
@@ -36,26 +37,42 @@ type writing struct {
 }
 
 // write finds the rows and their bases, and sends the statement with its checks.
-func (c *conn) write(st *statement) (end reply, err error) {
+func (c *conn) write(st *statement) (reply, error) {
 	st.call.Restoring = c.restores(st.plan.Write)
-	execution := st.plan.Write.Execute(st.call)
-	if execution == nil {
-		return st.forward()
+	for began := time.Now(); ; {
+		execution := st.plan.Write.Execute(st.call)
+		if execution == nil {
+			return st.forward()
+		}
+		w, o := c.try(st, execution)
+		if o.err != nil || !w.totals.mayFindRoom(o.refusal, time.Since(began)) {
+			return w.conclude(o)
+		}
+		w.decisions.Abandon()
+		if cause := backOff(st, began); cause != nil {
+			return interrupted(cause)
+		}
 	}
+}
+
+// try runs a write once. It leaves no lock or transaction of the proxy's own.
+func (c *conn) try(st *statement, execution *rewrite.Execution) (*writing, outcome) {
 	w := &writing{st: st, txn: &c.txn, execution: execution, decisions: c.engine.Write(execution, st.plan.Shape),
 		probes: prober{st: st, rules: &c.rules}, merges: &c.server.merges}
 	w.totals = totalsWrite{groupJudge: c.groupJudge(st), execution: execution, probes: &w.probes}
 	if rule := st.plan.Write.Rule(); rule.Mode == rules.Observe && !c.txn.Open() {
 		defer c.server.observed.Begin(execution.Rows(), rule.Hold)()
 	}
-	o := w.run()
-	o = w.probes.unwrap(o)
-	o = w.totals.release(o)
+	return w, w.totals.release(w.probes.unwrap(w.run()))
+}
+
+// conclude records the outcome, and returns the app's reply.
+func (w *writing) conclude(o outcome) (end reply, err error) {
 	switch {
 	case o.err != nil:
 		return reply{}, o.err
 	case o.refusal != nil:
-		w.decisions.Refused(o.refusal, func() { end, err = c.txn.fail(o.refusal) })
+		w.decisions.Refused(o.refusal, func() { end, err = w.txn.fail(o.refusal) })
 		return end, err
 	case o.end.Err == nil:
 		w.totals.keep(o.end)
@@ -140,11 +157,15 @@ func (w *writing) run() outcome {
 }
 
 func (w *writing) attempt() outcome {
-	o := w.send()
-	if o.err != nil || o.refusal != nil {
-		return o
+	for send := w.send; ; send = w.sendAlone {
+		o := send()
+		if o.err != nil || o.refusal != nil {
+			return o
+		}
+		if o = w.interpret(o.end); o.err != nil || !w.execution.Waive(o.refusal) {
+			return o
+		}
 	}
-	return w.interpret(o.end)
 }
 
 // findRows looks up the rows whose protected columns the statement writes.

@@ -113,7 +113,7 @@ func (w *writing) decide(held values) (refusal *rules.Refusal) {
 			}
 			t.Current, t.Probed = current, !current.IsNull() || !t.Rule.Enforced()
 			t.Restock = t.Restock || t.inDoubt && current.IsNull()
-			t.Crosses = !t.selfChecked && t.Limits.Crossed(current, cmp.Or(t.Value, current.Add(t.Delta)))
+			t.Crosses = !t.Rule.Enforced() && !t.selfChecked && t.Limits.Crossed(current, cmp.Or(t.Value, current.Add(t.Delta)))
 		}
 	}
 	refusal = w.decisions.Decide()
@@ -153,7 +153,10 @@ func (t *target) after(current number.Number) (next number.Number, _ *rules.Refu
 	default:
 		next = current.Add(v.Delta)
 	}
-	if t.Rule.Enforced() && !t.selfChecked && t.Limits.Crossed(current, next) {
+	if !t.Rule.Enforced() || t.selfChecked {
+		return next, nil
+	}
+	if t.Crosses = t.Limits.Crossed(current, next); t.Crosses && !t.Rule.Oversells(next.Cmp(current)) {
 		return current, t.Refusal(rules.Bounds, t.Rule.BoundsCause())
 	}
 	return next, nil

@@ -22,7 +22,7 @@ type Change struct {
 	// Current is the column's value just before the write, if Probed or OwnCheck.
 	Current number.Number
 	Probed  bool
-	// Crosses is set, in observe mode and for a total, when the write goes out of bounds. Limits are the row's, if it was probed.
+	// Crosses is set when the write goes out of bounds: in observe mode, for a total, and where the rule lets it. Limits are the row's, if it was probed.
 	Crosses bool
 	Limits  Limits
 	// Bulk marks a write of an import: one of many in its statement, or one whose value comes from another table.
@@ -145,6 +145,11 @@ func (c *Change) refused(reason Reason, cause string) Verdict {
 	return Verdict{Action: Refuse, Refusal: c.Refusal(reason, cause)}
 }
 
+// Oversold reports whether a change that has run was let past a bound that its rule enforces.
+func (c *Change) Oversold() bool {
+	return c.Crosses && c.Rule.AllowOversell && c.Rule.Enforced() && c.Verdict.Action != Blind
+}
+
 // Takes reports whether the change is known to be a take from a column that counts, given its base.
 func (c *Change) Takes(base Base) bool {
 	delta := c.Delta
@@ -183,6 +188,7 @@ func Foresee(c *Change, base Base, mode Mode) Reason {
 	case !c.Probed || verdict.Action == Unchanged:
 	case verdict.Conflicts(c.Current):
 		return Conflict
+	case c.Rule.Oversells(verdict.Delta.Sign()):
 	case verdict.Action == Rebased && c.Current != base.Value:
 		if c.Limits.Crossed(c.Current, c.Current.Add(verdict.Delta)) {
 			return Bounds

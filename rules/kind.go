@@ -97,7 +97,7 @@ func (k total) Room() RoomSource {
 
 func (k total) decide(c *Change, _ Base, policy Policy) Verdict {
 	switch {
-	case !c.Crosses || !policy.Enforces:
+	case !c.Crosses || !policy.Enforces || k.rule.Oversells(c.Delta.Sign()):
 		return Verdict{Action: Relative, Delta: c.Delta}
 	case k.rule.During != nil:
 		return c.refused(Duplicate, "its time overlaps that of another row with this key")

@@ -45,7 +45,7 @@ func (k Key) Texts() []string {
 
 // Row is one protected value: what a base is remembered for and a lock is taken on.
 type Row struct {
-	// Counter is the Name of the rules on the column.
+	// Counter is that of the rules on the column.
 	Counter string
 	// Key is empty when a statement's rows are not known one by one.
 	Key Key
@@ -65,7 +65,9 @@ type RowRead struct {
 	// Room is how far purchases may move Value. It is infinite if no bound is in their way.
 	Room float64
 	// Spent is set when nothing is left to take.
-	Spent  bool
+	Spent bool
+	// ByKey is set if the app asked for just this row.
+	ByKey  bool
 	Others Others
 	// Total marks the first or last row of a total over several. It is no base,
 	// but readers of the same total take turns on it. Its Room is the total's.

@@ -75,13 +75,33 @@ type Rule struct {
 	RefuseZeroRows bool // zero_rows: refuse
 	WriteAtCommit  bool // write_at: commit
 	CheckAtCommit  bool // check_at: commit
+	AllowOversell  bool // on_oversell: allow
+	// InTime is the operator's word that the app respects the rule's refusals, whatever else their requests save.
+	InTime bool
+	// Wait is how long a write that does not fit a total waits for room.
+	Wait time.Duration
 	// Exempt lists the accounts whose writes are recorded and not checked.
 	Exempt []string
+	// Label is its Counter, and in brackets what tells it from other rules with the same.
+	Label string
 }
 
-// Name identifies the rule in messages, audit records and metrics:
-// shop.stock.qty, shop.orders(user_id,voucher_id) or shop.moves.SUM(n) per item_id.
+// Name identifies the rule in messages, audit records and metrics. No two rules share one.
 func (r *Rule) Name() string {
+	if r.Label == "" {
+		return r.Counter()
+	}
+	return r.Label
+}
+
+// CounterIn undoes Name.
+func CounterIn(name string) string {
+	counter, _, _ := strings.Cut(name, " [")
+	return counter
+}
+
+// Counter names what the rule protects: shop.stock.qty, shop.orders(user_id,voucher_id) or shop.moves.SUM(n) per item_id.
+func (r *Rule) Counter() string {
 	switch {
 	case r.OncePer:
 		return r.Table.String() + "(" + strings.Join(r.Per, ",") + ")"
@@ -92,7 +112,7 @@ func (r *Rule) Name() string {
 }
 
 // Target stands for the rule's rows where they are not known one by one.
-func (r *Rule) Target() RowRead { return RowRead{Rule: r, Row: Row{Counter: r.Name()}} }
+func (r *Rule) Target() RowRead { return RowRead{Rule: r, Row: Row{Counter: r.Counter()}} }
 
 // ColumnKey is the key that names Column in the configuration.
 func (r *Rule) ColumnKey() string {
@@ -129,6 +149,9 @@ func (r *Rule) Direction() int {
 
 // TakeSign is the sign of a take. Where the rule leaves the direction open, a take lowers the value.
 func (r *Rule) TakeSign() int { return cmp.Or(r.Direction(), -1) }
+
+// Oversells reports whether the rule lets a move with this sign past its bound. Where the direction is open, either may be a take.
+func (r *Rule) Oversells(sign int) bool { return r.AllowOversell && sign*r.Direction() >= 0 }
 
 // ByRoom reports whether readers wait only for a row that is scarce.
 func (r *Rule) ByRoom() bool { return r.Policy().Turns == ScarceRows }

@@ -27,6 +27,20 @@ groups:
           summary: "{{ $labels.instance }} has no lock store"
           description: Writes are still checked, but buyers no longer take turns, so more of them meet an error.
 
+      - alert: StockgateLateRefusal
+        expr: increase(stockgate_late_refusals_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A refusal under {{ $labels.rule }} came too late"
+          description: The app may have kept an order that has no stock. The log names the tables. Refuse earlier, or set on_oversell to allow.
+
+      - alert: StockgateOversold
+        expr: increase(stockgate_oversold_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.rule }} has gone past its bound"
+          description: The books are true, and show more sold than there was. The audit log has the rows.
+
       - alert: StockgateCannotJudgeWrites
         expr: increase(stockgate_refusals_total{reason=~"ambiguous|unsupported"}[10m]) > 0
         labels: {severity: critical}

@@ -12,7 +12,7 @@ import (
 
 // WatchesDeletes reports whether the rows that a DELETE removes under a rule must be looked up.
 func (s *Session) WatchesDeletes(rule *rules.Rule) bool {
-	column := s.log.Column(rule.Name())
+	column := s.log.Column(rule.Counter())
 	return s.inTransaction() || min(time.Since(column.ReadAt), time.Since(column.SummedAt)) <= rule.Remember
 }
 

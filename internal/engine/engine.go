@@ -7,6 +7,7 @@
 //	bases      Which read does this write come from? A pure function of those two.
 //	turns      Who waits? Only this part may guess.
 //	claims     May this order be saved?
+//	late       Has a refusal come too late to stop its request?
 //	events     What do the audit log and the metrics say?
 //
 // The connection's goroutine calls its Session around each statement:
@@ -20,6 +21,7 @@ package engine
 
 import (
 	"sync/atomic"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
@@ -57,6 +59,8 @@ type Options struct {
 	// Locks is called only once a rule takes turns. Store is the name of its store.
 	Locks func() *lockmgr.Manager
 	Store string
+	// Hold is the pause that ends a request, until a rule's own applies.
+	Hold time.Duration
 	// Emit takes each record, and Unlocked counts a read that went on without its turn.
 	Emit     func(*audit.Record)
 	Unlocked func(rule, reason string)

@@ -25,7 +25,7 @@ func (s *Session) basket(claiming []*rules.Rule) (reads []rules.RowRead) {
 		if pool != nil && !s.inTransaction() {
 			reads = append(reads, pool.Basket(rule)...)
 		} else {
-			reads = append(reads, s.log.Basket(rule.Name(), pool != nil)...)
+			reads = append(reads, s.log.Basket(rule.Counter(), pool != nil)...)
 		}
 	}
 	slices.SortFunc(reads, rules.RowRead.Compare)
@@ -35,8 +35,11 @@ func (s *Session) basket(claiming []*rules.Rule) (reads []rules.RowRead) {
 // Order is called before an INSERT into the table that some rules name under orders. The INSERT claims the rows that its
 // request has read, all or none. The refusal, which is recorded, says that one is gone. The error is the cause if a wait was cut short.
 func (s *Session) Order(claiming []*rules.Rule, shape func() string) (_ *rules.Refusal, cause error) {
-	began := time.Now()
-	for _, read := range s.basket(claiming) {
+	began, basket := time.Now(), s.basket(claiming)
+	if i := slices.IndexFunc(basket, forbidsOrder); i >= 0 {
+		return s.refuseOrder(basket[i], "its request read that nothing was left", shape()), nil
+	}
+	for _, read := range basket {
 		if read.Spent || !read.Rule.Claims() || slices.Contains(s.ordered, read.Row) {
 			continue
 		}
@@ -55,6 +58,10 @@ func (s *Session) Order(claiming []*rules.Rule, shape func() string) (_ *rules.R
 	return nil, nil
 }
 
+func forbidsOrder(read rules.RowRead) bool {
+	return read.Spent && read.ByKey && read.Rule.RefuseZeroRows && read.Rule.Claims()
+}
+
 // refuseOrder lets an order in a transaction through for now if the row is sold out. If its take comes in the same
 // transaction, that is checked, and the two stand or fall together. So it is refused only if it commits without.
 func (s *Session) refuseOrder(read rules.RowRead, why, shape string) *rules.Refusal {
@@ -64,11 +71,11 @@ func (s *Session) refuseOrder(read rules.RowRead, why, shape string) *rules.Refu
 	refusal := change.Refusal(rules.Bounds, fmt.Sprintf("%s, so the order was not saved in %s", why, read.Rule.Orders))
 	record := s.refusalRecord(refusal, shape)
 	record.Orders = read.Rule.Orders.String()
-	if s.inTransaction() && why == claims.SoldOut {
+	if s.inTransaction() && why == claims.SoldOut && !read.Rule.AllowOversell {
 		s.txn.writes = append(s.txn.writes, &entry{RowRead: read, record: record, unfit: refusal})
 		return nil
 	}
-	s.refuse(record)
+	s.refuse(read, record, false)
 	return refusal
 }
 
@@ -76,7 +83,7 @@ func (s *Session) refuseOrder(read rules.RowRead, why, shape string) *rules.Refu
 func (s *Session) Committing() *rules.Refusal {
 	for i, order := range s.txn.writes {
 		if order.unfit != nil && !slices.ContainsFunc(s.txn.writes[i:], func(e *entry) bool { return e.moves && e.Row == order.Row }) {
-			s.refuse(order.record)
+			s.refuse(order.RowRead, order.record, false)
 			return order.unfit
 		}
 	}
@@ -88,6 +95,7 @@ func (s *Session) Inserted(table string, id uint64, done bool) {
 	if done {
 		s.log.Inserted(s.ordered != nil)
 		s.events.Inserted(table, id)
+		s.late.Inserted(table, s.ordered != nil, s.inTransaction(), s.moment())
 	} else {
 		s.turns.Refused(s.ordered...)
 	}

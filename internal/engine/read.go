@@ -33,11 +33,13 @@ func (r *Read) End(rows []rules.RowRead) {
 	r.Read.End(rows)
 	s := r.session
 	for _, read := range rows {
-		s.log.Saw(read)
-		s.claims.Reread(read.Row)
 		if pool := s.claimsPool(read); pool != nil {
 			pool.Saw(read)
 		}
+		read.ByKey = r.ByKey // which a pool's basket must not say, since that may be another request's
+		s.log.Saw(read)
+		s.late.Read()
+		s.claims.Reread(read.Row)
 		if read.Spent && read.Rule.Mode == rules.Observe && s.inTransaction() && s.Writes() == 0 {
 			s.txn.soldOut = s.events.Section(read, r.Shape, "sold_out_but_wrote", false)
 		}

@@ -8,6 +8,7 @@ import (
 	"stockgate/internal/engine/internal/claims"
 	"stockgate/internal/engine/internal/events"
 	"stockgate/internal/engine/internal/evidence"
+	"stockgate/internal/engine/internal/late"
 	"stockgate/internal/engine/internal/request"
 	"stockgate/internal/engine/internal/turns"
 	"stockgate/rules"
@@ -28,6 +29,7 @@ type Session struct {
 	clients map[string]*client
 	turns   *turns.Holder
 	claims  *claims.Holder
+	late    late.Watch
 	txn     transaction
 	// ordered has the rows that the INSERT which is under way has claimed.
 	ordered []rules.Row
@@ -48,7 +50,7 @@ type transaction struct {
 // Session starts a session. The caller must Close it.
 func (e *Engine) Session(conn Conn, id Identity) *Session {
 	s := &Session{engine: e, conn: conn}
-	s.log = request.New(&e.remembered, s.inTransaction)
+	s.log = request.New(&e.remembered, e.opts.Hold, s.inTransaction)
 	s.start(id)
 	return s
 }
@@ -56,7 +58,7 @@ func (e *Engine) Session(conn Conn, id Identity) *Session {
 func (s *Session) start(id Identity) {
 	e := s.engine
 	source := &events.Source{Identity: id, Store: e.opts.Store, Emit: e.opts.Emit}
-	s.events, s.self, s.clients = source, &evidence.Conn{}, map[string]*client{}
+	s.events, s.self, s.clients, s.late = source, &evidence.Conn{}, map[string]*client{}, late.Watch{}
 	s.turns = &turns.Holder{Queues: e.queues, Conn: s.conn, Pool: s.turnsPool, Unlocked: e.opts.Unlocked,
 		Ended: func(t turns.Summary) { recordTurn(source, t) }, Account: id.Account, Client: id.Address, Connection: id.Connection}
 	s.claims = &claims.Holder{Book: e.claims, Conn: s.turns}
@@ -146,6 +148,7 @@ func (s *Session) EndTxn(outcome audit.Outcome) {
 		s.events.Emit(s.txn.soldOut)
 	}
 	s.settle(0, outcome)
+	s.late.EndTxn(committed)
 	s.claims.EndTxn(committed)
 	s.turns.EndTxn(committed, cmp.Or(s.txn.abortedBy, turns.Transaction))
 	s.log.EndTransaction()
@@ -168,7 +171,7 @@ func recordTurn(source *events.Source, t turns.Summary) {
 // Under a rule that is not enforced it records a write that has run all the same.
 func (s *Session) Refuse(refusal *rules.Refusal, shape string) {
 	if refusal.Rule.Enforced() {
-		s.refuse(s.refusalRecord(refusal, shape))
+		s.refuse(refusal.Target(), s.refusalRecord(refusal, shape), false)
 	} else {
 		s.txn.writes = append(s.txn.writes, &entry{RowRead: refusal.Target(), record: s.events.Unchecked(refusal, shape)})
 	}
@@ -180,8 +183,11 @@ func (s *Session) refusalRecord(refusal *rules.Refusal, shape string) *audit.Rec
 	return r
 }
 
-func (s *Session) refuse(record *audit.Record) {
+// refuse emits a refusal's record. Claimed is set if the statement was the take of an order.
+func (s *Session) refuse(of rules.RowRead, record *audit.Record, claimed bool) {
+	isOrder := record.Orders != ""
 	s.events.Emit(record)
+	s.judgeLateness(of, isOrder, claimed)
 	s.txn.abortedBy = turns.Refused
 }
 

@@ -82,6 +82,15 @@ func (s *Session) giveBack(e *entry, mayRetry bool) {
 	}
 }
 
+// Abandon drops the writes of a statement that has not run, and will be tried again.
+func (w *Write) Abandon() {
+	s := w.session
+	s.txn.writes = s.txn.writes[:w.first]
+	for _, e := range w.changes {
+		s.giveBack(e, true)
+	}
+}
+
 // Refused drops the statement's writes, which leave no record but the refusal's.
 // It calls rollBack, which must leave the transaction as the refusal promises.
 func (w *Write) Refused(refusal *rules.Refusal, rollBack func()) {
@@ -90,7 +99,7 @@ func (w *Write) Refused(refusal *rules.Refusal, rollBack func()) {
 	for _, e := range w.changes {
 		s.turns.Refused(e.Row)
 	}
-	s.refuse(s.refusalRecord(refusal, w.shape))
+	s.refuse(refusal.Target(), s.refusalRecord(refusal, w.shape), slices.ContainsFunc(w.changes, func(e *entry) bool { return e.claimed }))
 	rollBack()
 	for _, e := range w.changes {
 		s.giveBack(e, false)
@@ -113,6 +122,9 @@ func (s *Session) settle(first int, outcome audit.Outcome) {
 		if e.record == nil || e.unfit != nil {
 			continue
 		}
+		if e.change != nil && e.change.Oversold() {
+			e.record.Reason = audit.Oversold
+		}
 		if !stands {
 			s.giveBack(e, true)
 		} else if e.moves {
@@ -126,6 +138,9 @@ func (s *Session) settle(first int, outcome audit.Outcome) {
 
 func (s *Session) committed(e *entry) {
 	s.tell(e)
+	if e.change != nil && e.Rule.Takes(e.record.Change) >= 0 {
+		s.took(e.RowRead)
+	}
 	s.engine.queues.Committed(e.RowRead, e.take, e.record.Change)
 	if e.base.Certainty == rules.Assumed && e.base.Values == nil { // a read of the value that it ran on may be its own
 		s.witness(e.RowRead).Use(e.RowRead, e.base.Value)

@@ -52,7 +52,7 @@ type entry struct {
 	unfit *rules.Refusal
 }
 
-// Write starts a write. The caller ends it with Done or Refused, unless the connection is lost.
+// Write starts a write. The caller ends it with Done, Refused or Abandon, unless the connection is lost.
 func (s *Session) Write(execution Execution, shape string) *Write {
 	return &Write{session: s, execution: execution, shape: shape, first: s.Writes()}
 }

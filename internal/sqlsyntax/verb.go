@@ -81,15 +81,25 @@ func Classify(text []byte, dialect Dialect) Verb {
 // InsertTable returns the table that an INSERT names, and its database if it names that too.
 // Name is empty for any other statement.
 func InsertTable(text []byte, dialect Dialect) (schema, name string) {
+	return tableAfter(text, dialect, "insert", "replace")
+}
+
+// WrittenTable returns the first name in a statement that changes rows, which is nearly always its table.
+func WrittenTable(text []byte, dialect Dialect) string {
+	_, name := tableAfter(text, dialect, "insert", "replace", "update", "delete")
+	return name
+}
+
+func tableAfter(text []byte, dialect Dialect, verbs ...string) (schema, name string) {
 	c := newCursor(text, dialect)
 	if c.take("set") { // MariaDB's drivers may put SET STATEMENT … FOR first
 		c.seek("for")
 		c.take("for")
 	}
-	if !c.take("insert", "replace") {
+	if !c.take(verbs...) {
 		return "", ""
 	}
-	for c.take("low_priority", "delayed", "high_priority", "ignore", "into") {
+	for c.take("low_priority", "delayed", "high_priority", "ignore", "into", "from") {
 		continue
 	}
 	return c.tableName()

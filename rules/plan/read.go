@@ -24,6 +24,8 @@ type Read struct {
 	Shareable bool
 	// OwnLock marks the app's own locking read, and Impatient one that must not wait.
 	OwnLock, Impatient bool
+	// ByKey is set when the WHERE pins a unique key of each target's table.
+	ByKey bool
 	// Derived is set when a value comes through a derived table or a view, which an added FOR UPDATE may not reach.
 	Derived bool
 }
@@ -83,6 +85,7 @@ func (sc *scope) planSelect(tree *sqlsyntax.Tree) {
 			})
 		}
 	}
+	r.ByKey = !slices.ContainsFunc(r.Targets, func(t *ReadTarget) bool { return !t.OneRow && !r.Conditions.PinsUnique(t.Source, nil) })
 	r.Shareable = r.Repeatable && !r.OwnLock && !r.Derived && q.Targets == nil && !q.Positional && tree.From == 0 &&
 		q.Expr().Find(func(e *sqlsyntax.Expr) bool {
 			return ofSession(e) || e.Query != nil && (e.Query.Locking || slices.ContainsFunc(e.Query.Tables, sc.mayBeOfSession))

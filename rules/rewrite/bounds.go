@@ -148,10 +148,10 @@ func (s *Execution) absolute(f *finding, sets []assignment, incoming view) expr 
 func withLimits(rule *schema.Rule, limits rules.Limits) *schema.Rule {
 	own := *rule
 	own.Low, own.High, own.Limits, own.Fixed = nil, nil, limits, true
-	if !limits.Min.IsNull() {
+	if rule.Low != nil && !limits.Min.IsNull() {
 		own.Low = schema.Template{{Text: limits.Min.String()}}
 	}
-	if !limits.Max.IsNull() {
+	if rule.High != nil && !limits.Max.IsNull() {
 		own.High = schema.Template{{Text: limits.Max.String()}}
 	}
 	return &own

@@ -58,6 +58,8 @@ type Execution struct {
 	totals   []*TotalCheck
 	// guards maps the number in a guard's error to the refusal that it stands for.
 	guards []*rules.Refusal
+	// waived has the rules whose bounds it has failed, and is let past.
+	waived []*rules.Rule
 }
 
 // change is a Change with its place in the statement.

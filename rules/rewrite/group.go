@@ -31,7 +31,7 @@ func newGroup(r *schema.Rule, values Cells) *Group {
 		texts[i] = string(values[i])
 	}
 	g := &Group{Total: r, values: values}
-	g.Rule, g.Row, g.Delta = r.Rule, rules.Row{Counter: r.Name(), Key: groupKey(r.Key, texts)}, number.Zero
+	g.Rule, g.Row, g.Delta = r.Rule, rules.Row{Counter: r.Counter(), Key: groupKey(r.Key, texts)}, number.Zero
 	return g
 }
 
@@ -56,7 +56,7 @@ func (s *Set) Group(read rules.RowRead) *Group {
 		return nil
 	}
 	for _, r := range table.Totals {
-		if r.Name() == read.Row.Counter && r.Where == read.Rule.Where {
+		if r.Name() == read.Rule.Name() {
 			values := make(Cells, len(r.Key))
 			for i := range values {
 				values[i] = []byte(read.Row.Key.Values()[i])

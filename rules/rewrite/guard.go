@@ -224,6 +224,8 @@ func (s *Execution) rebased(f *finding, own expr) expr {
 			return current
 		case c.Verdict.Action != rules.Rebased:
 			return nil
+		case f.Column.Unsigned && s.passes(f, c.Rule): // which cannot show the oversell, and must not fail for it
+			return sqlf("GREATEST(COALESCE(%, 0) + %, 0)", decimal(current), amount(c.Verdict.Delta))
 		case f.Column.HoldsText():
 			// The app's own spelling if it is right, and never thirty zeros.
 			return sqlf("IF(% <=> %, CONCAT(%), %)", decimal(current), amount(c.Verdict.Base), own, f.moved(c.Verdict.Delta, c.Verdict.Base.IsNull()))
@@ -270,11 +272,12 @@ func (s *Execution) guardExisting(f *finding, sets []assignment, value expr) exp
 		if !rule.Enforced() || f.holdsStates() {
 			continue
 		}
-		bad, simple := f.movedOutOfBounds(rule)
+		bounded := s.bounded(f, rule)
+		bad, simple := f.movedOutOfBounds(bounded)
 		if rule.Remote {
 			values := f.newValues(current.with(after), inside)
 			bad = s.perRow(f, func(c *change) expr {
-				return under(rule, f.covers(rule, after), f.outOfBounds(withLimits(rule, c.Limits), asItIs, after, values))
+				return under(rule, f.covers(rule, after), f.outOfBounds(withLimits(bounded, c.Limits), asItIs, after, values))
 			}, text("FALSE"))
 			unprobed := sqlf("% AND CONCAT(%) <=> CONCAT(%)", f.covers(rule, after), current, current)
 			if known := s.perRow(f, func(c *change) expr { return text("FALSE") }, unprobed); known != nil {
@@ -282,7 +285,7 @@ func (s *Execution) guardExisting(f *finding, sets []assignment, value expr) exp
 			}
 			value = s.guard(value, unprobed, rules.Refusal{Rule: rule.Rule, Reason: rules.Conflict, Cause: "it writes a row whose bounds were not looked up; retry, with fewer rows"})
 		} else if !simple {
-			bad = under(rule, f.covers(rule, after), f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), inside)))
+			bad = under(rule, f.covers(rule, after), f.outOfBounds(bounded, asItIs, after, f.newValues(current.with(after), inside)))
 		}
 		value = s.guard(value, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
 	}

@@ -150,7 +150,7 @@ func (s *Execution) guardNewRow(f *finding, row *newRow, replaced *change) {
 		switch covered := holds(rule.Terms.Own, f.Source, row.view); {
 		case !rule.Enforced() || rule.Excludes(s.call.tupleWord(n, row.tuple)) || f.newOutside[tupleUnder{row.tuple, rule}]:
 		case rule.Remote && effect == "" && probed:
-			bad := under(rule, covered, f.outOfBounds(withLimits(rule, limits), before, row.view, []expr{f.number(row.view(f.At()))}))
+			bad := under(rule, covered, f.outOfBounds(withLimits(s.bounded(f, rule), limits), before, row.view, []expr{f.number(row.view(f.At()))}))
 			row.guard(s, carrier, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
 		case rule.Remote:
 			row.guard(s, carrier, sqlf("RAND() < 2 AND %", covered),
@@ -158,7 +158,7 @@ func (s *Execution) guardNewRow(f *finding, row *newRow, replaced *change) {
 		case effect != "":
 			row.guard(s, carrier, covered, rules.Refusal{Rule: rule.Rule, Reason: rules.Unsupported, Cause: effect})
 		default:
-			bad := under(rule, covered, f.outOfBounds(rule, before, row.view, []expr{f.number(row.view(f.At()))}))
+			bad := under(rule, covered, f.outOfBounds(s.bounded(f, rule), before, row.view, []expr{f.number(row.view(f.At()))}))
 			row.guard(s, carrier, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
 		}
 	}

@@ -155,11 +155,12 @@ func (s *Execution) keepOther(f *finding, i int, value expr) expr {
 }
 
 // guardOther fails a stale write in which the app and someone else have both changed the column of assignment i.
+// Under on_oversell: allow the app cannot take a refusal there, so its value stands, as it would directly.
 func (s *Execution) guardOther(f *finding, i int, value expr) expr {
 	a := s.w.sets[i]
 	bad := s.perRow(f, func(c *change) expr {
 		intent, read := s.intent(a, c)
-		if !c.sparesOthers() || intent != changed && intent != undecided {
+		if !c.sparesOthers() || c.Rule.AllowOversell || intent != changed && intent != undecided {
 			return nil
 		}
 		both := sqlf("% AND NOT %", s.isStale(f, c, i), equals(read, col(f.Source, a.Column), a.Column, s.call))

@@ -79,7 +79,7 @@ func (s *Execution) NewRows() (added []rules.NewRows) {
 func (s *Execution) restoredTotals() (added []rules.NewRows) {
 	for _, t := range s.w.Totals {
 		if s.call.Restoring && !s.w.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
-			added = append(added, rules.NewRows{Rule: t.Rule.Rule, Row: rules.Row{Counter: t.Name()}, Restored: true})
+			added = append(added, rules.NewRows{Rule: t.Rule.Rule, Row: rules.Row{Counter: t.Counter()}, Restored: true})
 		}
 	}
 	return added

@@ -315,7 +315,7 @@ func (s *Execution) probeList(f *finding, tuple expr, row view) expr {
 			list[probeCrosses] = sqlf("(%) IS TRUE", bad)
 		}
 	}
-	if !f.Strictest().Enforced() || f.remote() {
+	if !f.Strictest().Enforced() || f.remote() || f.Strictest().AllowOversell {
 		list[probeMin], list[probeMax] = bounds(f.Counter, f.Source, after)
 	}
 	return join(", ", append(list, keyColumns(f.Source)...))

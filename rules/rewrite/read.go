@@ -167,7 +167,7 @@ func (r *Read) Groups(call *Call) (keys []rules.RowRead) {
 				values[i] = n.String()
 			}
 		}
-		keys = append(keys, rules.RowRead{Rule: o.Rule.Rule, Row: rules.Row{Counter: o.Name(), Key: groupKey(o.Key, values)}})
+		keys = append(keys, rules.RowRead{Rule: o.Rule.Rule, Row: rules.Row{Counter: o.Counter(), Key: groupKey(o.Key, values)}})
 	}
 	return keys
 }

@@ -250,7 +250,11 @@ func (c *TotalCheck) image(v view) []expr {
 	}
 	outward := portables(c.outward, c.Source, v)
 	if !c.IsParent {
-		return append(lineImage(c.Rule, c.Source, v, holds(c.Terms.Own, c.Source, typed(v))), outward...)
+		image := lineImage(c.Rule, c.Source, v, holds(c.Terms.Own, c.Source, typed(v)))
+		if c.AmountHasSubquery { // which is left to Beyond, since here it would lock rows, and its tables could capture the app's names
+			image[imageAmount] = text("1")
+		}
+		return append(image, outward...)
 	}
 	ownColumns := func(at cell) expr { return col(c.Source, at.Column).with(typed(v)) }
 	return append([]expr{holds(c.Terms.Parent, c.Source, ownColumns)}, outward...)

@@ -71,13 +71,13 @@ func later(a, b []byte) []byte {
 	return a
 }
 
-// Beyond looks at what else decides how the written rows count: a line's parent, a parent's lines, the subqueries of the where.
+// Beyond looks at what else decides how the written rows count: a line's parent, a parent's lines, the subqueries of the where and the total.
 // Another transaction may be changing that, so the caller looks before the write and again after it. Moves takes the result.
 func (c *TotalCheck) Beyond() Look {
 	if c.IsParent {
 		return c.linesOfParents()
 	}
-	look := Look{columns: 1}
+	look := Look{columns: beyondColumns}
 	if !c.Reaches() {
 		return look
 	}
@@ -85,11 +85,23 @@ func (c *TotalCheck) Beyond() Look {
 	for _, image := range c.countingImages() {
 		if key := c.outwardKey(image); !asked[key] {
 			asked[key] = true
-			look.selects = append(look.selects, sqlf("SELECT '"+key+"' FROM DUAL WHERE %", c.countsBeyond(image)))
+			amount := text("NULL")
+			if c.AmountHasSubquery {
+				amount = sqlf("CONCAT(%)", on(c.Amount, ownSource(c.Lines)).with(c.outwardRow(image)))
+			}
+			look.selects = append(look.selects, sqlf("SELECT '"+key+"', %, %", c.countsBeyond(image), amount))
 		}
 	}
 	return look
 }
+
+// The columns of a look beyond lines.
+const (
+	beyondKey = iota
+	beyondCounts
+	beyondAmount
+	beyondColumns
+)
 
 func (c *TotalCheck) countingImages() (all []Cells) {
 	for _, row := range c.written {
@@ -174,15 +186,24 @@ func (c *TotalCheck) Moves(beyond []Cells) Moves {
 		}
 		return m
 	}
-	counting := map[string]bool{}
+	counting := map[string]Cells{}
 	for _, row := range beyond {
-		counting[string(row[0])] = true
+		if string(row[beyondCounts]) == "1" {
+			counting[string(row[beyondKey])] = row
+		}
 	}
 	decided := func(image Cells) Cells {
-		if c.Reaches() && !counting[c.outwardKey(image)] {
-			return make(Cells, c.outwardAt())
+		if !c.Reaches() {
+			return image[:c.outwardAt()]
 		}
-		return image[:c.outwardAt()]
+		row, line := counting[c.outwardKey(image)], make(Cells, c.outwardAt())
+		if row != nil {
+			copy(line, image)
+		}
+		if row != nil && c.AmountHasSubquery {
+			line[imageAmount] = row[beyondAmount]
+		}
+		return line
 	}
 	for _, row := range c.written {
 		c.move(&m, images{row.id, decided(row.before), decided(row.after)})
@@ -191,10 +212,10 @@ func (c *TotalCheck) Moves(beyond []Cells) Moves {
 }
 
 // MovesIfCounted is Moves if nothing beyond the lines keeps any of them out of the total.
-func (c *TotalCheck) MovesIfCounted() Moves {
+func (c *TotalCheck) MovesIfCounted(beyond []Cells) Moves {
 	var all []Cells
-	for _, image := range c.countingImages() {
-		all = append(all, Cells{[]byte(c.outwardKey(image))})
+	for _, row := range beyond {
+		all = append(all, Cells{row[beyondKey], []byte("1"), row[beyondAmount]})
 	}
 	return c.Moves(all)
 }
@@ -230,7 +251,7 @@ func (c *TotalCheck) move(m *Moves, row images) {
 }
 
 func (c *TotalCheck) group(m *Moves, image Cells) *Group {
-	sum := sha256.Sum256(append([]byte(strings.ToLower(c.Name())), image[imageDigest]...))
+	sum := sha256.Sum256(append([]byte(strings.ToLower(c.Counter())), image[imageDigest]...))
 	lock := "stockgate:" + hex.EncodeToString(sum[:24])
 	if m.byLock[lock] == nil {
 		g := newGroup(c.at, image[imageKey:])

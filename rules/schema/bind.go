@@ -36,7 +36,7 @@ type Rule struct {
 	Filter, Low, High Template
 	Terms             Terms
 	// FilterHasSubquery does not count those of Clocks.
-	FilterHasSubquery bool
+	FilterHasSubquery, AmountHasSubquery bool
 	// Limits has the bounds that are plain numbers, and Fixed says that all are. Remote is set if one has a subquery.
 	Limits        rules.Limits
 	Fixed, Remote bool
@@ -81,6 +81,7 @@ func (t *Protected) Bind(rule *rules.Rule, parent *Protected) *Rule {
 	}
 	r.Terms, r.Summed = names.terms(rule.Where), r.summed()
 	r.FilterHasSubquery = slices.ContainsFunc(r.Filter, func(p Piece) bool { return p.Table != "" && p.Newest == nil })
+	r.AmountHasSubquery = hasSubquery(rule.Total)
 	low, lowFixed := number.Parse(rule.Min.SQL)
 	high, highFixed := number.Parse(rule.Max.SQL)
 	r.Limits, r.Fixed, r.Remote = rules.Limits{Min: low, Max: high}, lowFixed && highFixed, hasSubquery(rule.Min.SQL) || hasSubquery(rule.Max.SQL)
@@ -94,7 +95,7 @@ func (t *Protected) Bind(rule *rules.Rule, parent *Protected) *Rule {
 			parent.Totals = append(parent.Totals, r)
 		}
 	case t.Counter(column) == nil:
-		t.Counters = append(t.Counters, &Counter{Name: rule.Name(), Column: column, Rules: []*Rule{r}})
+		t.Counters = append(t.Counters, &Counter{Name: rule.Counter(), Column: column, Rules: []*Rule{r}})
 	default:
 		t.Counter(column).Rules = append(t.Counter(column).Rules, r)
 	}
@@ -163,13 +164,13 @@ func (r *Rule) Uses(column *Column) bool {
 	return column != nil && (slices.Contains(r.Key, column) || slices.Contains(r.Interval, column) || r.Filter.Uses(column) || r.Amount.Uses(column) || r.On.Uses(column))
 }
 
-// Reaches reports whether it takes more than a row itself to tell if the rule covers it: a join, or a subquery in where.
-func (r *Rule) Reaches() bool { return r.Parent != nil || r.Terms.Beyond != nil }
+// Reaches reports whether it takes more than a row itself to tell how the rule counts it: a join, or a subquery in where or total.
+func (r *Rule) Reaches() bool { return r.Parent != nil || r.Terms.Beyond != nil || r.AmountHasSubquery }
 
 // Outward lists the columns, of the total's table or of its parent, that it takes to look beyond one of that table's rows.
 func (r *Rule) Outward(table *Protected) (columns []*Column) {
 	for i := range table.Columns {
-		if column := &table.Columns[i]; r.On.Uses(column) || r.Terms.Beyond.Uses(column) {
+		if column := &table.Columns[i]; r.On.Uses(column) || r.Terms.Beyond.Uses(column) || r.AmountHasSubquery && r.Amount.Uses(column) {
 			columns = append(columns, column)
 		}
 	}

@@ -41,7 +41,7 @@ func CheckExpression(sql string, maySubquery bool) error {
 	case has(func(e *sqlsyntax.Expr) bool { return e.Op == sqlsyntax.UserValue || st.Kind(e.From) == sqlsyntax.Param }):
 		return errors.New("it may use no variable or parameter")
 	case !maySubquery && has(isSubquery):
-		return errors.New("only where, min and max may have a subquery")
+		return errors.New("a join may have no subquery; move it to where")
 	case has(func(e *sqlsyntax.Expr) bool { return e.Op == sqlsyntax.Opaque }):
 		return errors.New("it is not one expression")
 	case e.SideEffect(nil) != "":
@@ -72,7 +72,7 @@ func CheckTotal(sql string) error {
 	if amountOf(sql) == "" {
 		return errors.New("expected COUNT(*), COUNT(column) or SUM(expression), with no DISTINCT")
 	}
-	return CheckExpression(amountOf(sql), false)
+	return CheckExpression(amountOf(sql), true)
 }
 
 // Join is a rule's join.

@@ -23,6 +23,11 @@ func ClaimGranted(r *audit.Record) bool {
 // ClaimRefused reports whether r is the refusal of an order's INSERT.
 func ClaimRefused(r *audit.Record) bool { return r.Kind == audit.Refusal && r.Orders != "" }
 
+// Oversold reports whether r is of a committed write that was let past its bound.
+func Oversold(r *audit.Record) bool {
+	return r.Reason == audit.Oversold && r.Outcome == audit.Committed
+}
+
 // Finding is one thing that proxies have learnt about the app, however often they did.
 type Finding struct {
 	// Reason is orders or pool.

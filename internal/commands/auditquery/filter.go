@@ -10,6 +10,7 @@ import (
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/common/config"
+	"stockgate/rules"
 )
 
 // Outcomes lists the values that Filter.Outcomes takes.
@@ -55,7 +56,11 @@ func (f *Filter) admits(r *audit.Record, previous time.Time, caveats *Caveats) b
 	if r.Time.Before(f.Since) || f.past(r.Time) || !f.hasTable(r) {
 		return false
 	}
-	wanted := len(f.Outcomes) == 0 || slices.ContainsFunc(f.Outcomes, func(o string) bool { return strings.EqualFold(o, string(r.Outcome)) })
+	outcome := r.Outcome
+	if r.Kind == audit.Late { // it goes with its refusal
+		outcome = audit.Refused
+	}
+	wanted := len(f.Outcomes) == 0 || slices.ContainsFunc(f.Outcomes, func(o string) bool { return strings.EqualFold(o, string(outcome)) })
 	if f.Key != "" && f.Key != strings.Join(r.Key, ",") && f.Key != keyText(r.Key) {
 		if len(r.Key) == 0 && r.Kind != audit.Learnt && (wanted || r.Outcome == audit.Unknown) {
 			caveats.Keyless++
@@ -72,7 +77,7 @@ func (f *Filter) past(t time.Time) bool { return !f.Until.IsZero() && !t.Before(
 
 func (f *Filter) hasTable(r *audit.Record) bool {
 	_, bare, _ := strings.Cut(r.Table, ".")
-	return f.Table == "" || strings.EqualFold(f.Table, r.Table) || strings.EqualFold(f.Table, bare) || strings.EqualFold(f.Table, r.Rule)
+	return slices.ContainsFunc([]string{"", r.Table, bare, r.Rule, rules.CounterIn(r.Rule)}, func(name string) bool { return strings.EqualFold(f.Table, name) })
 }
 
 // keyText prints a key so that no two look alike. A record with no key has "-".

@@ -134,6 +134,8 @@ func Refusals() View {
 			cells := []string{timeText(e), e.Rule, keyText(e.Key), e.Reason, clientText(e), insertedText(e)}
 			if ClaimRefused(&e.Record) {
 				cells = append(cells, "claim="+e.Orders)
+			} else if e.Kind == audit.Late {
+				cells[3], cells = fate(e), append(cells, remarks(e)...)
 			}
 			return cells
 		},
@@ -175,6 +177,7 @@ func remarks(e *Entry) (words []string) {
 	add(e.Room != "", "room="+string(e.Room))
 	add(e.Kind == audit.Learnt && e.Reason == audit.LearntOrders, "orders="+cmp.Or(e.Orders, "-"))
 	add(e.Kind != audit.Learnt && e.Orders != "", "claim="+e.Orders)
+	add(e.Tables != nil, "tables="+strings.Join(e.Tables, ","))
 	add(e.Merged > 1, fmt.Sprintf("merged=%d", e.Merged))
 	add(e.LeaseLost, "lease_lost")
 	if o := e.Observed; o != nil {

@@ -67,6 +67,9 @@ type Tally struct {
 	// ClaimsRefused are among Refused too.
 	ClaimsGranted int `json:"claims_granted"`
 	ClaimsRefused int `json:"claims_refused"`
+	// Late counts the refusals that came too late, and Oversold the committed writes that were let past a bound.
+	Late     int `json:"late_refusals,omitempty"`
+	Oversold int `json:"oversold,omitempty"`
 }
 
 func newTally(key []string) *Tally {
@@ -118,12 +121,12 @@ func inNameOrder[T any](byName map[string]T) []T {
 	return values
 }
 
-// direction is 0 unless all the rules of that name agree on the sign of a sale.
+// direction is 0 unless all the rules that the name may stand for agree on the sign of a sale.
 func direction(known []rules.Rule, name string) int {
 	signs := map[int]bool{}
 	sign := 0
 	for i := range known {
-		if rule := &known[i]; !rule.OncePer && strings.EqualFold(rule.Name(), name) {
+		if rule := &known[i]; !rule.OncePer && (strings.EqualFold(rule.Name(), name) || strings.EqualFold(rule.Counter(), name)) {
 			sign = rule.Direction()
 			signs[sign] = true
 		}
@@ -165,6 +168,8 @@ func (t *Tally) add(r *audit.Record) {
 	switch {
 	case r.Outcome == audit.Committed:
 		t.commit(r)
+	case r.Kind == audit.Late:
+		t.Late++
 	case r.Outcome == audit.RolledBack:
 		t.RolledBack++
 	case r.Outcome == audit.Unknown:
@@ -183,6 +188,9 @@ func (t *Tally) commit(r *audit.Record) {
 	t.Writes++
 	if IsState(r) {
 		t.States++
+	}
+	if Oversold(r) {
+		t.Oversold++
 	}
 	t.Net = t.Net.Add(r.Change)
 	switch r.Room {
@@ -213,6 +221,8 @@ func unmeasured(r *audit.Record) bool {
 func IsState(r *audit.Record) bool { return r.Read.IsWord() || r.Wrote.IsWord() }
 
 // isTotal and isOncePer tell the kind of a rule from its name, since a log may be read without its configuration.
-func isTotal(rule string) bool { return strings.Contains(rule, ") per ") }
+func isTotal(rule string) bool { return strings.Contains(rules.CounterIn(rule), ") per ") }
 
-func isOncePer(rule string) bool { return strings.HasSuffix(rule, ")") && !isTotal(rule) }
+func isOncePer(rule string) bool {
+	return strings.HasSuffix(rules.CounterIn(rule), ")") && !isTotal(rule)
+}

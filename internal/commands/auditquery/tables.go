@@ -31,6 +31,12 @@ func (s *Summary) Print(w io.Writer, top int) error {
 		if n := rule.Total.Unmeasured; n > 0 {
 			notes = append(notes, fmt.Sprintf("%s has %s of unknown size, which a NET with ? leaves out", rule.Rule, plain.Count(n, "committed write")))
 		}
+		if n := rule.Total.Late; n > 0 {
+			notes = append(notes, fmt.Sprintf("%s has %s, which may have left orders with no stock; see audit refusals", rule.Rule, plain.Count(n, "late refusal")))
+		}
+		if n := rule.Total.Oversold; n > 0 {
+			notes = append(notes, fmt.Sprintf("%s has %s past its bound, under on_oversell: allow", rule.Rule, plain.Count(n, "write")))
+		}
 		if rule.Unlisted > 0 {
 			notes = append(notes, fmt.Sprintf("%s has %s in its total alone, as a summary keeps %d rows; narrow the query",
 				rule.Rule, plain.Count(rule.Unlisted, "record"), maxRows))

@@ -84,7 +84,7 @@ func (d *Draft) Create(path, account string) error {
 func tablesRead(all []rules.Rule) []rules.TableName {
 	names := schema.TablesOf(all)
 	for _, r := range all {
-		for _, name := range slices.Concat(catalog.TablesIn(r.Where, r.Table.Schema), catalog.TablesIn(r.Min.SQL, r.Table.Schema), catalog.TablesIn(r.Max.SQL, r.Table.Schema)) {
+		for _, name := range slices.Concat(catalog.TablesIn(r.Total, r.Table.Schema), catalog.TablesIn(r.Where, r.Table.Schema), catalog.TablesIn(r.Min.SQL, r.Table.Schema), catalog.TablesIn(r.Max.SQL, r.Table.Schema)) {
 			if !slices.Contains(names, name) {
 				names = append(names, name)
 			}

@@ -47,6 +47,9 @@ func appendRecord(b []byte, r *Record) []byte {
 	if len(r.Taken) > 0 {
 		b = appendJSON(b, `,"taken":`, r.Taken)
 	}
+	if len(r.Tables) > 0 {
+		b = appendJSON(b, `,"tables":`, r.Tables)
+	}
 	if r.Observed != nil {
 		b = appendJSON(b, `,"observed":`, r.Observed)
 	}
@@ -104,7 +107,7 @@ func textOrHex(value string) string {
 	return fmt.Sprintf("0x%x", value)
 }
 
-func appendJSON[T []Inserted | []Taken | *Observed](b []byte, label string, v T) []byte {
+func appendJSON[T []Inserted | []Taken | []string | *Observed](b []byte, label string, v T) []byte {
 	text, _ := json.Marshal(v) // None of the types has a value that cannot be encoded.
 	b = append(b, label...)
 	for _, r := range string(text) {

@@ -19,6 +19,7 @@ const (
 	Section Kind = "section" // a locked section, with the writes inside it
 	Write   Kind = "write"   // a protected write outside a section
 	Refusal Kind = "refusal" // a statement that was refused
+	Late    Kind = "late"    // the connection's latest refusal came too late to stop its request
 	Learnt  Kind = "learnt"  // something that the proxy has found out about the app
 	Gap     Kind = "gap"     // records that could not be written
 )
@@ -57,6 +58,15 @@ const (
 // Restore is the reason of new rows that were not held to the bounds, since their connection had just created or emptied the table.
 const Restore = "restore"
 
+// Oversold is the reason of a write that was let past its bound, under on_oversell: allow.
+const Oversold = "oversold"
+
+// The reasons in a Late record.
+const (
+	SavedBefore = "saved_before" // the request had committed an INSERT
+	WroteAfter  = "wrote_after"  // the request went on writing
+)
+
 // Record is one line of the log.
 type Record struct {
 	Version int       `json:"v"`
@@ -75,7 +85,7 @@ type Record struct {
 	Connection uint32   `json:"connection,omitempty"`
 	Outcome    Outcome  `json:"outcome,omitempty"`
 	// Reason is, for a refusal: conflict, bounds, ambiguous, unsupported or duplicate.
-	// For a write: relative, own_check, rebased, unchanged, checked, blind, insert or restore.
+	// For a write: relative, own_check, rebased, unchanged, checked, blind, insert, restore or oversold.
 	// For a section with no write: sold_out, idle, wait, browsing, transaction_end,
 	// disconnect, refused or moved.
 	Reason string `json:"reason,omitempty"`
@@ -101,6 +111,8 @@ type Record struct {
 	Inserted []Inserted `json:"inserted,omitempty"`
 	// Taken has, on a refusal, the protected writes that its request had committed already.
 	Taken []Taken `json:"taken,omitempty"`
+	// Tables has, on a Late record, those that the request wrote.
+	Tables []string `json:"tables,omitempty"`
 	// Observed is set in observe mode.
 	Observed *Observed `json:"observed,omitempty"`
 	// Lost counts the records that a Gap stands for.
@@ -120,6 +132,9 @@ func (r *Record) After(before *Record) *Record {
 		r.Change = before.Change
 	default:
 		r.Change = before.Change.Add(r.Change)
+	}
+	if before.Outcome == r.Outcome && before.Reason == Oversold {
+		r.Reason = Oversold
 	}
 	r.Read = cmp.Or(r.Read, before.Read)
 	return r

@@ -20,7 +20,7 @@ func (c ruleCheck) checkExpression(ctx context.Context, key, sql string, pieces 
 	if sql == "" {
 		return nil
 	}
-	if err := schema.CheckExpression(sql, key != "total" && key != "join"); err != nil {
+	if err := schema.CheckExpression(sql, key != "join"); err != nil {
 		c.report(key, err.Error())
 		return nil
 	}

@@ -62,8 +62,8 @@ func (l *loader) finishKeyRule(r *rules.Rule, at lines) {
 			l.add(at.of(key), key+": a bound of a key is a number or none")
 		}
 	}
-	if slices.ContainsFunc(l.cfg.Keys, func(other rules.Rule) bool { return other.Name() == r.Name() }) {
-		l.add(at.of("key"), "key: an earlier rule already covers "+quote(r.Name()))
+	if slices.ContainsFunc(l.cfg.Keys, func(other rules.Rule) bool { return other.Counter() == r.Counter() }) {
+		l.add(at.of("key"), "key: an earlier rule already covers "+quote(r.Counter()))
 	}
 	l.cfg.Keys, l.cfg.Source.keyRules = append(l.cfg.Keys, *r), append(l.cfg.Source.keyRules, at)
 }

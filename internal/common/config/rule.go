@@ -18,11 +18,11 @@ import (
 
 // ownKeys has, for the key that makes each kind of rule, the others that it takes.
 var ownKeys = map[string][]string{
-	"key":      {"field", "min", "max", "step", "connections", "remember", "lock_reads", "hold", "zero_rows"},
-	"column":   {"table", "where", "min", "max", "step", "version", "connections", "orders", "remember", "lock_reads", "hold", "zero_rows", "write_at"},
-	"state":    {"table", "where", "version", "connections", "remember", "lock_reads", "hold", "zero_rows"},
-	"total":    {"table", "where", "per", "join", "min", "max", "lock_reads", "hold", "check_at"},
-	"once_per": {"table", "where", "during", "join", "check_at"},
+	"key":      {"field", "min", "max", "step", "connections", "remember", "lock_reads", "hold", "zero_rows", "on_oversell"},
+	"column":   {"table", "where", "min", "max", "step", "version", "connections", "orders", "remember", "lock_reads", "hold", "zero_rows", "write_at", "on_oversell", "in_time"},
+	"state":    {"table", "where", "version", "connections", "remember", "lock_reads", "hold", "zero_rows", "in_time"},
+	"total":    {"table", "where", "per", "join", "min", "max", "lock_reads", "hold", "check_at", "wait", "on_oversell", "in_time"},
+	"once_per": {"table", "where", "during", "join", "check_at", "in_time"},
 }
 
 var sharedKeys = []string{"mode", "exempt", "message"}
@@ -55,6 +55,9 @@ func ruleFields(r *rules.Rule) []field {
 		{name: "write_at", read: toggle(&r.WriteAtCommit, "once", "commit")},
 		{name: "check_at", read: toggle(&r.CheckAtCommit, "statement", "commit")},
 		{name: "zero_rows", read: toggle(&r.RefuseZeroRows, "pass", "refuse")},
+		{name: "on_oversell", read: toggle(&r.AllowOversell, "refuse", "allow")},
+		{name: "in_time", read: boolean(&r.InTime)},
+		{name: "wait", read: duration(&r.Wait, time.Millisecond)},
 	}
 }
 
@@ -212,6 +215,12 @@ func (l *loader) checkValues(r *rules.Rule, at lines) {
 	if r.WriteAtCommit && r.Mode != rules.Auto && r.Mode != rules.Observe {
 		l.add(at.of("write_at"), "write_at: only mode auto knows which rows are ample, and so can hold a write")
 	}
+	if r.WriteAtCommit && r.AllowOversell {
+		l.add(at.of("write_at"), "write_at: a write that is held for the commit cannot be let past its bound; drop this or on_oversell")
+	}
+	if r.Wait > 0 && (r.Max.SQL == "" || r.CheckAtCommit || r.AllowOversell) {
+		l.add(at.of("wait"), "wait: only a statement that max would refuse can wait; the rule needs a max, and neither check_at: commit nor on_oversell: allow")
+	}
 	if r.Version != "" && strings.EqualFold(r.Version, r.Column) {
 		l.add(at.of("version"), "version: this is the protected column itself; name the app's version column, or leave it out")
 	}
@@ -229,6 +238,25 @@ func (l *loader) finishRules() {
 		}
 	}
 	l.problems = append(l.problems, l.cfg.RepeatedRules(false)...)
+	nameApart(l.cfg.Rules)
+}
+
+// nameApart gives rules on the same thing names of their own, from the start of their where.
+func nameApart(all []rules.Rule) {
+	sharing, named := map[string]int{}, map[string]int{}
+	for i := range all {
+		sharing[all[i].Counter()]++
+	}
+	for i := range all {
+		r := &all[i]
+		r.Label = r.Counter()
+		if words := slices.Concat(r.During, strings.Fields(r.Where)); sharing[r.Label] > 1 && len(words) > 0 {
+			r.Label += fmt.Sprintf(" [%.60s]", strings.Join(words, " "))
+		}
+		if named[r.Label]++; named[r.Label] > 1 {
+			r.Label += fmt.Sprintf(" [%d]", named[r.Label])
+		}
+	}
 }
 
 // RepeatedRules reports each rule that covers the same column or key, in the
@@ -250,7 +278,7 @@ func (c *Config) RepeatedRules(foldNames bool) Problems {
 		}
 		problem := c.Source.RuleProblem(i, "", "")
 		if line, repeated := first[s]; repeated {
-			problem.Cause = fmt.Sprintf("the rule on line %d already covers %s; drop one, or give each its own where", line, quote(r.Name()))
+			problem.Cause = fmt.Sprintf("the rule on line %d already covers %s; drop one, or give each its own where", line, quote(r.Counter()))
 			problems = append(problems, problem)
 		} else {
 			first[s] = problem.Line
@@ -269,7 +297,7 @@ func (c *Config) mixedKinds(foldNames bool) (problems Problems) {
 		})
 		if other >= 0 {
 			problems = append(problems, c.Source.RuleProblem(i, "", fmt.Sprintf("%s has both a state rule and a column rule, with the other on line %d; "+
-				"use column for both, which treats text that is no number as a state", quote(r.Name()), c.Source.RuleProblem(other, "", "").Line)))
+				"use column for both, which treats text that is no number as a state", quote(r.Counter()), c.Source.RuleProblem(other, "", "").Line)))
 		}
 	}
 	return problems

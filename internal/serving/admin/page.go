@@ -7,7 +7,6 @@ import (
 	"encoding/base64"
 	"html/template"
 	"net/http"
-	"slices"
 	"time"
 
 	"stockgate/internal/serving/monitor"
@@ -56,29 +55,13 @@ type view struct {
 	Cards   []card
 }
 
-// card shows the rules of one name, which share their counts.
+// card shows a rule with its counts.
 type card struct {
-	Name  string
-	Rules []rules.Rule
+	Rule *rules.Rule
 	monitor.Totals
 	Learnt monitor.Learnt
 	Chart  chart
 }
-
-// Observes and Enforces are both true if the rules differ in that.
-func (c card) Observes() bool { return slices.ContainsFunc(c.Rules, observes) }
-
-func (c card) Enforces() bool {
-	return slices.ContainsFunc(c.Rules, func(rule rules.Rule) bool { return !observes(rule) })
-}
-
-func (c card) OncePer() bool { return c.Rules[0].OncePer }
-
-func (c card) IsState() bool { return c.Rules[0].State }
-
-func (c card) IsTotal() bool { return c.Rules[0].IsTotal() }
-
-func observes(rule rules.Rule) bool { return !rule.Enforced() }
 
 func (p livePage) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	v := view{Status: p.source.Status()}
@@ -86,7 +69,11 @@ func (p livePage) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	v.Now = time.Now()
 	v.Snapshot, v.Unready = p.counts.Snapshot(v.Now, turns), unready(v.Status)
 	v.Refusals = v.Refusals[:min(len(v.Refusals), shownRefusals)]
-	v.Cards = cards(v.Status.Rules, v.Rules)
+	v.Late = v.Late[:min(len(v.Late), shownRefusals)]
+	for _, rule := range v.Status.Rules {
+		counted := v.Rules[rule.Name()]
+		v.Cards = append(v.Cards, card{&rule, counted.Totals, counted.Learnt, newChart(counted.History[:])})
+	}
 	var page bytes.Buffer
 	if err := pageTemplate.Execute(&page, v); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
@@ -94,18 +81,4 @@ func (p livePage) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	}
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	_, _ = page.WriteTo(w) // a reader that has left needs no answer
-}
-
-func cards(inForce []rules.Rule, counts map[string]monitor.RuleSnapshot) []card {
-	var all []card
-	for _, rule := range inForce {
-		name := rule.Name()
-		i := slices.IndexFunc(all, func(c card) bool { return c.Name == name })
-		if i < 0 {
-			counted := counts[name]
-			i, all = len(all), append(all, card{Name: name, Totals: counted.Totals, Learnt: counted.Learnt, Chart: newChart(counted.History[:])})
-		}
-		all[i].Rules = append(all[i].Rules, rule)
-	}
-	return all
 }

@@ -32,6 +32,7 @@ type metrics struct {
 	taken, returned, blind, merged, leasesLost        *prometheus.CounterVec
 	lostUpdates, crossedBounds, duplicates, reloads   *prometheus.CounterVec
 	writesByRoom, claims, poolsFound, soldOutButWrote *prometheus.CounterVec
+	lateRefusals, oversold                            *prometheus.CounterVec
 	waits, holds                                      *prometheus.HistogramVec
 	storeErrors                                       prometheus.Counter
 	lastReload                                        prometheus.Gauge
@@ -59,6 +60,9 @@ func newMetrics() *metrics {
 		blind:      counter("stockgate_blind_writes_total", "Committed absolute writes with no read before them.", "rule"),
 		merged:     counter("stockgate_merged_writes_total", "Writes that shared their commit with others.", "rule"),
 		leasesLost: counter("stockgate_leases_lost_total", "Sections during which the lock store lost the lock.", "rule"),
+
+		lateRefusals: counter("stockgate_late_refusals_total", "Refusals whose request had saved rows, or went on writing.", "rule"),
+		oversold:     counter("stockgate_oversold_total", "Committed writes that on_oversell: allow has let past a bound.", "rule"),
 
 		writesByRoom: counter("stockgate_writes_by_room_total", "Committed writes in auto mode, by whether their row was ample or scarce.", "rule", "room"),
 		claims:       counter("stockgate_claims_total", "Claims that orders made on rows.", "rule", "result"),
@@ -92,6 +96,8 @@ func (m *metrics) declare(rule string) ruleSeries {
 	for _, vec := range []*prometheus.CounterVec{m.returned, m.blind, m.merged, m.leasesLost, m.lostUpdates, m.crossedBounds, m.duplicates, m.poolsFound, m.soldOutButWrote} {
 		vec.WithLabelValues(rule)
 	}
+	m.lateRefusals.WithLabelValues(rule)
+	m.oversold.WithLabelValues(rule)
 	m.claims.WithLabelValues(rule, claimGranted)
 	m.claims.WithLabelValues(rule, claimRefused)
 	m.sections.WithLabelValues(rule, string(audit.NoWrite))
@@ -150,6 +156,7 @@ func (m *metrics) count(series *ruleSeries, r *audit.Record, taken float64) {
 	}
 	seen := happened(r)
 	countIf(auditquery.SoldOutButWrote(r), m.soldOutButWrote, r.Rule)
+	countIf(auditquery.Oversold(r), m.oversold, r.Rule)
 	countIf(isBlind(r), m.blind, r.Rule)
 	countIf(isMerged(r), m.merged, r.Rule)
 	countIf(seen.LostUpdate, m.lostUpdates, r.Rule)

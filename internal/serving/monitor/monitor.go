@@ -22,11 +22,12 @@ type Monitor struct {
 	rows     hotRows
 	latest   recent
 	refusals recent
+	late     recent
 	// staleRules is set while the latest reload has failed.
 	staleRules bool
 }
 
-// ruleStats belongs to a name, which rules that differ in their where share.
+// ruleStats belongs to a rule's name.
 type ruleStats struct {
 	series ruleSeries
 	// rises is set when a purchase raises the column, as with a coupon's uses.
@@ -69,10 +70,25 @@ func (m *Monitor) stats(rule string) *ruleStats {
 // Record counts an audit record, which must have its Time. The caller must not
 // change the record's Key or its Observed afterwards.
 func (m *Monitor) Record(r *audit.Record) {
-	if r.Kind == audit.Learnt {
+	switch r.Kind {
+	case audit.Learnt:
 		m.learn(r)
-		return
+	case audit.Late:
+		m.countLate(r)
+	default:
+		m.count(r)
 	}
+}
+
+func (m *Monitor) countLate(r *audit.Record) {
+	m.metrics.lateRefusals.WithLabelValues(r.Rule).Inc()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.stats(r.Rule).totals.Late++
+	m.late.add(r)
+}
+
+func (m *Monitor) count(r *audit.Record) {
 	m.mu.Lock()
 	stats := m.stats(r.Rule)
 	taken := stats.taken(r)
@@ -150,8 +166,8 @@ type Snapshot struct {
 	Rules map[string]RuleSnapshot
 	// Rows has the hottest rows, hottest first.
 	Rows []Row
-	// Latest has the latest sections and writes, and Refusals the latest refusals, newest first.
-	Latest, Refusals []audit.Record
+	// Latest has the latest sections and writes, Refusals the latest refusals, and Late the records of those that came too late, newest first.
+	Latest, Refusals, Late []audit.Record
 	// StaleRules is set while the latest reload has failed.
 	StaleRules bool
 }
@@ -168,7 +184,7 @@ type RuleSnapshot struct {
 func (m *Monitor) Snapshot(now time.Time, turns []Turn) Snapshot {
 	m.mu.Lock()
 	snapshot := Snapshot{Rules: make(map[string]RuleSnapshot, len(m.rules)),
-		Latest: m.latest.list(), Refusals: m.refusals.list(), StaleRules: m.staleRules}
+		Latest: m.latest.list(), Refusals: m.refusals.list(), Late: m.late.list(), StaleRules: m.staleRules}
 	for name, stats := range m.rules {
 		snapshot.Rules[name] = RuleSnapshot{stats.totals, stats.history.before(now), stats.learnt}
 	}

@@ -49,7 +49,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	ruleInfo           = describe("stockgate_rules", "Rules in force with this name and mode.", "rule", "mode")
+	ruleInfo           = describe("stockgate_rules", "1 for each rule in force.", "rule", "mode")
 	openSections       = describe("stockgate_open_sections", "Sections that hold a lock now.", "rule")
 	waitingReads       = describe("stockgate_waiting_reads", "Reads that queue for a lock now.", "rule")
 	ordersTable        = describe("stockgate_orders_table_info", "1 for the table whose INSERTs are claims under a rule.", "rule", "table", "source")
@@ -88,24 +88,17 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	gauge(ownConnectionLimit, uint64(status.OwnConnectionLimit))
 	out <- prometheus.MustNewConstMetric(auditLost, prometheus.CounterValue, float64(status.AuditLost))
 
-	modes, open, waiting := map[[2]string]uint64{}, map[string]uint64{}, map[string]uint64{}
-	orders := map[[2]string]bool{}
+	open, waiting := map[string]uint64{}, map[string]uint64{}
 	for _, rule := range status.Rules {
 		if rule.Claims() {
-			orders[[2]string{rule.Name(), rule.Orders.String()}] = true
+			gauge(ordersTable, 1, rule.Name(), rule.Orders.String(), "declared")
 		}
-		modes[[2]string{rule.Name(), string(rule.Mode)}]++
+		gauge(ruleInfo, 1, rule.Name(), string(rule.Mode))
 		open[rule.Name()] = 0
 	}
 	for _, turn := range c.source.Turns() {
 		open[turn.Rule] += one(turn.Holder != nil)
 		waiting[turn.Rule] += uint64(turn.Waiters)
-	}
-	for labels, count := range modes {
-		gauge(ruleInfo, count, labels[:]...)
-	}
-	for labels := range orders {
-		gauge(ordersTable, 1, labels[0], labels[1], "declared")
 	}
 	for rule, count := range open {
 		gauge(openSections, count, rule)

@@ -75,6 +75,8 @@ type Totals struct {
 	ClaimsGranted, ClaimsRefused uint64
 	// States counts the committed writes of a state, which take no units.
 	States, SoldOutButWrote uint64
+	// Late counts the refusals that came too late, and Oversold the committed writes that were let past a bound.
+	Late, Oversold uint64
 }
 
 func (t *Totals) add(r *audit.Record, tally Tally) {
@@ -83,6 +85,7 @@ func (t *Totals) add(r *audit.Record, tally Tally) {
 	t.Sections += one(r.Kind == audit.Section)
 	t.Blind += one(isBlind(r))
 	t.SoldOutButWrote += one(auditquery.SoldOutButWrote(r))
+	t.Oversold += one(auditquery.Oversold(r))
 	t.Merged += one(isMerged(r))
 	t.LostUpdates += one(seen.LostUpdate)
 	t.CrossedBounds += one(seen.CrossedBound)

@@ -44,7 +44,7 @@ func (i inspector) Status() monitor.Status {
 
 func (i inspector) Turns() (all []monitor.Turn) {
 	i.server.engine.Turns(func(t *engine.Turn, waits bool) {
-		turn := monitor.Turn{Rule: t.Row.Counter, Key: t.Row.Key.Texts(), Waiters: 1}
+		turn := monitor.Turn{Rule: t.Rule.Name(), Key: t.Row.Key.Texts(), Waiters: 1}
 		if h := t.Holder; !waits {
 			turn.Waiters, turn.Holder = 0, &monitor.Holder{Account: h.Account, Client: h.Client, Connection: h.Connection, Since: t.Start}
 		}

@@ -37,7 +37,7 @@ func (s *Server) openEngine() (err error) {
 		l.started.Store(true)
 		return lockmgr.New(l.store, lockmgr.Options{Lease: s.cfg.Locks.Lease, Log: s.log, OnStoreError: s.monitor.StoreError})
 	})
-	s.engine = engine.New(engine.Options{Locks: l.manager, Store: s.cfg.Locks.Store, Emit: s.emit, Unlocked: s.monitor.UnlockedRead})
+	s.engine = engine.New(engine.Options{Locks: l.manager, Store: s.cfg.Locks.Store, Hold: s.cfg.Locks.Hold, Emit: s.emit, Unlocked: s.monitor.UnlockedRead})
 	return nil
 }
 
@@ -46,7 +46,12 @@ func (s *Server) emit(r *audit.Record) {
 	r.Time = time.Now()
 	s.monitor.Record(r)
 	s.audit.Write(*r)
-	if r.Kind == audit.Learnt {
+	switch r.Kind {
+	case audit.Late:
+		s.log.Warn("a refusal came too late: its request has saved rows that no rollback undoes, so look for an order with no stock",
+			zap.String("rule", r.Rule), zap.Strings("key", r.Key), zap.String("reason", r.Reason), zap.Strings("tables", r.Tables),
+			zap.String("account", r.Account), zap.String("client", r.Client))
+	case audit.Learnt:
 		s.log.Warn("a client writes from reads on its other connections, so it counts as pooled while that goes on; set connections in the rule to settle that",
 			zap.String("rule", r.Rule), zap.String("account", r.Account), zap.String("client", r.Client))
 	}

@@ -67,7 +67,7 @@ func (w *work) took(r *audit.Record) {
 
 // New starts a record.
 func (s *Source) New(kind audit.Kind, of rules.RowRead, shape, reason string) *audit.Record {
-	r := &audit.Record{Kind: kind, Rule: of.Row.Counter, Table: of.Rule.Table.String(), Key: of.Row.Key.Texts(), Mode: string(of.Rule.Mode),
+	r := &audit.Record{Kind: kind, Rule: of.Rule.Name(), Table: of.Rule.Table.String(), Key: of.Row.Key.Texts(), Mode: string(of.Rule.Mode),
 		Account: s.Account, Client: s.Address, Connection: s.Connection, Statement: shape, Reason: reason}
 	if of.Rule.Policy().Turns == rules.AllRows {
 		r.Store = s.Store
@@ -84,6 +84,13 @@ func (s *Source) Refusal(refusal *rules.Refusal, shape string) *audit.Record {
 	s.work.next(false)
 	r.Outcome, r.Inserted, r.Taken = audit.Refused, slices.Clip(s.work.ids), slices.Clip(s.work.takes)
 	return r
+}
+
+// Late records that the latest refusal has not stopped its request from writing some tables.
+func (s *Source) Late(of rules.RowRead, reason string, tables ...string) {
+	r := s.New(audit.Late, of, "", reason)
+	r.Tables = tables
+	s.Emit(r)
 }
 
 // Settled takes the fate of a write. One that is part of a section waits for that to end.

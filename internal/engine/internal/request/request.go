@@ -52,10 +52,10 @@ type Column struct {
 	ReadAt, HiddenAt, SummedAt time.Time
 }
 
-// New returns the log of a new connection. The caller must Clear it at the end.
-func New(remembered *atomic.Int64, inTransaction func() bool) *Log {
+// New returns the log of a new connection, whose requests end at a pause of hold until it has read a row. The caller must Clear it at the end.
+func New(remembered *atomic.Int64, hold time.Duration, inTransaction func() bool) *Log {
 	rows, _ := simplelru.NewLRU[rules.Row, *Row](math.MaxInt, nil) // fails only for a size below 1
-	return &Log{remembered: remembered, inTransaction: inTransaction, rows: rows, columns: map[string]*Column{}, current: stamp{1, 1}}
+	return &Log{remembered: remembered, inTransaction: inTransaction, rows: rows, columns: map[string]*Column{}, current: stamp{1, 1}, hold: hold}
 }
 
 // Clear forgets all rows, and gives up the connection's share of the memory.
@@ -73,6 +73,9 @@ func (l *Log) BeginCommand(endsRequest bool) {
 }
 
 func (l *Log) hasPaused() bool { return l.hold > 0 && time.Since(l.idleSince) > l.hold }
+
+// Request numbers the one that is under way.
+func (l *Log) Request() uint64 { return l.current.request }
 
 // EndCommand starts a pause.
 func (l *Log) EndCommand() { l.idleSince = time.Now() }

@@ -27,7 +27,7 @@ type conn struct {
 
 func connect(remembered *atomic.Int64) *conn {
 	c := &conn{}
-	c.Log = request.New(remembered, func() bool { return c.inTransaction })
+	c.Log = request.New(remembered, 0, func() bool { return c.inTransaction })
 	return c
 }
 

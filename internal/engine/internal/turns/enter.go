@@ -29,7 +29,7 @@ func (r *Read) enter(read rules.RowRead) (cause error) {
 	why, cause := r.ask(t, mayWait)
 	t.row.Unlock()
 	if why != "" {
-		h.Unlocked(read.Row.Counter, string(why))
+		h.Unlocked(read.Rule.Name(), string(why))
 	}
 	r.learnGroup(read)
 	return cause

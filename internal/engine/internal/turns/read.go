@@ -13,6 +13,8 @@ type Query struct {
 	Shape string
 	// OwnLock marks the app's own locking read.
 	OwnLock bool
+	// ByKey is set if it asks for each row by a unique key.
+	ByKey bool
 	// MayWait is false where the app has asked not to wait, or cannot go on to write.
 	MayWait bool
 	// MayRepeat is set if the read can run again, and would then see the rows as they are.

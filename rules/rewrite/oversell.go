@@ -1,0 +1,49 @@
+package rewrite
+
+import (
+	"slices"
+
+	"stockgate/internal/common/number"
+	"stockgate/rules"
+	"stockgate/rules/schema"
+)
+
+// Under on_oversell: allow, a write first runs with its bounds, since only a failed guard tells for certain that it crosses one.
+
+// Waive reports whether the statement, which a guard has refused, is to be sent again. Guarded then leaves out the bound that takes cross.
+func (s *Execution) Waive(refusal *rules.Refusal) bool {
+	if refusal == nil || !refusal.Rule.AllowOversell || refusal.Reason != rules.Bounds || !slices.Contains(s.guards, refusal) || slices.Contains(s.waived, refusal.Rule) {
+		return false
+	}
+	s.waived, s.guards = append(s.waived, refusal.Rule), nil
+	return true
+}
+
+// passes reports whether the statement runs without a rule's bound. It does so from the start if a failed
+// one may have sent rows to the app, or changed some of a table that has no undo.
+func (s *Execution) passes(f *finding, rule *rules.Rule) bool {
+	oneRow := f.certain || s.alone(f) || s.w.Insert != nil && len(s.w.Insert.Tuples) == 1
+	return rule.AllowOversell && (slices.Contains(s.waived, rule) || s.w.Returns || !f.Source.Table.Transactional && !oneRow)
+}
+
+// bounded returns a rule with the bounds that the statement is held to. If some are gone, it marks the changes that cross them.
+func (s *Execution) bounded(f *finding, rule *schema.Rule) *schema.Rule {
+	if !s.passes(f, rule.Rule) {
+		return rule
+	}
+	for _, c := range f.changes {
+		if slices.Contains(s.waived, rule.Rule) && len(f.changes) == 1 {
+			c.Crosses = true
+		} else if c.Probed && c.Rule == rule.Rule {
+			c.Crosses = c.Limits.Crossed(c.Current, c.Current.Add(c.Verdict.Delta))
+		}
+	}
+	open := *rule
+	if rule.Oversells(-1) {
+		open.Low, open.Limits.Min = nil, number.Number{}
+	}
+	if rule.Oversells(1) {
+		open.High, open.Limits.Max = nil, number.Number{}
+	}
+	return &open
+}
