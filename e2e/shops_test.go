@@ -13,7 +13,7 @@ import (
 	"stockgate/internal/common/config"
 )
 
-var shopNames = []string{"magento", "opencart", "opencart2", "oscar", "prestashop", "spree", "vendure", "woocommerce"}
+var shopNames = []string{"opencart", "openmage", "prestashop", "vendure", "woocommerce", "zencart"}
 
 func shopFile(name string) string { return filepath.Join("..", "examples", "shops", name) }
 

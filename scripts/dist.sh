@@ -11,7 +11,7 @@ copy_files() {
 	mkdir -p "$to/examples/shops"
 	cp -R README.md CHANGELOG.md CONTRIBUTING.md config.yaml docs "$to"
 	cp -R examples/deploy "$to/examples"
-	cp examples/shops/{opencart,vendure}.yaml "$to/examples/shops"
+	cp examples/shops/{opencart,openmage,prestashop,vendure,woocommerce,zencart}.yaml "$to/examples/shops"
 	if [[ $os != linux ]]; then
 		rm -r "$to/examples/deploy/compose" # its image needs a Linux binary
 		return

@@ -14,15 +14,17 @@ import (
 
 func initCommand() *cobra.Command {
 	var path, account string
+	var options setup.Options
 	cmd := &cobra.Command{
 		Use:   "init DSN [GENERAL_LOG]",
 		Short: "Write a first configuration for a database",
-		Long: `Write a commented configuration with every rule in observe mode, and print the
-GRANTs that the proxy's own account needs.
+		Long: `Write a commented configuration, and print the GRANTs that the proxy's own
+account needs.
 
-Vendure 3 and OpenCart 4 are known by their tables, whatever their prefix. For
-any other app, give a general query log that covers a purchase, or - for
-standard input. Without one, the rules are guesses from the names of columns.
+WooCommerce, PrestaShop, OpenMage, Zen Cart, OpenCart and Vendure are known by
+their tables, whatever their prefix. Their rules start in observe mode. For any
+other app, give a general query log that covers a purchase, or - for standard
+input. Its guesses, or else those from the names of columns, are comments.
 
 The DSN's account needs SELECT on the database, in which nothing is changed. To
 keep its password off the command line, put it in $` + setup.PasswordEnv + `.
@@ -46,11 +48,10 @@ It is written nowhere, and no file is ever overwritten.`,
 			if _, err := os.Lstat(path); err == nil {
 				return fmt.Errorf("%s exists already, and init overwrites nothing; move it, or name another file with --output", path)
 			}
-			var analyze setup.Analyzer
 			if len(args) == 2 {
-				analyze = func(options suggest.Options) (*suggest.Report, error) { return analyzeLog(args[1], options) }
+				options.Analyze = func(how suggest.Options) (*suggest.Report, error) { return analyzeLog(args[1], how) }
 			}
-			draft, err := setup.Inspect(cmd.Context(), target, analyze)
+			draft, err := setup.Inspect(cmd.Context(), target, options)
 			if err != nil {
 				return err
 			}
@@ -62,5 +63,6 @@ It is written nowhere, and no file is ever overwritten.`,
 	}
 	cmd.Flags().StringVarP(&path, "output", "o", "stockgate.yaml", "the `FILE` to create")
 	cmd.Flags().StringVar(&account, "account", "stockgate", "the `USER` that the proxy will log in as")
+	cmd.Flags().BoolVar(&options.Enforce, "enforce", false, "enforce a known shop's rules from the start")
 	return cmd
 }

@@ -1,9 +1,9 @@
-// Package shops embeds the rules for the shops that stockgate init knows.
+// Package shops embeds what stockgate init knows of some shops.
 package shops
 
 import "embed"
 
-// Files has the configurations that have run on their shop. The first line of each starts with "# For NAME. ".
+// Files has NAME.init.yaml for each, which says how to recognise it, and NAME.yaml if rules have run on it.
 //
-//go:embed opencart.yaml vendure.yaml
+//go:embed *.yaml
 var Files embed.FS

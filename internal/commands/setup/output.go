@@ -26,6 +26,12 @@ func (d *Draft) heading(text string) {
 	d.comment(text)
 }
 
+// note says something in the file, and again once that is written.
+func (d *Draft) note(text string) {
+	d.comment(text)
+	d.Notes = append(d.Notes, text)
+}
+
 func (d *Draft) listen() string {
 	if strings.HasSuffix(d.Address.Address, ":3307") {
 		return "127.0.0.1:3308"
@@ -42,11 +48,11 @@ func (d *Draft) YAML(account string) string {
 		security = "  tls: verify\n"
 	}
 	if len(d.Rules) == 0 {
-		list = " []"
+		list = " [] # delete the brackets when you uncomment a rule"
 	}
-	return fmt.Sprintf(`# Written by stockgate init. Every rule is in observe mode: the proxy records
-# what it would have refused, and changes nothing for the app. To enforce a
-# rule, delete its mode line, or write the mode that the comment there names.
+	return fmt.Sprintf(`# Written by stockgate init. In observe mode the proxy records what a rule would
+# have refused, and changes nothing for the app. To enforce such a rule, delete
+# its mode line, or write the mode that the comment there names.
 
 # Point the app here. It logs in with its own account, as before.
 listen: %s
@@ -80,31 +86,30 @@ func (d *Draft) Create(path, account string) error {
 	return nil
 }
 
-// tablesRead lists the tables that the proxy's account must be able to read.
+// tablesRead lists the tables that the proxy's account must be able to read, some more than once.
 func tablesRead(all []rules.Rule) []rules.TableName {
 	names := schema.TablesOf(all)
 	for _, r := range all {
-		for _, name := range slices.Concat(catalog.TablesIn(r.Total, r.Table.Schema), catalog.TablesIn(r.Where, r.Table.Schema), catalog.TablesIn(r.Min.SQL, r.Table.Schema), catalog.TablesIn(r.Max.SQL, r.Table.Schema)) {
-			if !slices.Contains(names, name) {
-				names = append(names, name)
-			}
+		for _, sql := range []string{r.Total, r.Where, r.Min.SQL, r.Max.SQL} {
+			names = append(names, catalog.TablesIn(sql, r.Table.Schema)...)
 		}
 	}
 	return names
 }
 
-// Grants returns the statements that give an account what the rules and the default lock store need.
+// Grants returns the statements that give an account what the rules, the guesses and the default lock store need.
 func (d *Draft) Grants(account string) (grants []string) {
 	grant := func(privileges, object string) {
 		if statement := fmt.Sprintf("GRANT %s ON %s TO %s;", privileges, object, suggest.SQLName(account)); !slices.Contains(grants, statement) {
 			grants = append(grants, statement)
 		}
 	}
-	read := tablesRead(d.Rules)
+	all := slices.Concat(d.Rules, d.Guesses)
+	read := tablesRead(all)
 	for _, name := range read {
 		grant("SELECT", database.Ident(name.Schema, name.Name))
 	}
-	for _, r := range d.Rules {
+	for _, r := range all {
 		if name := r.Orders; name.Name != "" && !slices.Contains(read, name) {
 			grant("REFERENCES", database.Ident(name.Schema, name.Name))
 		}
@@ -115,18 +120,20 @@ func (d *Draft) Grants(account string) (grants []string) {
 
 // PrintSteps says what was written to path, and what to do next.
 func (d *Draft) PrintSteps(w io.Writer, path, account string) error {
-	lines := []string{fmt.Sprintf("Wrote %s with %s in observe mode.", path, plain.Count(len(d.Rules), "rule"))}
-	for _, title := range d.Shops {
-		lines = append(lines, "The tables are those of "+title+".")
+	how, outcome, report := "in observe mode", "would have refused", "observed"
+	if d.Enforce && d.Rules != nil {
+		how, outcome, report = "enforced", "have refused", "refusals"
 	}
+	lines := append([]string{fmt.Sprintf("Wrote %s with %s %s.", path, plain.Count(len(d.Rules), "rule"), how)}, d.Notes...)
 	switch {
-	case len(d.Shops) > 0:
-	case !d.sawLog:
-		lines = append(lines, "This is no shop that stockgate knows. For better rules, give init a general log that covers a purchase.")
-	case len(d.Rules) == 0:
+	case d.knowsShop:
+	case d.Analyze == nil:
+		lines = append(lines, "This is no shop that stockgate knows. For better guesses, give init a general log that covers a purchase.")
+	case d.Guesses == nil:
 		lines = append(lines, "The log shows nothing to protect in this database. It must cover a purchase.")
-	default:
-		lines = append(lines, "The rules are guesses. Read them, and delete those that guard nothing scarce.")
+	}
+	if d.Guesses != nil {
+		lines = append(lines, fmt.Sprintf("It has %s as comments. Uncomment only what guards something scarce.", plain.Count(len(d.Guesses), "guessed rule")))
 	}
 	lines = append(lines, "", "1. Create the proxy's account, with a password of your choice:", "",
 		"   CREATE USER "+suggest.SQLName(account)+" IDENTIFIED BY '...';")
@@ -136,7 +143,7 @@ func (d *Draft) PrintSteps(w io.Writer, path, account string) error {
 	config := " --config " + shellWord(path)
 	lines = append(lines, "", "2. Start the proxy, and point the app at "+d.listen()+":", "",
 		"   export "+proxyPasswordEnv+"=...", "   stockgate check"+config, "   stockgate serve"+config,
-		"", "3. After some sales, see what the rules would have refused:", "", "   stockgate audit observed"+config)
+		"", "3. After some sales, see what the rules "+outcome+":", "", "   stockgate audit "+report+config)
 	for i, line := range lines {
 		lines[i] = plain.Text(line)
 	}

@@ -25,25 +25,32 @@ const maxGuesses = 10
 // Draft is a configuration in the making.
 type Draft struct {
 	Target
-	// Shops names the known shops that the database has, and Rules has the rules in force, all in observe mode.
-	Shops []string
-	Rules []rules.Rule
+	Options
+	// Rules has those in force, which are a known shop's. Guesses are written as comments.
+	Rules, Guesses []rules.Rule
+	// Notes are what the operator must be told of a known shop.
+	Notes []string
 
 	pool    *database.Pool
 	catalog *schema.Catalog
 	// tables has the names of those in the catalog, sorted.
 	tables []string
 	// protect is the text under that key.
-	protect strings.Builder
-	sawLog  bool
+	protect   strings.Builder
+	knowsShop bool
 }
 
-// Analyzer reads the app's general log.
-type Analyzer func(suggest.Options) (*suggest.Report, error)
+// Options says how to draft.
+type Options struct {
+	// Analyze reads the app's general log. It is nil if there is none.
+	Analyze func(suggest.Options) (*suggest.Report, error)
+	// Enforce leaves a known shop's rules in their own modes, and not in observe.
+	Enforce bool
+}
 
-// Inspect drafts the rules for a database. Analyze is nil if there is no log.
-func Inspect(ctx context.Context, target Target, analyze Analyzer) (*Draft, error) {
-	d := &Draft{Target: target, pool: database.Open(target.Backend, 1).With(database.Session{ReadOnly: true}), sawLog: analyze != nil}
+// Inspect drafts the rules for a database.
+func Inspect(ctx context.Context, target Target, options Options) (*Draft, error) {
+	d := &Draft{Target: target, Options: options, pool: database.Open(target.Backend, 1).With(database.Session{ReadOnly: true})}
 	defer d.pool.Close()
 	err := d.logIn(ctx)
 	if err == nil {
@@ -52,10 +59,10 @@ func Inspect(ctx context.Context, target Target, analyze Analyzer) (*Draft, erro
 	if err == nil {
 		err = d.addKnownShops(ctx)
 	}
-	if err == nil && analyze != nil {
-		err = d.addSuggestions(ctx, analyze)
+	if err == nil && d.Analyze != nil {
+		err = d.addSuggestions(ctx)
 	}
-	if err == nil && len(d.Rules) == 0 {
+	if err == nil && !d.knowsShop && d.Guesses == nil {
 		err = d.addNamedLikeStock(ctx)
 	}
 	return d, err
@@ -124,17 +131,29 @@ func (d *Draft) try(ctx context.Context, text string) (entry, error) {
 	return e, err
 }
 
-// add writes a rule, as a comment if it is unfit.
+// add writes a known shop's rule, as a comment if it is unfit.
 func (d *Draft) add(e entry) {
-	if e.unfit == "" && len((&config.Config{Rules: append(slices.Clone(d.Rules), e.rule)}).RepeatedRules(d.catalog.Server.FoldNames)) > 0 {
-		e.unfit = "an earlier rule covers the same rows"
-	}
-	if d.protect.WriteString("\n"); e.unfit == "" {
-		d.Rules = append(d.Rules, e.rule)
-		d.protect.WriteString(e.text)
+	if e.unfit != "" {
+		d.addAsComment(e)
 		return
 	}
-	d.comment("Left out: " + e.unfit)
+	d.Rules = append(d.Rules, e.rule)
+	d.protect.WriteString("\n" + e.text)
+}
+
+// guess writes a rule that nobody has seen work. A wrong one can fail every checkout, so it is never in force.
+func (d *Draft) guess(ctx context.Context, text string) error {
+	e, err := d.try(ctx, text)
+	if d.addAsComment(e); e.unfit == "" {
+		d.Guesses = append(d.Guesses, e.rule)
+	}
+	return err
+}
+
+func (d *Draft) addAsComment(e entry) {
+	if d.protect.WriteString("\n"); e.unfit != "" {
+		d.comment("Left out: " + e.unfit)
+	}
 	for line := range strings.Lines(e.text) {
 		if !strings.HasPrefix(line, "  #") {
 			line = "  # " + strings.TrimPrefix(line, "  ")
@@ -143,34 +162,32 @@ func (d *Draft) add(e entry) {
 	}
 }
 
-func (d *Draft) addSuggestions(ctx context.Context, analyze Analyzer) error {
-	report, err := analyze(suggest.Options{Database: d.Database, Definition: d.definition})
+func (d *Draft) addSuggestions(ctx context.Context) error {
+	report, err := d.Analyze(suggest.Options{Database: d.Database, Definition: d.definition})
 	if err != nil {
 		return err
 	}
 	// A general log has the statements of every database on the server.
 	found := slices.DeleteFunc(report.Rules, func(r suggest.Rule) bool {
-		return d.definition(r.Database, r.Table) == nil || len(d.Shops) > 0 && d.covers(r)
+		return d.definition(r.Database, r.Table) == nil || d.covers(r)
 	})
 	if len(found) == 0 {
 		d.heading(fmt.Sprintf("The general log gave no further rule for %s. It must cover a purchase.", d.Database))
 		return nil
 	}
-	d.heading("From the general log, the likeliest first. These are guesses: delete those that guard nothing scarce.")
+	d.heading("Guesses from the general log, the likeliest first. Uncomment only those that guard something scarce.")
+	if d.Rules != nil {
+		d.comment("The shop's own rules above are usually enough.")
+	}
 	if len(found) > maxGuesses {
 		d.comment(fmt.Sprintf("stockgate suggest --top 0 prints %d more.", len(found)-maxGuesses))
 	}
 	for _, r := range found[:min(len(found), maxGuesses)] {
 		var text strings.Builder
 		r.WriteYAML(&text)
-		e, err := d.try(ctx, strings.TrimPrefix(text.String(), "\n"))
-		if err != nil {
+		if err := d.guess(ctx, strings.TrimPrefix(text.String(), "\n")); err != nil {
 			return err
 		}
-		if e.unfit == "" && len(d.Shops) > 0 {
-			e.unfit = "the shop's own rules above are usually enough"
-		}
-		d.add(e)
 	}
 	return nil
 }
@@ -193,15 +210,14 @@ func (d *Draft) addNamedLikeStock(ctx context.Context) error {
 	for _, name := range d.tables {
 		for _, c := range d.definition(d.Database, name).Columns {
 			likely := stockColumn.MatchString(c.Name) || quantityColumn.MatchString(c.Name) && stockTable.MatchString(name)
-			if !likely || !c.HoldsNumbers() || c.Type == "tinyint" || lineTable.MatchString(name) || len(d.Rules) == maxGuesses {
+			if !likely || !c.HoldsNumbers() || c.Type == "tinyint" || lineTable.MatchString(name) || len(d.Guesses) == maxGuesses {
 				continue
 			}
-			e, err := d.try(ctx, fmt.Sprintf("  # A guess from the column's name alone. Delete it if this is no stock.\n  - table: %s\n    column: %s\n    mode: observe\n",
+			err := d.guess(ctx, fmt.Sprintf("  # A guess from the column's name alone. Uncomment it if this is the stock.\n  - table: %s\n    column: %s\n    mode: observe\n",
 				suggest.Scalar(suggest.SQLName(d.Database)+"."+suggest.SQLName(name)), suggest.Scalar(c.Name)))
 			if err != nil {
 				return err
 			}
-			d.add(e)
 		}
 	}
 	return nil

@@ -2,14 +2,10 @@ package setup
 
 import (
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
 	"testing"
 
-	"gopkg.in/yaml.v3"
-
-	"stockgate/examples/shops"
 	"stockgate/internal/common/config"
 	"stockgate/rules"
 )
@@ -36,34 +32,30 @@ func TestDSNs(t *testing.T) {
 
 func TestEveryShippedRuleMovesToOtherNames(t *testing.T) {
 	const database, prefix = "my ${db}: #1", "x-y_"
-	files, _ := fs.Glob(shops.Files, "*.yaml")
-	if !slices.Equal(files, []string{"opencart.yaml", "vendure.yaml"}) {
-		t.Fatalf("want only the rules that have run on their shop, got %v", files)
+	known, err := knownShops()
+	if err != nil {
+		t.Fatal(err)
 	}
-	for _, name := range files {
-		s, err := readShop(name)
-		var file struct{ Protect []yaml.Node }
-		if err != nil || yaml.Unmarshal([]byte(s.text), &file) != nil || strings.ContainsAny(s.title, "#\n") {
-			t.Fatalf("%s: %v, or its first line names no shop", name, err)
-		}
-		text := "protect:\n"
-		for i := range file.Protect {
-			adapted, err := s.adapt(&file.Protect[i], database, prefix)
-			if text += adapted; err != nil {
-				t.Fatal(err)
+	for _, s := range slices.DeleteFunc(known, func(s *shop) bool { return s.protect == nil }) {
+		for _, enforce := range []bool{false, true} {
+			text := "protect:\n"
+			for _, rule := range s.protect {
+				adapted, err := s.adapt(rule, database, prefix, enforce)
+				if text += adapted; err != nil || strings.Count(adapted, "  # ") != strings.Count(rule.HeadComment, "# ") {
+					t.Fatalf("%s: %v, or a comment is missing from:\n%s", s.Title, err, adapted)
+				}
 			}
-		}
-		cfg, err := config.ParseRules(text)
-		if err != nil {
-			t.Fatalf("%v in:\n%s", err, text)
-		}
-		var want []rules.TableName
-		for _, table := range s.tables {
-			want = append(want, rules.TableName{Schema: database, Name: prefix + strings.TrimPrefix(table.Name, s.prefix)})
-		}
-		if !slices.Equal(tablesRead(cfg.Rules), want) || slices.ContainsFunc(cfg.Rules, func(r rules.Rule) bool { return r.Enforced() }) ||
-			strings.Count(text, "  # ") != strings.Count(s.text, "  # ") {
-			t.Errorf("%s: want the tables %v, observe mode and every comment in:\n%s", name, want, text)
+			cfg, err := config.ParseRules(text)
+			if err != nil {
+				t.Fatalf("%v in:\n%s", err, text)
+			}
+			unmoved := func(table rules.TableName) bool {
+				name, moved := strings.CutPrefix(table.Name, prefix)
+				return !moved || table.Schema != database || !slices.Contains(s.names, s.Prefix+name)
+			}
+			if slices.ContainsFunc(tablesRead(cfg.Rules), unmoved) || slices.ContainsFunc(cfg.Rules, func(r rules.Rule) bool { return r.Enforced() != enforce }) {
+				t.Errorf("%s: want every table renamed, and every rule enforced: %t, in:\n%s", s.Title, enforce, text)
+			}
 		}
 	}
 }

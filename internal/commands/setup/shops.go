@@ -1,7 +1,9 @@
 package setup
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
@@ -11,120 +13,144 @@ import (
 
 	"stockgate/examples/shops"
 	"stockgate/internal/commands/suggest"
+	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/config"
+	"stockgate/internal/common/database"
+	"stockgate/internal/common/plain"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
+	"stockgate/rules/schema"
 )
 
-// markers has a table of the shop's own, for those whose rules would also fit other software or an older version.
-var markers = map[string]string{"opencart.yaml": "subscription_plan"}
+// shopDatabase is what the shipped rules call the shop's database.
+const shopDatabase = "shop"
 
-// shop is one of the files that ship with stockgate.
+// shop is software that init knows.
 type shop struct {
-	title, text string
-	// tables has all that its rules use, the first rule's own first. Prefix is what their names start with, such as oc_.
-	tables []rules.TableName
-	prefix string
+	// Prefix is what its tables' names start with by default, such as oc_.
+	Title, Prefix string
+	// Tables are without the prefix. A database that has them all has the shop.
+	Tables []string
+	// Settings are what the operator must be told, if a query gives a row or there is none.
+	Settings []struct{ If, Say string }
+
+	// protect has its rules, if any, and names each table that those and the queries use.
+	protect []yaml.Node
+	names   []string
 }
 
-func readShop(file string) (*shop, error) {
-	text, err := fs.ReadFile(shops.Files, file)
-	if err != nil {
-		return nil, err
+func knownShops() (all []*shop, err error) {
+	files, _ := fs.Glob(shops.Files, "*.init.yaml") // fails only for a bad pattern
+	for _, file := range files {
+		s := &shop{}
+		if err := s.read(strings.TrimSuffix(file, ".init.yaml")); err != nil {
+			return nil, fmt.Errorf("the built-in %s: %w", file, err)
+		}
+		all = append(all, s)
 	}
-	s := &shop{text: string(text)}
-	cfg, err := config.ParseRules(s.text)
-	if err != nil {
-		return nil, err
+	return all, nil
+}
+
+func (s *shop) read(name string) error {
+	text, err := fs.ReadFile(shops.Files, name+".init.yaml")
+	if err = cmp.Or(err, yaml.Unmarshal(text, s)); err != nil {
+		return err
 	}
-	s.title, _, _ = strings.Cut(strings.TrimPrefix(s.text, "# For "), ". ")
-	s.tables = tablesRead(cfg.Rules)
-	if word, _, found := strings.Cut(s.tables[0].Name, "_"); found &&
-		!slices.ContainsFunc(s.tables, func(t rules.TableName) bool { return !strings.HasPrefix(t.Name, word+"_") }) {
-		s.prefix = word + "_"
+	if text, err = fs.ReadFile(shops.Files, name+".yaml"); errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	return s, nil
+	cfg, err := config.ParseRules(string(text))
+	var file struct{ Protect []yaml.Node }
+	if err = cmp.Or(err, yaml.Unmarshal(text, &file)); err != nil {
+		return err
+	}
+	used := tablesRead(cfg.Rules)
+	for _, setting := range s.Settings {
+		used = append(used, catalog.TablesIn("("+setting.If+")", shopDatabase)...)
+	}
+	for _, table := range used {
+		s.names = append(s.names, table.Name)
+	}
+	s.protect = file.Protect
+	return nil
 }
 
 // addKnownShops adds the rules of each shop that the database has, once for each prefix that it has it under.
 func (d *Draft) addKnownShops(ctx context.Context) error {
-	files, err := fs.Glob(shops.Files, "*.yaml")
-	if err != nil {
-		return err
-	}
-	for _, file := range files {
-		s, err := readShop(file)
-		if err != nil {
-			return fmt.Errorf("the built-in %s: %w", file, err)
-		}
+	known, err := knownShops()
+	for _, s := range known {
 		for _, table := range d.tables {
-			prefix, found := strings.CutSuffix(table, strings.TrimPrefix(s.tables[0].Name, s.prefix))
-			if !found || markers[file] != "" && !slices.Contains(d.tables, prefix+markers[file]) {
+			prefix, found := strings.CutSuffix(table, s.Tables[0])
+			if found && !slices.ContainsFunc(s.Tables, func(name string) bool { return !slices.Contains(d.tables, prefix+name) }) {
+				err = errors.Join(err, d.addShop(ctx, s, prefix))
+			}
+		}
+	}
+	return err
+}
+
+func (d *Draft) addShop(ctx context.Context, s *shop, prefix string) error {
+	found := "The tables are those of " + s.Title
+	if prefix != "" {
+		found += ", with the prefix " + prefix
+	}
+	d.knowsShop = true
+	d.protect.WriteString("\n")
+	d.note(found + ".")
+	for _, setting := range s.Settings {
+		if setting.If != "" {
+			query := schema.Qualified("EXISTS ("+s.rename(setting.If, d.Database, prefix)+")", d.Database)
+			// Another version may lack a table or a column. Then the setting is not known to be right.
+			if rows, err := database.Query(ctx, d.pool, "SELECT "+query); err == nil && rows[0][0].Text == "0" {
 				continue
 			}
-			if err := d.addShop(ctx, s, prefix); err != nil {
-				return err
-			}
 		}
+		d.note(setting.Say)
 	}
-	return nil
-}
-
-// addShop takes the tables to be the shop's if half of its rules fit them. Another version may lack a table or a column.
-func (d *Draft) addShop(ctx context.Context, s *shop, prefix string) error {
-	var file struct{ Protect []yaml.Node }
-	if err := yaml.Unmarshal([]byte(s.text), &file); err != nil {
-		return err
-	}
-	entries, fit := make([]entry, len(file.Protect)), 0
-	for i := range file.Protect {
-		text, err := s.adapt(&file.Protect[i], d.Database, prefix)
+	before := len(d.Rules)
+	for _, rule := range s.protect {
+		text, err := s.adapt(rule, d.Database, prefix, d.Enforce)
 		if err != nil {
 			return err
 		}
-		if entries[i], err = d.try(ctx, text); err != nil {
+		e, err := d.try(ctx, text)
+		if err != nil {
 			return err
-		} else if entries[i].unfit == "" {
-			fit++
 		}
-	}
-	if fit*2 < len(entries) {
-		return nil
-	}
-	title := s.title
-	if prefix != "" {
-		title += ", with the prefix " + prefix
-	}
-	d.Shops = append(d.Shops, title)
-	d.heading("The tables are those of " + title + ". These are the rules that stockgate ships for it.")
-	for _, e := range entries {
 		d.add(e)
+	}
+	if unfit := len(s.protect) - (len(d.Rules) - before); unfit > 0 {
+		d.Notes = append(d.Notes, fmt.Sprintf("Left out: %s that this database does not fit. The file says why.", plain.Count(unfit, "rule")))
 	}
 	return nil
 }
 
-// adapt prints one of the shop's rules, with its comments, for other names and in observe mode.
-func (s *shop) adapt(rule *yaml.Node, database, prefix string) (string, error) {
+// adapt prints one of the shop's rules, with its comments, for other names. Unless it is to be enforced, it is in observe mode.
+func (s *shop) adapt(rule yaml.Node, database, prefix string, enforce bool) (string, error) {
 	mode := &yaml.Node{Kind: yaml.ScalarNode, Value: string(rules.Observe)}
 	var content []*yaml.Node
 	for pair := range slices.Chunk(rule.Content, 2) {
-		switch key, value := pair[0].Value, pair[1]; key {
-		case "mode":
+		value := *cmp.Or(pair[1].Alias, pair[1])
+		value.Anchor = ""
+		switch key := pair[0].Value; {
+		case key == "mode" && !enforce:
 			mode.LineComment = "to enforce it, write " + value.Value
 			continue
-		case "table", "orders", "join", "where", "min", "max":
+		case slices.Contains([]string{"table", "orders", "total", "join", "where", "min", "max"}, key):
 			value.Value = strings.ReplaceAll(s.rename(value.Value, database, prefix), "${", "$${")
 			if value.Style == yaml.FoldedStyle { // the encoder would put it on one line
 				value.Style, value.Value = yaml.LiteralStyle, wrap(value.Value)
 			}
 		}
-		content = append(content, pair...)
+		content = append(content, pair[0], &value)
 	}
-	rule.Content = append(content, &yaml.Node{Kind: yaml.ScalarNode, Value: "mode"}, mode)
+	if rule.Content = content; !enforce {
+		rule.Content = append(content, &yaml.Node{Kind: yaml.ScalarNode, Value: "mode"}, mode)
+	}
 	var text strings.Builder
 	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(map[string][]*yaml.Node{"protect": {rule}}); err != nil {
+	if err := encoder.Encode(map[string][]yaml.Node{"protect": {rule}}); err != nil {
 		return "", err
 	}
 	err := encoder.Close()
@@ -134,7 +160,7 @@ func (s *shop) adapt(rule *yaml.Node, database, prefix string) (string, error) {
 // rename replaces the shop's database and prefix in SQL. A column that is named like a table keeps its name.
 func (s *shop) rename(sql, database, prefix string) string {
 	st := sqlsyntax.Parse([]byte(sql), sqlsyntax.Dialect{})
-	isDatabase := func(i int) bool { return st.IsName(i) && st.Name(i) == s.tables[0].Schema && st.Is(i+1, ".") }
+	isDatabase := func(i int) bool { return st.IsName(i) && st.Name(i) == shopDatabase && st.Is(i+1, ".") }
 	var out strings.Builder
 	for i := range st.All().To {
 		out.Write(st.Gap(i))
@@ -142,8 +168,8 @@ func (s *shop) rename(sql, database, prefix string) string {
 		switch {
 		case isDatabase(i):
 			out.WriteString(suggest.SQLName(database))
-		case st.IsName(i) && standsForTable && slices.Contains(s.tables, rules.TableName{Schema: s.tables[0].Schema, Name: st.Name(i)}):
-			out.WriteString(suggest.SQLName(prefix + strings.TrimPrefix(st.Name(i), s.prefix)))
+		case st.IsName(i) && standsForTable && slices.Contains(s.names, st.Name(i)):
+			out.WriteString(suggest.SQLName(prefix + strings.TrimPrefix(st.Name(i), s.Prefix)))
 		default:
 			out.Write(st.Text(i))
 		}
