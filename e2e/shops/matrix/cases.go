@@ -25,6 +25,8 @@ type sale struct {
 	name     string
 	stock    map[item]int
 	stocking stocking
+	// lowStock is the level below which the shop notes that the product is running out, or 0 for the shop's default.
+	lowStock int
 	// baskets has what the buyers want, in rotation.
 	baskets [][]line
 	buyers  int
@@ -52,6 +54,7 @@ func sales() []sale {
 		{name: "two-units", stock: five, baskets: [][]line{{{product, 2}}}, right: 2},
 		{name: "variants", stock: map[item]int{red: 2, blue: 3}, baskets: variants, right: 5},
 		{name: "basket", stock: map[item]int{extra: crowd, product: 5}, baskets: [][]line{{{extra, 1}, {product, 1}}}, right: 5},
+		{name: "low-stock", stock: map[item]int{product: 10}, lowStock: 20, right: 10},
 		{name: "one-each", stock: map[item]int{product: crowd}, right: crowd},
 		{name: "comes-back", stock: map[item]int{extra: 500, product: 1}, buyers: 1, reconsiders: true, right: 1},
 		{name: "busy", stock: plenty, gap: 50 * time.Millisecond, busy: true, right: crowd},

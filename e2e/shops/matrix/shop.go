@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // shop is one piece of shop software. All but stage and books go over its HTTP interface, as a person would.
@@ -90,6 +91,15 @@ type order struct {
 	discounted, cancelled bool
 }
 
+// prefixed puts the tables' prefix in place of each #_ in a statement. The methods below do so too.
+func (s site) prefixed(statement string) string { return strings.ReplaceAll(statement, "#_", s.prefix) }
+
+// supply runs a restock's statement the way that the shop's own go.
+func (s site) supply(ctx context.Context, statement string) error {
+	_, err := s.feed.ExecContext(ctx, s.prefixed(statement))
+	return err
+}
+
 // exec runs statements one after the other, on one connection so that they can share variables.
 func (s site) exec(ctx context.Context, statements ...string) error {
 	conn, err := s.db.Conn(ctx)
@@ -98,7 +108,7 @@ func (s site) exec(ctx context.Context, statements ...string) error {
 	}
 	defer conn.Close()
 	for _, statement := range statements {
-		if _, err := conn.ExecContext(ctx, statement); err != nil {
+		if _, err := conn.ExecContext(ctx, s.prefixed(statement)); err != nil {
 			return fmt.Errorf("%.200s: %w", statement, err)
 		}
 	}
@@ -107,7 +117,7 @@ func (s site) exec(ctx context.Context, statements ...string) error {
 
 // eachRow calls scan for each row of a query.
 func (s site) eachRow(ctx context.Context, query string, scan func(*sql.Rows) error) error {
-	rows, err := s.db.QueryContext(ctx, query)
+	rows, err := s.db.QueryContext(ctx, s.prefixed(query))
 	if err != nil {
 		return fmt.Errorf("%.200s: %w", query, err)
 	}
@@ -122,7 +132,7 @@ func (s site) eachRow(ctx context.Context, query string, scan func(*sql.Rows) er
 
 // number returns the one value of a query.
 func (s site) number(ctx context.Context, query string) (n int, err error) {
-	if err := s.db.QueryRowContext(ctx, query).Scan(&n); err != nil {
+	if err := s.db.QueryRowContext(ctx, s.prefixed(query)).Scan(&n); err != nil {
 		return 0, fmt.Errorf("%.200s: %w", query, err)
 	}
 	return n, nil
