@@ -66,7 +66,7 @@ func (w *woocommerce) logIn(ctx context.Context) error {
 			return err
 		}
 	}
-	return w.exec(ctx, `REPLACE INTO `+w.prefix+`options (option_name, option_value) VALUES
+	return w.exec(ctx, `REPLACE INTO #_options (option_name, option_value) VALUES
 		('woocommerce_cod_settings', 'a:2:{s:7:"enabled";s:3:"yes";s:18:"enable_for_virtual";s:3:"yes";}'),
 		('woocommerce_paypal_settings', 'a:3:{s:7:"enabled";s:3:"yes";s:5:"email";s:16:"shop@example.org";s:8:"testmode";s:3:"yes";}')`)
 }
@@ -103,8 +103,8 @@ func (w *woocommerce) stage(ctx context.Context, s sale) (err error) {
 		w.shown = save("wc/v3/products", fmt.Sprintf(`{"name":%q,"type":"variable","attributes":[{"name":"colour","variation":true,"options":["red","blue"]}]}`, w.tag))
 	}
 	for name, units := range s.stock {
-		fields := fmt.Sprintf(`"sku":"%s-%s","regular_price":"10","virtual":true,"manage_stock":%t,"stock_quantity":%d,"backorders":%q`,
-			w.tag, name, s.stocking != untracked, units, backorders)
+		fields := fmt.Sprintf(`"sku":"%s-%s","regular_price":"10","virtual":true,"manage_stock":%t,"stock_quantity":%d,"backorders":%q,"low_stock_amount":%d`,
+			w.tag, name, s.stocking != untracked, units, backorders, s.lowStock)
 		if name == red || name == blue {
 			w.goods[name] = save(fmt.Sprintf("wc/v3/products/%d/variations", w.shown), fmt.Sprintf(`{%s,"attributes":[{"name":"colour","option":%q}]}`, fields, name))
 		} else {
@@ -122,8 +122,7 @@ func (w *woocommerce) look(ctx context.Context, visitor *browser) error {
 
 // restock is a stock feed. The back office can only set the stock, which would undo the sales in between.
 func (w *woocommerce) restock(ctx context.Context, units int) error {
-	_, err := w.feed.ExecContext(ctx, fmt.Sprintf("UPDATE %spostmeta SET meta_value = meta_value + %d WHERE post_id = %d AND meta_key = '_stock'", w.prefix, units, w.goods[product]))
-	return err
+	return w.supply(ctx, fmt.Sprintf("UPDATE #_postmeta SET meta_value = meta_value + %d WHERE post_id = %d AND meta_key = '_stock'", units, w.goods[product]))
 }
 
 func (w *woocommerce) cancel(ctx context.Context, b *buyer) error {
@@ -133,33 +132,33 @@ func (w *woocommerce) cancel(ctx context.Context, b *buyer) error {
 }
 
 func (w *woocommerce) books(ctx context.Context) (b books, err error) {
-	sql := strings.NewReplacer("wp_", w.prefix, "$tag", w.tag, "$first", fmt.Sprint(w.shown)).Replace
-	ownTables, err := w.number(ctx, sql("SELECT COUNT(*) FROM wp_options WHERE option_name = 'woocommerce_custom_orders_table_enabled' AND option_value = 'yes'"))
+	sql := strings.NewReplacer("$tag", w.tag, "$first", fmt.Sprint(w.shown), "$busy", fmt.Sprint(w.sale.busy)).Replace
+	ownTables, err := w.number(ctx, "SELECT COUNT(*) FROM #_options WHERE option_name = 'woocommerce_custom_orders_table_enabled' AND option_value = 'yes'")
 	if err != nil {
 		return b, err
 	}
-	orders := "SELECT id, status, billing_email email FROM wp_wc_orders"
+	orders := "SELECT id, status, billing_email email FROM #_wc_orders"
 	if ownTables == 0 {
-		orders = "SELECT ID id, post_status status, meta_value email FROM wp_posts JOIN wp_postmeta ON post_id = ID AND meta_key = '_billing_email'"
+		orders = "SELECT ID id, post_status status, meta_value email FROM #_posts JOIN #_postmeta ON post_id = ID AND meta_key = '_billing_email'"
 	}
 	// Orders and products share one series of ids. Outside a busy sale, a cancelled order is one that its buyer never paid.
 	if b.orders, err = w.orders(ctx, sql(`SELECT o.id, o.email,
-		EXISTS (SELECT 1 FROM wp_woocommerce_order_items c WHERE c.order_id = o.id AND c.order_item_type = 'coupon'), o.status = 'wc-cancelled',
+		EXISTS (SELECT 1 FROM #_woocommerce_order_items c WHERE c.order_id = o.id AND c.order_item_type = 'coupon'), o.status = 'wc-cancelled',
 		SUBSTRING_INDEX(sku.meta_value, '-', -1), q.meta_value
 		FROM (`+orders+`) o
-		LEFT JOIN wp_woocommerce_order_items l ON l.order_id = o.id AND l.order_item_type = 'line_item'
-		LEFT JOIN wp_woocommerce_order_itemmeta q ON q.order_item_id = l.order_item_id AND q.meta_key = '_qty'
-		LEFT JOIN wp_postmeta sku ON sku.meta_key = '_sku' AND sku.post_id = (SELECT MAX(m.meta_value + 0) FROM wp_woocommerce_order_itemmeta m
+		LEFT JOIN #_woocommerce_order_items l ON l.order_id = o.id AND l.order_item_type = 'line_item'
+		LEFT JOIN #_woocommerce_order_itemmeta q ON q.order_item_id = l.order_item_id AND q.meta_key = '_qty'
+		LEFT JOIN #_postmeta sku ON sku.meta_key = '_sku' AND sku.post_id = (SELECT MAX(m.meta_value + 0) FROM #_woocommerce_order_itemmeta m
 			WHERE m.order_item_id = l.order_item_id AND m.meta_key IN ('_product_id', '_variation_id'))
-		WHERE o.id > $first AND (o.status IN ('wc-processing', 'wc-on-hold', 'wc-completed') OR o.status = 'wc-cancelled' AND `+fmt.Sprint(w.sale.busy)+`)`)); err != nil {
+		WHERE o.id > $first AND (o.status IN ('wc-processing', 'wc-on-hold', 'wc-completed') OR o.status = 'wc-cancelled' AND $busy)`)); err != nil {
 		return b, err
 	}
-	if b.left, err = w.stock(ctx, sql(`SELECT SUBSTRING_INDEX(sku.meta_value, '-', -1), s.meta_value FROM wp_postmeta sku
-		JOIN wp_postmeta s ON s.post_id = sku.post_id AND s.meta_key = '_stock' AND s.meta_value IS NOT NULL
+	if b.left, err = w.stock(ctx, sql(`SELECT SUBSTRING_INDEX(sku.meta_value, '-', -1), s.meta_value FROM #_postmeta sku
+		JOIN #_postmeta s ON s.post_id = sku.post_id AND s.meta_key = '_stock' AND s.meta_value IS NOT NULL
 		WHERE sku.meta_key = '_sku' AND sku.meta_value LIKE '$tag-%'`)); err != nil {
 		return b, err
 	}
-	b.couponUses, err = w.number(ctx, sql(`SELECT COALESCE(MAX(meta_value), 0) FROM wp_posts JOIN wp_postmeta ON post_id = ID AND meta_key = 'usage_count'
+	b.couponUses, err = w.number(ctx, sql(`SELECT COALESCE(MAX(meta_value), 0) FROM #_posts JOIN #_postmeta ON post_id = ID AND meta_key = 'usage_count'
 		WHERE post_type = 'shop_coupon' AND post_title = '$tag'`))
 	return b, err
 }
