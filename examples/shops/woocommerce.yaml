@@ -1,4 +1,4 @@
-# Do not use these rules: they have not run on WooCommerce, only on a model of its SQL. See docs/shops.md.
+# For WooCommerce 11. Replace shop with your database; docs/shops.md says what to expect.
 listen: 127.0.0.1:3307
 backend:
   address: 127.0.0.1:3306
@@ -7,20 +7,26 @@ backend:
 audit:
   path: audit.jsonl
 protect:
-  - table: shop.wp_postmeta
-    column: meta_value
-    where: meta_key = '_stock'
-    orders: shop.wp_wc_orders
-  # A coupon's limit is in another row. An empty one, or 0, is no limit.
-  # The count is written after the order, so lock mode makes the late buyer wait and read it first.
-  - table: shop.wp_postmeta
-    column: meta_value
-    where: meta_key = 'usage_count'
-    max: >-
-      (SELECT MAX(m.meta_value) FROM wp_postmeta m
-      WHERE m.post_id = wp_postmeta.post_id AND m.meta_key = 'usage_limit' AND m.meta_value NOT IN ('', '0'))
-    mode: lock
-  # A coupon's first use inserts the count, and two first uses must not insert one each.
-  - table: shop.wp_postmeta
-    once_per: [post_id]
-    where: meta_key = 'usage_count'
+  # WooCommerce reserves units before the payment. It stops counting them when the order is paid, but lowers the stock a little later.
+  # These rules count them until the reservation is deleted, after that. Products on backorder are never reserved.
+  # The stock has no rule, since WordPress would ignore a refusal and hide the oversell.
+  # This one is for orders in WooCommerce's own tables (HPOS).
+  - table: shop.wp_wc_reserved_stock
+    total: SUM(stock_quantity)
+    per: [product_id]
+    where: >-
+      expires > NOW() AND EXISTS (SELECT 1 FROM wp_wc_orders o WHERE o.id = wp_wc_reserved_stock.order_id
+      AND o.status IN ('wc-checkout-draft', 'wc-pending', 'wc-on-hold', 'wc-processing', 'wc-completed'))
+    max: (SELECT MAX(m.meta_value + 0) FROM wp_postmeta m WHERE m.post_id = wp_wc_reserved_stock.product_id AND m.meta_key = '_stock')
+    wait: 2s
+    in_time: true
+  # This one is for orders that are kept as posts.
+  - table: shop.wp_wc_reserved_stock
+    total: SUM(stock_quantity)
+    per: [product_id]
+    where: >-
+      expires > NOW() AND EXISTS (SELECT 1 FROM wp_posts o WHERE o.ID = wp_wc_reserved_stock.order_id
+      AND o.post_status IN ('wc-checkout-draft', 'wc-pending', 'wc-on-hold', 'wc-processing', 'wc-completed'))
+    max: (SELECT MAX(m.meta_value + 0) FROM wp_postmeta m WHERE m.post_id = wp_wc_reserved_stock.product_id AND m.meta_key = '_stock')
+    wait: 2s
+    in_time: true
