@@ -18,7 +18,7 @@ protect:
       expires > NOW() AND EXISTS (SELECT 1 FROM wp_wc_orders o WHERE o.id = wp_wc_reserved_stock.order_id
       AND o.status IN ('wc-checkout-draft', 'wc-pending', 'wc-on-hold', 'wc-processing', 'wc-completed'))
     max: (SELECT MAX(m.meta_value + 0) FROM wp_postmeta m WHERE m.post_id = wp_wc_reserved_stock.product_id AND m.meta_key = '_stock')
-    wait: 2s
+    wait: 5s
     in_time: true
   # This one is for orders that are kept as posts.
   - table: shop.wp_wc_reserved_stock
@@ -28,5 +28,5 @@ protect:
       expires > NOW() AND EXISTS (SELECT 1 FROM wp_posts o WHERE o.ID = wp_wc_reserved_stock.order_id
       AND o.post_status IN ('wc-checkout-draft', 'wc-pending', 'wc-on-hold', 'wc-processing', 'wc-completed'))
     max: (SELECT MAX(m.meta_value + 0) FROM wp_postmeta m WHERE m.post_id = wp_wc_reserved_stock.product_id AND m.meta_key = '_stock')
-    wait: 2s
+    wait: 5s
     in_time: true
