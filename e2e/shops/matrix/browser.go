@@ -98,3 +98,12 @@ func words(body string) string {
 	text := html.UnescapeString(markup.ReplaceAllString(body, " "))
 	return fmt.Sprintf("%.160s", strings.Join(strings.Fields(text), " "))
 }
+
+// fields makes a form of names and values in turn.
+func fields(pairs ...string) url.Values {
+	form := url.Values{}
+	for i := 0; i < len(pairs); i += 2 {
+		form.Set(pairs[i], pairs[i+1])
+	}
+	return form
+}

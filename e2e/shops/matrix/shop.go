@@ -68,6 +68,8 @@ type buyer struct {
 	*browser
 	email string
 	lines []line
+	// token is for a shop whose forms all carry the same one.
+	token string
 	// pause is the time at the payment provider. It returns at once unless the sale pays later.
 	pause func()
 }
