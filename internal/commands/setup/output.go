@@ -97,14 +97,17 @@ func tablesRead(all []rules.Rule) []rules.TableName {
 	return names
 }
 
-// Grants returns the statements that give an account what the rules, the guesses and the default lock store need.
+// Grants returns the statements that give an account what the default lock store needs, and the rules or else the guesses.
 func (d *Draft) Grants(account string) (grants []string) {
 	grant := func(privileges, object string) {
 		if statement := fmt.Sprintf("GRANT %s ON %s TO %s;", privileges, object, suggest.SQLName(account)); !slices.Contains(grants, statement) {
 			grants = append(grants, statement)
 		}
 	}
-	all := slices.Concat(d.Rules, d.Guesses)
+	all := d.Rules
+	if all == nil {
+		all = d.Guesses
+	}
 	read := tablesRead(all)
 	for _, name := range read {
 		grant("SELECT", database.Ident(name.Schema, name.Name))
