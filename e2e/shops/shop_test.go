@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -38,20 +37,14 @@ func newStore(t *testing.T, db *testbed.Database, version string) *store {
 	return s
 }
 
-// proxy starts a stockgate whose rule leaves the mode and every timer at the default.
-func (s *store) proxy(t *testing.T) *testbed.Proxy {
-	return testbed.ProxyFor(t, testbed.ProxyConfig{
-		Database: s.db,
-		Protect:  fmt.Sprintf("- {table: %s.stock_level, column: stockAllocated, max: stockOnHand}", s.schema),
-	})
-}
-
-// shippedProxy starts a stockgate with the rules of the file that users get.
-func (s *store) shippedProxy(t *testing.T) *testbed.Proxy {
-	file, err := os.ReadFile("../../examples/shops/vendure.yaml")
+// proxies starts some stockgates with the rules that init writes.
+func (s *store) proxies(t *testing.T, count int) []*testbed.Proxy {
+	path := filepath.Join(t.TempDir(), "stockgate.yaml")
+	must(t, exec.Command(testbed.ProxyBinary(t), "init", "--enforce", "-o", path, s.db.DSN(s.db.Addr, s.schema, "")).Run())
+	file, err := os.ReadFile(path)
 	must(t, err)
 	_, rules, _ := strings.Cut(string(file), "\nprotect:\n")
-	return testbed.ProxyFor(t, testbed.ProxyConfig{Database: s.db, Protect: strings.ReplaceAll(rules, "shop.", s.schema+".")})
+	return testbed.ProxiesFor(t, testbed.ProxyConfig{Database: s.db, Protect: rules, Admin: true}, count)
 }
 
 // count asks the server directly.
@@ -81,21 +74,21 @@ type reply struct {
 	Pool    []string
 }
 
-// serve starts Vendure with its database at addr, until the test ends.
-func (s *store) serve(t *testing.T, addr string) *shop { return s.start(t, "serve", addr) }
+// serve starts Vendure until the test ends. Its connections to the database go to each of the addresses in turn.
+func (s *store) serve(t *testing.T, addresses ...string) *shop {
+	return s.start(t, "serve", addresses...)
+}
 
-func (s *store) start(t *testing.T, command, addr string) *shop {
+func (s *store) start(t *testing.T, command string, addresses ...string) *shop {
 	t.Helper()
 	script, err := filepath.Abs("vendure/shop.cjs")
-	must(t, err)
-	_, port, err := net.SplitHostPort(addr)
 	must(t, err)
 
 	var log bytes.Buffer
 	cmd := exec.Command("node", script, command)
 	cmd.Dir, cmd.Stderr = installed(t, s.version), &log
-	cmd.Env = append(os.Environ(), "VENDURE_DISABLE_TELEMETRY=true", "DB_TYPE="+string(s.db.Flavor),
-		"DB_PORT="+port, "DB_NAME="+s.schema, "DB_USER="+s.db.User, "DB_PASSWORD="+s.db.Password)
+	cmd.Env = append(os.Environ(), "TZ=America/Los_Angeles", "DB_TYPE="+string(s.db.Flavor),
+		"DB_ADDRESSES="+strings.Join(addresses, " "), "DB_NAME="+s.schema, "DB_USER="+s.db.User, "DB_PASSWORD="+s.db.Password)
 	stdin, err := cmd.StdinPipe()
 	must(t, err)
 	stdout, err := cmd.StdoutPipe()
@@ -116,7 +109,7 @@ func (s *store) start(t *testing.T, command, addr string) *shop {
 
 	ready := running.read(t)
 	expect(t, "Vendure's version", ready.Version, s.version)
-	running.url = fmt.Sprintf("http://127.0.0.1:%d/shop-api", ready.Port)
+	running.url = fmt.Sprintf("http://127.0.0.1:%d", ready.Port)
 	return running
 }
 
@@ -173,5 +166,12 @@ func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+func expect[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %v, want %v", what, got, want)
 	}
 }

@@ -20,10 +20,13 @@ protect:
       JOIN global_settings g ON v.trackInventory = 'TRUE' OR v.trackInventory = 'INHERIT' AND g.trackInventory = 1
       WHERE s.productVariantId = order_line.productVariantId)
     message: This item has just sold out.
-  # A payment raises what is allocated. If a threshold below 0 allows backorders, remove max.
+  # The buyer has paid when the units are allocated, so this only keeps one allocation from undoing another, and records an oversell.
   - table: shop.stock_level
     column: stockAllocated
-    max: stockOnHand
+    max: >-
+      stockOnHand - (SELECT IF(v.useGlobalOutOfStockThreshold, g.outOfStockThreshold, v.outOfStockThreshold)
+      FROM product_variant v JOIN global_settings g WHERE v.id = stock_level.productVariantId LIMIT 1)
+    on_oversell: allow
   # An order uses its promotions from the time that it awaits payment.
   - table: shop.order_promotions_promotion
     total: COUNT(*)

@@ -2,6 +2,7 @@
 'use strict';
 
 const { createRequire } = require('node:module');
+const { connect } = require('node:net');
 const { join } = require('node:path');
 const { createInterface } = require('node:readline');
 const { setTimeout: sleep } = require('node:timers/promises');
@@ -18,14 +19,21 @@ const log = (message) => console.error(message);
 const ignore = () => {};
 const reply = (value) => console.log(JSON.stringify(value));
 
+const addresses = process.env.DB_ADDRESSES.split(' ').map((address) => address.split(':'));
+let connections = 0;
+
+function connectToNext() {
+  const [host, port] = addresses[connections++ % addresses.length];
+  return connect({ host, port, noDelay: true });
+}
+
 function config(synchronize) {
   return {
     apiOptions: { hostname: '127.0.0.1', port: 0 },
     authOptions: { tokenMethod: 'bearer' },
     dbConnectionOptions: {
       type: process.env.DB_TYPE,
-      host: '127.0.0.1',
-      port: Number(process.env.DB_PORT),
+      extra: { stream: connectToNext },
       database: process.env.DB_NAME,
       username: process.env.DB_USER,
       password: process.env.DB_PASSWORD,
@@ -37,7 +45,7 @@ function config(synchronize) {
   };
 }
 
-// populate makes the tables, and one product with one variant whose stock is tracked.
+// populate makes the tables, and the ways to ship and to pay.
 async function populate() {
   const app = await vendure.bootstrap(config(true));
   await app.get(vendure.Populator).populateInitialData({
@@ -52,18 +60,6 @@ async function populate() {
     }],
     collections: [],
   });
-  const ctx = await app.get(vendure.RequestContextService).create({ apiType: 'admin' });
-  const product = await app.get(vendure.ProductService).create(ctx, {
-    translations: [{ languageCode: 'en', name: 'Tea', slug: 'tea', description: '' }],
-  });
-  await app.get(vendure.ProductVariantService).create(ctx, [{
-    productId: product.id,
-    sku: 'tea',
-    price: 1000,
-    stockOnHand: 1,
-    trackInventory: 'TRUE',
-    translations: [{ languageCode: 'en', name: 'Tea' }],
-  }]);
   reply({ version: vendure.VENDURE_VERSION });
 }
 

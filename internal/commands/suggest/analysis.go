@@ -8,6 +8,7 @@ package suggest
 import (
 	"cmp"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -230,7 +231,7 @@ func (c *connection) set(s statement) {
 func (a *analysis) write(c *connection, s statement, writes []*write) {
 	for _, w := range writes {
 		t, ok := c.resolve(w.table)
-		if !ok {
+		if !ok || w.isOfLocks() {
 			continue
 		}
 		f := a.facts(t)
@@ -244,4 +245,9 @@ func (a *analysis) write(c *connection, s statement, writes []*write) {
 			a.insert(c, s, w, t)
 		}
 	}
+}
+
+// isOfLocks reports whether a write is a proxy's own, to its lock table. That may have any name, but its key is always the same.
+func (w *write) isOfLocks() bool {
+	return slices.ContainsFunc(slices.Concat(w.pins, w.inserted), func(p pinned) bool { return p.column.name == "lock_key" })
 }

@@ -2,9 +2,9 @@ package suggest
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"stockgate/internal/common/plain"
 )
@@ -62,7 +62,8 @@ func (a *analysis) insert(c *connection, s statement, w *write, t table) {
 		}
 	}
 	// Reading a parent's rows and then adding one is no check, and an id is unique already.
-	if len(columns) == 0 || len(columns) == 1 && (!look.counts && amount.values == nil || strings.EqualFold(columns[0], "id")) {
+	during := s.interval(look, w)
+	if len(columns) == 0 || len(columns) == 1 && (!look.counts && amount.values == nil && during == nil || strings.EqualFold(columns[0], "id")) {
 		return
 	}
 	names := strings.Fields(strings.ToLower(strings.Join(columns, " ")))
@@ -70,7 +71,7 @@ func (a *analysis) insert(c *connection, s statement, w *write, t table) {
 	k := fetch(a.checks, checkID{t, strings.Join(names, " "), amount.column.name})
 	if k.inserts == 0 || look.counts && k.counted == 0 {
 		k.columns, k.summed, k.example = columns, amount.column.spelled, Example{Read: look.shape, Write: s.shape(w.head, 160), Line: a.line}
-		k.during, k.conditions = s.interval(look, w), commonTerms{}
+		k.during, k.conditions = during, commonTerms{}
 		further := slices.DeleteFunc(slices.Clone(look.terms), func(t term) bool { return slices.Contains(names, t.column) })
 		k.filtered = look.conditions > len(columns)+len(further)+len(k.during)
 	}
@@ -95,7 +96,7 @@ func (a *analysis) insert(c *connection, s statement, w *write, t table) {
 	history.writer, history.writtenBy, look.usedBy = c, a.report.Statements, a.report.Statements
 }
 
-// bestLook picks the read that is most like a check for the row: a count or a sum before
+// bestLook picks the read that is most like a check for the row: a count, a sum or a look at a span of time before
 // any other, and then the one with the longest key.
 func bestLook(reads []*read, row []pin) (best *read) {
 	most := 0
@@ -103,20 +104,20 @@ func bestLook(reads []*read, row []pin) (best *read) {
 		agreed := r.agreement(row)
 		// A list of states is a condition, where a list of keys is a look at many groups.
 		lists := slices.ContainsFunc(r.source.pins, func(p pinned) bool { return len(p.values) > 1 && !isState(p.column.spelled) })
-		if agreed == 0 || lists || !r.alone && !r.counts {
+		if agreed == 0 || lists || !r.alone && !r.counts && len(r.compared) < 2 {
 			continue
 		}
-		if score := agreed + maxPins*oneIf(r.aggregates()); score > most {
+		if score := agreed + maxPins*oneIf(r.aggregates() || len(r.compared) > 1); score > most {
 			best, most = r, score
 		}
 	}
 	return best
 }
 
-// interval returns the two dates of a new row that its look compares, the earlier first.
+// interval returns the two times of a new row that its look compares, the earlier first.
 func (s statement) interval(look *read, w *write) []string {
 	dates := slices.DeleteFunc(slices.Clone(w.inserted), func(field pinned) bool {
-		return !isDate(s.text(field.values[0])) || !slices.ContainsFunc(look.compared, func(c comparison) bool { return c.column == field.column.name })
+		return !timeText.MatchString(s.text(field.values[0])) || !slices.ContainsFunc(look.compared, func(c comparison) bool { return c.column == field.column.name })
 	})
 	if len(dates) != 2 {
 		return nil
@@ -125,10 +126,8 @@ func (s statement) interval(look *read, w *write) []string {
 	return []string{dates[0].column.spelled, dates[1].column.spelled}
 }
 
-func isDate(text string) bool {
-	_, err := time.Parse(time.DateOnly, text[:min(len(text), len(time.DateOnly))])
-	return err == nil
-}
+// timeText is a date, a time of day, or a Unix time in seconds or milliseconds.
+var timeText = regexp.MustCompile(`^(\d{4}-\d\d-\d\d|\d\d:\d\d|\d{10}(\d{3})?$)`)
 
 // checkRule proposes a total if the app lets a key have several rows, and else once_per.
 func (a *analysis) checkRule(k *check, t table) Rule {

@@ -293,3 +293,5 @@ func (r *Rule) offerExpiry(orders, alias string, unpaid state) {
 	r.Where += fmt.Sprintf(" AND %s.%s > %s - INTERVAL %s", alias, stamp, now, paymentTime)
 	r.Advice = append(r.Advice, "Set the INTERVAL to the longest that a payment may take.")
 }
+
+func isDate(text string) bool { return timeText.MatchString(text) && strings.Contains(text, "-") }

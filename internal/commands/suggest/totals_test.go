@@ -32,6 +32,13 @@ func TestLimits(t *testing.T) {
 			"s.t SUM(n) per trip_id where status <> 'void' max (SELECT MAX(s.quota) FROM x.trips s WHERE s.id = t.trip_id)"},
 		"booking": {"SELECT COUNT(*) FROM t WHERE room = 4 AND a < '2030-01-09' AND z > '2030-01-02'|INSERT INTO t (room, z, a) VALUES (4, '2030-01-09', '2030-01-02')",
 			"s.t(room) during a,z max 1"},
+		"booking in Unix time": {"SELECT id, name FROM t WHERE a < '1893459600' AND z > '1893456000' AND room_id = '4'|" +
+			"INSERT INTO t (a, z, room_id, stamp) VALUES ('1893456000', '1893459600', '4', 1893450000)", "s.t(room_id) during a,z max 1"},
+		"booking through a join": {"SELECT E.id, title FROM t E, rooms R WHERE E.room_id = R.id AND a < 1893459600 AND z > 1893456000 AND E.room_id = 4|" +
+			"INSERT INTO t (a, z, room_id) VALUES (1893456000, 1893459600, 4)", "s.t(room_id) during a,z max 1"},
+		"booking within a day": {"SELECT 1 FROM t WHERE room = 4 AND day = '2030-01-09' AND a < '11:00' AND z > '09:30'|" +
+			"INSERT INTO t (room, day, a, z) VALUES (4, '2030-01-09', '09:30', '11:00')", "s.t(room,day) during a,z max 1"},
+		"a proxy's locks": {"SELECT owner, asks FROM x.locks WHERE lock_key = 'ab'|UPDATE x.locks SET asks = asks + 1 WHERE lock_key = 'ab'|" + take, stock},
 		"reservation": {lines + take + "UPDATE sales SET status = 2 WHERE id = 9", stock + "|" + held + "0 AND o.modified > NOW() - INTERVAL 15 MINUTE" + room},
 		"reservation by its last state": {lines + "2: UPDATE sales SET status = 'cart' WHERE id = 9|3: UPDATE sales SET status = 'paying' WHERE id = 9|" +
 			"BEGIN|UPDATE sales SET status = 'paid' WHERE id = 9|" + take, stock + "|" + held + "'paying'" + room},
