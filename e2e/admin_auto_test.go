@@ -80,6 +80,33 @@ func TestAdminCountsARefusedClaimOnce(t *testing.T) {
 	})
 }
 
+func TestAdminShowsALateRefusalAndAnOversell(t *testing.T) {
+	t.Parallel()
+	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
+		s := adminAutoShop(t, db, "connections: dedicated")
+		s.wantMetric(0, `late_refusals_total{rule=%q}`, s.stock)
+		buyer := s.connect()
+		buyer.wantRead("b", 5)
+		buyer.do(adminOrder)
+		wantRefusal(t, buyer.try(opsSet, -1, "b"), opsBounds)
+		s.wantMetric(1, `late_refusals_total{rule=%q}`, s.stock)
+		s.wantOnPage("late", s.stock+" b ", "had saved rows in orders")
+		wantText(t, s.Log(), "a refusal came too late", `"tables":["orders"]`)
+
+		s.reload("- {table: " + s.schema + ".stock, column: qty, connections: dedicated, on_oversell: allow}")
+		buyer.wantRead("b", 5)
+		buyer.do(adminOrder)
+		buyer.do(opsSet, -1, "b")
+		s.wantMetric(1, `oversold_total{rule=%q}`, s.stock)
+		s.wantMetric(1, `late_refusals_total{rule=%q}`, s.stock)
+		s.wantOnPage("latest", "committed oversold")
+
+		must(t, s.Stop())
+		wantText(t, runStockgate(t, "audit", "refusals", s.AuditPath), " b bounds ", " b late/saved_before ", "tables=orders")
+		wantText(t, runStockgate(t, "audit", "summary", s.AuditPath), "has 1 late refusal", "has 1 write past its bound")
+	})
+}
+
 func TestAdminShowsEveryHolderOfARow(t *testing.T) {
 	t.Parallel()
 	s := adminAutoShop(t, testbed.Databases(t)[0], "connections: dedicated, step: -1, lock_reads: always")

@@ -13,10 +13,10 @@ import (
 
 // runInit runs init as the server's administrator, and returns the file and what was printed.
 // It then creates the account as printed, with which check must find no error.
-func runInit(t *testing.T, s *checkSite, log ...string) (file, printed string) {
+func runInit(t *testing.T, s *checkSite, more ...string) (file, printed string) {
 	t.Helper()
 	path, account := filepath.Join(t.TempDir(), "stockgate.yaml"), testbed.Name("new")
-	args := append([]string{"init", "-o", path, "--account", account, s.db.DSN(s.db.Addr, s.shop, "")}, log...)
+	args := append([]string{"init", "-o", path, "--account", account, s.db.DSN(s.db.Addr, s.shop, "")}, more...)
 	printed = runStockgate(t, args...)
 	written, err := os.ReadFile(path)
 	must(t, err)
@@ -37,41 +37,41 @@ func runInit(t *testing.T, s *checkSite, log ...string) (file, printed string) {
 	return strings.ReplaceAll(file, s.shop, "shop"), strings.ReplaceAll(printed, s.shop, "shop")
 }
 
-func TestInitKnowsOpenCart4UnderAnyPrefix(t *testing.T) {
+func TestInitKnowsAShopUnderAnyPrefixAndTellsOfItsSettings(t *testing.T) {
 	eachCheckSite(t, []string{
-		"CREATE TABLE x_product (product_id INT PRIMARY KEY, quantity INT, subtract INT)",
-		"CREATE TABLE x_product_option_value (product_option_value_id INT PRIMARY KEY, quantity INT, subtract INT)",
-		"CREATE TABLE x_order (order_id INT PRIMARY KEY, order_status_id INT, date_modified DATETIME)",
-		"CREATE TABLE x_order_product (order_product_id INT PRIMARY KEY, order_id INT, product_id INT, quantity INT)",
+		"CREATE TABLE x_posts (ID INT PRIMARY KEY, post_status CHAR(20))",
+		"CREATE TABLE x_postmeta (meta_id INT PRIMARY KEY, post_id INT, meta_key CHAR(20), meta_value TEXT)",
+		"CREATE TABLE x_options (option_name CHAR(64) PRIMARY KEY, option_value TEXT)",
+		"INSERT INTO x_options VALUES ('woocommerce_hold_stock_minutes', '')",
 	}, func(t *testing.T, s *checkSite) {
-		_, printed := runInit(t, s) // OpenCart 2 has these tables too
+		_, printed := runInit(t, s) // which is WordPress alone
 		wantText(t, printed, "no shop that stockgate knows")
 
-		s.do("CREATE TABLE shop.x_subscription_plan (id INT)")
+		s.do("CREATE TABLE shop.x_wc_reserved_stock (order_id INT, product_id INT, stock_quantity DOUBLE, expires DATETIME, PRIMARY KEY (order_id, product_id))")
 		file, printed := runInit(t, s)
-		wantText(t, printed, "OpenCart 4.1, with the prefix x_", "GRANT SELECT ON `shop`.`x_order` TO")
-		wantText(t, file, "FROM x_product p", "mode: observe # to enforce it, write optimistic",
-			`Left out: table: the table "shop.x_coupon_history" does not exist`)
+		wantText(t, printed, "1 rule in observe mode", "WooCommerce 11, with the prefix x_", `Turn on "Hold stock"`, "Left out: 1 rule", "GRANT SELECT ON `shop`.`x_postmeta` TO")
+		wantText(t, file, "FROM x_postmeta m", "mode: observe", "# Left out: where:", "x_wc_orders")
+
+		s.do("UPDATE shop.x_options SET option_value = '60'")
+		file, printed = runInit(t, s, "--enforce")
+		if wantText(t, printed, "1 rule enforced"); strings.Contains(printed, "Hold stock") || strings.Contains(file, "mode: observe") {
+			t.Errorf("want no advice, and no rule that only observes, in:\n%s%s", printed, file)
+		}
 	})
 }
 
-func TestInitTakesOtherShopsForUnknownApps(t *testing.T) {
+func TestInitWritesNoRuleThatHasNotRunOnTheShop(t *testing.T) {
 	eachCheckSite(t, []string{
-		"CREATE TABLE wp_postmeta (meta_id INT PRIMARY KEY, post_id INT, meta_key TEXT, meta_value TEXT)",
-		"CREATE TABLE wp_woocommerce_order_items (id INT)",
-		"CREATE TABLE ps_stock_available (id INT PRIMARY KEY, quantity INT, out_of_stock INT)",
 		"CREATE TABLE cataloginventory_stock_item (id INT PRIMARY KEY, qty INT, backorders INT)",
 		"CREATE TABLE salesrule_coupon (coupon_id INT PRIMARY KEY, times_used INT, usage_limit INT)",
-		"CREATE TABLE spree_stock_items (id INT PRIMARY KEY, count_on_hand INT, backorderable INT)",
-		"CREATE TABLE partner_stockrecord (id INT PRIMARY KEY, num_in_stock INT, num_allocated INT)",
-		"CREATE TABLE voucher_voucher (id INT PRIMARY KEY, num_orders INT, `usage` TEXT)",
 	}, func(t *testing.T, s *checkSite) {
-		file, printed := runInit(t, s)
-		wantText(t, printed, "no shop that stockgate knows")
-		wantText(t, file, "- table: shop.stock column: qty mode: observe")
-		if strings.Count(file, "- table:") != strings.Count(file, "A guess from the column's name alone") {
-			t.Errorf("want only guesses in:\n%s", file)
-		}
+		file, printed := runInit(t, s, "--enforce")
+		wantText(t, printed, "with 0 rules", "no shop that stockgate knows", "1 guessed rule as comments")
+		wantText(t, file, "protect: []", "# - table: shop.stock # column: qty # mode: observe")
+
+		s.do("CREATE TABLE shop.inventory_reservation (reservation_id INT PRIMARY KEY, quantity INT)")
+		_, printed = runInit(t, s, "--enforce")
+		wantText(t, printed, "with 0 rules", "stockgate has no rules for Magento 2")
 	})
 }
 
@@ -118,7 +118,7 @@ func TestSuggestedLimitsStopAnOversell(t *testing.T) {
 			t.Fatalf("%v: %s", err, stderr)
 		}
 		_, printed := runInit(t, s, log)
-		wantText(t, printed, "with 4 rules", "GRANT SELECT ON `shop`.`order` TO", "GRANT SELECT ON `shop`.`events` TO")
+		wantText(t, printed, "4 guessed rules as comments", "GRANT SELECT ON `shop`.`order` TO", "GRANT SELECT ON `shop`.`events` TO")
 
 		enforced := strings.NewReplacer("\nprotect:", "", "    mode: observe\n", "").Replace(suggested)
 		proxy := testbed.ProxyFor(t, testbed.ProxyConfig{Database: s.db, Store: "local", Protect: enforced})

@@ -86,7 +86,7 @@ func toCheck(groups []*rewrite.Group) []*rewrite.Group {
 func (j *groupJudge) confirm(groups []*rewrite.Group) (o outcome, blocked bool) {
 	problem := j.claimNode(groups[0].Rule)
 	if problem == nil {
-		_, problem = j.judge(groups)
+		problem = j.judgeSteadily(groups)
 	}
 	for _, g := range groups {
 		// A write to MyISAM looks first, under the lock, so it can be missed by a look outside the lock.
@@ -107,7 +107,7 @@ func (j *groupJudge) lookAgain(g *rewrite.Group) error {
 	if problem := j.lock(g); problem != nil {
 		return problem
 	}
-	_, problem := j.judge([]*rewrite.Group{g})
+	problem := j.judgeSteadily([]*rewrite.Group{g})
 	if problem == nil && g.Crosses {
 		return nil
 	}
@@ -115,6 +115,31 @@ func (j *groupJudge) lookAgain(g *rewrite.Group) error {
 		return stopped{outcome{err: err}}
 	}
 	return problem
+}
+
+// judgeSteadily is judge for written groups. A look at the latest rows is no snapshot: a rival that lowers the
+// bound and then leaves the group, while it runs, is missed by both. So a group that barely fits must still have the same bound afterwards.
+func (j *groupJudge) judgeSteadily(groups []*rewrite.Group) error {
+	for attempt := 1; len(groups) > 0; attempt++ {
+		if _, problem := j.judge(groups); problem != nil || attempt == attempts {
+			return problem
+		}
+		var moved []*rewrite.Group
+		for _, g := range groups {
+			if !g.Total.Remote || g.Crosses || g.Unlimited || g.HasRoomToSpare(rules.Tally{Sum: g.Current, Limits: g.Limits}) {
+				continue
+			}
+			rows, problem := j.looker.look(uncommitted, g.Bounds())
+			if problem != nil {
+				return problem
+			}
+			if rewrite.LinesIn(rows).Limits != g.Limits {
+				moved = append(moved, g)
+			}
+		}
+		groups = moved
+	}
+	return nil
 }
 
 // judge fills in Crosses for groups of one rule. Pending is set if one would fit were the open transactions to commit.

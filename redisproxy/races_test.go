@@ -12,6 +12,7 @@ const raceRules = `
 - {key: "used:[0-9]", mode: rewrite, max: 2}
 - {key: "cas:*", mode: optimistic}
 - {key: "strict:*", mode: rewrite, zero_rows: refuse, message: Just sold out.}
+- {key: "back:*", mode: rewrite, on_oversell: allow}
 - {key: "feed:*", mode: rewrite, exempt: [default]}
 - {key: "seen:*", mode: observe}`
 
@@ -28,6 +29,13 @@ var races = map[string]string{
 		a: SET other 9
 		b: SET other 9
 		db: GET other -> $1 9`,
+	"a take may be let past its bound": `
+		db: SET back:1 1
+		a: GET back:1
+		b: GET back:1
+		a: SET back:1 0
+		b: SET back:1 0 -> +OK
+		a: DECRBY back:1 2 -> :-3`,
 	"a stale SET is rebased in each of its forms": `
 		db: SET s:1 100
 		a: GET s:1

@@ -39,7 +39,7 @@ func TestLimits(t *testing.T) {
 		"booking within a day": {"SELECT 1 FROM t WHERE room = 4 AND day = '2030-01-09' AND a < '11:00' AND z > '09:30'|" +
 			"INSERT INTO t (room, day, a, z) VALUES (4, '2030-01-09', '09:30', '11:00')", "s.t(room,day) during a,z max 1"},
 		"a proxy's locks": {"SELECT owner, asks FROM x.locks WHERE lock_key = 'ab'|UPDATE x.locks SET asks = asks + 1 WHERE lock_key = 'ab'|" + take, stock},
-		"reservation": {lines + take + "UPDATE sales SET status = 2 WHERE id = 9", stock + "|" + held + "0 AND o.modified > NOW() - INTERVAL 15 MINUTE" + room},
+		"reservation":     {lines + take + "UPDATE sales SET status = 2 WHERE id = 9", stock + "|" + held + "0 AND o.modified > NOW() - INTERVAL 15 MINUTE" + room},
 		"reservation by its last state": {lines + "2: UPDATE sales SET status = 'cart' WHERE id = 9|3: UPDATE sales SET status = 'paying' WHERE id = 9|" +
 			"BEGIN|UPDATE sales SET status = 'paid' WHERE id = 9|" + take, stock + "|" + held + "'paying'" + room},
 		"another order":  {lines + take + "UPDATE sales SET status = 2 WHERE id = 8", stock},

@@ -89,6 +89,8 @@ protect:
     lock_reads: Always
     hold: 3s
     zero_rows: Refuse
+    on_oversell: Allow
+    in_time: True
   - {table: shop.stock, column: used, min: None, max: NULL, orders: None}
   - {table: shop.stock, column: held, orders: AUTO}
   - {table: shop.orders, once_per: [user_id, voucher_id], mode: observe}
@@ -100,6 +102,7 @@ protect:
 	held.Column, held.Min = "held", rules.Bound{SQL: "0", Implied: true}
 	once.OncePer, once.Total, once.Max = true, "COUNT(*)", rules.Bound{SQL: "1"}
 	once.Table.Name, once.Per, once.Mode = "orders", []string{"user_id", "voucher_id"}, rules.Observe
+	used.Label, held.Label, once.Label = "shop.stock.used", "shop.stock.held", "shop.orders(user_id,voucher_id)"
 	wantEqual(t, got, &Config{
 		Listen:   Address{"tcp", "[::]:0"},
 		Accounts: []string{"shop", "007"},
@@ -119,7 +122,7 @@ protect:
 			Table: stock, Column: "qty", Mode: rules.Rewrite, Where: "kind = 'a'",
 			Min: rules.Bound{SQL: "-10.5"}, Max: rules.Bound{SQL: "NULLIF(cap, 0)"}, Step: number.Int(2), Version: "rev",
 			Connections: rules.Pooled, Remember: 5 * time.Minute, Hold: 3 * time.Second, AlwaysLock: true, RefuseZeroRows: true,
-			Orders: rules.TableName{Schema: "shop", Name: "Sales"},
+			Orders: rules.TableName{Schema: "shop", Name: "Sales"}, AllowOversell: true, InTime: true, Label: "shop.stock.qty",
 		}, used, held, once},
 	})
 }

@@ -232,23 +232,23 @@ func (l *loader) finishRules() {
 	if !l.has("protect") && len(l.problems) == 0 {
 		l.failAt("protect", "no rules are listed; write protect: [] to run with none")
 	}
+	var all []*rules.Rule
 	for _, list := range [][]rules.Rule{l.cfg.Rules, l.cfg.Keys} {
 		for i := range list {
-			list[i].Hold = cmp.Or(list[i].Hold, l.cfg.Locks.Hold)
+			list[i].Hold, all = cmp.Or(list[i].Hold, l.cfg.Locks.Hold), append(all, &list[i])
 		}
 	}
 	l.problems = append(l.problems, l.cfg.RepeatedRules(false)...)
-	nameApart(l.cfg.Rules)
+	nameApart(all)
 }
 
 // nameApart gives rules on the same thing names of their own, from the start of their where.
-func nameApart(all []rules.Rule) {
+func nameApart(all []*rules.Rule) {
 	sharing, named := map[string]int{}, map[string]int{}
-	for i := range all {
-		sharing[all[i].Counter()]++
+	for _, r := range all {
+		sharing[r.Counter()]++
 	}
-	for i := range all {
-		r := &all[i]
+	for _, r := range all {
 		r.Label = r.Counter()
 		if words := slices.Concat(r.During, strings.Fields(r.Where)); sharing[r.Label] > 1 && len(words) > 0 {
 			r.Label += fmt.Sprintf(" [%.60s]", strings.Join(words, " "))

@@ -127,7 +127,7 @@ func TestTheOrdersTableInForce(t *testing.T) {
 		inForce []rules.Rule
 		want    string
 	}{
-		"shared name":  {[]rules.Rule{declared, declared}, "orders_table_info{,source=declared,table=shop.orders} 1"},
+		"declared":     {[]rules.Rule{declared}, "orders_table_info{,source=declared,table=shop.orders} 1"},
 		"none":         {[]rules.Rule{stock}, ""},
 		"another mode": {[]rules.Rule{locked}, ""},
 	} {
