@@ -1,6 +1,6 @@
 title: PrestaShop 8
 prefix: ps_
-tables: [stock_available, cart_product, cart_cart_rule, cart_rule, orders, product_attribute, pack, configuration]
+tables: [stock_available, cart, cart_product, cart_cart_rule, cart_rule, orders, product_attribute, pack, configuration]
 settings:
   - if: >-
       SELECT 1 FROM ps_module m WHERE m.active AND m.id_module IN (SELECT id_module FROM ps_module_currency)

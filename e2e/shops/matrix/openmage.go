@@ -41,6 +41,7 @@ func (m *openMage) id(name item) string { return strconv.Itoa(m.first + mageGood
 func (*openMage) hue(name item) string { return strconv.Itoa(9000 + mageGoods[name]) }
 
 func (m *openMage) stage(ctx context.Context, s sale) (err error) {
+	sameSettings := m.admin != nil && s.stocking == m.sale.stocking && s.lowStock == m.sale.lowStock && s.abroad == m.sale.abroad
 	m.sale, m.coupon = s, fmt.Sprint("M", time.Now().UnixMilli())
 	err = m.db.QueryRowContext(ctx, m.prefixed(`SELECT attribute_id, (SELECT COALESCE(MAX(entity_id), 0) + 1 FROM #_catalog_product_entity)
 		FROM #_eav_attribute WHERE attribute_code = 'color'`)).Scan(&m.color, &m.first)
@@ -69,7 +70,7 @@ func (m *openMage) stage(ctx context.Context, s sale) (err error) {
 	for _, name := range []item{product, extra, mageParent, red, blue} {
 		statements = append(statements, m.goods(name)...)
 	}
-	if err := m.exec(ctx, statements...); err != nil {
+	if err := m.exec(ctx, statements...); err != nil || sameSettings {
 		return err
 	}
 	return m.refresh(ctx)
