@@ -68,6 +68,12 @@ func shopRules(t *testing.T, shop string, script *raceScript) string {
 	var file struct{ Protect []map[string]yaml.Node }
 	must(t, yaml.Unmarshal(text, &file))
 	for _, rule := range file.Protect {
+		// The rule that holds an anchor may be left out below.
+		for key, value := range rule {
+			if value.Alias != nil {
+				rule[key] = yaml.Node{Kind: yaml.ScalarNode, Value: value.Alias.Value}
+			}
+		}
 		if rule["mode"].Value == "" && slices.ContainsFunc(script.variants(), func(v scriptVariant) bool { return v.has("lock") }) {
 			rule["mode"] = yaml.Node{Kind: yaml.ScalarNode, Value: "$mode"}
 		}

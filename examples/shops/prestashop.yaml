@@ -8,13 +8,14 @@ audit:
   path: audit.jsonl
 protect:
   # A new order has state 0 until its stock is taken. Until then it reserves its cart, so a late buyer's order is never saved.
-  # A cart that is split into several orders counts once. The shop writes times by its own clock, so the newest cart tells the time.
+  # A cart with two carriers becomes two orders, and the second must not count it again.
+  # The shop writes times by its own clock, so the newest cart tells the time.
   - table: shop.ps_cart_product
     total: SUM(quantity)
     per: [id_product, id_product_attribute, id_shop]
     join: ps_orders o ON o.id_cart = ps_cart_product.id_cart
     where: &unfinished >-
-      o.current_state = 0 AND NOT EXISTS (SELECT 1 FROM ps_orders f WHERE f.id_cart = o.id_cart AND f.id_order < o.id_order)
+      o.current_state = 0 AND NOT EXISTS (SELECT 1 FROM ps_orders f WHERE f.id_cart = o.id_cart AND f.id_carrier <> o.id_carrier)
       AND o.date_add > (SELECT n.date_upd FROM ps_cart n ORDER BY n.id_cart DESC LIMIT 1) - INTERVAL 1 MINUTE
     max: >-
       (SELECT MAX(s.quantity) FROM ps_stock_available s
