@@ -135,7 +135,8 @@ func Refusals() View {
 			if ClaimRefused(&e.Record) {
 				cells = append(cells, "claim="+e.Orders)
 			} else if e.Kind == audit.Late {
-				cells[3], cells = fate(e), append(cells, remarks(e)...)
+				cells[3] = fate(e)
+				cells = append(cells, remarks(e)...)
 			}
 			return cells
 		},
