@@ -20,7 +20,7 @@ protect:
     max: >-
       (SELECT p.quantity FROM oc_product p WHERE p.product_id = oc_order_product.product_id AND p.subtract = 1
       AND NOT EXISTS (SELECT 1 FROM oc_setting s WHERE s.key = 'config_stock_checkout' AND s.value = '1'))
-    wait: 2s
+    wait: 5s
     in_time: true
     message: This item has just sold out.
   # It reserves its options too. Their quantity is in the order's line.
@@ -32,7 +32,7 @@ protect:
     max: >-
       (SELECT v.quantity FROM oc_product_option_value v WHERE v.product_option_value_id = oc_order_option.product_option_value_id AND v.subtract = 1
       AND NOT EXISTS (SELECT 1 FROM oc_setting s WHERE s.key = 'config_stock_checkout' AND s.value = '1'))
-    wait: 2s
+    wait: 5s
     in_time: true
     message: This option has just sold out.
   # And it reserves a use of its coupon, which it names only in a title such as "Coupon (TEA)".
@@ -48,7 +48,7 @@ protect:
     max: >-
       (SELECT MAX(c.uses_total) - COUNT(h.coupon_id) FROM oc_coupon c LEFT JOIN oc_coupon_history h ON h.coupon_id = c.coupon_id
       WHERE c.code = SUBSTRING_INDEX(SUBSTRING_INDEX(oc_order_total.title, '(', -1), ')', 1) AND c.uses_total > 0)
-    wait: 2s
+    wait: 5s
     in_time: true
     message: This coupon has just been used up.
 
