@@ -75,6 +75,7 @@ type Rule struct {
 	RefuseZeroRows bool // zero_rows: refuse
 	WriteAtCommit  bool // write_at: commit
 	CheckAtCommit  bool // check_at: commit
+	LatestBase     bool // base: latest
 	AllowOversell  bool // on_oversell: allow
 	// InTime is the operator's word that the app respects the rule's refusals, whatever else their requests save.
 	InTime bool

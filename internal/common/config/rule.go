@@ -19,7 +19,7 @@ import (
 // ownKeys has, for the key that makes each kind of rule, the others that it takes.
 var ownKeys = map[string][]string{
 	"key":      {"field", "min", "max", "step", "connections", "remember", "lock_reads", "hold", "zero_rows", "on_oversell"},
-	"column":   {"table", "where", "min", "max", "step", "version", "connections", "orders", "remember", "lock_reads", "hold", "zero_rows", "write_at", "on_oversell", "in_time"},
+	"column":   {"table", "where", "min", "max", "step", "version", "connections", "orders", "remember", "lock_reads", "hold", "zero_rows", "write_at", "base", "on_oversell", "in_time"},
 	"state":    {"table", "where", "version", "connections", "remember", "lock_reads", "hold", "zero_rows", "in_time"},
 	"total":    {"table", "where", "per", "join", "min", "max", "lock_reads", "hold", "check_at", "wait", "on_oversell", "in_time"},
 	"once_per": {"table", "where", "during", "join", "check_at", "in_time"},
@@ -55,6 +55,7 @@ func ruleFields(r *rules.Rule) []field {
 		{name: "write_at", read: toggle(&r.WriteAtCommit, "once", "commit")},
 		{name: "check_at", read: toggle(&r.CheckAtCommit, "statement", "commit")},
 		{name: "zero_rows", read: toggle(&r.RefuseZeroRows, "pass", "refuse")},
+		{name: "base", read: toggle(&r.LatestBase, "auto", "latest")},
 		{name: "on_oversell", read: toggle(&r.AllowOversell, "refuse", "allow")},
 		{name: "in_time", read: boolean(&r.InTime)},
 		{name: "wait", read: duration(&r.Wait, time.Millisecond)},

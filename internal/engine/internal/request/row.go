@@ -82,7 +82,7 @@ func (l *Log) Read(read rules.RowRead, step Step, inPool bool) (writes int) {
 	row := l.row(read.Row)
 	if row.stamp.request != l.current.request || row.Conflicted {
 		row.Left, row.Reads, row.Writes, row.earlier = number.Number{}, 0, 0, nil
-	} else if row.Unused() && row.Value != read.Value {
+	} else if row.Unused() && row.Value != read.Value && !read.Rule.LatestBase {
 		row.earlier = append(slices.Clip(row.earlier[max(len(row.earlier)-earlierReads+1, 0):]), sighting{row.Value, row.stamp})
 	}
 	if time.Since(row.At) > read.Rule.Remember {
