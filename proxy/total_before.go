@@ -196,10 +196,11 @@ func (w *totalsWrite) mayFindRoom(refusal *rules.Refusal, waited time.Duration) 
 	return move.Delta.Sign() > 0 && move.Delta.Cmp(move.Limits.Max) <= 0 && !w.txn.LockedTables() && !w.st.plan.Write.Returns
 }
 
-// backOff pauses a statement that has been trying since some time. It returns the cause if that was cut short.
+// backOff pauses a statement that has been trying since some time. The pauses keep growing, so that a crowd of
+// waiters leaves the server to those that they wait for. It returns the cause if the pause was cut short.
 func backOff(st *statement, began time.Time) error {
-	const longest = 100 * time.Millisecond
-	return st.waits.during(func(ctx context.Context) { pause(ctx, min(time.Since(began), longest)) })
+	waited := time.Since(began)
+	return st.waits.during(func(ctx context.Context) { pause(ctx, min(waited, 50*time.Millisecond+waited/10)) })
 }
 
 func pause(ctx context.Context, d time.Duration) {
