@@ -30,6 +30,10 @@ func (j *groupJudge) learnOwnWork(g *rewrite.Group, old int64, t *rules.Tallies)
 	if own.Limits != t.Latest.Limits || own.Limits == t.Committed.Limits {
 		return nil
 	}
+	if rows, problem = j.looker.look(committed, g.Bounds()); problem == nil && rewrite.LinesIn(rows).Limits == own.Limits {
+		t.Committed.Limits = own.Limits // a rival has committed between the looks
+		return nil
+	}
 	// An old snapshot may agree with another transaction's bounds by chance.
 	rows, problem = j.inside(g.Rule, g.Bounds(), rewrite.ShareLocks)
 	t.Committed.Limits = rewrite.LinesIn(rows).Limits
@@ -38,9 +42,10 @@ func (j *groupJudge) learnOwnWork(g *rewrite.Group, old int64, t *rules.Tallies)
 
 // learnOwnRemovals is for rows that have left with no write to the total's tables, as by a cascading delete.
 // The transaction's snapshot may only be too old to have them, so a locking read must agree, without waiting.
+// That locks rivals' rows, so it is only for a transaction that can have done such a thing.
 func (j *groupJudge) learnOwnRemovals(g *rewrite.Group, old int64, t *rules.Tallies, seen []rules.Line) error {
 	gone := slices.DeleteFunc(rules.Without(t.Committed.Lines, slices.Concat(t.Latest.Lines, seen)), t.Own)
-	if len(gone) == 0 || !j.txn.Wrote() {
+	if len(gone) == 0 || !j.txn.Deleted() && (!g.Total.FilterHasSubquery || !j.txn.Wrote()) {
 		return nil
 	}
 	rows, problem := j.insideFor(2*glance, g.Lines(old), rewrite.ShareLocks)

@@ -90,6 +90,12 @@ func WrittenTable(text []byte, dialect Dialect) string {
 	return name
 }
 
+// Deletes reports whether a statement is a DELETE or a REPLACE.
+func Deletes(text []byte, dialect Dialect) bool {
+	_, name := tableAfter(text, dialect, "delete", "replace")
+	return name != ""
+}
+
 func tableAfter(text []byte, dialect Dialect, verbs ...string) (schema, name string) {
 	c := newCursor(text, dialect)
 	if c.take("set") { // MariaDB's drivers may put SET STATEMENT … FOR first

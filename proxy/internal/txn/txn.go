@@ -28,8 +28,8 @@ type State struct {
 type current struct {
 	// snapshot is set once a statement may have fixed what plain reads see, and read once one surely has.
 	snapshot, read bool
-	// locks is set once it may hold row locks, and wrote once it has sent a write of any kind.
-	locks, wrote bool
+	// locks is set once it may hold row locks, wrote once it has sent a write of any kind, and deleted once that may have removed rows.
+	locks, wrote, deleted bool
 	// frozen is set by WITH CONSISTENT SNAPSHOT.
 	frozen bool
 
@@ -112,6 +112,9 @@ func (t *State) HoldsLocks() bool { return t.locks }
 
 // Wrote reports whether the transaction has sent a write of any kind.
 func (t *State) Wrote() bool { return t.wrote }
+
+// Deleted reports whether the transaction has sent a statement that may remove rows.
+func (t *State) Deleted() bool { return t.deleted }
 
 // LockedTables reports whether LOCK TABLES is in force.
 func (t *State) LockedTables() bool { return t.lockedTables }
@@ -253,6 +256,7 @@ func (t *State) Note(verb sqlsyntax.Verb, sql []byte, dialect sqlsyntax.Dialect,
 		locking := verb == sqlsyntax.Select && (!t.locks || !t.read) && lockingWords.Matches(sql)
 		t.snapshot, t.read = true, t.read || verb == sqlsyntax.Select && !locking && fromWord.Matches(sql)
 		t.wrote = t.wrote || verb == sqlsyntax.Change || verb == sqlsyntax.Call
+		t.deleted = t.deleted || verb == sqlsyntax.Call || verb == sqlsyntax.Change && sqlsyntax.Deletes(sql, dialect)
 		t.locks = t.locks || t.wrote || locking
 	} else if !t.Open() && verb <= sqlsyntax.Change {
 		t.isolation = ""
