@@ -42,11 +42,13 @@ type viewpoint struct {
 	mariaDB bool
 	// server is the one that the app's connection reaches. timeZone is its session's, since a rule may compare the app's times with NOW().
 	server, timeZone string
+	// stares is set if the look must be sure that it is DDL, and no slow server, that keeps it waiting.
+	stares bool
 }
 
 func (c *conn) looker() looker {
 	settings := &c.backend.Settings
-	return looker{c.server.pool, &c.server.ddl, c.server.drain.Running, c.rules.cfg.Locks.Wait, viewpoint{settings.Dialect.MariaDB, settings.Server, settings.TimeZone}}
+	return looker{c.server.pool, &c.server.ddl, c.server.drain.Running, c.rules.cfg.Locks.Wait, viewpoint{settings.Dialect.MariaDB, settings.Server, settings.TimeZone, false}}
 }
 
 // views is the result of a look at the committed rows, and at the latest.

@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"stockgate/internal/common/database"
 	"stockgate/internal/serving/wire"
 	"stockgate/rules/rewrite"
@@ -17,6 +19,8 @@ const (
 	glance = 25 * time.Millisecond
 	// quickGlance is for when DDL has just been seen, and each open transaction has to find that out in turn.
 	quickGlance = 5 * time.Millisecond
+	// stare is for when a mistake would cost a deadlock. A server that is short of CPU may not answer at a glance.
+	stare = 200 * time.Millisecond
 )
 
 // ddlWatch has when a look last met DDL, and when one last took long without it.
@@ -34,7 +38,9 @@ func (l *lately) happened() bool {
 // pastDDL runs one of a look's statements. While sums are slow it asks first, so as not to start each of them twice.
 func (l looker) pastDDL(ctx context.Context, pool *database.Pool, look rewrite.Look, statement string) ([][]database.Cell, error) {
 	patience := glance
-	if l.ddl.met.happened() {
+	if l.stares && !l.mariaDB {
+		patience = stare
+	} else if l.ddl.met.happened() {
 		patience = quickGlance
 	}
 	if !l.ddl.slow.happened() {
@@ -43,7 +49,7 @@ func (l looker) pastDDL(ctx context.Context, pool *database.Pool, look rewrite.L
 		}
 	}
 	if l.isBlocked(ctx, pool, look, patience) {
-		if patience == glance {
+		if patience >= glance {
 			l.ddl.met.note()
 		}
 		return nil, errBlocked
@@ -56,11 +62,15 @@ func (l looker) pastDDL(ctx context.Context, pool *database.Pool, look rewrite.L
 	return rows, err
 }
 
-// isBlocked asks twice, since a busy server may be that slow once.
+// isBlocked asks twice, since a busy server may be that slow once. MariaDB can tell for certain, since it can be told not to wait at all.
 func (l looker) isBlocked(ctx context.Context, pool *database.Pool, look rewrite.Look, patience time.Duration) bool {
 	opening := look.Opening().Statements(l.site())[0]
-	for _, limit := range []time.Duration{patience, 2 * patience} {
-		if _, err := database.Query(ctx, pool, rewrite.Limited(opening, limit, l.mariaDB)); !timedOut(database.Code(err)) {
+	second := rewrite.Limited(opening, 2*patience, false)
+	if l.mariaDB {
+		second = "SET STATEMENT lock_wait_timeout = 0 FOR " + opening
+	}
+	for _, question := range []string{rewrite.Limited(opening, patience, l.mariaDB), second} {
+		if _, err := database.Query(ctx, pool, question); !timedOut(database.Code(err)) && database.Code(err) != mysql.ER_LOCK_WAIT_TIMEOUT {
 			return false
 		}
 	}

@@ -91,7 +91,7 @@ func (c *conn) runAdmitted(st *statement) (reply, error) {
 	case sqlsyntax.Define:
 		return c.define(st)
 	}
-	return c.runChecked(st)
+	return c.runPastDeadlocks(st)
 }
 
 // track follows what the statement has done to the connection.

@@ -48,6 +48,8 @@ type ruleSet struct {
 	// claiming has the rules that check orders, and orderTables the names of their tables of orders.
 	claiming    []*rules.Rule
 	orderTables *sqlsyntax.Watchlist
+	// totalTables has the names of those that enforced totals read. It is nil if there are none.
+	totalTables *sqlsyntax.Watchlist
 	// readCache has the rows that a read, by its text and values, returned last time.
 	readCache *lru.Cache[uint64, []rules.RowRead]
 	// scans has the server's verdicts on locking forms of reads.
@@ -75,8 +77,13 @@ func bindRules(cfg *config.Config, cat *schema.Catalog, all []rules.Rule) *ruleS
 	s := &ruleSet{Set: rewrite.NewSet(all, cat), cfg: cfg, catalog: cat}
 	s.readCache, _ = lru.New[uint64, []rules.RowRead](knownReads) // fails only for a size below 1
 	s.scans.Cache, _ = lru.New[scanKey, scanVerdict](knownPlans)
-	var orderTables []string
+	var orderTables, totalTables []string
 	for i := range all {
+		for _, table := range catalog.TablesRead(all[i : i+1]) {
+			if all[i].IsTotal() && all[i].Enforced() {
+				totalTables = append(totalTables, table.Name)
+			}
+		}
 		if all[i].Claims() {
 			s.claiming, orderTables = append(s.claiming, &all[i]), append(orderTables, all[i].Orders.Name)
 		}
@@ -85,6 +92,9 @@ func bindRules(cfg *config.Config, cat *schema.Catalog, all []rules.Rule) *ruleS
 		}
 	}
 	s.orderTables = sqlsyntax.NewWatchlist(orderTables...)
+	if totalTables != nil {
+		s.totalTables = sqlsyntax.NewWatchlist(totalTables...)
+	}
 	return s
 }
 

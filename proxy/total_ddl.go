@@ -16,10 +16,15 @@ func (j *groupJudge) confirmPastDDL(g *rewrite.Group) outcome {
 	if problem != nil {
 		return j.failed(g.Rule, problem)
 	}
-	if !fits {
-		return j.confirmByWaiting(g)
+	if fits {
+		return outcome{}
 	}
-	return outcome{}
+	j.looker.stares = true
+	o, blocked := j.confirm([]*rewrite.Group{g})
+	if j.looker.stares = false; !blocked {
+		return o
+	}
+	return j.confirmByWaiting(g)
 }
 
 // fitsWithoutWaiting goes by the transaction's snapshot, and by the latest rows that nobody has locked.

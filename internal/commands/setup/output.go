@@ -12,8 +12,6 @@ import (
 	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/database"
 	"stockgate/internal/common/plain"
-	"stockgate/rules"
-	"stockgate/rules/schema"
 )
 
 // proxyPasswordEnv is where the drafted file takes the password of the proxy's account from.
@@ -86,17 +84,6 @@ func (d *Draft) Create(path, account string) error {
 	return nil
 }
 
-// tablesRead lists the tables that the proxy's account must be able to read, some more than once.
-func tablesRead(all []rules.Rule) []rules.TableName {
-	names := schema.TablesOf(all)
-	for _, r := range all {
-		for _, sql := range []string{r.Total, r.Where, r.Min.SQL, r.Max.SQL} {
-			names = append(names, catalog.TablesIn(sql, r.Table.Schema)...)
-		}
-	}
-	return names
-}
-
 // Grants returns the statements that give an account what the default lock store needs, and the rules or else the guesses.
 func (d *Draft) Grants(account string) (grants []string) {
 	grant := func(privileges, object string) {
@@ -108,7 +95,7 @@ func (d *Draft) Grants(account string) (grants []string) {
 	if all == nil {
 		all = d.Guesses
 	}
-	read := tablesRead(all)
+	read := catalog.TablesRead(all)
 	for _, name := range read {
 		grant("SELECT", database.Ident(name.Schema, name.Name))
 	}

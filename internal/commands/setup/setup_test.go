@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/config"
 	"stockgate/rules"
 )
@@ -53,7 +54,7 @@ func TestEveryShippedRuleMovesToOtherNames(t *testing.T) {
 				name, moved := strings.CutPrefix(table.Name, prefix)
 				return !moved || table.Schema != database || !slices.Contains(s.names, s.Prefix+name)
 			}
-			if slices.ContainsFunc(tablesRead(cfg.Rules), unmoved) || slices.ContainsFunc(cfg.Rules, func(r rules.Rule) bool { return r.Enforced() != enforce }) {
+			if slices.ContainsFunc(catalog.TablesRead(cfg.Rules), unmoved) || slices.ContainsFunc(cfg.Rules, func(r rules.Rule) bool { return r.Enforced() != enforce }) {
 				t.Errorf("%s: want every table renamed, and every rule enforced: %t, in:\n%s", s.Title, enforce, text)
 			}
 		}

@@ -64,7 +64,7 @@ func (s *shop) read(name string) error {
 	if err = cmp.Or(err, yaml.Unmarshal(text, &file)); err != nil {
 		return err
 	}
-	used := tablesRead(cfg.Rules)
+	used := catalog.TablesRead(cfg.Rules)
 	for _, setting := range s.Settings {
 		used = append(used, catalog.TablesIn("("+setting.If+")", shopDatabase)...)
 	}

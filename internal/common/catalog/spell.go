@@ -59,3 +59,14 @@ func TablesIn(expression, home string) (names []rules.TableName) {
 	})
 	return names
 }
+
+// TablesRead lists the tables that the proxy's account must be able to read, some more than once.
+func TablesRead(all []rules.Rule) []rules.TableName {
+	names := schema.TablesOf(all)
+	for _, r := range all {
+		for _, sql := range []string{r.Total, r.Where, r.Min.SQL, r.Max.SQL} {
+			names = append(names, TablesIn(sql, r.Table.Schema)...)
+		}
+	}
+	return names
+}
