@@ -1,8 +1,8 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -92,8 +92,8 @@ func (o *outcome) fillCarts(ctx context.Context, store shop) error {
 		filling.Go(func() { failures[i] = store.fill(ctx, b) })
 	}
 	filling.Wait()
-	if err := errors.Join(failures...); err != nil {
-		return fmt.Errorf("filling the carts: %.1000s", err)
+	if err := cmp.Or(failures...); err != nil {
+		return fmt.Errorf("filling a cart: %w", err)
 	}
 	return nil
 }
