@@ -1,4 +1,4 @@
 title: OpenMage 20
 prefix: ""
-# Magento 2 has the first three too, but no sales_flat_quote.
-tables: [cataloginventory_stock_item, salesrule, salesrule_coupon, sales_flat_quote]
+# Magento 2 has only the first two.
+tables: [cataloginventory_stock_item, salesrule_coupon, sales_flat_order, sales_flat_quote]

@@ -13,16 +13,20 @@ protect:
     column: qty
     min: none
     mode: rewrite
-  # A coupon's use is counted in the order's transaction. If that is refused, the shop puts the stock back.
-  - table: shop.salesrule_coupon
-    column: times_used
-    step: 1
-    min: none
-    max: NULLIF(usage_limit, 0)
+  # An order is saved before its payment is taken. If it is refused, the shop puts the stock back.
+  - table: shop.sales_flat_order
+    total: COUNT(*)
+    per: [coupon_code]
+    where: >-
+      discount_amount <> 0 AND NOT state <=> 'canceled' AND EXISTS (SELECT 1 FROM salesrule_coupon c
+      WHERE c.code = sales_flat_order.coupon_code AND FIND_IN_SET(c.rule_id, sales_flat_order.applied_rule_ids))
+    max: (SELECT NULLIF(c.usage_limit, 0) FROM salesrule_coupon c WHERE c.code = sales_flat_order.coupon_code)
+    mode: rewrite
     in_time: true
     message: This coupon has just been used up.
-  - table: shop.salesrule
+  # The shop counts the use after the payment, so this only keeps one count from undoing another.
+  - table: shop.salesrule_coupon
     column: times_used
-    step: 1
-    min: none
+    step: -1
     mode: rewrite
+    on_oversell: allow
