@@ -12,6 +12,7 @@ protect:
   - table: shop.cataloginventory_stock_item
     column: qty
     min: none
+    base: latest
     mode: rewrite
   # An order is saved before its payment is taken. If it is refused, the shop puts the stock back.
   - table: shop.sales_flat_order
@@ -27,6 +28,7 @@ protect:
   # The shop counts the use after the payment, so this only keeps one count from undoing another.
   - table: shop.salesrule_coupon
     column: times_used
-    step: -1
+    max: NULLIF(usage_limit, 0)
+    base: latest
     mode: rewrite
     on_oversell: allow

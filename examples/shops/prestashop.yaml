@@ -48,6 +48,7 @@ protect:
     min: >-
       IF(out_of_stock = 1 OR EXISTS (SELECT 1 FROM ps_configuration c WHERE c.name = 'PS_STOCK_MANAGEMENT' AND COALESCE(c.value, '') <> '1'
       OR c.name = 'PS_ORDER_OUT_OF_STOCK' AND c.value = '1' AND ps_stock_available.out_of_stock = 2), NULL, 0)
+    base: latest
     mode: rewrite
     on_oversell: allow
   # The shop counts down from the request's first read of the voucher, which may be seconds old.

@@ -7,7 +7,7 @@ backend:
 audit:
   path: audit.jsonl
 protect:
-  # The request that saves an order checks neither the stock nor the coupon. It takes both at once, and then empties the basket.
+  # The request that saves an order checks neither the stock nor the coupon. It takes both, and then empties the basket.
   # Until then the order reserves its customer's basket, so a late buyer's order is never saved.
   - table: shop.customers_basket
     total: SUM(customers_basket_quantity)
@@ -44,5 +44,6 @@ protect:
     min: >-
       IF(EXISTS (SELECT 1 FROM configuration c WHERE c.configuration_key = 'STOCK_ALLOW_CHECKOUT' AND c.configuration_value = 'true'
       OR c.configuration_key = 'STOCK_CHECK' AND c.configuration_value = 'false'), NULL, 0)
+    base: latest
     mode: rewrite
     on_oversell: allow
