@@ -26,6 +26,7 @@ protect:
     max: >-
       stockOnHand - (SELECT IF(v.useGlobalOutOfStockThreshold, g.outOfStockThreshold, v.outOfStockThreshold)
       FROM product_variant v JOIN global_settings g WHERE v.id = stock_level.productVariantId LIMIT 1)
+    mode: rewrite
     on_oversell: allow
   # An order uses its promotions from the time that it awaits payment.
   - table: shop.order_promotions_promotion
