@@ -90,7 +90,7 @@ func (r scriptRecord) field(path string) string {
 		}
 		value = object[key]
 	}
-	return strings.NewReplacer(`"`, "", "[", "", "]", "").Replace(string(value))
+	return strings.Trim(string(value), `"`)
 }
 
 // diffScriptAudit gives each wanted line a record of its own, in any order, since
