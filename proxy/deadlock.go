@@ -1,8 +1,6 @@
 package proxy
 
 import (
-	"bytes"
-
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/sqlsyntax"
@@ -23,7 +21,7 @@ func (c *conn) runPastDeadlocks(st *statement) (reply, error) {
 			return end, err
 		}
 		// Variables that it has set, and changes to a table with no undo, have outlasted the deadlock.
-		if !c.rules.totalTables.Matches(st.sql()) || bytes.Contains(st.sql(), []byte(":=")) {
+		if !c.rules.totalTables.Matches(st.sql()) || st.setsVariables() {
 			return end, nil
 		}
 		if lasting, err := c.backend.Warned(&end, mysql.ER_WARNING_NOT_COMPLETE_ROLLBACK); err != nil || lasting {

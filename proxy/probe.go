@@ -12,6 +12,8 @@ type prober struct {
 	rules *planner
 	// wrapped is set while the write runs in a transaction of the proxy's own.
 	wrapped bool
+	// lasting is set once an undo has warned that it left changes in some table.
+	lasting bool
 }
 
 func (p *prober) run(probes []rewrite.Probe) outcome {
@@ -65,6 +67,7 @@ func (p *prober) unwrap(o outcome) outcome {
 	if err != nil || result.Reply.Err != nil {
 		return outcome{result.Reply, o.refusal, err}
 	}
+	p.lasting = p.lasting || result.Reply.Warnings > 0
 	o.end.SetStatus(o.end.Packet, o.end.Status&^mysql.SERVER_STATUS_IN_TRANS)
 	return o
 }

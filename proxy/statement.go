@@ -93,6 +93,9 @@ func (st *statement) insertTable() (table rules.TableName, spelled string) {
 	return rules.TableName{Schema: cmp.Or(schema, where.schema), Name: name}, spelled
 }
 
+// setsVariables reports whether the statement may assign one, which no rollback undoes.
+func (st *statement) setsVariables() bool { return bytes.Contains(st.sql(), []byte(":=")) }
+
 // lastName is that of the savepoint or prepared statement that the statement ends with.
 func (st *statement) lastName() string {
 	parsed := sqlsyntax.Parse(st.sql(), st.backend.Settings.Dialect)

@@ -100,6 +100,7 @@ func (w *totalsWrite) lookAfter(written outcome) outcome {
 		return o
 	}
 	undone := w.undo()
+	w.probes.lasting = undone.end.Warnings > 0
 	switch {
 	case undone.err != nil:
 		return undone

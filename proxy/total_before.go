@@ -192,8 +192,11 @@ func (w *totalsWrite) mayFindRoom(refusal *rules.Refusal, waited time.Duration) 
 	if refusal == nil || refusal.Reason != rules.Bounds || waited >= refusal.Rule.Wait || refusal.Change == nil {
 		return false
 	}
+	if w.txn.LockedTables() || w.st.plan.Write.Returns || w.probes.lasting || w.st.setsVariables() {
+		return false
+	}
 	move := refusal.Change
-	return move.Delta.Sign() > 0 && move.Delta.Cmp(move.Limits.Max) <= 0 && !w.txn.LockedTables() && !w.st.plan.Write.Returns
+	return move.Delta.Sign() > 0 && move.Delta.Cmp(move.Limits.Max) <= 0
 }
 
 // backOff pauses a statement that has been trying since some time. The pauses keep growing, so that a crowd of

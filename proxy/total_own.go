@@ -22,6 +22,13 @@ func (j *groupJudge) learnOwnWork(g *rewrite.Group, old int64, t *rules.Tallies)
 	}
 	own := rewrite.LinesIn(rows)
 	t.AddOwn(rules.Without(own.Lines, t.Committed.Lines))
+	if g.Total.AmountHasSubquery { // an uncommitted amount that it sees is its own doing
+		latest := map[rules.Line]bool{}
+		for _, line := range t.Latest.Lines {
+			latest[line] = true
+		}
+		t.AddOwn(slices.DeleteFunc(slices.Clone(own.Lines), func(line rules.Line) bool { return !latest[line] }))
+	}
 	// It may not see its own line in the total if the parent is newer than its snapshot, nor tell it from an identical one. And a row may expire before its renewal commits.
 	t.AllOwn = !g.Total.Reaches() && g.Total.Lines.Primary != nil && !g.Total.Expires()
 	if problem := j.learnOwnRemovals(g, old, t, own.Lines); problem != nil {
@@ -45,7 +52,11 @@ func (j *groupJudge) learnOwnWork(g *rewrite.Group, old int64, t *rules.Tallies)
 // That locks rivals' rows, so it is only for a transaction that can have done such a thing.
 func (j *groupJudge) learnOwnRemovals(g *rewrite.Group, old int64, t *rules.Tallies, seen []rules.Line) error {
 	gone := slices.DeleteFunc(rules.Without(t.Committed.Lines, slices.Concat(t.Latest.Lines, seen)), t.Own)
-	if len(gone) == 0 || !j.txn.Deleted() && (!g.Total.FilterHasSubquery || !j.txn.Wrote()) {
+	own := []string{g.Total.Lines.Name.Name}
+	if g.Total.Parent != nil {
+		own = append(own, g.Total.Parent.Name.Name)
+	}
+	if len(gone) == 0 || !j.txn.AlteredBeyond(own...) && (!g.Total.FilterHasSubquery || !j.txn.Wrote()) {
 		return nil
 	}
 	rows, problem := j.insideFor(2*glance, g.Lines(old), rewrite.ShareLocks)

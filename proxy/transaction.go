@@ -150,11 +150,16 @@ func (t *transaction) follow(st *statement, end reply, status uint16) {
 		t.finish(outcome)
 	}
 	t.Note(st.verb, st.sql(), t.backend.Settings.Dialect, end.Err != nil)
+	if st.verb == sqlsyntax.RollbackTo && end.Err == nil {
+		t.engine.UndidInserts()
+	}
 	switch writes := t.engine.Writes(); {
 	case end.Err != nil:
 		t.engine.Inserted("", 0, false)
 	case st.verb == sqlsyntax.Change:
-		if _, spelled := st.insertTable(); spelled != "" {
+		if _, spelled := st.insertTable(); spelled != "" && wroteNothing(end) {
+			t.engine.Inserted("", 0, true)
+		} else if spelled != "" {
 			t.engine.Inserted(spelled, end.InsertID, true)
 		}
 		if !t.Open() && !wroteNothing(end) {

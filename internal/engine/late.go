@@ -39,3 +39,6 @@ func (s *Session) Wrote(table func() string) {
 		s.events.Late(ignored.RowRead, audit.WroteAfter, table())
 	}
 }
+
+// UndidInserts is called after ROLLBACK TO SAVEPOINT. None of the transaction's INSERTs is then known to stand.
+func (s *Session) UndidInserts() { s.late.EndTxn(false) }

@@ -91,11 +91,14 @@ func (s *Session) Committing() *rules.Refusal {
 }
 
 // Inserted is called after an INSERT into any table. If the server has accepted it, done is set, and id is the one that it gave the row, or 0.
+// Table is empty if it has saved no row.
 func (s *Session) Inserted(table string, id uint64, done bool) {
 	if done {
 		s.log.Inserted(s.ordered != nil)
 		s.events.Inserted(table, id)
-		s.late.Inserted(table, s.ordered != nil, s.inTransaction(), s.moment())
+		if table != "" {
+			s.late.Inserted(table, s.ordered != nil, s.inTransaction(), s.moment())
+		}
 	} else {
 		s.turns.Refused(s.ordered...)
 	}

@@ -65,7 +65,7 @@ func (w *Write) Done(result Result) {
 func (s *Session) wrote(e *entry) {
 	e.undo = s.log.Wrote(e.change)
 	if e.moves {
-		s.log.Took()
+		s.log.Took(e.Row)
 	}
 	if e.moves && e.base.FromPool {
 		e.Value, e.Others = e.change.Value, e.change.Written.Over(e.base.Others)

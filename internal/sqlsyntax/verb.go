@@ -90,10 +90,16 @@ func WrittenTable(text []byte, dialect Dialect) string {
 	return name
 }
 
-// Deletes reports whether a statement is a DELETE or a REPLACE.
-func Deletes(text []byte, dialect Dialect) bool {
-	_, name := tableAfter(text, dialect, "delete", "replace")
-	return name != ""
+// UpdatedTable is WrittenTable for an UPDATE, and empty for any other statement.
+func UpdatedTable(text []byte, dialect Dialect) string {
+	_, name := tableAfter(text, dialect, "update")
+	return name
+}
+
+// IsInsert reports whether a statement starts with that word.
+func IsInsert(text []byte, dialect Dialect) bool {
+	c := newCursor(text, dialect)
+	return c.is("insert")
 }
 
 func tableAfter(text []byte, dialect Dialect, verbs ...string) (schema, name string) {

@@ -8,7 +8,7 @@ import (
 	"stockgate/rules/schema"
 )
 
-// Under on_oversell: allow, a write first runs with its bounds, since only a failed guard tells for certain that it crosses one.
+// Under on_oversell: allow, an UPDATE of one row first runs with its bounds, since only a failed guard tells for certain that it crosses one.
 
 // Waive reports whether the statement, which a guard has refused, is to be sent again. Guarded then leaves out the bound that takes cross.
 func (s *Execution) Waive(refusal *rules.Refusal) bool {
@@ -19,11 +19,13 @@ func (s *Execution) Waive(refusal *rules.Refusal) bool {
 	return true
 }
 
-// passes reports whether the statement runs without a rule's bound. It does so from the start if a failed
-// one may have sent rows to the app, or changed some of a table that has no undo.
+// passes reports whether the statement runs without a rule's bound. It does so from the start if a failed one could
+// have left something behind: in a variable, with the app, or in a table with no undo. Then only its probes tell what crosses.
 func (s *Execution) passes(f *finding, rule *rules.Rule) bool {
-	oneRow := f.certain || s.alone(f) || s.w.Insert != nil && len(s.w.Insert.Tuples) == 1
-	return rule.AllowOversell && (slices.Contains(s.waived, rule) || s.w.Returns || !f.Source.Table.Transactional && !oneRow)
+	if u := s.w.Update; !rule.AllowOversell || u == nil || u.Joined || u.Effect != "" || s.w.Returns || !f.certain && !s.alone(f) {
+		return rule.AllowOversell
+	}
+	return slices.Contains(s.waived, rule) || slices.ContainsFunc(s.w.sets, func(a assignment) bool { return a.node.SideEffect(nil) != "" })
 }
 
 // bounded returns a rule with the bounds that the statement is held to. If some are gone, it marks the changes that cross them.

@@ -28,8 +28,10 @@ type State struct {
 type current struct {
 	// snapshot is set once a statement may have fixed what plain reads see, and read once one surely has.
 	snapshot, read bool
-	// locks is set once it may hold row locks, wrote once it has sent a write of any kind, and deleted once that may have removed rows.
-	locks, wrote, deleted bool
+	// locks is set once it may hold row locks, and wrote once it has sent a write of any kind.
+	locks, wrote bool
+	// updated has the first few tables that it has updated. An empty name stands for any other, and for a DELETE or a CALL.
+	updated []string
 	// frozen is set by WITH CONSISTENT SNAPSHOT.
 	frozen bool
 
@@ -113,8 +115,24 @@ func (t *State) HoldsLocks() bool { return t.locks }
 // Wrote reports whether the transaction has sent a write of any kind.
 func (t *State) Wrote() bool { return t.wrote }
 
-// Deleted reports whether the transaction has sent a statement that may remove rows.
-func (t *State) Deleted() bool { return t.deleted }
+// AlteredBeyond reports whether the transaction has done more than insert rows, and update some tables.
+func (t *State) AlteredBeyond(tables ...string) bool {
+	return slices.ContainsFunc(t.updated, func(name string) bool { return !slices.Contains(tables, name) })
+}
+
+func (t *State) noteUpdate(verb sqlsyntax.Verb, sql []byte, dialect sqlsyntax.Dialect) {
+	const mostTables = 8
+	if verb != sqlsyntax.Change && verb != sqlsyntax.Call || sqlsyntax.IsInsert(sql, dialect) {
+		return
+	}
+	var name string
+	if len(t.updated) < mostTables {
+		name = sqlsyntax.UpdatedTable(sql, dialect)
+	}
+	if !slices.Contains(t.updated, name) {
+		t.updated = append(t.updated, name)
+	}
+}
 
 // LockedTables reports whether LOCK TABLES is in force.
 func (t *State) LockedTables() bool { return t.lockedTables }
@@ -256,7 +274,7 @@ func (t *State) Note(verb sqlsyntax.Verb, sql []byte, dialect sqlsyntax.Dialect,
 		locking := verb == sqlsyntax.Select && (!t.locks || !t.read) && lockingWords.Matches(sql)
 		t.snapshot, t.read = true, t.read || verb == sqlsyntax.Select && !locking && fromWord.Matches(sql)
 		t.wrote = t.wrote || verb == sqlsyntax.Change || verb == sqlsyntax.Call
-		t.deleted = t.deleted || verb == sqlsyntax.Call || verb == sqlsyntax.Change && sqlsyntax.Deletes(sql, dialect)
+		t.noteUpdate(verb, sql, dialect)
 		t.locks = t.locks || t.wrote || locking
 	} else if !t.Open() && verb <= sqlsyntax.Change {
 		t.isolation = ""

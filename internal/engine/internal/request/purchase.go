@@ -19,6 +19,8 @@ type purchase struct {
 	// stamp is that of the latest read or take, and savedAt the time of an INSERT after a read.
 	stamp   stamp
 	savedAt time.Time
+	// taken has the rows of the latest takes, each with its request.
+	taken []line
 }
 
 type line struct {
@@ -33,6 +35,8 @@ func (l *Log) Saw(read rules.RowRead) {
 	p.lines = slices.DeleteFunc(p.lines, func(old line) bool {
 		return p.refused || old.Row == read.Row || time.Since(old.at) > basketHolds*old.Rule.Hold
 	})
+	// Nothing may be left because of its own take, and the order for that may be yet to come.
+	read.ByKey = read.ByKey && !slices.ContainsFunc(p.taken, func(t line) bool { return t.Row == read.Row && t.stamp.request == l.current.request })
 	read.Others, p.refused, p.stamp = nil, false, l.stamp()
 	p.lines = append(p.lines[max(len(p.lines)-basketLines+1, 0):], line{read, time.Now(), p.stamp})
 }
@@ -48,7 +52,10 @@ func (l *Log) Basket(counter string, inPool bool) []rules.RowRead {
 		case line.Row.Counter != counter || time.Since(line.at) > line.Rule.Remember, inPool && line.stamp.transaction != l.current.transaction:
 		case l.isCurrent(line.stamp):
 			own = append(own, line.RowRead)
-		case l.pinged || line.stamp.request == lines[len(lines)-1].stamp.request:
+		case line.stamp.request == lines[len(lines)-1].stamp.request:
+			before = append(before, line.RowRead)
+		case l.pinged:
+			line.ByKey = false // it may as well be another request's
 			before = append(before, line.RowRead)
 		}
 	}
@@ -75,7 +82,11 @@ func (l *Log) Inserted(order bool) {
 }
 
 // Took notes a write that moves a protected value. No later order comes from the reads before it.
-func (l *Log) Took() { l.purchase = purchase{lines: l.purchase.lines[:0], stamp: l.stamp()} }
+func (l *Log) Took(id rules.Row) {
+	taken := slices.DeleteFunc(l.purchase.taken, func(t line) bool { return t.Row == id || t.stamp.request != l.current.request })
+	taken = append(taken[max(len(taken)-basketLines+1, 0):], line{RowRead: rules.RowRead{Row: id}, stamp: l.stamp()})
+	l.purchase = purchase{lines: l.purchase.lines[:0], stamp: l.stamp(), taken: taken}
+}
 
 // Progress reports whether the request that last used a protected row is still under way,
 // and when it saved a row that its take has yet to follow.

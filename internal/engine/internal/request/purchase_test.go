@@ -31,7 +31,7 @@ func TestWhichRowsAnOrderClaims(t *testing.T) {
 		"another INSERT skips no claim":                   {commands: []command{read(1, 5), address}, want: []int{1}},
 		"a read older than remember is not claimed":       {commands: []command{read(1, 5), pause(rule.Remember + 1)}},
 		"an order uses up the reads":                      {commands: []command{read(1, 5), order}},
-		"a take uses up the reads":                        {commands: []command{read(1, 5), func(c *conn) { c.Took() }}},
+		"a take uses up the reads":                        {commands: []command{read(1, 5), func(c *conn) { c.Took(rules.Row{}) }}},
 		"a retry meets the row that was refused":          {commands: []command{read(1, 5), read(2, 1), refused}, want: []int{2}},
 		"a new read leaves the refused row behind":        {commands: []command{read(2, 1), refused, read(3, 5)}, want: []int{3}},
 		"in a pool it claims only its transaction's rows": {commands: []command{read(1, 5), begin, read(2, 5)}, inPool: true, want: []int{2}},
