@@ -42,9 +42,9 @@ test-clients: servers ## Run real drivers, ORMs and tools directly and through s
 	@scripts/install.sh clients
 	go test -tags clients -race -count=1 -parallel=4 $(TESTFLAGS) ./e2e/clients
 
-test-shops: servers ## Run a sale in unmodified Vendure, directly and through stockgate
+test-shops: servers ## Hold sales in unmodified Vendure, directly and through stockgate
 	@scripts/install.sh shops
-	go test -tags shops -race -count=1 $(TESTFLAGS) ./e2e/shops
+	go test -tags shops -race -count=1 -timeout 1h $(TESTFLAGS) ./e2e/shops
 
 MYSQL_VERSIONS ?= 5.7 8.0 9
 test-servers: servers ## Play the race scripts on other versions of MySQL, one after the other, and test on Galera
