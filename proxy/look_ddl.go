@@ -19,7 +19,7 @@ const (
 	glance = 25 * time.Millisecond
 	// quickGlance is for when DDL has just been seen, and each open transaction has to find that out in turn.
 	quickGlance = 5 * time.Millisecond
-	// stare is for when a mistake would cost a deadlock. A server that is short of CPU may not answer at a glance.
+	// stare is for when a mistake would cost a deadlock. A server that has lately been slow may not answer at a glance.
 	stare = 200 * time.Millisecond
 )
 
@@ -38,7 +38,7 @@ func (l *lately) happened() bool {
 // pastDDL runs one of a look's statements. While sums are slow it asks first, so as not to start each of them twice.
 func (l looker) pastDDL(ctx context.Context, pool *database.Pool, look rewrite.Look, statement string) ([][]database.Cell, error) {
 	patience := glance
-	if l.stares && !l.mariaDB {
+	if l.stares && !l.mariaDB && l.ddl.slow.happened() {
 		patience = stare
 	} else if l.ddl.met.happened() {
 		patience = quickGlance
