@@ -66,12 +66,12 @@ func TestInitWritesNoRuleThatHasNotRunOnTheShop(t *testing.T) {
 		"CREATE TABLE salesrule_coupon (coupon_id INT PRIMARY KEY, times_used INT, usage_limit INT)",
 	}, func(t *testing.T, s *checkSite) {
 		file, printed := runInit(t, s, "--enforce")
-		wantText(t, printed, "with 0 rules", "no shop that stockgate knows", "1 guessed rule as comments")
+		wantText(t, printed, "with 0 rules", "no shop that stockgate knows", "1 candidate as comments", "GRANT SELECT ON `shop`.* TO", "stockgate rehearse --config")
 		wantText(t, file, "protect: []", "# - table: shop.stock # column: qty # mode: observe")
 
 		s.do("CREATE TABLE shop.inventory_reservation (reservation_id INT PRIMARY KEY, quantity INT)")
 		_, printed = runInit(t, s, "--enforce")
-		wantText(t, printed, "with 0 rules", "stockgate has no rules for Magento 2")
+		wantText(t, printed, "with 0 rules", "stockgate has no rules for Magento 2", "stockgate rehearse --config")
 	})
 }
 
@@ -94,37 +94,31 @@ func logOfRequests(t *testing.T, s *checkSite, requests ...string) (path string)
 func TestSuggestedLimitsStopAnOversell(t *testing.T) {
 	eachCheckSite(t, []string{
 		"CREATE TABLE goods (id INT PRIMARY KEY, onHand INT, promised INT, tracked INT)", "INSERT INTO goods VALUES (4, 3, 0, 1)",
-		"CREATE TABLE `order` (id INT PRIMARY KEY, status INT DEFAULT 0, qty INT, modified DATETIME)",
-		"CREATE TABLE `lines` (id SERIAL PRIMARY KEY, order_id INT, goods_id INT, qty INT)",
-		"CREATE TABLE events (id INT PRIMARY KEY, capacity INT)", "INSERT INTO events VALUES (7, 2)",
 		"CREATE TABLE guests (id SERIAL PRIMARY KEY, event_id INT, deleted INT DEFAULT 0)",
 		"CREATE TABLE moves (id SERIAL PRIMARY KEY, sku CHAR(3), n INT)", "INSERT INTO moves (sku, n) VALUES ('tea', 2)",
 	}, func(t *testing.T, s *checkSite) {
 		const (
 			guest = "INSERT INTO guests (event_id) VALUES (7)"
 			move  = "INSERT INTO moves (sku, n) VALUES ('tea', -1)"
-			order = "INSERT INTO `order` SET id = %d, modified = NOW()"
-			line  = "INSERT INTO `lines` SET order_id = %d, goods_id = 4, qty = %d"
 			take  = "UPDATE goods SET promised = promised + %d WHERE id = 4 AND tracked = 1"
 		)
 		f := fmt.Sprintf
 		log := logOfRequests(t, s,
-			"SELECT capacity FROM events WHERE id = 7; SELECT COUNT(*) FROM guests WHERE event_id = 7 AND deleted = 0; "+guest,
+			"SELECT COUNT(*) FROM guests WHERE event_id = 7 AND deleted = 0; "+guest,
 			"SELECT SUM(n) FROM moves WHERE sku = 'tea'; "+move,
-			f(order, 5)+"; "+f(line, 5, 1),
-			"SELECT onHand, promised FROM goods WHERE id = 4; "+f(take, 1)+"; UPDATE `order` SET status = 2 WHERE id = 5")
+			"SELECT id FROM goods WHERE id = 4 AND promised < onHand; "+f(take, 1))
 		suggested, stderr, err := runSuggest(t, nil, log)
 		if err != nil {
 			t.Fatalf("%v: %s", err, stderr)
 		}
 		_, printed := runInit(t, s, log)
-		wantText(t, printed, "4 guessed rules as comments", "GRANT SELECT ON `shop`.`order` TO", "GRANT SELECT ON `shop`.`events` TO")
+		wantText(t, printed, "with 0 rules", "3 candidates as comments")
 
 		enforced := strings.NewReplacer("\nprotect:", "", "    mode: observe\n", "").Replace(suggested)
 		proxy := testbed.ProxyFor(t, testbed.ProxyConfig{Database: s.db, Store: "local", Protect: enforced})
 		app := testbed.Open(t, s.db.DSN(proxy.Addr, s.shop, ""))
-		s.do(f(order, 6))
-		for _, pair := range [][2]string{{guest, guest}, {move, move}, {f(line, 6, 2), f(line, 6, 1)}, {f(take, 2), f(take, 1)}} {
+		s.do("DELETE FROM guests")
+		for _, pair := range [][2]string{{guest, guest}, {move, move}, {f(take, 2), f(take, 1)}} {
 			_, last := app.Exec(pair[0])
 			if _, excess := app.Exec(pair[1]); last != nil || excess == nil || !strings.Contains(excess.Error(), "stockgate") {
 				t.Errorf("%q gave %v and then %v, want a sale and a refusal under:\n%s", pair, last, excess, enforced)

@@ -72,31 +72,6 @@ func suggestRequests(t *testing.T, db *testbed.Database) (schema string) {
 	return schema
 }
 
-// suggestOrderFirst commits each order before it takes the stock. Every request, a looker's too, logs its visit.
-func suggestOrderFirst(t *testing.T, db *testbed.Database) (schema string) {
-	t.Helper()
-	schema, direct := db.Schema(t)
-	for _, statement := range []string{"CREATE TABLE stock (id INT PRIMARY KEY, qty INT)", "INSERT INTO stock VALUES (1, 100)",
-		"CREATE TABLE visits (item INT)", "CREATE TABLE sales (item INT)"} {
-		_, err := direct.ExecContext(t.Context(), statement)
-		must(t, err)
-	}
-	for request := range 50 {
-		conn, qty := testbed.Open(t, db.DSN(db.Addr, schema, "")), 0
-		must(t, conn.QueryRowContext(t.Context(), "SELECT qty FROM stock WHERE id = 1").Scan(&qty))
-		statements := []string{"INSERT INTO visits (item) VALUES (1)"}
-		if request%2 == 0 {
-			statements = append(statements, "INSERT INTO sales (item) VALUES (1)", fmt.Sprintf("UPDATE stock SET qty = %d WHERE id = 1", qty-1))
-		}
-		for _, statement := range statements {
-			_, err := conn.ExecContext(t.Context(), statement)
-			must(t, err)
-		}
-		conn.Close()
-	}
-	return schema
-}
-
 func TestSuggestFromServerLogs(t *testing.T) {
 	for _, flavor := range testbed.Flavors {
 		t.Run(string(flavor), func(t *testing.T) {
@@ -109,8 +84,6 @@ func TestSuggestFromServerLogs(t *testing.T) {
 				t.Fatal(err)
 			}
 			want[suggestRequests(t, db)] = []string{"db_stock count [] NULL dedicated"}
-			orderFirst := suggestOrderFirst(t, db)
-			want[orderFirst] = []string{"stock qty [] NULL dedicated " + orderFirst + ".sales"}
 			log, err := os.ReadFile(path)
 			must(t, err)
 			suggestWantRules(t, log, want)
@@ -119,7 +92,6 @@ func TestSuggestFromServerLogs(t *testing.T) {
 			if err != nil || stderr != "" || strings.Contains(yaml, "KETTLE") || strings.Contains(yaml, db.Password) {
 				t.Fatalf("%v: %s\n%s", err, stderr, yaml)
 			}
-			wantText(t, yaml, "orders: "+orderFirst+".sales")
 			// A proxy starts only with rules that fit the database.
 			testbed.ProxyFor(t, testbed.ProxyConfig{Database: db, Store: "local", Protect: strings.Replace(yaml, "\nprotect:", "", 1)})
 		})
@@ -136,7 +108,7 @@ func suggestWantRules(t *testing.T, log []byte, want map[string][]string) {
 	must(t, json.Unmarshal([]byte(stdout), &report))
 	got := map[string][]string{}
 	for _, r := range report.Rules {
-		text := fmt.Sprintln(r.Table, r.Column, r.OncePer, r.Step, r.Connections, r.Where, r.Max, r.Orders)
+		text := fmt.Sprintln(r.Table, r.Column, r.OncePer, r.Step, r.Connections, r.Where, r.Max)
 		got[r.Database] = append(got[r.Database], strings.Join(strings.Fields(text), " "))
 	}
 	for schema := range want {

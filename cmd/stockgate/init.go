@@ -23,8 +23,9 @@ account needs.
 
 WooCommerce, PrestaShop, OpenMage, Zen Cart, OpenCart and Vendure are known by
 their tables, whatever their prefix. Their rules start in observe mode. For any
-other app, give a general query log that covers a purchase, or - for standard
-input. Its guesses, or else those from the names of columns, are comments.
+other app it writes no rule, and the next step is stockgate rehearse. It lists
+candidates as comments: from a general query log that covers a purchase (- is
+standard input), or else from the names of columns.
 
 The DSN's account needs SELECT on the database, in which nothing is changed. To
 keep its password off the command line, put it in $` + setup.PasswordEnv + `.

@@ -20,12 +20,12 @@ func suggestCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "suggest GENERAL_LOG",
-		Short: "Propose rules from a general query log",
+		Short: "List candidates for rules from a general query log",
 		Long: `Suggest reads a MySQL or MariaDB general query log that covers some purchases,
-and finds the counters that the app reads and then writes, the rows that it
-counts, adds up or looks for before it inserts one more, and the unpaid orders
-whose stock a later request takes. It prints them as rules in observe mode, the
-likeliest first, each with its evidence. It connects to nothing.
+and finds the counters that the app reads and then writes, and the rows that it
+counts, adds up or looks for before it inserts one more. It prints them as rules
+in observe mode, the likeliest first, each with its evidence. It connects to
+nothing. A log proves no rule: stockgate rehearse finds one, and shows it work.
 
 Give - to read standard input.`,
 		Example: `  stockgate suggest /var/lib/mysql/general.log > rules.yaml
@@ -45,13 +45,14 @@ Give - to read standard input.`,
 			if err != nil {
 				return err
 			}
-			if !asJSON {
-				return report.WriteYAML(cmd.OutOrStdout())
+			if asJSON {
+				encoder := json.NewEncoder(cmd.OutOrStdout())
+				encoder.SetIndent("", "  ")
+				encoder.SetEscapeHTML(false)
+				return encoder.Encode(report)
 			}
-			encoder := json.NewEncoder(cmd.OutOrStdout())
-			encoder.SetIndent("", "  ")
-			encoder.SetEscapeHTML(false)
-			return encoder.Encode(report)
+			_, err = io.WriteString(cmd.OutOrStdout(), report.YAML())
+			return err
 		},
 	}
 	cmd.Flags().StringVar(&options.Database, "database", "", "the database `NAME` of connections for which the log shows none")

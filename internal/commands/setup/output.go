@@ -46,7 +46,7 @@ func (d *Draft) YAML(account string) string {
 		security = "  tls: verify\n"
 	}
 	if len(d.Rules) == 0 {
-		list = " [] # delete the brackets when you uncomment a rule"
+		list = " [] # stockgate rehearse finds the rules"
 	}
 	return fmt.Sprintf(`# Written by stockgate init. In observe mode the proxy records what a rule would
 # have refused, and changes nothing for the app. To enforce such a rule, delete
@@ -84,22 +84,22 @@ func (d *Draft) Create(path, account string) error {
 	return nil
 }
 
-// Grants returns the statements that give an account what the default lock store needs, and the rules or else the guesses.
+// Grants returns the statements that give an account what the rules and the default lock store need.
+// With no rule that is any table, since a rehearsal reads the rows that a checkout writes.
 func (d *Draft) Grants(account string) (grants []string) {
 	grant := func(privileges, object string) {
 		if statement := fmt.Sprintf("GRANT %s ON %s TO %s;", privileges, object, suggest.SQLName(account)); !slices.Contains(grants, statement) {
 			grants = append(grants, statement)
 		}
 	}
-	all := d.Rules
-	if all == nil {
-		all = d.Guesses
+	if d.Rules == nil {
+		grant("SELECT", database.Ident(d.Database)+".*")
 	}
-	read := catalog.TablesRead(all)
+	read := catalog.TablesRead(d.Rules)
 	for _, name := range read {
 		grant("SELECT", database.Ident(name.Schema, name.Name))
 	}
-	for _, r := range all {
+	for _, r := range d.Rules {
 		if name := r.Orders; name.Name != "" && !slices.Contains(read, name) {
 			grant("REFERENCES", database.Ident(name.Schema, name.Name))
 		}
@@ -115,15 +115,11 @@ func (d *Draft) PrintSteps(w io.Writer, path, account string) error {
 		how, outcome, report = "enforced", "have refused", "refusals"
 	}
 	lines := append([]string{fmt.Sprintf("Wrote %s with %s %s.", path, plain.Count(len(d.Rules), "rule"), how)}, d.Notes...)
-	switch {
-	case d.knowsShop:
-	case d.Analyze == nil:
-		lines = append(lines, "This is no shop that stockgate knows. For better guesses, give init a general log that covers a purchase.")
-	case d.Guesses == nil:
-		lines = append(lines, "The log shows nothing to protect in this database. It must cover a purchase.")
+	if !d.knowsShop {
+		lines = append(lines, "This is no shop that stockgate knows.")
 	}
 	if d.Guesses != nil {
-		lines = append(lines, fmt.Sprintf("It has %s as comments. Uncomment only what guards something scarce.", plain.Count(len(d.Guesses), "guessed rule")))
+		lines = append(lines, fmt.Sprintf("It has %s as comments. A wrong rule can fail every checkout, so enforce none untried.", plain.Count(len(d.Guesses), "candidate")))
 	}
 	lines = append(lines, "", "1. Create the proxy's account, with a password of your choice:", "",
 		"   CREATE USER "+suggest.SQLName(account)+" IDENTIFIED BY '...';")
@@ -131,9 +127,15 @@ func (d *Draft) PrintSteps(w io.Writer, path, account string) error {
 		lines = append(lines, "   "+statement)
 	}
 	config := " --config " + shellWord(path)
-	lines = append(lines, "", "2. Start the proxy, and point the app at "+d.listen()+":", "",
-		"   export "+proxyPasswordEnv+"=...", "   stockgate check"+config, "   stockgate serve"+config,
-		"", "3. After some sales, see what the rules "+outcome+":", "", "   stockgate audit "+report+config)
+	password := "   export " + proxyPasswordEnv + "=..."
+	if d.Rules == nil {
+		lines = append(lines, "", "2. On a staging shop, point the app at "+d.listen()+", and find the rule with a few purchases:", "",
+			password, "   stockgate rehearse"+config)
+	} else {
+		lines = append(lines, "", "2. Start the proxy, and point the app at "+d.listen()+":", "",
+			password, "   stockgate check"+config, "   stockgate serve"+config,
+			"", "3. After some sales, see what the rules "+outcome+":", "", "   stockgate audit "+report+config)
+	}
 	for i, line := range lines {
 		lines[i] = plain.Text(line)
 	}

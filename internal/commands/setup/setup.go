@@ -163,7 +163,7 @@ func (d *Draft) addAsComment(e entry) {
 }
 
 func (d *Draft) addSuggestions(ctx context.Context) error {
-	report, err := d.Analyze(suggest.Options{Database: d.Database, Definition: d.definition})
+	report, err := d.Analyze(suggest.Options{Database: d.Database})
 	if err != nil {
 		return err
 	}
@@ -175,7 +175,7 @@ func (d *Draft) addSuggestions(ctx context.Context) error {
 		d.heading(fmt.Sprintf("The general log gave no further rule for %s. It must cover a purchase.", d.Database))
 		return nil
 	}
-	d.heading("Guesses from the general log, the likeliest first. Uncomment only those that guard something scarce.")
+	d.heading("Candidates from the general log, the likeliest first. stockgate rehearse shows which rule works.")
 	if d.Rules != nil {
 		d.comment("The shop's own rules above are usually enough.")
 	}
@@ -183,9 +183,7 @@ func (d *Draft) addSuggestions(ctx context.Context) error {
 		d.comment(fmt.Sprintf("stockgate suggest --top 0 prints %d more.", len(found)-maxGuesses))
 	}
 	for _, r := range found[:min(len(found), maxGuesses)] {
-		var text strings.Builder
-		r.WriteYAML(&text)
-		if err := d.guess(ctx, strings.TrimPrefix(text.String(), "\n")); err != nil {
+		if err := d.guess(ctx, r.YAML()); err != nil {
 			return err
 		}
 	}
@@ -213,7 +211,7 @@ func (d *Draft) addNamedLikeStock(ctx context.Context) error {
 			if !likely || !c.HoldsNumbers() || c.Type == "tinyint" || lineTable.MatchString(name) || len(d.Guesses) == maxGuesses {
 				continue
 			}
-			err := d.guess(ctx, fmt.Sprintf("  # A guess from the column's name alone. Uncomment it if this is the stock.\n  - table: %s\n    column: %s\n    mode: observe\n",
+			err := d.guess(ctx, fmt.Sprintf("  # A candidate by its name alone. stockgate rehearse shows which rule works.\n  - table: %s\n    column: %s\n    mode: observe\n",
 				suggest.Scalar(suggest.SQLName(d.Database)+"."+suggest.SQLName(name)), suggest.Scalar(c.Name)))
 			if err != nil {
 				return err

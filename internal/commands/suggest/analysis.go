@@ -1,5 +1,5 @@
 // Package suggest finds, in a general query log, the columns, keys and totals that an
-// app reads and then writes, and proposes rules for them.
+// app reads and then writes, and lists them as candidates for rules.
 //
 // A log has no results and no schema, so all of this is inference from the
 // order and the wording of statements.
@@ -8,26 +8,14 @@ package suggest
 import (
 	"cmp"
 	"io"
-	"slices"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
-	"github.com/pingcap/tidb/pkg/parser"
 
 	"stockgate/internal/commands/generallog"
 	"stockgate/internal/sqlsyntax"
-	"stockgate/rules/schema"
-)
-
-// How much is remembered. Beyond that, what was used longest ago is forgotten.
-const (
-	maxConnections = 20_000
-	maxShapes      = 5_000
-	maxReadLists   = 20_000
-	maxTables      = 10_000
-	maxCandidates  = 20_000
-	maxRows        = 50_000
 )
 
 // Options adjusts Analyze.
@@ -36,25 +24,11 @@ type Options struct {
 	Database string
 	// Top is the most rules to report; 0 reports all.
 	Top int
-	// Definition, if set, returns a table's definition or nil. It shows what SELECT * reads, and the defaults of columns.
-	Definition func(database, table string) *schema.Table
 }
 
 // Analyze reads a log to its end, in bounded memory.
 func Analyze(log io.Reader, options Options) (*Report, error) {
-	a := &analysis{
-		options:     options,
-		parser:      parser.New(),
-		connections: newCache[uint64, *connection](maxConnections),
-		shapes:      newCache[uint64, *parsed](maxShapes),
-		reads:       newCache[reader, *[]*read](maxReadLists),
-		tables:      newCache[table, *facts](maxTables),
-		counters:    newCache[counterID, *counter](maxCandidates),
-		checks:      newCache[checkID, *check](maxCandidates),
-		rows:        newCache[rowID, *history](maxRows),
-		holders:     newCache[uint64, *[]holder](maxRows),
-		states:      newCache[stateID, *stateHistory](maxRows),
-	}
+	a := &analysis{Options: options}
 	if err := generallog.Read(log, a.entry); err != nil {
 		return nil, err
 	}
@@ -63,44 +37,39 @@ func Analyze(log io.Reader, options Options) (*Report, error) {
 }
 
 type analysis struct {
-	options Options
-	report  Report
-	parser  *parser.Parser
+	Options
+	report Report
 	// now and line are those of the entry in hand.
 	now  time.Time
 	line int
 
-	connections *simplelru.LRU[uint64, *connection]
-	shapes      *simplelru.LRU[uint64, *parsed]
-	reads       *simplelru.LRU[reader, *[]*read]
-	tables      *simplelru.LRU[table, *facts]
-	counters    *simplelru.LRU[counterID, *counter]
-	checks      *simplelru.LRU[checkID, *check]
-	rows        *simplelru.LRU[rowID, *history]
-	// holders is by the hash of an id.
-	holders *simplelru.LRU[uint64, *[]holder]
-	states  *simplelru.LRU[stateID, *stateHistory]
+	connections memory[uint64, connection]
+	reads       memory[reader, []*read]
+	tables      memory[table, tableUse]
+	columns     memory[counterID, columnUse]
+	counters    memory[counterID, counter]
+	checks      memory[checkID, check]
+	rows        memory[rowID, history]
 }
 
-func newCache[K comparable, V any](size int) *simplelru.LRU[K, V] {
-	cache, _ := simplelru.NewLRU[K, V](size, nil) // fails only for a size below 1
-	return cache
+// memory is a map of 20,000 entries at most, which forgets what was used longest ago.
+type memory[K comparable, V any] struct{ entries *simplelru.LRU[K, *V] }
+
+func (m *memory[K, V]) cache() *simplelru.LRU[K, *V] {
+	if m.entries == nil {
+		m.entries, _ = simplelru.NewLRU[K, *V](20_000, nil) // fails only for a size below 1
+	}
+	return m.entries
 }
 
-// fetch returns a key's entry, which starts as the zero value.
-func fetch[K comparable, V any](cache *simplelru.LRU[K, *V], key K) *V {
-	value, ok := cache.Get(key)
+// at returns a key's entry, which starts as the zero value.
+func (m *memory[K, V]) at(key K) *V {
+	value, ok := m.cache().Get(key)
 	if !ok {
 		value = new(V)
-		cache.Add(key, value)
+		m.entries.Add(key, value)
 	}
 	return value
-}
-
-func (a *analysis) facts(t table) *facts {
-	f := fetch(a.tables, t)
-	f.table = t
-	return f
 }
 
 // connection is one login. An id that the server gives out again gets a new one.
@@ -112,26 +81,11 @@ type connection struct {
 	begun, manualCommit bool
 	// statements counts its own, and the next two say at which it last did that.
 	statements, inserted, wrote int
-	// unsold has the counters that it wrote lately with no INSERT before.
-	unsold []*counter
-	// counted has the tallies that one of its writes has gone into.
-	counted []*autocommitWrites
-	// active is the time of its latest statement.
-	active  time.Time
-	request request
+	// unsold has the counters that it wrote lately with no INSERT before, and written the latest that it wrote at all.
+	unsold, written []*counter
 }
 
 func (c *connection) inTransaction() bool { return c.begun || c.manualCommit }
-
-// resolve fills in a table's database. It reports false for the server's own tables.
-func (c *connection) resolve(t table) (table, bool) {
-	t.database = cmp.Or(t.database, c.database)
-	switch strings.ToLower(t.database) {
-	case "mysql", "sys", "information_schema", "performance_schema":
-		return t, false
-	}
-	return t, true
-}
 
 func (c *connection) use(database string) {
 	if printableName(database) {
@@ -139,27 +93,25 @@ func (c *connection) use(database string) {
 	}
 }
 
-// anyServer runs every executable comment.
-var anyServer = sqlsyntax.Dialect{Version: 999999, Charset: "utf8"}
+// anyServer runs every executable comment, and knows RETURNING.
+var anyServer = sqlsyntax.Dialect{MariaDB: true, Version: 999999, Charset: "utf8"}
 
 func (a *analysis) entry(e generallog.Entry) {
 	a.now, a.line = e.Time, e.Line
-	c, known := a.connections.Get(e.Connection)
-	if !known || e.Command == generallog.Connect {
-		c = &connection{database: a.options.Database, dialect: anyServer}
-		a.connections.Add(e.Connection, c)
+	if e.Command == generallog.Connect || !a.connections.cache().Contains(e.Connection) {
+		a.connections.cache().Add(e.Connection, &connection{database: a.Database, dialect: anyServer})
 		a.report.Connections++
 	}
-	switch e.Command {
+	switch c := a.connections.at(e.Connection); e.Command {
 	case generallog.Connect:
 		c.opened = e.Time
-		c.use(string(e.Argument))
+		fallthrough
 	case generallog.InitDB:
 		c.use(string(e.Argument))
 	case generallog.Reset:
 		*c = connection{database: c.database, dialect: anyServer}
 	case generallog.Quit:
-		a.connections.Remove(e.Connection)
+		a.connections.cache().Remove(e.Connection)
 	case generallog.Oversized:
 		a.report.Statements++
 		a.report.Skipped++
@@ -167,87 +119,76 @@ func (a *analysis) entry(e generallog.Entry) {
 		for rest := e.Argument; len(rest) > 0; {
 			var text []byte
 			text, rest, _ = sqlsyntax.Cut(rest, c.dialect)
-			a.statement(c, text)
+			a.statement(statement{sqlsyntax.Parse(text, c.dialect), c})
 		}
 	}
 }
 
-func (a *analysis) statement(c *connection, text []byte) {
+var (
+	setsMode       = regexp.MustCompile(`^SET (SESSION |@@|@@SESSION\.|.*, ?)?SQL_MODE ?= ?(['"]|CONCAT)`)
+	setsAutocommit = regexp.MustCompile(`^SET .*AUTOCOMMIT ?= ?(0|OFF|FALSE)?`)
+)
+
+func (a *analysis) statement(s statement) {
 	a.report.Statements++
-	c.statements++
-	c.resume(a.now)
-	switch verb := sqlsyntax.Classify(text, c.dialect); verb {
+	s.statements++
+	switch sqlsyntax.Classify(s.Raw, s.Dialect) {
 	case sqlsyntax.Select, sqlsyntax.Change:
-		s := statement{sqlsyntax.Parse(text, c.dialect)}
-		switch {
-		case !s.sound():
-			a.report.Skipped++
-		case verb == sqlsyntax.Select || s.Is(s.Find(s.All(), "update", "insert", "replace", "delete"), "update", "insert", "replace"):
-			p := a.parse(s)
-			if p.rejected {
-				a.report.Unparsed++
-				a.report.FirstUnparsed = cmp.Or(a.report.FirstUnparsed, a.line)
-			}
-			a.read(c, s, p.selections)
-			a.write(c, s, p.writes)
-		}
+		a.readOrWrite(s)
 	case sqlsyntax.Begin:
-		c.begun = true
-		c.request.commit()
-	case sqlsyntax.Commit, sqlsyntax.Define:
-		c.begun = false
-		c.request.commit()
-	case sqlsyntax.Rollback:
-		c.begun = false
-		c.request.rollBack()
+		s.begun = true
+	case sqlsyntax.Commit, sqlsyntax.Rollback, sqlsyntax.Define:
+		s.begun = false
 	case sqlsyntax.AutocommitOff, sqlsyntax.AutocommitOn, sqlsyntax.Set:
-		c.set(statement{sqlsyntax.Parse(text, c.dialect)})
+		text := strings.ToUpper(string(s.Source(s.All())))
+		if match := setsAutocommit.FindStringSubmatch(text); match != nil {
+			s.manualCommit = match[1] != ""
+		}
+		if setsMode.MatchString(text) {
+			s.dialect = s.dialect.WithMode(strings.ReplaceAll(text, "ANSI", "ANSI_QUOTES"))
+		}
+		if s.Is(0, "use") {
+			s.use(s.Name(1))
+		}
 	}
 }
 
-// set follows USE, autocommit and sql_mode.
-func (c *connection) set(s statement) {
-	if s.Is(0, "use") {
-		c.use(s.Name(1))
+func (a *analysis) readOrWrite(s statement) {
+	if !s.sound() {
+		a.report.Skipped++
 		return
 	}
-	for _, item := range s.List(between(1, s.All().To)) {
-		equals := s.Find(item, "=", ":=")
-		name := strings.ToLower(s.Name(equals - 1))
-		value := strings.ToUpper(string(s.Source(between(equals+1, item.To))))
-		switch {
-		case s.Is(item.From, "global") || strings.HasPrefix(name, "@@global."):
-		case strings.HasSuffix(name, "autocommit"):
-			c.manualCommit = value == "0" || value == "OFF" || value == "FALSE"
-			if !c.inTransaction() {
-				c.request.commit()
-			}
-		case strings.HasSuffix(name, "sql_mode") && !strings.Contains(value, "REPLACE"):
-			c.dialect = c.dialect.WithMode(strings.ReplaceAll(value, "ANSI", "ANSI_QUOTES"))
-		}
+	switch tree := s.Tree(); {
+	case tree.Opaque || tree.Expr().Find(func(e *expr) bool { return e.Op == sqlsyntax.Opaque }) != nil:
+		a.report.Unparsed++
+		a.report.FirstUnparsed = cmp.Or(a.report.FirstUnparsed, a.line)
+	case tree.Form == sqlsyntax.Selection:
+		a.read(s, tree.Query)
+	case tree.Form == sqlsyntax.Update:
+		a.update(s, tree)
+	case tree.Form == sqlsyntax.Insert && len(tree.New.Tuples) > 0:
+		a.insert(s, tree)
 	}
 }
 
-func (a *analysis) write(c *connection, s statement, writes []*write) {
-	for _, w := range writes {
-		t, ok := c.resolve(w.table)
-		if !ok || w.isOfLocks() {
-			continue
-		}
-		f := a.facts(t)
-		a.follow(c, s, w, t)
-		if len(w.assignments) > 0 {
-			f.updates++
-			a.assign(c, s, w, t)
-		} else {
-			f.inserts++
-			c.noteOrder(t)
-			a.insert(c, s, w, t)
-		}
+func oneIf(condition bool) int {
+	if condition {
+		return 1
 	}
+	return 0
 }
 
-// isOfLocks reports whether a write is a proxy's own, to its lock table. That may have any name, but its key is always the same.
-func (w *write) isOfLocks() bool {
-	return slices.ContainsFunc(slices.Concat(w.pins, w.inserted), func(p pinned) bool { return p.column.name == "lock_key" })
+// where returns the items that pass a test.
+func where[T any](items []T, test func(T) bool) (passed []T) {
+	for _, item := range items {
+		if test(item) {
+			passed = append(passed, item)
+		}
+	}
+	return passed
+}
+
+// latest appends an item, and drops the first if there are more than limit.
+func latest[T any](items []T, item T, limit int) []T {
+	return append(items[max(len(items)+1-limit, 0):], item)
 }

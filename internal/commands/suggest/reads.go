@@ -1,12 +1,11 @@
 package suggest
 
 import (
-	"hash/maphash"
 	"slices"
 	"strings"
 	"time"
 
-	"stockgate/rules/schema"
+	"stockgate/internal/sqlsyntax"
 )
 
 const (
@@ -15,62 +14,40 @@ const (
 	// The latest reads that are kept of a table, for one connection and for all.
 	ownReads    = 12
 	sharedReads = 128
+	// narrow is the most columns that a read may return and still be about each of them.
+	narrow = 3
 )
 
-// pin is a column's value in a statement. Only equality matters, so it is a hash.
-type pin struct {
-	column string
-	value  uint64
-}
-
-var seed = maphash.MakeSeed()
-
-func hashText(text string) uint64 { return maphash.String(seed, strings.ToLower(text)) }
-
-func (s statement) pins(list []pinned) []pin {
-	var pins []pin
-	for _, p := range list {
-		for _, value := range p.values {
-			pins = appendUpTo(pins, maxColumns, pin{p.column.name, hashText(s.text(value))})
-		}
-	}
-	return pins
-}
-
-// read is one execution of a selection.
+// read is what one SELECT takes from one table.
 type read struct {
-	*selection
-	pins       []pin
+	*source
 	connection *connection
 	time       time.Time
-	// number is that of its statement in the log. Terms has the conditions of a count or a sum.
-	number int
-	terms  []term
-	// usedBy is the number of the statement that this read led to, or 0.
-	usedBy int
-	// runs has the connection's statement numbers of this read, last, and of those just like it that an INSERT came after.
-	runs []int
+	shape      string
+	// number is that of its statement in the log, and usedBy that of the statement that it led to, or 0.
+	number, usedBy  int
+	returns, summed []string
+	// starred is set if it returns all columns, focused if few, and alone if it has no other table.
+	starred, focused, alone, locks bool
+	// counts is set if it asks only whether, or how many, rows exist, and tallies if it asks how many.
+	counts, tallies bool
 }
 
-// agreement counts the pinned columns that a row agrees with, and is -1 if it
-// contradicts one. A read by another key, or through a join, gives 0.
-func (r *read) agreement(row []pin) int {
-	agreed := 0
-	for _, p := range r.source.pins {
-		known, equal := false, false
-		for _, field := range row {
-			if field.column == p.column.name {
-				known, equal = true, equal || slices.Contains(r.pins, field)
-			}
-		}
-		switch {
-		case equal:
-			agreed++
-		case known:
-			return -1
-		}
-	}
-	return agreed
+func (r *read) reads(name string) bool {
+	return !r.counts && (r.starred || containsFold(r.returns, name)) || containsFold(r.compared, name)
+}
+
+// singlesOut reports whether the read is about this column in particular.
+func (r *read) singlesOut(name string) bool {
+	return r.focused && containsFold(r.returns, name) || containsFold(r.summed, name)
+}
+
+// aggregates reports whether the read counts rows or adds up one column.
+func (r *read) aggregates() bool { return r.counts || len(r.summed) == 1 }
+
+// key returns the fields of a row that the read asked for.
+func (r *read) key(row []pin) []pin {
+	return where(row, func(field pin) bool { return slices.ContainsFunc(r.pins, field.equals) })
 }
 
 // reader names a list of reads. With no connection, it is those of all connections.
@@ -79,127 +56,64 @@ type reader struct {
 	table      table
 }
 
-func (a *analysis) read(c *connection, s statement, selections []*selection) {
-	for _, sel := range selections {
-		t, ok := c.resolve(sel.table)
-		if !ok {
+// read notes a query, its subqueries and the arms of a UNION.
+func (a *analysis) read(s statement, whole *sqlsyntax.Query) {
+	var tested *sqlsyntax.Query // that of the latest EXISTS
+	whole.Expr().Find(func(e *expr) bool {
+		if e.Is(sqlsyntax.Operator, "exists") {
+			tested = e.Args[0].Query
+		}
+		if e.Query != nil {
+			a.selection(s, e.Query, e.Query == tested)
+		}
+		return false
+	})
+}
+
+func (a *analysis) selection(s statement, q *sqlsyntax.Query, inExists bool) {
+	shape := "SELECT " + s.shape(q.List, 70) + " " + s.shape(sqlsyntax.Span{From: q.List.To, To: q.To}, 160)
+	for _, t := range q.Tables {
+		r := &read{source: a.source(s, t, q), connection: s.connection, time: a.now, shape: shape, number: a.report.Statements,
+			focused: len(q.Items) <= narrow, alone: len(q.Tables) == 1, locks: q.Locking}
+		if r.source == nil {
 			continue
 		}
-		f := a.facts(t)
-		f.learn(s, sel.source)
-		c.request.readAt = setUpTo(c.request.readAt, requestTables, f, c.statements)
-		r := &read{selection: sel, pins: s.pins(sel.pins), connection: c, time: a.now, number: a.report.Statements, runs: []int{c.statements}}
-		r.pins = slices.Clone(r.pins[:min(len(r.pins), 2*maxInList)])
-		if sel.aggregates() {
-			r.terms = s.terms(sel.source)
+		for _, item := range q.Items[:min(len(q.Items), maxColumns)] {
+			r.addItem(item.Expr)
 		}
-		for _, listed := range sel.listed {
-			f.spell(listed)
-		}
-		a.keep(reader{c, t}, r, ownReads)
-		a.keep(reader{nil, t}, r, sharedReads)
+		r.counts = inExists || len(q.Items) == 1 && r.summed == nil && (r.tallies || q.Items[0].Op == sqlsyntax.Literal)
+		a.keep(reader{s.connection, r.table}, r, ownReads)
+		a.keep(reader{nil, r.table}, r, sharedReads)
 	}
+}
+
+func (r *read) addItem(item *expr) {
+	r.starred = r.starred || item.Op == sqlsyntax.Star && (len(item.Path) == 0 || strings.EqualFold(item.Path[len(item.Path)-1], r.alias))
+	r.returns = append(r.returns, r.columns(item)...)
+	item.Walk(func(e *expr) bool {
+		r.tallies = r.tallies || e.Is(sqlsyntax.Function, "count")
+		if e.Is(sqlsyntax.Function, "sum") {
+			r.summed = append(r.summed, r.columns(e)...)
+		}
+		return true
+	})
 }
 
 // keep lets a read replace a connection's earlier one that is just like it,
 // so that a loop does not push the others out.
 func (a *analysis) keep(who reader, r *read, limit int) {
-	list := fetch(a.reads, who)
-	i := slices.IndexFunc(*list, func(old *read) bool {
-		return old.connection == r.connection && old.selection == r.selection && slices.Equal(old.pins, r.pins)
+	list := a.reads.at(who)
+	*list = latest(slices.DeleteFunc(*list, func(old *read) bool {
+		return old.connection == r.connection && old.shape == r.shape && slices.Equal(old.pins, r.pins)
+	}), r, limit)
+}
+
+// recent returns the reads that pass a test and may have returned a row, the latest first.
+func (a *analysis) recent(who reader, row []pin, test func(*read) bool) []*read {
+	found := where(*a.reads.at(who), func(r *read) bool {
+		contradicts := func(field pin) bool { return pinsColumn(r.pins, field.column) && !pinsColumn(r.key(row), field.column) }
+		return a.now.Sub(r.time).Abs() <= remember && test(r) && !slices.ContainsFunc(row, contradicts)
 	})
-	if i >= 0 {
-		if who.connection != nil {
-			r.inherit((*list)[i])
-		}
-		*list = slices.Delete(*list, i, i+1)
-	}
-	if len(*list) == limit {
-		if who.connection != nil {
-			who.connection.keepEarly(who.table, (*list)[0])
-		}
-		*list = slices.Delete(*list, 0, 1)
-	}
-	*list = append(*list, r)
-}
-
-// inherit keeps the runs of the read that r replaces, since an app may read again between its order and its take.
-func (r *read) inherit(old *read) {
-	runs := old.runs
-	if last := len(runs) - 1; runs[last] > r.connection.inserted {
-		runs = runs[:last]
-	}
-	r.runs = slices.Concat(runs[max(len(runs)-orderTables, 0):], r.runs)
-}
-
-// recent returns the reads that may have returned a row, the latest first.
-func (a *analysis) recent(who reader, row []pin) []*read {
-	list, ok := a.reads.Get(who)
-	if !ok {
-		return nil
-	}
-	return a.fitting(*list, row)
-}
-
-func (a *analysis) fitting(reads []*read, row []pin) (found []*read) {
-	for _, r := range slices.Backward(reads) {
-		if a.now.Sub(r.time).Abs() <= remember && r.agreement(row) >= 0 {
-			found = append(found, r)
-		}
-	}
+	slices.Reverse(found)
 	return found
-}
-
-// facts is what the whole log says of a table.
-type facts struct {
-	table            table
-	definition       *schema.Table
-	inserts, updates int
-	// spelled has the columns that the app reads or saves by name, and starred is set if it reads them all.
-	spelled map[string]string
-	starred bool
-	// amount is the inserted column that is named like a quantity. Initial and insertStamp are what else a new row gets.
-	amount      string
-	initial     map[string]state
-	insertStamp stamp
-	// keys has the columns that rows are looked up or joined by.
-	keys map[string]bool
-	// compared maps a column that is checked against something to its limit, if it has one.
-	compared map[string]string
-	// followedBy counts, for each other table, the INSERTs that came after a read of this one.
-	followedBy map[table]int
-}
-
-func (f *facts) spell(c column) {
-	if f.spelled == nil {
-		f.spelled = map[string]string{}
-	}
-	if c.name == "*" {
-		f.starred = true
-	} else if len(f.spelled) < maxColumns {
-		f.spelled[c.name] = c.spelled
-	}
-}
-
-func (f *facts) learn(s statement, src *source) {
-	if f.keys == nil {
-		f.keys, f.compared = map[string]bool{}, map[string]string{}
-	}
-	if len(f.keys)+len(f.compared) > maxColumns {
-		return
-	}
-	for _, name := range src.joined {
-		f.keys[name] = true
-	}
-	for _, p := range src.pins {
-		// A list of what has sold out looks rows up by their stock.
-		if s.text(p.values[0]) != "0" {
-			f.keys[p.column.name] = true
-		}
-	}
-	for _, c := range src.compared {
-		if f.compared[c.column] == "" {
-			f.compared[c.column] = c.limit
-		}
-	}
 }

@@ -1,14 +1,11 @@
 package suggest
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
-	"io"
 	"regexp"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"stockgate/internal/common/number"
 	"stockgate/internal/common/plain"
@@ -44,17 +41,11 @@ type Rule struct {
 	During      []string      `json:"during,omitempty"`
 	Total       string        `json:"total,omitempty"`
 	Per         []string      `json:"per,omitempty"`
-	Join        string        `json:"join,omitempty"`
 	Mode        string        `json:"mode"`
 	Where       string        `json:"where,omitempty"`
 	Max         string        `json:"max,omitempty"`
 	Step        number.Number `json:"step,omitzero"`
 	Connections string        `json:"connections,omitempty"`
-	// Orders is database.table, as a configuration spells it, for an app that commits its order before its take.
-	Orders string `json:"orders,omitempty"`
-	orders table
-	// terms has the parts of a column's Where.
-	terms []term
 
 	Writes   int      `json:"writes"`
 	Evidence []string `json:"evidence"`
@@ -71,111 +62,89 @@ type Example struct {
 	Line int `json:"line"`
 }
 
-// WriteYAML prints the report as a configuration file that has only protect.
-func (r *Report) WriteYAML(to io.Writer) error {
-	out := bufio.NewWriter(to)
-	fmt.Fprintf(out, "# Read %s of %s.\n", plain.Count(r.Statements, "statement"), plain.Count(r.Connections, "connection"))
+// YAML returns the report as a configuration file that has only protect.
+func (r *Report) YAML() string {
+	text := fmt.Sprintf("# Read %s of %s.\n", plain.Count(r.Statements, "statement"), plain.Count(r.Connections, "connection"))
 	if r.Skipped > 0 {
-		fmt.Fprintf(out, "# Skipped %d: over 1 MiB, nested too deeply, or with quotes that do not pair up.\n", r.Skipped)
+		text += fmt.Sprintf("# Skipped %d: over 1 MiB, nested too deeply, or with quotes that do not pair up.\n", r.Skipped)
 	}
 	if r.Unparsed > 0 {
-		fmt.Fprintf(out, "# Could not parse %s, the first on line %d. No rule is based on those.\n", plain.Count(r.Unparsed, "statement"), r.FirstUnparsed)
-	}
-	if len(r.Rules) == 0 {
-		fmt.Fprint(out, "# Found no counter and no check before an insert. The log must cover a purchase.\nprotect: []\n")
-		return out.Flush()
+		text += fmt.Sprintf("# Could not parse %s, the first on line %d. No rule is based on those.\n", plain.Count(r.Unparsed, "statement"), r.FirstUnparsed)
 	}
 	if r.Found > len(r.Rules) {
-		fmt.Fprintf(out, "# These are the first %d of %d rules; --top 0 prints all.\n", len(r.Rules), r.Found)
+		text += fmt.Sprintf("# These are the first %d of %d rules; --top 0 prints all.\n", len(r.Rules), r.Found)
 	}
-	fmt.Fprint(out, "# They are guesses, the likeliest first. Delete those that guard nothing scarce,\n"+
-		"# then run stockgate check. In observe mode a rule changes nothing for the app.\n"+
-		"# Delete its mode line to enforce it in the default mode, auto.\nprotect:")
+	if r.Found == 0 {
+		text += "# Found no counter and no check before an insert. The log must cover a purchase.\nprotect: []\n"
+	} else {
+		text += "# They are candidates, the likeliest first. In observe mode a rule changes nothing for the app.\nprotect:"
+	}
 	for _, rule := range r.Rules {
-		rule.WriteYAML(out)
+		text += "\n" + rule.YAML()
 	}
-	return out.Flush()
+	return text + "\n# A log shows no results, so it proves no rule. To find the rule and watch it work,\n" +
+		"# run this on a staging shop: stockgate rehearse --config FILE\n"
 }
 
-// WriteYAML prints the rule as an entry under protect, after a new line and its reasons.
-func (r *Rule) WriteYAML(out io.Writer) {
-	comment := func(text string) { fmt.Fprintf(out, "  # %s\n", printable(text)) }
-	field := func(name, value string) {
-		if value != "" {
-			fmt.Fprintf(out, "    %s: %s\n", name, Scalar(value))
+// YAML returns the rule as an entry under protect, after its reasons.
+func (r *Rule) YAML() string {
+	text := fmt.Sprintf("  # Rank %d, score %d\n", r.Rank, r.Score)
+	add := func(label string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				text += "  " + label + " " + plain.Text(value) + "\n"
+			}
 		}
 	}
-	list := func(name string, columns []string) {
-		spelled := make([]string, len(columns))
-		for i, column := range columns {
-			spelled[i] = Scalar(configName(column))
-		}
-		if len(spelled) > 0 {
-			fmt.Fprintf(out, "    %s: [%s]\n", name, strings.Join(spelled, ", "))
-		}
-	}
-	fmt.Fprintf(out, "\n  # Rank %d, score %d\n", r.Rank, r.Score)
-	for _, sentence := range r.Evidence {
-		comment("  " + sentence)
-	}
-	if r.Example.Read != "" {
-		comment("Read:  " + r.Example.Read)
-	}
-	comment(fmt.Sprintf("Write: %s (line %d)", r.Example.Write, r.Example.Line))
-	for _, sentence := range r.Advice {
-		comment("Note:  " + sentence)
-	}
-	fmt.Fprintf(out, "  - table: %s\n", Scalar(configTable(r.Database, r.Table)))
-	if r.Column != "" {
-		field("column", configName(r.Column))
-	}
-	field("total", r.Total)
-	list("per", r.Per)
-	list("once_per", r.OncePer)
-	list("during", r.During)
-	field("join", r.Join)
-	field("mode", r.Mode)
-	field("where", r.Where)
-	field("max", r.Max)
+	add("#  ", r.Evidence...)
+	add("# Read: ", r.Example.Read)
+	add("# Write:", fmt.Sprintf("%s (line %d)", r.Example.Write, r.Example.Line))
+	add("# Note: ", r.Advice...)
+	add("- table:", Scalar(configName(cmp.Or(r.Database, unknownDatabase))+"."+configName(r.Table)))
+	add("  column:", Scalar(configName(r.Column)))
+	add("  total:", Scalar(r.Total))
+	add("  per:", nameList(r.Per))
+	add("  once_per:", nameList(r.OncePer))
+	add("  during:", nameList(r.During))
+	add("  mode:", r.Mode)
+	add("  where:", Scalar(r.Where))
+	add("  max:", Scalar(r.Max))
 	if !r.Step.IsNull() {
-		fmt.Fprintf(out, "    step: %s\n", r.Step)
+		add("  step:", r.Step.String())
 	}
-	field("connections", r.Connections)
-	field("orders", r.Orders)
+	add("  connections:", r.Connections)
+	return text
+}
+
+func nameList(columns []string) string {
+	if columns == nil {
+		return ""
+	}
+	var spelled []string
+	for _, column := range columns {
+		spelled = append(spelled, Scalar(configName(column)))
+	}
+	return "[" + strings.Join(spelled, ", ") + "]"
 }
 
 var (
-	plainName = regexp.MustCompile(`^\w+$`)
+	plainName = regexp.MustCompile(`^\w*$`)
 	// plainYAML fits names and simple SQL, and nothing that YAML reads as more than text.
-	plainYAML = regexp.MustCompile("^[A-Za-z_(]([\\w.()*<>=' `-]*[\\w)'`])?$")
+	plainYAML = regexp.MustCompile("^$|^[A-Za-z_(]([\\w.()*<>=' `-]*[\\w)'`])?$")
 	yamlWord  = regexp.MustCompile(`(?i)^(null|true|false|yes|no|on|off|y|n)$`)
 )
-
-func configTable(database, name string) string {
-	return configName(cmp.Or(database, unknownDatabase)) + "." + configName(name)
-}
 
 func configName(name string) string {
 	if plainName.MatchString(name) {
 		return name
 	}
-	return backticked(name)
+	return anyServer.Quote(name)
 }
 
-// Scalar spells text so that YAML, and then the expansion of ${NAME}, give it back.
+// Scalar spells text so that YAML, and then the expansion of ${NAME}, give it back. Empty text stays empty.
 func Scalar(text string) string {
 	if plainYAML.MatchString(text) && !yamlWord.MatchString(text) {
 		return text
 	}
 	return strconv.Quote(strings.ReplaceAll(text, "${", "$${"))
-}
-
-// printable keeps text on one line, and free of what a terminal would obey.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, text)
 }

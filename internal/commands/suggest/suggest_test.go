@@ -40,19 +40,16 @@ func analyze(t *testing.T, options Options, log string) (*Report, string, []rule
 	if err != nil {
 		t.Fatal(err)
 	}
-	var text strings.Builder
-	if err := report.WriteYAML(&text); err != nil {
-		t.Fatal(err)
-	}
+	text := report.YAML()
 	path := filepath.Join(t.TempDir(), "rules.yaml")
-	if err := os.WriteFile(path, []byte(text.String()), 0o600); err != nil {
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
 	loaded, err := config.Load(path)
 	if err != nil || len(loaded.Rules) != len(report.Rules) {
-		t.Fatalf("loading %d rules: %v\n%s", len(report.Rules), err, &text)
+		t.Fatalf("loading %d rules: %v\n%s", len(report.Rules), err, text)
 	}
-	return report, text.String(), loaded.Rules
+	return report, text, loaded.Rules
 }
 
 func wantRules(t *testing.T, options Options, lines []string, want ...string) {
@@ -127,6 +124,7 @@ func TestPatterns(t *testing.T) {
 		"statistic":              {"UPDATE t SET n = n + 1 WHERE id = 1", ""},
 		"flag":                   {"SELECT * FROM t WHERE id = 1|UPDATE t SET n = 1 WHERE id = 1", ""},
 		"time":                   {read + "|UPDATE t SET n = 1709975101, d = d - INTERVAL 1 DAY WHERE id = 1", ""},
+		"unknown amount":         {read + "|UPDATE t SET n = m - 1 WHERE id = 1", ""},
 		"reference":              {"SELECT ownerId FROM t WHERE id = 1|UPDATE t SET ownerId = 7 WHERE id = 1", ""},
 		"system table":           {"UPDATE mysql.t SET n = n - 1", ""},
 		"another key":            {"SELECT COUNT(*) FROM t WHERE a = 1 AND b = 2|INSERT INTO t (a, b) VALUES (1, 3)", ""},
@@ -155,9 +153,17 @@ func TestEvidenceComesFromTheTree(t *testing.T) {
 }
 
 func TestRejectedStatementsAreCounted(t *testing.T) {
-	report, text, _ := analyze(t, inShop, logOf("SELECT 1", "SELECT FROM t WHERE a = 1", "SELECT FROM t WHERE a = 2", "UPDATE t SET"))
+	report, text, _ := analyze(t, inShop, logOf("SELECT 1", "SELECT n FROM t WHERE a = = 1", "INSERT INTO t VALUES 2", "UPDATE t SET n"))
 	if report.Unparsed != 3 || !strings.Contains(text, "Could not parse 3 statements, the first on line 2.") {
 		t.Error(text)
+	}
+}
+
+func TestTheReportEndsWithRehearse(t *testing.T) {
+	for _, line := range []string{"SELECT 1", "UPDATE t SET n = n - 1 WHERE id = 1"} {
+		if _, text, _ := analyze(t, inShop, logOf(line)); !strings.HasSuffix(text, "stockgate rehearse --config FILE\n") {
+			t.Error(text)
+		}
 	}
 }
 
@@ -184,10 +190,7 @@ func TestWholeRowSaves(t *testing.T) {
 		lines = append(lines, "SELECT * FROM t WHERE code = 'k'", "INSERT INTO o (t_id) VALUES (1)",
 			fmt.Sprintf("UPDATE t SET code = 'k', price = 9.5, weight = 3, cap = 50, taken = %d, live = 1 WHERE id = 1", 10+i))
 	}
-	wantRules(t, inShop, lines, "s.t taken cap")
-	if _, text, _ := analyze(t, inShop, logOf(lines...)); !strings.Contains(text, "NULLIF(cap, 0)") {
-		t.Error(text)
-	}
+	wantRules(t, inShop, lines, "s.t taken")
 }
 
 func TestNamesDoNotRank(t *testing.T) {
@@ -254,7 +257,7 @@ func TestLiteralsStayOut(t *testing.T) {
 
 func TestNamesStayText(t *testing.T) {
 	for _, name := range []string{"null", "a: b #c", "${HOME}", "$${x}", "a.b", "a`b", "`a`", `"]\`, "- x", "größe", "007", "a, b"} {
-		quoted := backticked(name)
+		quoted := anyServer.Quote(name)
 		_, text, loaded := analyze(t, Options{Database: name}, logOf(
 			fmt.Sprintf("UPDATE %s SET %[1]s = %[1]s - 1 WHERE `x\n- y\x1b[2J\u2028` = 1", quoted),
 			fmt.Sprintf("SELECT 1 FROM u WHERE %s = 1", quoted), fmt.Sprintf("INSERT INTO u (%s) VALUES (1)", quoted),

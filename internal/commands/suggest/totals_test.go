@@ -6,30 +6,23 @@ import (
 	"testing"
 )
 
-func TestLimits(t *testing.T) {
+func TestConditionsAndTotals(t *testing.T) {
 	const (
 		count   = "SELECT COUNT(*) FROM t WHERE event_id = 7 AND deleted = 0|INSERT INTO t (event_id, deleted) VALUES (7, 0)"
 		perUser = "SELECT COUNT(*) FROM t WHERE a = 4 AND b = 5|INSERT INTO t (a, b) VALUES (4, 5)|"
-		lines   = "2: INSERT INTO sales SET at = 3, created = NOW(), modified = NOW()|2: INSERT INTO items SET sale_id = 9, sku = 'k', qty = 2|"
 		take    = "UPDATE goods SET n = n - 2 WHERE sku = 'k' AND tracked = '1'|"
 		stock   = "s.goods n where tracked = 1"
-		held    = "s.items SUM(qty) per sku join sales o ON o.id = items.sale_id where o.status = "
-		room    = " max (SELECT SUM(s.n) FROM goods s WHERE s.sku = items.sku AND s.tracked = 1)"
 	)
 	for name, test := range map[string]struct{ log, want string }{
-		"own condition":   {take, stock},
-		"a key of 0 or 1": {"UPDATE t SET n = n - 1 WHERE id = 5 AND site = 0|UPDATE t SET n = n - 1 WHERE id = 5 AND site = 1", "s.t n"},
-		"states":          {"UPDATE t SET n = n - 1 WHERE id = 5 AND state IN ('on', 'new') AND gone IS NULL AND mail <> 'x'", "s.t n where gone IS NULL AND state IN ('on', 'new')"},
-		"sibling":         {"SELECT id, title, inStock, promised FROM t WHERE id = 5 FOR UPDATE|UPDATE t SET promised = promised + 1 WHERE id = 5", "s.t promised max inStock"},
-		"one whole save":  {"SELECT * FROM t WHERE id = 5 FOR UPDATE|UPDATE t SET reserved = 4, title = 'x' WHERE id = 5|SELECT cap FROM t WHERE id = 5", "s.t reserved max cap"},
-		"no such sibling": {"SELECT title, total_price, n FROM t WHERE id = 5|UPDATE t SET n = n + 1 WHERE id = 5", "s.t n"},
-		"count": {"SELECT title, capacity FROM events WHERE id = 7|" + count,
-			"s.t COUNT(*) per event_id where deleted = 0 max (SELECT MAX(s.capacity) FROM events s WHERE s.id = t.event_id)"},
-		"another row's limit": {"SELECT capacity FROM events WHERE id = 8|" + count, "s.t(event_id) where deleted = 0 max 1"},
-		"several for a key":   {perUser + perUser + perUser, "s.t COUNT(*) per a,b"},
-		"ledger":              {"SELECT 9 + COALESCE(SUM(n), 0) FROM t WHERE sku = 'k'|INSERT INTO t (sku, n) VALUES ('k', -1)", "s.t SUM(n) per sku"},
-		"sum with a limit": {"SELECT quota FROM x.trips WHERE id = 1|SELECT SUM(n) FROM t WHERE trip_id = 1 AND status <> 'void'|INSERT INTO t (trip_id, n) VALUES (1, 2)",
-			"s.t SUM(n) per trip_id where status <> 'void' max (SELECT MAX(s.quota) FROM x.trips s WHERE s.id = t.trip_id)"},
+		"own condition":        {take, stock},
+		"a key of 0 or 1":      {"UPDATE t SET n = n - 1 WHERE id = 5 AND site = 0|UPDATE t SET n = n - 1 WHERE id = 5 AND site = 1", "s.t n"},
+		"states":               {"UPDATE t SET n = n - 1 WHERE id = 5 AND state IN ('on', 'new') AND gone IS NULL AND mail <> 'x'", "s.t n where state IN ('on', 'new') AND gone IS NULL"},
+		"no limit from a name": {"SELECT id, capacity, promised FROM t WHERE id = 5 FOR UPDATE|UPDATE t SET promised = promised + 1 WHERE id = 5", "s.t promised"},
+		"count":                {count, "s.t(event_id) where deleted = 0 max 1"},
+		"several for a key":    {perUser + perUser + perUser, "s.t COUNT(*) per a,b"},
+		"ledger":               {"SELECT 9 + COALESCE(SUM(n), 0) FROM t WHERE sku = 'k'|INSERT INTO t (sku, n) VALUES ('k', -1)", "s.t SUM(n) per sku"},
+		"sum": {"SELECT SUM(n) FROM t WHERE trip_id = 1 AND status <> 'void'|INSERT INTO t (trip_id, n) VALUES (1, 2)",
+			"s.t SUM(n) per trip_id where status <> 'void'"},
 		"booking": {"SELECT COUNT(*) FROM t WHERE room = 4 AND a < '2030-01-09' AND z > '2030-01-02'|INSERT INTO t (room, z, a) VALUES (4, '2030-01-09', '2030-01-02')",
 			"s.t(room) during a,z max 1"},
 		"booking in Unix time": {"SELECT id, name FROM t WHERE a < '1893459600' AND z > '1893456000' AND room_id = '4'|" +
@@ -39,18 +32,15 @@ func TestLimits(t *testing.T) {
 		"booking within a day": {"SELECT 1 FROM t WHERE room = 4 AND day = '2030-01-09' AND a < '11:00' AND z > '09:30'|" +
 			"INSERT INTO t (room, day, a, z) VALUES (4, '2030-01-09', '09:30', '11:00')", "s.t(room,day) during a,z max 1"},
 		"a proxy's locks": {"SELECT owner, asks FROM x.locks WHERE lock_key = 'ab'|UPDATE x.locks SET asks = asks + 1 WHERE lock_key = 'ab'|" + take, stock},
-		"reservation":     {lines + take + "UPDATE sales SET status = 2 WHERE id = 9", stock + "|" + held + "0 AND o.modified > NOW() - INTERVAL 15 MINUTE" + room},
-		"reservation by its last state": {lines + "2: UPDATE sales SET status = 'cart' WHERE id = 9|3: UPDATE sales SET status = 'paying' WHERE id = 9|" +
-			"BEGIN|UPDATE sales SET status = 'paid' WHERE id = 9|" + take, stock + "|" + held + "'paying'" + room},
-		"another order":  {lines + take + "UPDATE sales SET status = 2 WHERE id = 8", stock},
-		"in one request": {strings.ReplaceAll(lines, "2: ", "") + take + "UPDATE sales SET status = 2 WHERE id = 9", stock},
+		"a proxy's new locks": {"SELECT COUNT(*) FROM x.locks WHERE lock_key = 'ab'|INSERT INTO x.locks (lock_key) VALUES ('ab')|" +
+			"INSERT INTO x.locks (lock_key, asks) VALUES ('ab', 1) ON DUPLICATE KEY UPDATE asks = asks - 1|" + take, stock},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, text, loaded := analyze(t, inShop, logOf(strings.Split(test.log, "|")...))
 			var got []string
 			for _, r := range loaded {
 				line := strings.Replace(r.Name(), r.Table.String()+".", r.Table.String()+" ", 1)
-				for _, key := range [][2]string{{"during", strings.Join(r.During, ",")}, {"join", r.Join}, {"where", r.Where}, {"max", r.Max.SQL}} {
+				for _, key := range [][2]string{{"during", strings.Join(r.During, ",")}, {"where", r.Where}, {"max", r.Max.SQL}} {
 					if key[1] != "" {
 						line += " " + key[0] + " " + key[1]
 					}

@@ -1,247 +1,173 @@
 package suggest
 
 import (
+	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/pingcap/tidb/pkg/parser/ast"
-	"github.com/pingcap/tidb/pkg/parser/opcode"
-
 	"stockgate/internal/common/number"
+	"stockgate/internal/sqlsyntax"
 )
 
-// write is what an UPDATE, INSERT or REPLACE does to one table. Like a source, it serves every statement of one shape.
+// write is what an UPDATE, INSERT or REPLACE does to one table.
 type write struct {
+	statement
 	*source
-	// inserted has the first new row's literals.
-	inserted    []pinned
-	assignments []assignment
-	// clocked has the columns that get the server's time.
-	clocked []column
-	// plainInsert is set if nothing hints at a unique index, as IGNORE does.
-	plainInsert bool
-	// head, list and tail are the statement before its assignments, these, and after them.
-	head, list, tail span
+	// inserted has the literals of the first new row.
+	inserted []pin
 }
 
-type form uint8
-
-const (
-	opaque   form = iota // NULL, NOW(), another column
-	textual              // a literal that is no quantity
-	absolute             // qty = 5
-	relative             // qty = qty - 1
-)
-
+// assignment gives a column a number, or changes it by one.
 type assignment struct {
-	column column
-	whole  span
-	form   form
-	// terms add up to the new value or the change. There are none if that is not made of literals.
-	terms []literal
-	// perRow is set for a CASE with a value for each row, as in an ORM's bulk update. Terms has the first.
-	perRow bool
-	// value is the sum of the terms in one statement, or NULL.
-	value number.Number
-	// sign is the direction of a relative assignment.
+	column, example string
+	// sign is the direction of a change, and 0 for a new value.
 	sign int
+	// value is the new value or the change. It is NULL for a change that is not made of literals.
+	value number.Number
 }
 
-func (s statement) update(tree *ast.UpdateStmt) (writes []*write) {
-	set := s.Find(s.All(), "set")
-	if set == 0 { // SET STATEMENT
-		set = s.Find(between(1, s.All().To), "set")
-	}
-	list := between(set+1, s.Find(between(set, s.All().To), "where", "order", "limit", "returning"))
-	sc := newScope(tree.TableRefs, tree.Where)
-	for _, src := range sc {
-		w := &write{source: src, head: between(0, set+1), list: list, tail: between(list.To, s.All().To)}
-		if w.addAssignments(sc, tree.List, s.List(list)); len(w.assignments) > 0 {
-			writes = append(writes, w)
-		}
-	}
-	return writes
-}
-
-func (s statement) insert(tree *ast.InsertStmt) []*write {
-	sc := newScope(tree.Table, nil)
-	if len(sc) == 0 {
-		return nil
-	}
-	w := &write{source: sc[0], head: s.All()}
-	for i := 0; len(tree.Lists) > 0 && i < min(len(tree.Columns), len(tree.Lists[0]), maxColumns); i++ {
-		c, named := columnOf(tree.Columns[i])
-		if value, constant := literalOf(tree.Lists[0][i]); named && constant {
-			w.inserted = append(w.inserted, pinned{c, []literal{value}})
-		} else if named && isClock(tree.Lists[0][i]) {
-			w.clocked = append(w.clocked, c)
-		}
-	}
-	switch {
-	case len(tree.OnDuplicate) > 0:
-		update := min(s.Find(s.All(), "update")+1, s.All().To)
-		w.head, w.list = between(0, update), between(update, s.All().To)
-		w.addAssignments(sc, tree.OnDuplicate, s.List(w.list))
-	case tree.IsReplace:
-		for _, field := range w.inserted[min(1, len(w.inserted)):] {
-			w.assignments = append(w.assignments, assignment{column: field.column, form: absolute, terms: field.values})
-		}
-	default:
-		w.plainInsert = !tree.IgnoreErr
-	}
-	// What such a write does not assign names its row.
-	for _, field := range w.inserted {
-		if len(w.assignments) > 0 && !w.assigns(field.column.name) {
-			w.pins = appendUpTo(w.pins, maxPins, field)
-		}
-	}
-	return []*write{w}
-}
-
-func (w *write) assigns(name string) bool {
-	return slices.ContainsFunc(w.assignments, func(a assignment) bool { return a.column.name == name })
-}
-
-// addAssignments takes those of list that are to w's table. Spans has their tokens.
-func (w *write) addAssignments(sc scope, list []*ast.Assignment, spans []span) {
-	for i, item := range list[:min(len(list), len(spans), maxColumns)] {
+func (a *analysis) update(s statement, tree *sqlsyntax.Tree) {
+	for i, t := range tree.Query.Tables {
 		// Only the catalog knows whose a bare name in a join is; mostly it is the first table's.
-		if c, ok := columnOf(item.Column); ok && slices.Index(sc.owners(c), w.source) == 0 {
-			a := w.assignment(sc, c, item.Expr)
-			a.column, a.whole = c, spans[i]
-			if w.assignments = append(w.assignments, a); isClock(item.Expr) {
-				w.clocked = append(w.clocked, c)
+		sets := where(tree.Sets, func(set sqlsyntax.Assignment) bool { return i == 0 || len(set.Path) > 1 })
+		if src := a.source(s, t, tree.Query); src != nil {
+			a.assign(write{s, src, nil}, sets, func(set sqlsyntax.Assignment) string {
+				return fmt.Sprintf("UPDATE %s SET %s = %s%s %s", s.shape(tree.Query.From, 120), SQLName(src.column(set.Path)), s.shape(set.Value.Span, 100),
+					strings.Repeat(", …", oneIf(len(tree.Sets) > 1)), s.shape(sqlsyntax.Span{From: s.Find(tree.Span, "where"), To: tree.To}, 100))
+			})
+		}
+	}
+}
+
+func (a *analysis) insert(s statement, tree *sqlsyntax.Tree) {
+	w, sets, row := write{statement: s, source: a.source(s, tree.New.Into, &sqlsyntax.Query{})}, tree.Sets, tree.New.Tuples[0]
+	if w.source == nil {
+		return
+	}
+	for i, name := range tree.New.Columns[:min(len(tree.New.Columns), len(row), maxColumns)] {
+		if value, constant := s.literal(row[i]); constant && printableName(name) {
+			w.inserted = append(w.inserted, pin{name, value})
+		}
+		if tree.New.Replace && i > 0 {
+			sets = append(sets, sqlsyntax.Assignment{Path: []string{name}, Value: row[i]})
+		}
+	}
+	w.pins = w.inserted
+	switch {
+	case sets != nil:
+		a.assign(w, sets, func(sqlsyntax.Assignment) string { return s.shape(s.All(), 300) })
+	case !w.isOfLocks():
+		a.tables.at(w.table).inserts++
+		s.noteInsert()
+		if !tree.Ignore { // which hints at a unique index
+			a.checkInsert(w)
+		}
+	}
+}
+
+// isOfLocks reports whether a write is a proxy's own, to its lock table. That may have any name, but its key is always the same.
+func (w write) isOfLocks() bool { return pinsColumn(w.pins, "lock_key") }
+
+// assign counts each assignment of a number. Example prints the statement around one.
+func (a *analysis) assign(w write, sets []sqlsyntax.Assignment, example func(sqlsyntax.Assignment) string) {
+	var assigned []string
+	var numbers []assignment
+	for _, set := range sets[:min(len(sets), maxColumns)] {
+		name := w.column(set.Path)
+		if name == "" || w.isOfLocks() {
+			continue
+		}
+		assigned = append(assigned, name)
+		if as := w.assignment(name, set.Value); (as.sign != 0 || !as.value.IsNull()) && !w.isVersion(as) {
+			as.example = strings.TrimSpace(example(set))
+			numbers = append(numbers, as)
+		}
+	}
+	a.tables.at(w.table).updates += oneIf(assigned != nil)
+	// A compare-and-set pins what it assigns, which is no part of the row's name.
+	unassigned := func(p pin) bool { return !containsFold(assigned, p.column) }
+	row, terms := where(w.pins, unassigned), where(w.terms, unassigned)
+	if !slices.ContainsFunc(row, func(p pin) bool { return !pinsColumn(terms, p.column) }) {
+		terms = nil // They are all that names the row.
+	}
+	for _, as := range numbers {
+		a.count(w, as, row, terms, len(numbers) == 1)
+	}
+}
+
+// assignment finds "column ± amount" anywhere in a value, also inside CASE or a clamp. If there is none, it is a new value.
+func (w write) assignment(name string, value *expr) assignment {
+	as := assignment{column: name}
+	value.Walk(func(e *expr) bool {
+		amounts := where(e.Args, func(term *expr) bool { return term.Name == "neg" || !containsFold(w.columns(term), name) })
+		if as.sign == 0 && e.Is(sqlsyntax.Operator, "+") && len(amounts) > 0 && len(amounts) < len(e.Args) {
+			if as.value = w.sum(amounts); as.value.Sign() != 0 {
+				as.sign = as.value.Sign()
+			} else {
+				as.sign, as.value = 1-2*oneIf(amounts[0].Name == "neg"), number.Number{}
 			}
 		}
-	}
-}
-
-func isClock(expr ast.ExprNode) bool {
-	call, ok := bare(expr).(*ast.FuncCallExpr)
-	return ok && slices.Contains([]string{"now", "current_timestamp", "localtime", "localtimestamp", "sysdate"}, call.FnName.L)
-}
-
-func (w *write) assignment(sc scope, c column, expr ast.ExprNode) assignment {
-	if terms := w.terms(expr); terms != nil {
-		return assignment{form: absolute, terms: terms}
-	}
-	own := func(e ast.ExprNode) bool { return slices.Contains(sc.namesIn(w.source, columns(e)), c.name) }
-	if sign, amount := change(expr, own); sign != 0 {
-		return assignment{form: relative, sign: sign, terms: w.terms(amount)}
-	}
-	if choice, ok := bare(expr).(*ast.CaseExpr); ok {
-		if first, ok := literalOf(choice.WhenClauses[0].Result); ok {
-			return assignment{form: absolute, terms: []literal{first}, perRow: true}
-		}
-	}
-	return assignment{}
-}
-
-// terms reads a literal, an upsert's VALUES(qty) or new.qty, or a sum such as "10 - 1",
-// which an app that builds its SQL from text may send. It returns nil for anything else.
-func (w *write) terms(expr ast.ExprNode) []literal {
-	if value, ok := literalOf(expr); ok {
-		return []literal{value}
-	}
-	inserted := ""
-	switch e := bare(expr).(type) {
-	case *ast.ValuesExpr:
-		inserted = e.Column.Name.Name.L
-	case *ast.ColumnNameExpr:
-		if e.Name.Table.O != "" && !strings.EqualFold(e.Name.Table.O, w.alias) {
-			inserted = e.Name.Name.L
-		}
-	case *ast.BinaryOperationExpr:
-		left, leftOK := literalOf(e.L)
-		if right, ok := literalOf(e.R); ok && leftOK && (e.Op == opcode.Plus || e.Op == opcode.Minus) {
-			return []literal{left, {right.token, right.negated != (e.Op == opcode.Minus)}}
-		}
-	}
-	if i := slices.IndexFunc(w.inserted, func(field pinned) bool { return field.column.name == inserted }); i >= 0 {
-		return w.inserted[i].values
-	}
-	return nil
-}
-
-// change finds "column ± amount" anywhere in expr, also inside CASE or a clamp. Own says
-// whether an expression mentions the column. The amount is nil if there are several.
-func change(expr ast.ExprNode, own func(ast.ExprNode) bool) (sign int, amount ast.ExprNode) {
-	walk(expr, func(n ast.Node) bool {
-		e, ok := n.(*ast.BinaryOperationExpr)
-		switch {
-		case sign != 0:
-		case !ok || e.Op != opcode.Plus && e.Op != opcode.Minus:
-			return true
-		case own(e.L):
-			sign, amount = 1, e.R
-			for ; e != nil && (e.Op == opcode.Plus || e.Op == opcode.Minus); e, _ = bare(e.L).(*ast.BinaryOperationExpr) {
-				if sign = 1 - 2*oneIf(e.Op == opcode.Minus); e.R != amount {
-					amount = nil
-				}
-			}
-		case e.Op == opcode.Plus && own(e.R):
-			sign, amount = 1, e.L
-		}
-		return false
+		return true
 	})
-	return sign, amount
+	if as.sign == 0 || value.Find(func(e *expr) bool { return e.Is(sqlsyntax.Operator, "interval") }) != nil {
+		return assignment{column: name, value: w.amount(value)}
+	}
+	return as
 }
 
-// evaluate returns a write's assignments with the values that they have in this statement.
-func (s statement) evaluate(w *write) []assignment {
-	all := slices.Clone(w.assignments)
-	for i := range all {
-		a := &all[i]
-		for _, term := range a.terms {
-			value := quantity(s.text(literal{token: term.token}))
-			if value.IsNull() {
-				a.value = value
-				break
-			}
-			if term.negated != (a.sign < 0) {
-				value = value.Neg()
-			}
-			if !a.value.IsNull() {
-				value = value.Add(a.value)
-			}
-			a.value = value
+// amount evaluates what is made of literals, and is NULL for anything else.
+func (w write) amount(e *expr) number.Number {
+	text, constant := w.literal(e)
+	switch {
+	case constant:
+		return quantity(text)
+	case e.Is(sqlsyntax.Operator, "neg"):
+		if positive := w.sum(e.Args); !positive.IsNull() {
+			return positive.Neg()
 		}
-		switch {
-		case a.form == relative && a.value.Sign() != 0:
-			a.sign = a.value.Sign()
-		case a.form == absolute && a.value.IsNull() && len(a.terms) == 1 && !a.perRow:
-			a.form = textual
-		case a.form == absolute && a.value.IsNull():
-			a.form = opaque
-		case a.form == relative, a.perRow:
-			a.value = number.Number{}
+	case e.Is(sqlsyntax.Operator, "+"), e.Is(sqlsyntax.Function, "values", "value") && len(e.Args) == 1:
+		return w.sum(e.Args)
+	case e.Op == sqlsyntax.Case: // An ORM's bulk update has a value for each row. Take the first.
+		_, results := e.Choice()
+		return w.amount(results[0])
+	case e.Op == sqlsyntax.Column: // of an upsert's new row
+		return quantity(valueOf(w.inserted, e.Path[len(e.Path)-1]))
+	}
+	return number.Number{}
+}
+
+func (w write) sum(terms []*expr) number.Number {
+	total := number.Zero
+	for _, term := range terms {
+		amount := w.amount(term)
+		if amount.IsNull() {
+			return amount
+		}
+		total = total.Add(amount)
+	}
+	return total
+}
+
+// isVersion reports whether an UPDATE pins the column and raises it, as with an app's own version column or a state.
+func (w write) isVersion(as assignment) bool {
+	return w.inserted == nil && pinsColumn(w.pins, as.column) &&
+		(as.sign > 0 || as.sign == 0 && as.value.Cmp(quantity(valueOf(w.pins, as.column))) >= 0)
+}
+
+func valueOf(pins []pin, column string) string {
+	for _, p := range pins {
+		if strings.EqualFold(p.column, column) {
+			return p.value
 		}
 	}
-	return all
+	return ""
 }
+
+var quantityText = regexp.MustCompile(`^-?(0|[1-9]\d{0,8})(\.\d{1,30})?$`)
 
 // quantity returns NULL for what is no number, or is a code such as 007 or a Unix time.
 func quantity(text string) number.Number {
-	whole, _, _ := strings.Cut(strings.TrimPrefix(text, "-"), ".")
-	if len(text) > 40 || len(whole) > 9 || len(whole) > 1 && whole[0] == '0' || strings.Trim(text, "-.0123456789") != "" {
-		return number.Number{}
-	}
-	n, _ := number.Parse(text)
+	n, _ := number.Parse(quantityText.FindString(text))
 	return n
-}
-
-// writeShape prints a write with only one of its assignments.
-func (s statement) writeShape(w *write, a assignment) string {
-	if a.whole.Len() == 0 {
-		return s.shape(w.head, 200)
-	}
-	parts := []string{s.shape(w.head, 120)}
-	if a.whole.From > w.list.From {
-		parts = append(parts, "…,")
-	}
-	parts = append(parts, s.shape(a.whole, 100))
-	if a.whole.To < w.list.To {
-		parts[len(parts)-1] += ", …"
-	}
-	return strings.TrimSpace(strings.Join(append(parts, s.shape(w.tail, 100)), " "))
 }
