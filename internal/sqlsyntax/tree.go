@@ -1,6 +1,9 @@
 package sqlsyntax
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Op is the class of an expression.
 type Op uint8
@@ -112,6 +115,9 @@ type Table struct {
 	Columns []string
 	Lateral bool
 }
+
+// IsDual reports whether t is DUAL, which stands for no table.
+func (t *Table) IsDual() bool { return t.Schema == "" && strings.EqualFold(t.Name, "dual") }
 
 // Query is a SELECT, or the clauses with which an UPDATE or a DELETE chooses its rows.
 // The Span of a clause that is absent is empty, and where it would stand.

@@ -90,7 +90,7 @@ func (sc *scope) readQuery(n *Insert, sets []sqlsyntax.Assignment) {
 	// A check in the select list would also run on the rows that HAVING and LIMIT drop.
 	n.Wrapped = q.Items == nil || q.Parts != nil || stars(q) != nil ||
 		(q.Having || q.Limited) && !n.Borrows && q.Expr().SideEffect(sc.volatile) == ""
-	n.OneRow = !n.Wrapped && q.With.Len() == 0 && !slices.ContainsFunc(q.Tables, func(t *sqlsyntax.Table) bool { return !strings.EqualFold(t.Name, "dual") })
+	n.OneRow = !n.Wrapped && q.With.Len() == 0 && !slices.ContainsFunc(q.Tables, func(t *sqlsyntax.Table) bool { return !t.IsDual() })
 	n.Filters = len(q.Tables) > 1 || q.Expr().Find(func(e *sqlsyntax.Expr) bool { return e.Query != nil && e.Query != q }) != nil
 	if !n.Wrapped {
 		n.Tuples = make([][]*sqlsyntax.Expr, 1)

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"slices"
-	"strings"
 
 	"stockgate/internal/sqlsyntax"
 )
@@ -150,6 +149,6 @@ func (a *analysis) imported(e *sqlsyntax.Expr) bool {
 // readsTable reports whether any query in e has a stored table.
 func readsTable(e *sqlsyntax.Expr) bool {
 	return e.Find(func(e *sqlsyntax.Expr) bool {
-		return e.Query != nil && slices.ContainsFunc(e.Query.Tables, func(t *sqlsyntax.Table) bool { return t.Rows == nil && !strings.EqualFold(t.Name, "dual") })
+		return e.Query != nil && slices.ContainsFunc(e.Query.Tables, func(t *sqlsyntax.Table) bool { return t.Rows == nil && !t.IsDual() })
 	}) != nil
 }

@@ -126,7 +126,7 @@ func Qualified(sql, database string) string {
 	e.Find(func(e *sqlsyntax.Expr) bool {
 		for i := 0; e.Query != nil && i < len(e.Query.Tables); i++ {
 			table := e.Query.Tables[i]
-			bare[table.Reference.From] = table.Rows == nil && table.Schema == ""
+			bare[table.Reference.From] = table.Rows == nil && table.Schema == "" && !table.IsDual()
 		}
 		return false
 	})

@@ -104,7 +104,7 @@ func (s *ruleScope) findInQuery(q *sqlsyntax.Query, outer []*sqlsyntax.Table, fo
 		if table.Alias != "" {
 			found.names[table.Qualifier.From], as = respelling{as, table.Qualifier.To}, nil
 		}
-		if table.Rows == nil {
+		if table.Rows == nil && !table.IsDual() {
 			name := Template{{Text: cmp.Or(table.Schema, s.Table.Schema), IsName: true}, {Text: "."}, {Text: table.Name, IsName: true}}
 			found.names[table.Reference.From] = respelling{append(name, as...), table.Reference.To}
 		}

@@ -9,6 +9,7 @@ import (
 	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/config"
 	"stockgate/rules"
+	"stockgate/rules/schema"
 )
 
 func TestDSNs(t *testing.T) {
@@ -28,6 +29,21 @@ func TestDSNs(t *testing.T) {
 		if _, err := ParseDSN(dsn, ""); err == nil || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: got %v, want an error without the password", dsn, err)
 		}
+	}
+}
+
+func TestDualIsNoTable(t *testing.T) {
+	const limit = "(SELECT 5 FROM DUAL WHERE EXISTS (SELECT 1 FROM settings))"
+	cfg, err := config.ParseRules("protect:\n  - {table: shop.stock, column: qty, max: " + limit + "}\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	grants := strings.Join((&Draft{Rules: cfg.Rules}).Grants("proxy"), "\n")
+	if strings.Contains(grants, "DUAL") || !strings.Contains(grants, "`shop`.`settings`") {
+		t.Errorf("want a grant on settings and none on DUAL, got:\n%s", grants)
+	}
+	if got, want := schema.Qualified(limit, "shop"), strings.Replace(limit, "settings", "`shop`.settings", 1); got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }
 

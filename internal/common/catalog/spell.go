@@ -51,7 +51,7 @@ func TablesIn(expression, home string) (names []rules.TableName) {
 	st := sqlsyntax.Parse([]byte(expression), sqlsyntax.Dialect{})
 	st.Expr(st.All()).Find(func(e *sqlsyntax.Expr) bool {
 		for i := 0; e.Query != nil && i < len(e.Query.Tables); i++ {
-			if table := e.Query.Tables[i]; table.Rows == nil {
+			if table := e.Query.Tables[i]; table.Rows == nil && !table.IsDual() {
 				names = append(names, rules.TableName{Schema: cmp.Or(table.Schema, home), Name: table.Name})
 			}
 		}
