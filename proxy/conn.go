@@ -33,6 +33,8 @@ type conn struct {
 	rules  planner
 	waits  waits
 	engine *engine.Session
+	// watcher is nil outside a rehearsal.
+	watcher Watcher
 
 	multi bool
 	// command is the client's latest.
@@ -51,6 +53,9 @@ func newConn(server *Server, session *login.Session) *conn {
 	c.takeRules()
 	c.engine = server.engine.Session(engineConn{c}, c.identity())
 	c.begin(session.Status)
+	if server.Observer != nil {
+		c.watcher = server.Observer(c.Driver)
+	}
 	return c
 }
 
@@ -90,6 +95,9 @@ func (c *conn) cut() {
 
 func (c *conn) close() {
 	c.cut()
+	if c.watcher != nil {
+		c.watcher.Closed()
+	}
 	if c.txn.Committing() {
 		c.engine.Close(audit.Unknown)
 	} else {
@@ -221,7 +229,7 @@ func (c *conn) query(command []byte) error {
 	if !c.multi || !bytes.Contains(bytes.TrimRight(text, "; \t\r\n"), []byte(";")) {
 		return c.runSingle(command)
 	}
-	if !c.txn.involved() && !c.backend.HasCounts() && !c.rules.MayName(text) && !indirect.Matches(text) && !c.rules.orderTables.Matches(text) {
+	if c.watcher == nil && !c.txn.involved() && !c.backend.HasCounts() && !c.rules.MayName(text) && !indirect.Matches(text) && !c.rules.orderTables.Matches(text) {
 		return c.runUnseen(command)
 	}
 	for text != nil {

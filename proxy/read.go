@@ -38,7 +38,7 @@ func (c *conn) read(st *statement) (reply, error) {
 	plan := st.plan.Read
 	snapshots := c.txn.Open() && c.txn.Repeatable(c.backend.Settings.Repeatable)
 	restarts := snapshots && c.txn.Empty() && !plan.OwnLock && !plan.Has(rules.AllRows)
-	turns := c.engine.Read(engine.Query{Shape: st.plan.Shape, OwnLock: plan.OwnLock, ByKey: plan.ByKey, MayWait: mayWait,
+	turns := c.engine.Read(engine.Query{Shape: st.plan.Shape, OwnLock: plan.OwnLock, ByKey: plan.ByKey, MayWait: mayWait && c.watcher == nil,
 		MayRepeat: plan.Repeatable && (!snapshots || restarts)})
 	r := &reading{st: st, txn: &c.txn, rules: c.rules.ruleSet, shared: &c.server.reads, client: c.Client, turns: turns, restarts: restarts}
 	return r.run(mayWait)

@@ -42,6 +42,13 @@ func (c *conn) perform(st *statement) (reply, error) {
 			return failed, err
 		}
 	}
+	if c.watcher != nil {
+		return c.performWatched(st)
+	}
+	return c.performResolved(st)
+}
+
+func (c *conn) performResolved(st *statement) (reply, error) {
 	if c.rules.mayAddTrigger(st) { // until track has brought the rules up to date
 		c.server.merges.definitions.Add(1)
 		defer c.server.merges.definitions.Add(-1)

@@ -23,6 +23,9 @@ import (
 
 // Server serves the connections that it is given.
 type Server struct {
+	// Observer may be set before the first connection.
+	Observer Observer
+
 	log    *zap.Logger
 	drain  *drain.State
 	gate   *login.Gate

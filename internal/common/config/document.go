@@ -26,15 +26,7 @@ var (
 	noBreakSpace = regexp.MustCompile(`^[ -]*(\w+:)?\x{a0}`)
 )
 
-// readDocument returns the root of the file's only YAML document.
-func readDocument(path string) (*yaml.Node, error) {
-	text, err := readText(path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the configuration: %w", err)
-	}
-	return parseDocument(path, text)
-}
-
+// parseDocument returns the root of the text's only YAML document.
 func parseDocument(path, text string) (*yaml.Node, error) {
 	fail := func(line int, cause string) (*yaml.Node, error) { return nil, Problems{{path, line, cause}} }
 	if len(text) > maxFileSize {
@@ -57,6 +49,15 @@ func parseDocument(path, text string) (*yaml.Node, error) {
 	}
 	markBareTags(documents[0], source)
 	return documents[0].Content[0], nil
+}
+
+// ReadText returns a configuration file as UTF-8.
+func ReadText(path string) (string, error) {
+	text, err := readText(path)
+	if err != nil {
+		return "", fmt.Errorf("cannot read the configuration: %w", err)
+	}
+	return text, nil
 }
 
 func readText(path string) (string, error) {

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"gopkg.in/yaml.v3"
-
 	"stockgate/rules"
 )
 
@@ -15,7 +13,16 @@ import (
 // names. It does not consult the database. If the file has mistakes, the error
 // is a Problems with all of them.
 func Load(path string) (*Config, error) {
-	root, err := readDocument(path)
+	text, err := ReadText(path)
+	if err != nil {
+		return nil, err
+	}
+	return Parse(path, text)
+}
+
+// Parse is Load for the text of a file.
+func Parse(path, text string) (*Config, error) {
+	root, err := parseDocument(path, text)
 	if err != nil {
 		return nil, err
 	}
@@ -37,23 +44,21 @@ func Load(path string) (*Config, error) {
 // LoadRules is Load for a reader of the audit log: it fills in only Rules, Audit
 // and Source, so it needs none of the proxy's passwords or certificates.
 func LoadRules(path string) (*Config, error) {
-	root, err := readDocument(path)
+	text, err := ReadText(path)
 	if err != nil {
 		return nil, err
 	}
-	return onlyRules(path, root)
+	return onlyRules(path, text)
 }
 
 // ParseRules is LoadRules for text that is in no file.
-func ParseRules(text string) (*Config, error) {
-	root, err := parseDocument("", text)
+func ParseRules(text string) (*Config, error) { return onlyRules("", text) }
+
+func onlyRules(path, text string) (*Config, error) {
+	root, err := parseDocument(path, text)
 	if err != nil {
 		return nil, err
 	}
-	return onlyRules("", root)
-}
-
-func onlyRules(path string, root *yaml.Node) (*Config, error) {
 	l := newLoader(path)
 	fields := l.fields()
 	for i, f := range fields {

@@ -56,6 +56,11 @@ type Server struct {
 // Start checks the configuration against the database and starts to listen.
 // The context bounds the start only.
 func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (*Server, error) {
+	return StartObserved(ctx, cfg, log, nil)
+}
+
+// StartObserved is Start for a rehearsal.
+func StartObserved(ctx context.Context, cfg *config.Config, log *zap.Logger, observer proxy.Observer) (*Server, error) {
 	s := &Server{cfg: cfg, log: log, monitor: monitor.New(), drain: drain.New()}
 	s.pool = database.Open(cfg.Backend, cfg.Limits.OwnConnections)
 	s.inForce.Store(cfg)
@@ -69,6 +74,7 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (*Server, e
 		log.Info("redis listening", zap.Stringer("address", s.redisListener.Addr()), zap.Int("rules", len(cfg.Keys)))
 	}
 	if cfg.ServesMySQL {
+		s.mysql.Observer = observer
 		s.serve(s.mysqlListener, s.mysql)
 		log.Info("listening", zap.Stringer("address", s.mysqlListener.Addr()), zap.Int("rules", len(cfg.Rules)))
 	}
