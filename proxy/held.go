@@ -118,7 +118,7 @@ func (t *transaction) heldRefusal(end reply) *rules.Refusal {
 	if end.Err == nil && end.Affected > 0 {
 		return nil
 	}
-	refusal := &rules.Refusal{Rule: held.plan.Write.Rule(), Reason: rules.Bounds, Cause: "the write that was held for the commit matched no row"}
+	refusal := held.plan.Write.Rule().Refusal(rules.Bounds, "the write that was held for the commit matched no row")
 	if end.Err != nil {
 		refusal.Reason, refusal.Cause = rules.Conflict, "the write that was held for the commit failed: "+end.Err.Message
 		refusal = cmp.Or(held.execution.GuardError(end.Err.Code, end.Err.Message), refusal)

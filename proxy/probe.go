@@ -24,10 +24,10 @@ func (p *prober) run(probes []rewrite.Probe) outcome {
 			return replied(result.Reply, err)
 		case result.Reply.FailedWith(mysql.ER_BAD_FIELD_ERROR) && p.rules.schemaChanged(): // runChecked tries again
 			return outcome{end: result.Reply}
-		case result.Reply.Err != nil:
-			probe.Fail()
-		default:
+		case result.Reply.Err == nil:
 			probe.Learn(result.Rows)
+		case probe.Fail != nil:
+			probe.Fail()
 		}
 	}
 	return outcome{}

@@ -108,7 +108,7 @@ func (w *totalsWrite) lookAfter(written outcome) outcome {
 		return o
 	}
 	// A conflict rolls back the whole transaction.
-	return outcome{refusal: &rules.Refusal{Rule: w.st.plan.Write.Rule(), Reason: rules.Conflict, Cause: "the write did not pass, and could not be undone by itself; retry the transaction"}}
+	return outcome{refusal: w.st.plan.Write.Rule().Refusal(rules.Conflict, "the write did not pass, and could not be undone by itself; retry the transaction")}
 }
 
 // confirmAll judges what the write has moved. In a transaction it may leave a total for the COMMIT.

@@ -28,7 +28,7 @@ func (j *groupJudge) claimNode(rule *rules.Rule) (problem error) {
 		return stopped{replied(interrupted(cause))}
 	case problem != nil:
 		j.log.Warn("a total could not be checked", zap.String("rule", rule.Name()), zap.Error(problem))
-		return stopped{outcome{refusal: &rules.Refusal{Rule: rule, Reason: rules.Conflict, Cause: problem.Error()}}}
+		return stopped{outcome{refusal: rule.Refusal(rules.Conflict, problem.Error())}}
 	case j.txn.Open() && j.txn.moves.claimed.IsZero():
 		j.txn.moves.claimed, j.txn.moves.claimedFor = time.Now(), rule
 	}

@@ -82,7 +82,7 @@ func (c *conn) commitTotals(st *statement) (reply, error) {
 	groups := c.txn.moves.owed(isPlainCommit(st))
 	unchecked := slices.IndexFunc(groups, func(g *rewrite.Group) bool { return g.Rule.CheckAtCommit })
 	if unchecked >= 0 && xaWord.Matches(st.sql()) && (st.verb == sqlsyntax.PrepareCommit || st.verb == sqlsyntax.Commit) { // others would not count the prepared rows
-		refusal := &rules.Refusal{Rule: groups[unchecked].Rule, Reason: rules.Unsupported, Cause: "check_at: commit cannot check an XA transaction"}
+		refusal := groups[unchecked].Rule.Unsupported("check_at: commit cannot check an XA transaction")
 		return c.abandon(&j, outcome{refusal: refusal}, "COMMIT")
 	}
 	o := j.beforeCommit(groups)

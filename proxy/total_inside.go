@@ -21,7 +21,7 @@ func (j *groupJudge) inside(rule *rules.Rule, look rewrite.Look, locking rewrite
 	if j.mayYield {
 		if _, problem := j.insideFor(2*glance, look.Opening(), rewrite.NoLocks); gaveUp(problem) {
 			j.yieldedTo = look
-			return nil, stopped{outcome{refusal: &rules.Refusal{Rule: rule, Reason: rules.Conflict, Cause: uncheckedCause}}}
+			return nil, stopped{outcome{refusal: rule.Refusal(rules.Conflict, uncheckedCause)}}
 		}
 	}
 	if len(j.locks) > 0 {

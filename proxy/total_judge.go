@@ -51,7 +51,7 @@ func (j *groupJudge) failed(rule *rules.Rule, problem error) outcome {
 		return s.outcome
 	}
 	j.log.Warn("a total could not be checked", zap.String("rule", rule.Name()), zap.Error(problem))
-	refusal := &rules.Refusal{Rule: rule, Reason: rules.Conflict, Cause: uncheckedCause}
+	refusal := rule.Refusal(rules.Conflict, uncheckedCause)
 	switch {
 	case !rule.Enforced():
 		return outcome{}

@@ -31,7 +31,7 @@ func (j *groupJudge) lock(groups ...*rewrite.Group) (problem error) {
 		case result.Rows[0][0] == nil:
 			return stopped{replied(interrupted(errInterrupted))}
 		case string(result.Rows[0][0]) != "1":
-			return stopped{outcome{refusal: &rules.Refusal{Rule: chunk[0].Rule, Reason: rules.Conflict, Cause: "another connection holds the group's lock; retry"}}}
+			return stopped{outcome{refusal: chunk[0].Rule.Refusal(rules.Conflict, "another connection holds the group's lock; retry")}}
 		}
 	}
 	return nil

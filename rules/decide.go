@@ -28,8 +28,8 @@ type Change struct {
 	// Bulk marks a write of an import: one of many in its statement, or one whose value comes from another table.
 	Bulk bool
 
-	// Bare is set when the statement assigns no other column, and Guarded when its WHERE has a condition on this one.
-	Bare, Guarded bool
+	// Bare is set when the statement assigns no other column.
+	Bare bool
 	// Transfers is set when the statement also takes from another protected column.
 	Transfers bool
 	// Written has what the statement sets the row's other columns to. Guarded fills it in.

@@ -23,6 +23,12 @@ type Refusal struct {
 	Change *Change
 }
 
+// Refusal returns one that is about no row in particular.
+func (r *Rule) Refusal(reason Reason, cause string) *Refusal { return &Refusal{r, reason, cause, nil} }
+
+// Unsupported returns the refusal of a statement that cannot be checked.
+func (r *Rule) Unsupported(cause string) *Refusal { return r.Refusal(Unsupported, cause) }
+
 // Target is the row that was refused, or the rule's column if that is not known.
 func (r *Refusal) Target() RowRead {
 	if r.Change == nil {

@@ -280,7 +280,7 @@ func (*update) Foresaw(uint64) bool         { return true }
 func (c *conn) newUpdate() *update {
 	st := c.step
 	change := rules.Change{Rule: c.world.ruleOf(st.row), Row: c.world.keyOf(st.row), Delta: toNumber(0), Written: st.others(),
-		Bare: !st.whole, Guarded: st.verb == checkedSet || st.verb == guardedMove}
+		Bare: !st.whole}
 	if st.verb.isMove() {
 		change.Delta = toNumber(st.value)
 	} else {
@@ -311,7 +311,7 @@ func (c *conn) write() (r reply) {
 		return reply{err: refusal.Reason}
 	case r.err != "":
 		write.Done(engine.Result{Outcome: audit.Failed, IsUpdate: true, Rule: change.Rule})
-	case change.Guarded:
+	case c.step.verb == checkedSet || c.step.verb == guardedMove:
 		write.Done(engine.Result{Matched: changed, Changed: changed, IsUpdate: true, Rule: change.Rule})
 	default:
 		write.Done(engine.Result{Matched: 1, Changed: changed, IsUpdate: true, Rule: change.Rule})

@@ -35,11 +35,11 @@ func (e *Expr) SideEffect(assigned map[string]bool) (effect string) {
 			effect = "an assignment to a variable"
 		case e.Op == UserValue && assigned[e.Name]:
 			effect = "a variable that the statement assigns"
-		case e.Is(Function, "nextval"), e.Op == Column && len(e.Path) > 1 && strings.EqualFold(e.Path[len(e.Path)-1], "nextval"):
+		case e.Is(Function, "nextval"), e.Op == Column && len(e.Path) > 1 && strings.EqualFold(e.Last(), "nextval"):
 			effect = "a sequence"
 		case e.Op != Function, e.Name == "last_insert_id" && len(e.Args) == 0:
 		case len(e.Path) > 1 || !repeatable[e.Name] && !Aggregates[e.Name]:
-			effect = e.Path[len(e.Path)-1] + "()"
+			effect = e.Last() + "()"
 		}
 		return effect != ""
 	})

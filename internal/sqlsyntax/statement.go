@@ -206,14 +206,6 @@ func (s *Statement) IsSubquery(i int) bool {
 	return s.Is(i, "(") && s.Is(i+1, "select", "with", "table")
 }
 
-// Bare strips the parentheses around an expression.
-func (s *Statement) Bare(span Span) Span {
-	for span.Len() > 2 && s.Is(span.From, "(") && s.Next(span.From) == span.To && !s.IsSubquery(span.From) {
-		span = s.Inside(span.From)
-	}
-	return span
-}
-
 // Source returns the text of span, with the comments inside it.
 func (s *Statement) Source(span Span) []byte {
 	if span.Len() <= 0 || span.From >= len(s.tokens) {

@@ -48,6 +48,20 @@ func (e *Expr) Is(op Op, names ...string) bool {
 	return e != nil && e.Op == op && slices.Contains(names, e.Name)
 }
 
+// Last returns the last part of a column's or a function's name, as it is spelled.
+func (e *Expr) Last() string { return e.Path[len(e.Path)-1] }
+
+// Queries lists e's subqueries, at any depth.
+func (e *Expr) Queries() (all []*Query) {
+	e.Find(func(e *Expr) bool {
+		if e.Query != nil {
+			all = append(all, e.Query)
+		}
+		return false
+	})
+	return all
+}
+
 // Walk visits e and, while visit returns true, what is within it. It does not enter a subquery. E may be nil.
 func (e *Expr) Walk(visit func(*Expr) bool) {
 	if e != nil && visit(e) {

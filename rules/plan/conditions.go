@@ -75,9 +75,5 @@ func (cs Conditions) Pins(s *Source, columns []*schema.Column, fits func(Conditi
 
 // PinsUnique reports whether Pins holds for one of the table's unique indexes.
 func (cs Conditions) PinsUnique(s *Source, fits func(Condition) bool) bool {
-	return slices.ContainsFunc(s.Table.Indexes, func(index schema.Index) bool {
-		return index.Unique && !slices.ContainsFunc(index.Columns, func(name string) bool {
-			return !cs.Pins(s, []*schema.Column{s.Table.Column(name)}, fits)
-		})
-	})
+	return slices.ContainsFunc(s.Table.Indexes, func(index schema.Index) bool { return index.Unique && cs.Pins(s, s.Table.Named(index.Columns), fits) })
 }

@@ -91,7 +91,7 @@ func (sc *scope) readQuery(n *Insert, sets []sqlsyntax.Assignment) {
 	n.Wrapped = q.Items == nil || q.Parts != nil || stars(q) != nil ||
 		(q.Having || q.Limited) && !n.Borrows && q.Expr().SideEffect(sc.volatile) == ""
 	n.OneRow = !n.Wrapped && q.With.Len() == 0 && !slices.ContainsFunc(q.Tables, func(t *sqlsyntax.Table) bool { return !t.IsDual() })
-	n.Filters = len(q.Tables) > 1 || q.Expr().Find(func(e *sqlsyntax.Expr) bool { return e.Query != nil && e.Query != q }) != nil
+	n.Filters = len(q.Tables) > 1 || len(q.Expr().Queries()) > 1
 	if !n.Wrapped {
 		n.Tuples = make([][]*sqlsyntax.Expr, 1)
 		for _, item := range q.Items {
@@ -131,7 +131,7 @@ func (sc *scope) incoming(e *sqlsyntax.Expr) (Cell, bool) {
 	var column *schema.Column
 	switch path := e.Path; {
 	case e.Is(sqlsyntax.Function, "values", "value") && len(e.Args) == 1 && e.Args[0].Op == sqlsyntax.Column:
-		column = n.Into.Table.Column(e.Args[0].Path[len(e.Args[0].Path)-1])
+		column = n.Into.Table.Column(e.Args[0].Last())
 	case e.Op == sqlsyntax.Column && (len(path) == 1 || len(path) == 2 && strings.EqualFold(path[0], n.Alias)):
 		name := path[len(path)-1]
 		position := slices.IndexFunc(n.Aliases, func(alias string) bool { return strings.EqualFold(alias, name) })

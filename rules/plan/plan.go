@@ -174,6 +174,6 @@ func (p *Plan) Writes() *rules.Rule {
 // refuse does nothing without a rule.
 func (p *planner) refuse(rule *rules.Rule, cause string) {
 	if was := cmp.Or(p.plan.Refusal, &rules.Refusal{}).Rule; rules.Stricter(was, rule) != was {
-		p.plan.Refusal = &rules.Refusal{Rule: rule, Reason: rules.Unsupported, Cause: cause}
+		p.plan.Refusal = rule.Unsupported(cause)
 	}
 }

@@ -1,11 +1,9 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 
 	"stockgate/internal/sqlsyntax"
-	"stockgate/rules"
 	"stockgate/rules/schema"
 )
 
@@ -97,7 +95,7 @@ func (sc *scope) planSelect(tree *sqlsyntax.Tree) {
 
 // mayBeOfSession reports whether a table is not a protected one, and so may be a view of the session's values, or a temporary table that a routine has made.
 func (sc *scope) mayBeOfSession(t *sqlsyntax.Table) bool {
-	name := sc.set.Server.Fold(rules.TableName{Schema: cmp.Or(t.Schema, sc.database), Name: t.Name})
+	name := sc.nameOf(t)
 	return t.Rows == nil && (sc.set.tables[name] == nil || sc.set.views[name] != nil)
 }
 

@@ -80,7 +80,7 @@ func (sc *scope) open(q *sqlsyntax.Query) {
 
 func (sc *scope) source(t *sqlsyntax.Table) *Source {
 	s := &Source{Qualifier: t.Qualifier, Reference: t.Reference, Name: cmp.Or(t.Alias, t.Name)}
-	name := sc.set.Server.Fold(rules.TableName{Schema: cmp.Or(t.Schema, sc.database), Name: t.Name})
+	name := sc.nameOf(t)
 	if t.Alias == "" {
 		s.database = name.Schema
 	}
@@ -105,6 +105,10 @@ func (sc *scope) source(t *sqlsyntax.Table) *Source {
 		s.Table = s.relation.through
 	}
 	return s
+}
+
+func (p *planner) nameOf(t *sqlsyntax.Table) rules.TableName {
+	return p.set.Server.Fold(rules.TableName{Schema: cmp.Or(t.Schema, p.database), Name: t.Name})
 }
 
 func (sc *scope) commonTable(name string) *relation {
@@ -174,11 +178,7 @@ func (t Text) Mentions(at Cell) bool {
 }
 
 // text spells e, with the expressions that are keys of instead replaced by their values. Subqueries stay whole.
-func (sc *scope) text(e *sqlsyntax.Expr, instead map[*sqlsyntax.Expr]*sqlsyntax.Expr) Text {
-	return sc.appendText(nil, e, instead)
-}
-
-func (sc *scope) appendText(t Text, e *sqlsyntax.Expr, instead map[*sqlsyntax.Expr]*sqlsyntax.Expr) Text {
+func (sc *scope) text(e *sqlsyntax.Expr, instead map[*sqlsyntax.Expr]*sqlsyntax.Expr) (t Text) {
 	from := e.From
 	upTo := func(to int) {
 		if from < to {
@@ -195,7 +195,7 @@ func (sc *scope) appendText(t Text, e *sqlsyntax.Expr, instead map[*sqlsyntax.Ex
 			return !e.Is(sqlsyntax.Function, "default", "values", "value")
 		}
 		if upTo(e.From); instead[e] != nil {
-			t = append(sc.appendText(append(t, Piece{SQL: " ("}), instead[e], instead), Piece{SQL: ") "})
+			t = append(append(append(t, Piece{SQL: " ("}), sc.text(instead[e], instead)...), Piece{SQL: ") "})
 		} else {
 			t = append(t, Piece{Span: e.Span, Cell: at, Incoming: incoming, Borrowed: borrowed})
 		}

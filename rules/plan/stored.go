@@ -113,7 +113,7 @@ func (p *planner) routine(call *sqlsyntax.Expr) *Plan {
 	if call.Op != sqlsyntax.Function || len(p.set.routines) == 0 {
 		return nil
 	}
-	name := rules.TableName{Schema: p.database, Name: call.Path[len(call.Path)-1]}
+	name := rules.TableName{Schema: p.database, Name: call.Last()}
 	if len(call.Path) > 1 {
 		name.Schema = call.Path[len(call.Path)-2]
 	}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -120,7 +121,7 @@ func (sc *scope) assignments(tree *sqlsyntax.Tree) (sets []Assignment) {
 		}
 		if at, found := sc.resolve(set.Path); found {
 			value := unreported(set.Value, at)
-			sets = append(sets, Assignment{at, value, sc.value(value, at.Column)})
+			sets = append(sets, Assignment{at, value, Assigned(sc.Statement, value, at.Column, sc.text(value, nil))})
 		} else if len(candidates) == 1 && candidates[0].Table != nil { // a protected column may have just got this name
 			sc.plan.NeedsSchema = true
 		}
@@ -159,10 +160,6 @@ func unreported(value *sqlsyntax.Expr, at Cell) *sqlsyntax.Expr {
 	return value
 }
 
-func (sc *scope) value(e *sqlsyntax.Expr, column *schema.Column) Text {
-	return Assigned(sc.Statement, e, column, sc.text(e, nil))
-}
-
 // Assigned respells the two values of a column whose meaning would change inside an expression.
 func Assigned(st *sqlsyntax.Statement, e *sqlsyntax.Expr, column *schema.Column, text Text) Text {
 	switch {
@@ -175,12 +172,7 @@ func Assigned(st *sqlsyntax.Statement, e *sqlsyntax.Expr, column *schema.Column,
 }
 
 // Default is the value of a column that a new row leaves out.
-func Default(column *schema.Column) Text {
-	if column.Default == "" {
-		return Text{{SQL: "NULL"}}
-	}
-	return Text{{SQL: column.Default}}
-}
+func Default(column *schema.Column) Text { return Text{{SQL: cmp.Or(column.Default, "NULL")}} }
 
 // finish finds what the write's assignments mean for the rules of its tables.
 func (sc *scope) finish(w *Write) {

@@ -8,12 +8,20 @@ import (
 
 // exact makes e compute with the column in decimal arithmetic.
 func (f *finding) exact(e expr) expr {
-	return e.with(func(at cell) expr {
-		if at == f.At() && f.Column.Kind != schema.Other {
-			return decimal(col(f.Source, f.Column))
+	if f.Column.Kind == schema.Other {
+		return e
+	}
+	return e.with(f.holding(f.exactly))
+}
+
+// holding is a view in which the column has a value, and all else is as it is.
+func (f *finding) holding(value expr) view {
+	return func(at cell) expr {
+		if at == f.At() {
+			return value
 		}
 		return nil
-	})
+	}
 }
 
 // signed keeps the arithmetic of e from failing below zero on UNSIGNED columns.
@@ -62,9 +70,9 @@ func (f *finding) movedOutOfBounds(rule *schema.Rule) (bad expr, simple bool) {
 }
 
 func (f *finding) crossesBy(rule *schema.Rule, delta number.Number) expr {
-	current := col(f.Source, f.Column)
+	current := f.current
 	if f.Column.Kind != schema.Integer && f.Column.Kind != schema.Decimal {
-		current = decimal(current)
+		current = f.exactly
 	}
 	switch {
 	case delta.Sign() < 0 && rule.Low != nil:
@@ -101,7 +109,7 @@ func (f *finding) outOfBounds(rule *schema.Rule, before, after view, values []ex
 		for _, value := range values {
 			term := sqlf("% "+side.operator+" %", value, bound(after))
 			if before != nil {
-				old := decimal(col(f.Source, f.Column).with(before))
+				old := decimal(f.current.with(before))
 				term = sqlf("% AND (% - (%) "+side.operator+" % - (%)) IS NOT FALSE", term, value, bound(after), old, bound(before))
 			}
 			terms = append(terms, term)
@@ -122,7 +130,7 @@ func (s *Execution) absolute(f *finding, sets []assignment, incoming view) expr 
 	case f.Own < 0 || f.Value.Relative:
 		return nil
 	case !f.Value.Mentions || f.Column.Kind == schema.Other && !f.IsState():
-		return text("TRUE")
+		return always
 	}
 	value := s.w.sets[f.Own].value
 	if f.Value.Inside != nil && !f.IsState() {
@@ -132,14 +140,7 @@ func (s *Execution) absolute(f *finding, sets []assignment, incoming view) expr 
 	if f.IsState() {
 		return f.ignoresState(value)
 	}
-	at := func(format string) expr {
-		return value.with(func(at cell) expr {
-			if at != f.At() {
-				return nil
-			}
-			return sqlf(format, decimal(col(f.Source, f.Column)))
-		})
-	}
+	at := func(format string) expr { return value.with(f.holding(sqlf(format, f.exactly))) }
 	return sqlf("((%) <=> (%) OR (%) <=> (%) OR (%) <=> (%))", at("%"), at("COALESCE(%, 0) + "+nudge), at("%"), at("COALESCE(%, 0) - "+nudge),
 		at("COALESCE(% * 0, 0) + "+ample), at("COALESCE(% * 0, 0) + "+ample+" + "+nudge))
 }

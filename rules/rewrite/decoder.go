@@ -2,10 +2,8 @@ package rewrite
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 
-	"stockgate/internal/common/number"
 	"stockgate/rules"
 	"stockgate/rules/plan"
 	"stockgate/rules/schema"
@@ -75,7 +73,7 @@ func (d *Decoder) decode(seen []rules.RowRead, t *plan.ReadTarget, cells Cells, 
 	last, rows, width := key, 1, len(t.Source.Table.Primary)
 	if d.read.Query.Grouped {
 		last, _ = keyIn(t.Source.Table, cells[hiddenKey+width:])
-		rows, _ = strconv.Atoi(string(cells[hiddenKey+2*width]))
+		rows = cells.int(hiddenKey + 2*width)
 	}
 	if last != key || len(d.keys[t.Source]) == restrictedRows {
 		d.keys = nil
@@ -91,8 +89,7 @@ func (d *Decoder) decode(seen []rules.RowRead, t *plan.ReadTarget, cells Cells, 
 	}
 	read := rules.RowRead{Rule: rule.Rule, Row: rules.Row{Counter: t.Name, Key: key}, Total: last != key}
 	if read.Total {
-		sum, _ := number.Parse(string(cells[hiddenKey+2*width+1]))
-		read.Room = limitsIn(rule, cells).Room(sum, rows, rule.Direction())
+		read.Room = limitsIn(rule, cells).Room(cells.number(hiddenKey+2*width+1), rows, rule.Direction())
 		seen, read.Row.Key = append(seen, read), last
 		return append(seen, read)
 	}

@@ -67,7 +67,7 @@ type change struct {
 	rules.Change
 	tuple int
 	// hash is the server's for the row's key, if it was probed.
-	hash uint32
+	hash int
 	// rekeyed is set when the statement gives the row another primary key before it assigns the column.
 	rekeyed bool
 	// repeated is set when several tuples write the row, so that no one verdict fits.
@@ -77,8 +77,9 @@ type change struct {
 // finding is what is known of the rows that one target changes.
 type finding struct {
 	*plan.Target
-	changes []*change
-	seen    map[rules.Key]bool
+	// current is the column as the row has it, and exactly that as a decimal.
+	current, exactly expr
+	changes          []*change
 	// repeated has the rows that more than one tuple writes: true if a later one sets a value.
 	repeated map[rules.Key]bool
 	// tupleOf has the first tuple that meets each row.
@@ -130,7 +131,8 @@ func (w *Write) excludes(call *Call, src *plan.Source, all []*schema.Rule) bool 
 }
 
 func (s *Execution) begin(t *plan.Target) *finding {
-	f := &finding{Target: t, unsupported: t.Unsupported}
+	current := col(t.Source, t.Column)
+	f := &finding{Target: t, current: current, exactly: slices.Clip(decimal(current)), unsupported: t.Unsupported}
 	u, n := s.w.Update, s.w.Insert
 	switch {
 	case f.unsupported != "":

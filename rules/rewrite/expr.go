@@ -83,6 +83,14 @@ func on(t schema.Template, s *plan.Source) expr {
 
 func col(s *plan.Source, c *schema.Column) expr { return expr{{kind: columnPart, Cell: s.Cell(c)}} }
 
+func cols(s *plan.Source, columns []*schema.Column) []expr {
+	all := make([]expr, len(columns))
+	for i, column := range columns {
+		all[i] = col(s, column)
+	}
+	return all
+}
+
 func name(parts ...string) (e expr) {
 	for _, part := range parts {
 		e = append(e, expr{{text: "."}, {kind: namePart, text: part}}...)
@@ -93,9 +101,11 @@ func name(parts ...string) (e expr) {
 func text(sql string) expr            { return expr{{text: sql}} }
 func tokens(span sqlsyntax.Span) expr { return expr{{kind: tokensPart, span: span}} }
 
+var null, always, never = text("NULL"), text("TRUE"), text("FALSE")
+
 func amount(n number.Number) expr {
 	if n.IsNull() || n.IsWord() {
-		return text("NULL")
+		return null
 	}
 	return expr{{kind: numberPart, number: n}}
 }
@@ -132,6 +142,17 @@ func join(separator string, items []expr) expr {
 	return e
 }
 
+// each puts every item in the place of format's percent sign.
+func each(format string, items []expr) []expr {
+	wrapped := make([]expr, len(items))
+	for i, item := range items {
+		wrapped[i] = sqlf(format, item)
+	}
+	return wrapped
+}
+
+func commas(items []expr) expr { return join(", ", items) }
+
 // decimal is e as an exact number, whatever its type: UNSIGNED cannot
 // underflow in it, text does not compare as text, and blank text is NULL.
 func decimal(e expr) expr { return sqlf("CAST(NULLIF(CONCAT(%), '') AS DECIMAL(65,30))", e) }
@@ -167,6 +188,14 @@ type edit struct {
 }
 
 func insertAt(token int, e expr) edit { return edit{sqlsyntax.Span{From: token, To: token}, e} }
+
+// narrow adds a condition to the app's WHERE, whose span is empty if it has none.
+func narrow(where sqlsyntax.Span, condition expr) []edit {
+	if where.Len() == 0 {
+		return []edit{insertAt(where.To, sqlf("WHERE %", condition))}
+	}
+	return []edit{insertAt(where.From, text("(")), insertAt(where.To, sqlf(") AND %", condition))}
+}
 
 // splice returns the app's statement with edits that do not overlap. Hints,
 // comments and all else stay as the app wrote them.
@@ -243,12 +272,11 @@ func (c *Call) appendExpr(q *Query, e expr) {
 // locking returns the call for a probe whose subqueries lock what they read, as the statement's own will. They then see past the snapshot.
 func (c *Call) locking(statement *sqlsyntax.Expr) *Call {
 	own := *c
-	statement.Find(func(e *sqlsyntax.Expr) bool {
-		if q := e.Query; q != nil && q.Tables != nil && !q.Locking && q.Items != nil {
+	for _, q := range statement.Queries() {
+		if q.Tables != nil && !q.Locking && q.Items != nil {
 			own.lockAt = append(own.lockAt, q.LockAt)
 		}
-		return false
-	})
+	}
 	slices.Sort(own.lockAt)
 	return &own
 }

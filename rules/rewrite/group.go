@@ -127,7 +127,7 @@ func (g *Group) meanwhile(lines *plan.Source) expr {
 
 // bounds selects the group's min and max.
 func (g *Group) bounds() []expr {
-	bounds := []expr{text("NULL"), text("NULL")}
+	bounds := []expr{null, null}
 	for i, bound := range []schema.Template{g.Total.Low, g.Total.High} {
 		if bound != nil {
 			bounds[i] = sqlf("CONCAT(%)", on(bound, ownSource(g.Total.Lines)).with(spelledRow(g.Total.Key, g.values)))
@@ -164,7 +164,7 @@ func Sums(groups []*Group) Look {
 		if g.Total.Remote && g.Delta.Sign() != 0 {
 			bounded = append(bounded, sqlf("% IS NOT NULL", bounds[max(g.Delta.Sign(), 0)]))
 		}
-		amount, least, mark, newest := on(g.Total.Amount, lines), text("1"), text("NULL"), text("NULL")
+		amount, least, mark, newest := on(g.Total.Amount, lines), text("1"), null, null
 		if !g.Written { // after which the prints always differ, and they are most of a sum's cost
 			mark = g.print(lines)
 		}
@@ -174,8 +174,8 @@ func Sums(groups []*Group) Look {
 		if len(g.Total.Amount) > 1 {
 			least = sqlf("MIN(%)", amount)
 		}
-		look.selects = append(look.selects, sqlf("SELECT "+strconv.Itoa(i)+", %, COALESCE(SUM(%), 0), %, %, %%",
-			join(", ", bounds), amount, least, mark, newest, g.rows(bounded...)))
+		look.add("SELECT "+strconv.Itoa(i)+", %, COALESCE(SUM(%), 0), %, %, %%",
+			commas(bounds), amount, least, mark, newest, g.rows(bounded...))
 	}
 	return look
 }
@@ -186,21 +186,15 @@ func (g *Group) print(lines *plan.Source) expr {
 	if len(g.Total.Amount) > 1 {
 		parts = append(parts, on(g.Total.Amount, lines))
 	}
-	for i := range parts {
-		parts[i] = sqlf("CAST(% AS BINARY)", parts[i])
-	}
-	return sqlf("COALESCE(SUM(CRC32(CONCAT_WS(',', %))), 0)", join(", ", parts))
+	return sqlf("COALESCE(SUM(CRC32(CONCAT_WS(',', %))), 0)", commas(each("CAST(% AS BINARY)", parts)))
 }
 
 // SumsIn reads the result of Sums, in the order of its groups.
 func SumsIn(rows []Cells) []rules.Tally {
 	tallies := make([]rules.Tally, len(rows))
 	for _, row := range rows {
-		i, _ := strconv.Atoi(string(row[sumIndex]))
-		tallies[i] = rules.Tally{Limits: parseLimits(row[sumMin], row[sumMax]), Negative: bytes.HasPrefix(row[sumLeast], []byte("-")),
-			Print: string(row[sumValue]) + " " + string(row[sumPrint])}
-		tallies[i].Newest, _ = strconv.ParseInt(string(row[sumNewest]), 10, 64)
-		tallies[i].Sum, _ = number.Parse(string(row[sumValue]))
+		tallies[row.int(sumIndex)] = rules.Tally{Sum: row.number(sumValue), Limits: row.limits(sumMin), Newest: int64(row.int(sumNewest)),
+			Negative: bytes.HasPrefix(row[sumLeast], []byte("-")), Print: string(row[sumValue]) + " " + string(row[sumPrint])}
 	}
 	return tallies
 }
@@ -210,7 +204,7 @@ const lineColumns = 4
 
 // Bounds selects the group's bounds, for LinesIn to read.
 func (g *Group) Bounds() Look {
-	return Look{lineColumns, []expr{sqlf("SELECT NULL, %, NULL", join(", ", g.bounds()))}}
+	return Look{lineColumns, []expr{sqlf("SELECT NULL, %, NULL", commas(g.bounds()))}}
 }
 
 // Lines selects the group's rows, and its bounds as they are at the same moment, for LinesIn to read.
@@ -221,10 +215,10 @@ func (g *Group) Lines(old int64) Look {
 	if old > 0 {
 		key, last := col(lines, lines.Table.Primary[0]), text(strconv.FormatInt(old, 10))
 		recent = append(recent, sqlf("% > %", key, last))
-		look.selects = append(look.selects, sqlf("SELECT '"+historyID+"', CONCAT(COALESCE(SUM(%), 0)), %, NULL%",
-			on(g.Total.Amount, lines), g.print(lines), g.rows(sqlf("% <= %", key, last))))
+		look.add("SELECT '"+historyID+"', CONCAT(COALESCE(SUM(%), 0)), %, NULL%",
+			on(g.Total.Amount, lines), g.print(lines), g.rows(sqlf("% <= %", key, last)))
 	}
-	look.selects = append(look.selects, sqlf("SELECT %, %%", rowID(lines), join(", ", lineValues(g.Total, lines, asItIs)), g.rows(recent...)))
+	look.add("SELECT %, %%", rowID(lines), commas(lineValues(g.Total, lines, asItIs)), g.rows(recent...))
 	return look
 }
 
@@ -236,7 +230,7 @@ func LinesIn(rows []Cells) (t rules.Tally) {
 	copies := make(map[string]int, len(rows))
 	for _, row := range rows {
 		if row[0] == nil {
-			t.Limits = parseLimits(row[1], row[2])
+			t.Limits = row.limits(1)
 			continue
 		}
 		if string(row[0]) == historyID {

@@ -42,13 +42,13 @@ func (s *Execution) GuardError(code uint16, message string) *rules.Refusal {
 	return s.guards[n-firstMarker]
 }
 
-func (s *Execution) guard(value, bad expr, refusal rules.Refusal) expr {
+func (s *Execution) guard(value, bad expr, refusal *rules.Refusal) expr {
 	if bad == nil {
 		return value
 	}
-	i := slices.IndexFunc(s.guards, func(r *rules.Refusal) bool { return *r == refusal })
+	i := slices.IndexFunc(s.guards, func(r *rules.Refusal) bool { return *r == *refusal })
 	if i < 0 && uint64(len(s.guards)) <= lastMarker {
-		i, s.guards = len(s.guards), append(s.guards, &refusal)
+		i, s.guards = len(s.guards), append(s.guards, refusal)
 	}
 	marker := strconv.FormatUint(firstMarker+uint64(max(i, 0)), 10)
 	return sqlf("IF("+marker+" + 2000 * ((%) IS TRUE), %, NULL)", bad, value)
@@ -58,19 +58,20 @@ func (s *Execution) guard(value, bad expr, refusal rules.Refusal) expr {
 func (s *Execution) Refusal() *rules.Refusal {
 	for _, f := range s.findings {
 		for _, c := range f.changes {
-			if c.Verdict.Refusal != nil && c.Rule.Enforced() {
+			switch {
+			case !c.Rule.Enforced():
+			case c.Verdict.Refusal != nil:
 				return c.Verdict.Refusal
-			}
-			if c.repeated && c.Verdict.UsesBase() && c.Rule.Enforced() {
-				return &rules.Refusal{Rule: c.Rule, Reason: rules.Unsupported, Cause: "it lists a row twice after reading it; list each row once", Change: &c.Change}
-			}
-			if c.rekeyed && !s.alone(f) && c.Verdict.UsesBase() && c.Rule.Enforced() {
-				return &rules.Refusal{Rule: c.Rule, Reason: rules.Unsupported, Cause: "it changes the keys of several rows first; assign the key last", Change: &c.Change}
+			case !c.Verdict.UsesBase():
+			case c.repeated:
+				return c.Refusal(rules.Unsupported, "it lists a row twice after reading it; list each row once")
+			case c.rekeyed && !s.alone(f):
+				return c.Refusal(rules.Unsupported, "it changes the keys of several rows first; assign the key last")
 			}
 		}
 		// Where a rule covers only some rows, the server must say if one is written.
 		if rule := f.Strictest(); f.unsupported != "" && rule.Enforced() && (f.Carrier < 0 || f.CoverageUnknown || !f.Filtered() && f.Unsupported != "") {
-			return &rules.Refusal{Rule: rule, Reason: rules.Unsupported, Cause: f.unsupported}
+			return rule.Unsupported(f.unsupported)
 		}
 	}
 	return nil
@@ -82,6 +83,7 @@ func (s *Execution) Guarded() (query Query, changed bool, refusal *rules.Refusal
 	if refusal = s.Refusal(); refusal != nil {
 		return Query{}, false, refusal
 	}
+	s.noteCrossings()
 	edits := s.guardSets()
 	if s.w.Insert != nil {
 		more, refusal := s.guardNewRows()
@@ -185,7 +187,7 @@ func (s *Execution) perRow(f *finding, of func(*change) expr, otherwise expr) ex
 	}
 	// Otherwise stands once, since it may be as long as the statement.
 	for i := range arms {
-		arms[i].value = text("TRUE")
+		arms[i].value = always
 	}
 	return sqlf("IF(CASE% END, CASE% END, %)", s.search(f, arms), found, otherwise)
 }
@@ -204,7 +206,7 @@ func (s *Execution) search(f *finding, arms []arm) (cases expr) {
 		half--
 	}
 	if len(arms) > armsPerCase && half > 0 {
-		return sqlf(" WHEN % < % THEN CASE% END%", keyHash(f.Source), text(strconv.FormatUint(uint64(arms[half].hash), 10)),
+		return sqlf(" WHEN % < % THEN CASE% END%", keyHash(f.Source), text(strconv.Itoa(arms[half].hash)),
 			s.search(f, arms[:half]), s.search(f, arms[half:]))
 	}
 	for _, a := range arms {
@@ -215,30 +217,30 @@ func (s *Execution) search(f *finding, arms []arm) (cases expr) {
 
 // rebased returns the column's new value if some rows do not get the app's own.
 func (s *Execution) rebased(f *finding, own expr) expr {
-	current := col(f.Source, f.Column)
 	return s.perRow(f, func(c *change) expr {
-		switch {
+		switch v := &c.Verdict; {
 		case !c.Rule.Enforced():
 			return nil
-		case c.Verdict.Action == rules.Unchanged:
-			return current
-		case c.Verdict.Action != rules.Rebased:
+		case v.Action == rules.Unchanged:
+			return f.current
+		case v.Action != rules.Rebased:
 			return nil
 		case f.Column.Unsigned && s.passes(f, c.Rule): // which cannot show the oversell, and must not fail for it
-			return sqlf("GREATEST(COALESCE(%, 0) + %, 0)", decimal(current), amount(c.Verdict.Delta))
+			return sqlf("GREATEST(COALESCE(%, 0) + %, 0)", f.exactly, amount(v.Delta))
 		case f.Column.HoldsText():
 			// The app's own spelling if it is right, and never thirty zeros.
-			return sqlf("IF(% <=> %, CONCAT(%), %)", decimal(current), amount(c.Verdict.Base), own, f.moved(c.Verdict.Delta, c.Verdict.Base.IsNull()))
+			return sqlf("IF(% <=> %, CONCAT(%), %)", f.exactly, amount(v.Base), own, f.moved(v.Delta, v.Base.IsNull()))
+		default:
+			return f.moved(v.Delta, v.Base.IsNull())
 		}
-		return f.moved(c.Verdict.Delta, c.Verdict.Base.IsNull())
 	}, own)
 }
 
 // moved is the column plus delta. With fromNull, NULL counts as 0.
 func (f *finding) moved(delta number.Number, fromNull bool) expr {
-	current := decimal(col(f.Source, f.Column))
+	current := f.exactly
 	if f.isWhole(delta) {
-		current = col(f.Source, f.Column)
+		current = f.current
 	}
 	if fromNull {
 		current = sqlf("COALESCE(%, 0)", current)
@@ -253,15 +255,12 @@ func (f *finding) moved(delta number.Number, fromNull bool) expr {
 // guardExisting wraps the value of the finding's carrier. The check stands at
 // the first assignment that matters, where the column and its bounds are all still old.
 func (s *Execution) guardExisting(f *finding, sets []assignment, value expr) expr {
-	current := col(f.Source, f.Column)
 	if f.unsupported != "" {
-		// Not a constant, which the server would evaluate even if no row matches.
 		covered := f.enforced()
 		if f.Refilters {
 			covered = sqlf("(% OR %)", covered, covered.with(s.w.after(sets[f.Carrier:])))
 		}
-		bad := sqlf("% AND CONCAT(%) <=> CONCAT(%)", covered, current, current)
-		return s.guard(value, bad, rules.Refusal{Rule: f.Strictest(), Reason: rules.Unsupported, Cause: f.unsupported})
+		return s.guard(value, f.forEachRow(covered), f.Strictest().Unsupported(f.unsupported))
 	}
 	after := s.w.after(sets[f.Carrier:])
 	var inside expr
@@ -275,21 +274,26 @@ func (s *Execution) guardExisting(f *finding, sets []assignment, value expr) exp
 		bounded := s.bounded(f, rule)
 		bad, simple := f.movedOutOfBounds(bounded)
 		if rule.Remote {
-			values := f.newValues(current.with(after), inside)
+			values := f.newValues(f.current.with(after), inside)
 			bad = s.perRow(f, func(c *change) expr {
 				return under(rule, f.covers(rule, after), f.outOfBounds(withLimits(bounded, c.Limits), asItIs, after, values))
-			}, text("FALSE"))
-			unprobed := sqlf("% AND CONCAT(%) <=> CONCAT(%)", f.covers(rule, after), current, current)
-			if known := s.perRow(f, func(c *change) expr { return text("FALSE") }, unprobed); known != nil {
+			}, never)
+			unprobed := f.forEachRow(f.covers(rule, after))
+			if known := s.perRow(f, func(c *change) expr { return never }, unprobed); known != nil {
 				unprobed = known
 			}
-			value = s.guard(value, unprobed, rules.Refusal{Rule: rule.Rule, Reason: rules.Conflict, Cause: "it writes a row whose bounds were not looked up; retry, with fewer rows"})
+			value = s.guard(value, unprobed, rule.Refusal(rules.Conflict, "it writes a row whose bounds were not looked up; retry, with fewer rows"))
 		} else if !simple {
-			bad = under(rule, f.covers(rule, after), f.outOfBounds(bounded, asItIs, after, f.newValues(current.with(after), inside)))
+			bad = under(rule, f.covers(rule, after), f.outOfBounds(bounded, asItIs, after, f.newValues(f.current.with(after), inside)))
 		}
-		value = s.guard(value, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
+		value = s.guard(value, bad, f.crossing(rule))
 	}
-	return s.guard(value, s.stale(f, sets), rules.Refusal{Rule: f.Strictest(), Reason: rules.Conflict, Cause: rules.StaleCause, Change: f.only()})
+	return s.guard(value, s.stale(f, sets), f.refusal(f.Strictest(), rules.Conflict, rules.StaleCause))
+}
+
+// forEachRow keeps a condition from being a constant, which the server would evaluate even if no row matches.
+func (f *finding) forEachRow(condition expr) expr {
+	return sqlf("% AND CONCAT(%) <=> CONCAT(%)", condition, f.current, f.current)
 }
 
 // enforced is the condition that a rule which is not merely observed covers the row.
@@ -305,9 +309,9 @@ func (f *finding) enforced() expr {
 
 // stale is the condition that a row is not as its verdict assumed.
 func (s *Execution) stale(f *finding, sets []assignment) expr {
-	current, states := decimal(col(f.Source, f.Column)), f.holdsStates()
+	current, states := f.exactly, f.holdsStates()
 	if states {
-		current = col(f.Source, f.Column)
+		current = f.current
 	}
 	// A probe of an UPDATE may have found another row than the one it now meets, or none.
 	u := s.w.Update
@@ -315,33 +319,28 @@ func (s *Execution) stale(f *finding, sets []assignment) expr {
 	if u != nil && f.asks && len(f.changes) <= 1 && f.Own >= 0 && !u.OwnCheck(f.Target, f.Rules[0]) {
 		absolute = s.absolute(f, sets[f.Carrier:f.Own], asItIs)
 	}
-	strangers := absolute != nil
-	if f.Refilters && f.matched > len(f.changes) { // the statement itself may bring a row under the rule
-		strangers = false
-	}
-	otherwise := text("FALSE")
+	// The statement itself may bring a row under the rule.
+	strangers := absolute != nil && (!f.Refilters || f.matched <= len(f.changes))
+	otherwise := never
 	if strangers {
 		otherwise = sqlf("% AND (%) AND % <=> %", f.enforced(), absolute, current, current)
 	}
 	bad := s.perRow(f, func(c *change) expr {
-		switch enforced := c.Rule.Enforced(); {
-		case enforced && c.Verdict.Action == rules.Checked && f.IsState():
-			return sqlf("NOT %", s.holds(f, c.Verdict.Base))
-		case enforced && c.Verdict.Action == rules.Checked && states:
-			return sqlf("NOT (NULLIF(CONCAT(%), '') <=> %)", col(f.Source, f.Column), s.state(f, c.Verdict.Base))
-		case enforced && c.Verdict.Action == rules.Checked && f.Column.Kind == schema.Integer: // which compares exactly as it is
-			return sqlf("NOT (% <=> %)", col(f.Source, f.Column), amount(c.Verdict.Base))
-		case enforced && c.Verdict.Action == rules.Checked:
-			return sqlf("NOT (% <=> %)", current, amount(c.Verdict.Base))
-		case enforced && c.Verdict.Returns:
-			return f.refilled(c.Verdict)
-		case enforced && c.Verdict.Action == rules.Rebased && !c.Verdict.Base.IsNull() && (f.Column.Nullable || f.Column.Kind == schema.Text):
-			if f.Column.Kind != schema.Text {
-				return sqlf("% IS NULL", col(f.Source, f.Column))
-			}
+		v := &c.Verdict
+		wasNumber := v.Action == rules.Rebased && !v.Base.IsNull()
+		switch {
+		case !c.Rule.Enforced():
+		case v.Action == rules.Checked:
+			return s.movedFrom(f, v.Base, states)
+		case v.Returns:
+			return f.refilled(v)
+		case wasNumber && f.Column.Kind == schema.Text:
 			return sqlf("% IS NULL", current)
-		case strangers && c.Absolute: // a value that moved the row when it was probed may set it by now
-			return text("FALSE")
+		case wasNumber && f.Column.Nullable:
+			return sqlf("% IS NULL", f.current)
+		}
+		if strangers && c.Absolute { // a value that moved the row when it was probed may set it by now
+			return never
 		}
 		return nil
 	}, otherwise)
@@ -351,9 +350,22 @@ func (s *Execution) stale(f *finding, sets []assignment) expr {
 	return bad
 }
 
+// movedFrom is the condition that the row no longer holds a base. States says that its values are words.
+func (s *Execution) movedFrom(f *finding, base number.Number, states bool) expr {
+	switch {
+	case f.IsState():
+		return sqlf("NOT %", s.holds(f, base))
+	case states:
+		return sqlf("NOT (NULLIF(CONCAT(%), '') <=> %)", f.current, s.state(f, base))
+	case f.Column.Kind == schema.Integer: // which compares exactly as it is
+		return sqlf("NOT (% <=> %)", f.current, amount(base))
+	}
+	return sqlf("NOT (% <=> %)", f.exactly, amount(base))
+}
+
 // refilled is the condition that the row has moved from the verdict's base the same way as the verdict moves it, or has become NULL.
-func (f *finding) refilled(v rules.Verdict) expr {
-	current, further := decimal(col(f.Source, f.Column)), ">"
+func (f *finding) refilled(v *rules.Verdict) expr {
+	current, further := f.exactly, ">"
 	if v.Delta.Sign() < 0 {
 		further = "<"
 	}
@@ -372,7 +384,7 @@ func (f *finding) holdsStates() bool {
 
 func (s *Execution) state(f *finding, value number.Number) expr {
 	if value.IsNull() {
-		return text("NULL")
+		return null
 	}
 	return literal(f.Column, value.String(), s.call.ResultCharset)
 }

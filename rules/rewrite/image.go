@@ -1,12 +1,10 @@
 package rewrite
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
-	"stockgate/internal/common/number"
 	"stockgate/rules"
 	"stockgate/rules/plan"
 	"stockgate/rules/schema"
@@ -34,29 +32,15 @@ func joined(r *schema.Rule) view {
 
 // rowID is text, with nothing in it to escape, that tells a row from the others of its table. Identical rows share one.
 func rowID(s *plan.Source) expr {
-	format := "HEX(CAST(% AS BINARY))"
 	if s.Table.Primary == nil {
-		format = "COALESCE(SHA2(CAST(% AS BINARY), 224), '')"
+		return sqlf("SHA2(CONCAT_WS(',', %), 224)", commas(each("COALESCE(SHA2(CAST(% AS BINARY), 224), '')", identity(s))))
 	}
-	parts := identity(s)
-	for i := range parts {
-		parts[i] = sqlf(format, parts[i])
-	}
-	if s.Table.Primary == nil {
-		return sqlf("SHA2(CONCAT_WS(',', %), 224)", join(", ", parts))
-	}
-	return sqlf("CONCAT_WS(',', %)", join(", ", parts))
+	return sqlf("CONCAT_WS(',', %)", commas(each("HEX(CAST(% AS BINARY))", identity(s))))
 }
 
 func quotedID(id string) expr { return text("'" + strings.Trim(id, "'\\") + "'") }
 
-func identity(s *plan.Source) []expr {
-	columns := make([]expr, len(s.Table.Identity))
-	for i, column := range s.Table.Identity {
-		columns[i] = col(s, column)
-	}
-	return columns
-}
+func identity(s *plan.Source) []expr { return cols(s, s.Table.Identity) }
 
 // The columns of a line's image, before the values of its key.
 const (
@@ -81,7 +65,7 @@ func portables(columns []*schema.Column, s *plan.Source, v view) (values []expr)
 
 // lineValues selects what lineIn reads.
 func lineValues(r *schema.Rule, s *plan.Source, v view) []expr {
-	values := []expr{sqlf("CONCAT(%)", signed(on(r.Amount, s)).with(typed(v))), text("NULL"), text("NULL")}
+	values := []expr{sqlf("CONCAT(%)", signed(on(r.Amount, s)).with(typed(v))), null, null}
 	for i, column := range r.Interval {
 		if values[1+i] = stored(column, col(s, column).with(v)); column.Type == "date" {
 			values[1+i] = sqlf("CAST(% AS DATETIME)", values[1+i])
@@ -92,45 +76,42 @@ func lineValues(r *schema.Rule, s *plan.Source, v view) []expr {
 }
 
 func lineIn(id string, cells Cells) rules.Line {
-	line := rules.Line{ID: id}
-	line.Amount, _ = number.Parse(string(cells[0]))
-	line.From, _ = number.Parse(string(cells[1]))
-	line.To, _ = number.Parse(string(cells[2]))
-	return line
+	return rules.Line{ID: id, Amount: cells.number(0), From: cells.number(1), To: cells.number(2)}
 }
 
 // stored is a value as its column would hold it.
 func stored(column *schema.Column, value expr) expr {
+	scale, length := strconv.Itoa(column.Scale), strconv.FormatInt(column.Length, 10)
+	format := "CONVERT(% USING " + column.Charset + ")"
 	switch {
 	case column.Kind == schema.Integer || column.Kind == schema.Decimal:
-		return sqlf(fmt.Sprintf("CAST(%% AS DECIMAL(65,%d))", column.Scale), value)
+		format = "CAST(% AS DECIMAL(65," + scale + "))"
 	case column.Kind == schema.Float:
-		return sqlf("(% + 0e0)", value)
+		format = "(% + 0e0)"
 	case slices.Contains([]string{"date", "uuid", "inet4", "inet6"}, column.Type):
-		return sqlf("CAST(% AS "+column.Type+")", value)
+		format = "CAST(% AS " + column.Type + ")"
 	case column.Type == "datetime" || column.Type == "time":
-		return sqlf(fmt.Sprintf("CAST(%% AS %s(%d))", column.Type, column.Scale), value)
+		format = "CAST(% AS " + column.Type + "(" + scale + "))"
 	case column.Type == "timestamp": // another proxy's app may be in another time zone
-		return sqlf(fmt.Sprintf("UNIX_TIMESTAMP(CAST(%% AS DATETIME(%d)))", column.Scale), value)
+		format = "UNIX_TIMESTAMP(CAST(% AS DATETIME(" + scale + ")))"
 	case column.Type == "binary":
-		return sqlf(fmt.Sprintf("CAST(%% AS BINARY(%d))", column.Length), value)
+		format = "CAST(% AS BINARY(" + length + "))"
 	case column.Type == "char":
-		return sqlf(fmt.Sprintf("RTRIM(LEFT(CONVERT(%% USING %s), %d))", column.Charset, column.Length), value)
+		format = "RTRIM(LEFT(" + format + ", " + length + "))"
 	case column.Kind == schema.Text:
-		return sqlf(fmt.Sprintf("LEFT(CONVERT(%% USING %s), %d)", column.Charset, column.Length), value)
-	case column.Members != nil && column.Charset != "": // a number stands for the member at that place, unless it is one itself
+		format = "LEFT(" + format + ", " + length + ")"
+	case column.Charset == "":
+		return value
+	case column.Members != nil: // a number stands for the member at that place, unless it is one itself
 		cases := []expr{text("WHEN NULL THEN NULL")}
 		for i, member := range column.Members {
 			if place := strconv.Itoa(i + 1); !slices.Contains(column.Members, place) {
-				cases = append(cases, sqlf("WHEN '"+place+"' THEN CONVERT(% USING "+column.Charset+")", literal(column, member, "utf8mb4")))
+				cases = append(cases, sqlf("WHEN '"+place+"' THEN "+format, literal(column, member, "utf8mb4")))
 			}
 		}
-		value = sqlf("CONVERT(% USING "+column.Charset+")", value)
-		return sqlf("(CASE % % ELSE % END)", value, join(" ", cases), value)
-	case column.Charset != "":
-		return sqlf("CONVERT(% USING "+column.Charset+")", value)
+		return sqlf("(CASE "+format+" % ELSE "+format+" END)", value, join(" ", cases), value)
 	}
-	return value
+	return sqlf(format, value)
 }
 
 // typed makes the values that a view gives compare as their columns would.
@@ -179,7 +160,7 @@ func portable(column *schema.Column, value expr) expr {
 func spell(column *schema.Column, value []byte) expr {
 	switch {
 	case value == nil:
-		return text("NULL")
+		return null
 	case column.Type == "timestamp":
 		return sqlf("FROM_UNIXTIME(%)", literal(column, string(value), "utf8mb4"))
 	}

@@ -15,6 +15,8 @@ type Look struct {
 	selects []expr
 }
 
+func (l *Look) add(format string, args ...expr) { l.selects = append(l.selects, sqlf(format, args...)) }
+
 // Empty reports whether there is nothing to ask.
 func (l Look) Empty() bool { return l.selects == nil }
 
@@ -70,11 +72,7 @@ func (s Site) clause() string {
 
 // Opening is a look that reads no row, and so can wait only for the tables themselves.
 func (l Look) Opening() Look {
-	selects := make([]expr, len(l.selects))
-	for i, member := range l.selects {
-		selects[i] = sqlf("SELECT 1 FROM DUAL WHERE FALSE AND EXISTS (%)", member)
-	}
-	return Look{1, selects}
+	return Look{1, each("SELECT 1 FROM DUAL WHERE FALSE AND EXISTS (%)", l.selects)}
 }
 
 // Limited returns a SELECT that the server gives up after a time.

@@ -13,7 +13,7 @@ type Lookup struct {
 }
 
 func (l Lookup) list() expr {
-	return join(", ", append(hiddenColumns(l.target), keyColumns(l.target.Source)...))
+	return commas(append(hiddenColumns(l.target), keyColumns(l.target.Source)...))
 }
 
 // Rows reads the lookup's result. It leaves out rows that no rule covers.
@@ -48,11 +48,7 @@ func (r *Removal) Lookups(call *Call, lock bool, wanted func(*rules.Rule) bool) 
 			continue
 		}
 		l := Lookup{target: t}
-		query := selectRows(r.Rows, l.list(), nil)
-		if lock {
-			query = append(query, forUpdate(call, []*plan.Source{t.Source})...)
-		}
-		l.Query = call.render(query)
+		l.Query = call.render(call.selectLocked(r.Rows, l.list(), t.Source, lock))
 		lookups = append(lookups, l)
 	}
 	return lookups

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"slices"
+	"strconv"
 
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
@@ -62,7 +63,7 @@ func (s *Execution) Mergeable() (Mergeable, bool) {
 				content = s.call.Text(i)
 			}
 			group = append(binary.AppendUvarint(group, uint64(len(content))), content...)
-			group = append(group, flag(isString), flag(content == nil))
+			group = strconv.AppendBool(strconv.AppendBool(group, isString), content == nil)
 		}
 	}
 	for _, i := range m.kept {
@@ -70,13 +71,6 @@ func (s *Execution) Mergeable() (Mergeable, bool) {
 	}
 	m.Group = string(group)
 	return m, true
-}
-
-func flag(set bool) byte {
-	if set {
-		return 1
-	}
-	return 0
 }
 
 // keepsMatching reports whether the row still meets the WHERE after the
@@ -147,15 +141,15 @@ func (m Mergeable) Merged(batch []Mergeable) Query {
 		}
 		total = total.Add(write.delta)
 	}
-	value, current := f.moved(total, false), col(f.Source, f.Column)
+	value := f.moved(total, false)
 	for _, rule := range f.Rules {
 		bad := f.crossesBy(rule, total)
 		if !rule.Fixed || rule.Filter != nil {
 			bad = f.outOfBounds(rule, asItIs, asItIs, []expr{decimal(value)})
 		}
-		value = s.guard(value, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause()})
+		value = s.guard(value, bad, rule.Refusal(rules.Bounds, rule.BoundsCause()))
 	}
-	same := sqlf("% IS NOT NULL", decimal(current))
+	same := sqlf("% IS NOT NULL", f.exactly)
 	if !f.certain {
 		same = sqlf("% AND % AND %", same, isKey(f.Source, f.changes[0].Row.Key, s.call), f.enforced())
 	}

@@ -26,7 +26,7 @@ func (r *newRow) view(at cell) expr {
 	return r.spelled(at)
 }
 
-func (r *newRow) guard(s *Execution, at cell, bad expr, refusal rules.Refusal) {
+func (r *newRow) guard(s *Execution, at cell, bad expr, refusal *rules.Refusal) {
 	if bad == nil {
 		return
 	}
@@ -64,7 +64,7 @@ func (s *Execution) guardNewRows() (edits []edit, refusal *rules.Refusal) {
 			c.guardNewRow(&row)
 		}
 		if len(row.checked) > 0 && n.Wrapped && n.Borrows {
-			return nil, &rules.Refusal{Rule: s.w.Rule(), Reason: rules.Unsupported, Cause: "an upsert that uses the columns of its query must list them in a plain SELECT"}
+			return nil, s.w.Rule().Unsupported("an upsert that uses the columns of its query must list them in a plain SELECT")
 		}
 		edits = append(edits, row.edits(s.call, n)...)
 	}
@@ -106,11 +106,11 @@ func (s *Execution) replaceValue(f *finding, row *newRow, c *change) *rules.Refu
 		return nil
 	}
 	if s.w.Insert.Value(row.tuple, f.Column) == nil && c.Value != c.Current {
-		return &rules.Refusal{Rule: c.Rule, Reason: rules.Unsupported, Cause: "REPLACE leaves the column out, which would reset it", Change: &c.Change}
+		return c.Refusal(rules.Unsupported, "REPLACE leaves the column out, which would reset it")
 	}
 	switch action := c.Verdict.Action; {
 	case c.Verdict.Conflicts(c.Current), action == rules.Rebased && c.Current.IsNull():
-		return &rules.Refusal{Rule: c.Rule, Reason: rules.Conflict, Cause: rules.StaleCause, Change: &c.Change}
+		return c.Refusal(rules.Conflict, rules.StaleCause)
 	case action == rules.Rebased:
 		row.values[f.Column] = text(c.Current.Add(c.Verdict.Delta).String())
 	case action == rules.Unchanged && c.Current != c.Value:
@@ -147,19 +147,18 @@ func (s *Execution) guardNewRow(f *finding, row *newRow, replaced *change) {
 	effect := newRowEffect(n, row.tuple, f.Needs)
 	limits, probed := f.newLimits[row.tuple]
 	for _, rule := range f.Rules {
-		switch covered := holds(rule.Terms.Own, f.Source, row.view); {
+		covered, bounded := holds(rule.Terms.Own, f.Source, row.view), s.bounded(f, rule)
+		switch {
 		case !rule.Enforced() || rule.Excludes(s.call.tupleWord(n, row.tuple)) || f.newOutside[tupleUnder{row.tuple, rule}]:
-		case rule.Remote && effect == "" && probed:
-			bad := under(rule, covered, f.outOfBounds(withLimits(s.bounded(f, rule), limits), before, row.view, []expr{f.number(row.view(f.At()))}))
-			row.guard(s, carrier, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
-		case rule.Remote:
-			row.guard(s, carrier, sqlf("RAND() < 2 AND %", covered),
-				rules.Refusal{Rule: rule.Rule, Reason: rules.Unsupported, Cause: cmp.Or(effect, "the bounds of its rows cannot be looked up beforehand; list the rows")})
+		case rule.Remote && (effect != "" || !probed):
+			row.guard(s, carrier, sqlf("RAND() < 2 AND %", covered), rule.Unsupported(cmp.Or(effect, "the bounds of its rows cannot be looked up beforehand; list the rows")))
 		case effect != "":
-			row.guard(s, carrier, covered, rules.Refusal{Rule: rule.Rule, Reason: rules.Unsupported, Cause: effect})
+			row.guard(s, carrier, covered, rule.Unsupported(effect))
 		default:
-			bad := under(rule, covered, f.outOfBounds(s.bounded(f, rule), before, row.view, []expr{f.number(row.view(f.At()))}))
-			row.guard(s, carrier, bad, rules.Refusal{Rule: rule.Rule, Reason: rules.Bounds, Cause: rule.BoundsCause(), Change: f.only()})
+			if rule.Remote {
+				bounded = withLimits(bounded, limits)
+			}
+			row.guard(s, carrier, under(rule, covered, f.outOfBounds(bounded, before, row.view, []expr{f.number(row.view(f.At()))})), f.crossing(rule))
 		}
 	}
 }
@@ -206,11 +205,11 @@ func (r *newRow) edits(call *Call, n *plan.Insert) (edits []edit) {
 	}
 	switch {
 	case n.Wrapped:
-		return []edit{{n.Source, call.wrap(n, join(", ", list))}}
+		return []edit{{n.Source, call.wrapQuery(n, tokens(n.Source), len(n.Columns), commas(list))}}
 	case n.LoadSets:
-		return []edit{insertAt(n.End, sqlf(", %", join(", ", list)))}
+		return []edit{insertAt(n.End, sqlf(", %", commas(list)))}
 	case n.Load:
-		return []edit{insertAt(n.End, sqlf("SET %", join(", ", list)))}
+		return []edit{insertAt(n.End, sqlf("SET %", commas(list)))}
 	}
 	return edits
 }

@@ -129,14 +129,14 @@ func (s *Execution) isStale(f *finding, c *change, i int) expr {
 	expected := c.Verdict.Base
 	switch {
 	case !s.w.Ordered:
-		return text("TRUE")
+		return always
 	case i > f.Own:
 		expected = c.Value
 	}
 	if f.IsState() || expected.IsWord() {
 		return sqlf("NOT %", s.holds(f, expected))
 	}
-	return sqlf("NOT (% <=> %)", decimal(col(f.Source, f.Column)), amount(expected))
+	return sqlf("NOT (% <=> %)", f.exactly, amount(expected))
 }
 
 // keepOther returns the value of assignment i, if a stale write is to leave the column as it is.
@@ -174,7 +174,7 @@ func (s *Execution) guardOther(f *finding, i int, value expr) expr {
 			return sqlf("% AND NOT %", both, equals(read, a.value, a.Column, s.call))
 		}
 		return both
-	}, text("FALSE"))
+	}, never)
 	if bad == nil {
 		return value
 	}
@@ -182,7 +182,7 @@ func (s *Execution) guardOther(f *finding, i int, value expr) expr {
 	if a.Column.HoldsNumbers() {
 		cause += fmt.Sprintf(", or add the rule {table: %s, column: %s} so that both changes count", f.Strictest().Table, a.Column.Name)
 	}
-	return s.guard(value, bad, rules.Refusal{Rule: f.Strictest(), Reason: rules.Conflict, Cause: cause, Change: f.only()})
+	return s.guard(value, bad, f.refusal(f.Strictest(), rules.Conflict, cause))
 }
 
 // noteWritten gives each change the other columns as the app knows them once it has written.

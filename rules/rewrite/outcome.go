@@ -13,7 +13,7 @@ func (s *Execution) Changes() (changes []*rules.Change) {
 	for _, f := range s.findings {
 		f.noteRepeats()
 		for _, c := range f.changes {
-			c.Bare, c.Guarded = len(s.w.sets) == 1, c.OwnCheck || s.w.Update != nil && s.w.Update.Guard.Mentions(f.At())
+			c.Bare = len(s.w.sets) == 1
 			c.Bulk, c.Restock = c.Bulk || len(f.changes) > rules.FewRows, c.Restock || f.Value.Imported
 			changes = append(changes, &c.Change)
 		}
@@ -48,7 +48,7 @@ func (s *Execution) Rows() string {
 func (s *Execution) Unchecked() (refusals []*rules.Refusal) {
 	for _, f := range s.findings {
 		if f.unsupported != "" {
-			refusals = append(refusals, &rules.Refusal{Rule: f.Strictest(), Reason: rules.Unsupported, Cause: f.unsupported})
+			refusals = append(refusals, f.Strictest().Unsupported(f.unsupported))
 		}
 	}
 	return refusals
@@ -73,10 +73,6 @@ func (s *Execution) NewRows() (added []rules.NewRows) {
 		}
 		added = append(added, rows)
 	}
-	return append(added, s.restoredTotals()...)
-}
-
-func (s *Execution) restoredTotals() (added []rules.NewRows) {
 	for _, t := range s.w.Totals {
 		if s.call.Restoring && !s.w.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
 			added = append(added, rules.NewRows{Rule: t.Rule.Rule, Row: rules.Row{Counter: t.Counter()}, Restored: true})
@@ -120,10 +116,10 @@ func (s *Execution) NoMatch() *rules.Refusal {
 			continue
 		}
 		if u.OwnCheck(f.Target, f.Rules[i]) {
-			return &rules.Refusal{Rule: f.Rules[i].Rule, Reason: rules.Conflict, Cause: "the app's own compare-and-set matched no row; read it again and retry", Change: f.only()}
+			return f.refusal(f.Rules[i].Rule, rules.Conflict, "the app's own compare-and-set matched no row; read it again and retry")
 		}
 		if u.Guard.Mentions(f.At()) {
-			return &rules.Refusal{Rule: f.Rules[i].Rule, Reason: rules.Bounds, Cause: "the app's own condition matched no row, and zero_rows is refuse", Change: f.only()}
+			return f.refusal(f.Rules[i].Rule, rules.Bounds, "the app's own condition matched no row, and zero_rows is refuse")
 		}
 	}
 	return nil
@@ -138,10 +134,15 @@ func (s *Execution) mayTake(f *finding, rule *schema.Rule) bool {
 	return !ok || delta.Sign()*rule.Direction() >= 0
 }
 
-// only returns the finding's change if it has just one.
-func (f *finding) only() *rules.Change {
+// refusal is about the finding's change if it has just one.
+func (f *finding) refusal(rule *rules.Rule, reason rules.Reason, cause string) *rules.Refusal {
+	refusal := rule.Refusal(reason, cause)
 	if len(f.changes) == 1 {
-		return &f.changes[0].Change
+		refusal.Change = &f.changes[0].Change
 	}
-	return nil
+	return refusal
+}
+
+func (f *finding) crossing(rule *schema.Rule) *rules.Refusal {
+	return f.refusal(rule.Rule, rules.Bounds, rule.BoundsCause())
 }

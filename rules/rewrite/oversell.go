@@ -28,17 +28,10 @@ func (s *Execution) passes(f *finding, rule *rules.Rule) bool {
 	return slices.Contains(s.waived, rule) || slices.ContainsFunc(s.w.sets, func(a assignment) bool { return a.node.SideEffect(nil) != "" })
 }
 
-// bounded returns a rule with the bounds that the statement is held to. If some are gone, it marks the changes that cross them.
+// bounded returns a rule with the bounds that the statement is held to.
 func (s *Execution) bounded(f *finding, rule *schema.Rule) *schema.Rule {
 	if !s.passes(f, rule.Rule) {
 		return rule
-	}
-	for _, c := range f.changes {
-		if slices.Contains(s.waived, rule.Rule) && len(f.changes) == 1 {
-			c.Crosses = true
-		} else if c.Probed && c.Rule == rule.Rule {
-			c.Crosses = c.Limits.Crossed(c.Current, c.Current.Add(c.Verdict.Delta))
-		}
 	}
 	open := *rule
 	if rule.Oversells(-1) {
@@ -48,4 +41,22 @@ func (s *Execution) bounded(f *finding, rule *schema.Rule) *schema.Rule {
 		open.High, open.Limits.Max = nil, number.Number{}
 	}
 	return &open
+}
+
+// noteCrossings marks the changes that cross a bound which the statement runs without.
+func (s *Execution) noteCrossings() {
+	for _, f := range s.findings {
+		for _, rule := range slices.Backward(f.Rules) {
+			if !rule.Enforced() || !s.passes(f, rule.Rule) || f.unsupported != "" || f.holdsStates() {
+				continue
+			}
+			for _, c := range f.changes {
+				if slices.Contains(s.waived, rule.Rule) && len(f.changes) == 1 {
+					c.Crosses = true
+				} else if c.Probed && c.Rule == rule.Rule {
+					c.Crosses = c.Limits.Crossed(c.Current, c.Current.Add(c.Verdict.Delta))
+				}
+			}
+		}
+	}
 }

@@ -34,7 +34,7 @@ var probeLimit = text(" LIMIT " + strconv.Itoa(probedRows+1))
 // Probe is a SELECT whose rows an execution needs. It runs on the app's connection.
 type Probe struct {
 	Query Query
-	// Learn takes the rows. Fail is called instead if the server rejects the query.
+	// Learn takes the rows. Fail, if it is set, is called instead if the server rejects the query.
 	Learn func([]Cells)
 	Fail  func()
 	// Computes is set if it works out the statement's values, so that an overflow in it is the statement's own error.
@@ -51,15 +51,10 @@ func (s *Execution) Probes(lock bool) (probes []Probe) {
 		switch {
 		case !f.asks:
 		case s.w.Update != nil:
-			query := selectRows(s.w.Update, s.probeList(f, text("0"), asItIs), nil)
-			if lock {
-				query = append(query, forUpdate(s.call, []*plan.Source{f.Source})...)
-			}
 			if lock && (f.reaches() || f.remote()) { // a rule's subquery starts the snapshot, which must not come before the wait for a row
-				first := append(selectRows(s.w.Update, text("1"), nil), forUpdate(s.call, []*plan.Source{f.Source})...)
-				probes = append(probes, Probe{Query: s.call.render(first), Learn: func([]Cells) {}, Fail: func() {}})
+				probes = append(probes, Probe{Query: s.call.render(s.call.selectLocked(s.w.Update, text("1"), f.Source, lock)), Learn: func([]Cells) {}})
 			}
-			probes = append(probes, s.probe(f, query))
+			probes = append(probes, s.probe(f, s.call.selectLocked(s.w.Update, s.probeList(f, text("0"), asItIs), f.Source, lock)))
 		default:
 			tuples := make([]int, len(s.w.Insert.Tuples))
 			for i := range tuples {
@@ -82,10 +77,10 @@ func (s *Execution) limitProbes(f *finding) (probes []Probe) {
 		}
 	}
 	for chunk := range slices.Chunk(selects, tuplesPerProbe) {
-		probes = append(probes, Probe{Query: s.call.render(sqlf("% %", join(" UNION ALL ", chunk), probeLimit)), Fail: func() {}, Learn: func(rows []Cells) {
+		probes = append(probes, Probe{Query: s.call.render(unionAll(chunk)), Learn: func(rows []Cells) {
 			for _, row := range rows {
-				tuple, _ := strconv.Atoi(string(row[2]))
-				f.newLimits[tuple] = parseLimits(row[0], row[1])
+				tuple := row.int(2)
+				f.newLimits[tuple] = row.limits(0)
 				for _, rule := range f.leaving(row[3]) {
 					f.newOutside[tupleUnder{tuple, rule}] = true
 				}
@@ -101,11 +96,8 @@ func (s *Execution) CurrentProbes(lock bool) (probes []Probe) {
 		if !f.certain {
 			continue
 		}
-		c, query := f.changes[0], selectRows(s.w.Update, sqlf("CONCAT(%)", col(f.Source, f.Column)), nil)
-		if lock {
-			query = append(query, forUpdate(s.call, []*plan.Source{f.Source})...)
-		}
-		probes = append(probes, Probe{Query: s.call.render(query), Fail: func() {}, Learn: func(rows []Cells) {
+		c, query := f.changes[0], s.call.selectLocked(s.w.Update, sqlf("CONCAT(%)", f.current), f.Source, lock)
+		probes = append(probes, Probe{Query: s.call.render(query), Learn: func(rows []Cells) {
 			if c.Probed = len(rows) > 0; c.Probed {
 				c.Current = number.ParseOrWord(string(rows[0][0]))
 				c.Crosses = !c.Rule.Enforced() && c.Limits.Crossed(c.Current, c.result())
@@ -137,17 +129,16 @@ func (s *Execution) Unremarkable(base func(change int) rules.Base) (query Query,
 	f := s.findings[0]
 	c, found := f.changes[0], base(0)
 	read := found.Value
-	condition := text("TRUE")
+	condition := always
 	switch crosses := f.crossesBy(f.Rules[0], c.Delta); {
 	case c.Absolute && (found.Certainty != rules.Known || read.IsNull() || !f.Column.HoldsNumbers() || f.Column.Kind == schema.Float):
 		return query, nil
 	case c.Absolute:
-		condition = sqlf("% = %", col(f.Source, f.Column), amount(read))
+		condition = sqlf("% = %", f.current, amount(read))
 	case crosses != nil:
 		condition = sqlf("NOT (%)", crosses)
 	}
-	where := s.w.Update.Filter
-	return s.call.splice([]edit{insertAt(where.From, text("(")), insertAt(where.To, sqlf(") AND %", condition))}), func() {
+	return s.call.splice(narrow(s.w.Update.Filter, condition)), func() {
 		if c.Absolute {
 			c.Current, c.Probed, c.Crosses = read, true, c.Limits.Crossed(read, c.Value)
 		}
@@ -189,7 +180,7 @@ func (s *Execution) Holds() (probes []Probe) {
 		f.changes = slices.DeleteFunc(f.changes, func(c *change) bool {
 			_, again := slices.BinarySearch(tuples, c.tuple)
 			if again {
-				delete(f.seen, c.Row.Key)
+				delete(f.tupleOf, c.Row.Key)
 			}
 			return again
 		})
@@ -215,7 +206,7 @@ func (s *Execution) tupleProbes(f *finding, tuples []int, lock string) (probes [
 			}
 		}
 		if len(selects) > 0 {
-			probes = append(probes, s.probe(f, sqlf("% %", join(" UNION ALL ", selects), unionLimit(selects))))
+			probes = append(probes, s.probe(f, unionOfEnclosed(selects)))
 		}
 	}
 	return probes
@@ -228,7 +219,7 @@ func (s *Execution) joinedProbes(f *finding) (probes []Probe) {
 	n, wanted := s.w.Insert, []*schema.Column(nil)
 	row := func(at cell) expr {
 		if !slices.Contains(n.Columns, at.Column) {
-			return appText(plan.Default(at.Column))
+			return byDefault(at)
 		}
 		if !slices.Contains(wanted, at.Column) {
 			wanted = append(wanted, at.Column)
@@ -258,12 +249,15 @@ func (s *Execution) joinedProbes(f *finding) (probes []Probe) {
 	return probes
 }
 
-// unionLimit overrides the app's sql_select_limit.
-func unionLimit(selects []expr) expr {
+// unionAll joins SELECTs, and overrides the app's sql_select_limit.
+func unionAll(selects []expr) expr { return sqlf("% %", join(" UNION ALL ", selects), probeLimit) }
+
+// unionOfEnclosed is for SELECTs in parentheses, of which one alone takes no further LIMIT.
+func unionOfEnclosed(selects []expr) expr {
 	if len(selects) == 1 {
-		return nil
+		return selects[0]
 	}
-	return probeLimit
+	return unionAll(selects)
 }
 
 // The columns of a probe, before the primary key.
@@ -285,18 +279,15 @@ const (
 // probeList is for a tuple of that number, whose values are those of row.
 func (s *Execution) probeList(f *finding, tuple expr, row view) expr {
 	sets := s.setsFrom(row)
-	after, current := s.w.after(sets), col(f.Source, f.Column)
-	list := make([]expr, probeKey)
-	for i := range list {
-		list[i] = text("NULL")
-	}
+	after, current := s.w.after(sets), f.current
+	list := slices.Repeat([]expr{null}, probeKey)
 	list[probeTuple], list[probeRule], list[probeCurrent] = tuple, whichRule(f.Counter, f.Source), sqlf("CONCAT(%)", current)
 	list[probeValue] = sqlf("CONCAT(%)", f.exact(current.with(after)))
 	if f.IsState() {
 		list[probeValue] = sqlf("CONCAT(%)", storedState(f.Column, current.with(after)))
 	}
 	if n := s.w.Insert; n != nil && n.Replace {
-		list[probeAbsolute] = text("TRUE")
+		list[probeAbsolute] = always
 	} else if absolute := s.absolute(f, sets[:max(f.Own, 0)], row); absolute != nil {
 		list[probeAbsolute] = absolute
 	}
@@ -305,7 +296,7 @@ func (s *Execution) probeList(f *finding, tuple expr, row view) expr {
 		list[probeOutside] = sqlf("CONCAT(%, %)", f.whichLeave(asItIs, after), rowID(f.Source))
 	}
 	if f.Rekeys {
-		key := join(", ", keyColumns(f.Source))
+		key := commas(keyColumns(f.Source))
 		list[probeRekeyed] = sqlf("NOT ((%) <=> (%))", key, key.with(after))
 	}
 	// An observed write is not guarded, so what the guard would find is asked here.
@@ -318,7 +309,7 @@ func (s *Execution) probeList(f *finding, tuple expr, row view) expr {
 	if !f.Strictest().Enforced() || f.remote() || f.Strictest().AllowOversell {
 		list[probeMin], list[probeMax] = bounds(f.Counter, f.Source, after)
 	}
-	return join(", ", append(list, keyColumns(f.Source)...))
+	return commas(append(list, keyColumns(f.Source)...))
 }
 
 func (s *Execution) probe(f *finding, query expr) Probe {
@@ -344,13 +335,12 @@ func (s *Execution) learn(f *finding, rows []Cells) {
 		f.asks = false
 		return
 	}
-	if f.seen == nil {
-		f.tupleOf = map[rules.Key]int{}
-		f.seen, f.repeated, f.existing = map[rules.Key]bool{}, map[rules.Key]bool{}, map[int]bool{}
+	if f.tupleOf == nil {
+		f.tupleOf, f.repeated, f.existing = map[rules.Key]int{}, map[rules.Key]bool{}, map[int]bool{}
 	}
 	for _, row := range rows {
 		key, found := keyIn(f.Source.Table, row[probeKey:])
-		tuple, _ := strconv.Atoi(string(row[probeTuple]))
+		tuple := row.int(probeTuple)
 		if found && s.w.Insert != nil {
 			f.existing[tuple] = true
 		}
@@ -359,20 +349,19 @@ func (s *Execution) learn(f *finding, rows []Cells) {
 		if !found || rule == nil || f.Carrier < 0 && !s.w.Insert.Replace {
 			continue
 		}
-		if !f.seen[key] {
-			f.seen[key], f.tupleOf[key] = true, tuple
+		if first, seen := f.tupleOf[key]; !seen {
+			f.tupleOf[key] = tuple
 			f.changes = append(f.changes, s.change(f, rule, rules.Row{Counter: f.Name, Key: key}, tuple, row))
-		} else if s.w.Insert != nil && f.tupleOf[key] != tuple { // an UPDATE writes a row once, however often it joins
-			f.repeated[key] = f.repeated[key] || string(row[probeAbsolute]) == "1"
+		} else if s.w.Insert != nil && first != tuple { // an UPDATE writes a row once, however often it joins
+			f.repeated[key] = f.repeated[key] || row.isTrue(probeAbsolute)
 		}
 	}
 }
 
 func (s *Execution) change(f *finding, rule *schema.Rule, row rules.Row, tuple int, cells Cells) *change {
-	hash, _ := strconv.ParseUint(string(cells[probeHash]), 10, 32)
-	c := &change{tuple: tuple, hash: uint32(hash), rekeyed: string(cells[probeRekeyed]) == "1", Change: rules.Change{
-		Rule: rule.Rule, Row: row, Probed: true, Computed: f.Value.Computed, Limits: parseLimits(cells[probeMin], cells[probeMax]),
-		Absolute: string(cells[probeAbsolute]) == "1", Crosses: string(cells[probeCrosses]) == "1"}}
+	c := &change{tuple: tuple, hash: cells.int(probeHash), rekeyed: cells.isTrue(probeRekeyed), Change: rules.Change{
+		Rule: rule.Rule, Row: row, Probed: true, Computed: f.Value.Computed, Limits: cells.limits(probeMin),
+		Absolute: cells.isTrue(probeAbsolute), Crosses: cells.isTrue(probeCrosses)}}
 	c.OwnCheck = c.Absolute && s.w.Update != nil && s.w.Update.OwnCheck(f.Target, rule)
 	c.Current = valueIn(f.Counter, cells[probeCurrent])
 	value := valueIn(f.Counter, cells[probeValue])
@@ -397,9 +386,5 @@ func (s *Execution) change(f *finding, rule *schema.Rule, row rules.Row, tuple i
 
 // keyHash spreads rows evenly, whatever the type and the collation of their key.
 func keyHash(s *plan.Source) expr {
-	parts := keyColumns(s)
-	for i := range parts {
-		parts[i] = sqlf("CAST(% AS BINARY)", parts[i])
-	}
-	return sqlf("CRC32(CONCAT(%))", join(", ", parts))
+	return sqlf("CRC32(CONCAT(%))", commas(each("CAST(% AS BINARY)", keyColumns(s))))
 }

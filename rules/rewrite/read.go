@@ -3,10 +3,8 @@ package rewrite
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
-	"stockgate/internal/common/number"
 	"stockgate/rules"
 	"stockgate/rules/plan"
 	"stockgate/rules/schema"
@@ -54,15 +52,10 @@ func (r *Read) addColumns(t *plan.ReadTarget) (first int) {
 	columns := append(hiddenColumns(t), keyColumns(t.Source)...)
 	switch first = r.Hidden; {
 	case r.Query.Grouped:
-		for i, column := range columns {
-			columns[i] = sqlf("MIN(%)", column)
-		}
-		for _, column := range keyColumns(t.Source) {
-			columns = append(columns, sqlf("MAX(%)", column))
-		}
+		columns = append(each("MIN(%)", columns), each("MAX(%)", keyColumns(t.Source))...)
 		sum := sqlf("SUM(%)", col(t.Source, t.Column))
 		if t.IsState() {
-			sum = text("NULL")
+			sum = null
 		}
 		columns = append(columns, sqlf("COUNT(%)", keyColumns(t.Source)[0]), sum)
 	case !t.Listed || r.Joined || r.Into || r.Derived || t.Filtered() || !t.Rules[0].Fixed || t.Column.Type == "float" || t.Column.Kind == schema.Other:
@@ -72,14 +65,10 @@ func (r *Read) addColumns(t *plan.ReadTarget) (first int) {
 		first, columns = -1, keyColumns(t.Source)
 	}
 	for _, column := range columns {
-		r.hide(column)
+		r.hidden = append(r.hidden, sqlf(", % AS %", column, wrappedColumn(r.Hidden))...)
+		r.Hidden++
 	}
 	return first
-}
-
-func (r *Read) hide(column expr) {
-	r.hidden = append(r.hidden, sqlf(", % AS _sg"+strconv.Itoa(r.Hidden), column)...)
-	r.Hidden++
 }
 
 func hiddenColumns(t *plan.ReadTarget) []expr {
@@ -87,7 +76,7 @@ func hiddenColumns(t *plan.ReadTarget) []expr {
 	if t.Filtered() {
 		value = sqlf("IF((%) IS NULL, NULL, %)", which, value)
 	}
-	low, high := text("NULL"), text("NULL")
+	low, high := null, null
 	if slices.ContainsFunc(t.Rules, func(rule *schema.Rule) bool { return !rule.Fixed }) {
 		low, high = bounds(t.Counter, t.Source, asItIs)
 	}
@@ -99,7 +88,7 @@ func bounds(c *schema.Counter, s *plan.Source, v view) (low, high expr) {
 	var cases [2]expr
 	for _, rule := range c.Rules {
 		for i, bound := range []schema.Template{rule.Low, rule.High} {
-			value := text("NULL")
+			value := null
 			if bound != nil {
 				value = decimal(signed(on(bound, s)).with(v))
 			}
@@ -114,13 +103,7 @@ func limitsIn(rule *schema.Rule, cells Cells) rules.Limits {
 	if rule.Fixed {
 		return rule.Limits
 	}
-	return parseLimits(cells[hiddenMin], cells[hiddenMax])
-}
-
-func parseLimits(low, high []byte) (l rules.Limits) {
-	l.Min, _ = number.Parse(string(low))
-	l.Max, _ = number.Parse(string(high))
-	return l
+	return cells.limits(hiddenMin)
 }
 
 // Applies is false if the call's values put it outside every rule.
@@ -195,13 +178,11 @@ func (r *Read) SQL(call *Call, form Form) (query Query, changed bool) {
 	if r.Into {
 		edits = append(edits, insertAt(r.Query.Into.To, text(", "+r.variables())))
 	}
-	if where := r.Query.Filter; form.Only != nil && where.Len() > 0 {
-		edits = append(edits, insertAt(where.From, text("(")), insertAt(where.To, sqlf(") AND %", form.Only.condition(call))))
-	} else if form.Only != nil {
-		edits = append(edits, insertAt(where.To, sqlf("WHERE %", form.Only.condition(call))))
+	if form.Only != nil {
+		edits = append(edits, narrow(r.Query.Filter, form.Only.condition(call))...)
 	}
 	if form.ForUpdate {
-		edits = append(edits, insertAt(r.Query.LockAt, forUpdate(call, r.sources())))
+		edits = append(edits, insertAt(r.Query.LockAt, forUpdate(call, r.sources()...)))
 	}
 	if len(edits) == 0 {
 		return Query{}, false
@@ -221,7 +202,7 @@ func explain(call *Call) expr {
 func locksEveryTable(call *Call) bool { return call.Dialect.MariaDB || call.Dialect.Version < 80001 }
 
 // forUpdate locks the rows of sources.
-func forUpdate(call *Call, sources []*plan.Source) expr {
+func forUpdate(call *Call, sources ...*plan.Source) expr {
 	if locksEveryTable(call) {
 		return text(" FOR UPDATE")
 	}
@@ -229,7 +210,7 @@ func forUpdate(call *Call, sources []*plan.Source) expr {
 	for i, s := range sources {
 		names[i] = tokens(s.Qualifier)
 	}
-	return sqlf(" FOR UPDATE OF %", join(", ", names))
+	return sqlf(" FOR UPDATE OF %", commas(names))
 }
 
 func (r *Read) sources() (sources []*plan.Source) {

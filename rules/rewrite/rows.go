@@ -15,12 +15,23 @@ import (
 // Cells is a row of a result in text form. NULL is nil.
 type Cells [][]byte
 
-func keyColumns(s *plan.Source) []expr {
-	columns := make([]expr, len(s.Table.Primary))
-	for i, column := range s.Table.Primary {
-		columns[i] = col(s, column)
-	}
-	return columns
+func keyColumns(s *plan.Source) []expr { return cols(s, s.Table.Primary) }
+
+func (row Cells) number(i int) number.Number {
+	n, _ := number.Parse(string(row[i]))
+	return n
+}
+
+func (row Cells) int(i int) int {
+	n, _ := strconv.Atoi(string(row[i]))
+	return n
+}
+
+func (row Cells) isTrue(i int) bool { return string(row[i]) == "1" }
+
+// limits reads a min, and the max that follows it.
+func (row Cells) limits(i int) rules.Limits {
+	return rules.Limits{Min: row.number(i), Max: row.number(i + 1)}
 }
 
 // keyIn reads a primary key from cells. It reports false for the NULLs of an outer join.
@@ -74,7 +85,7 @@ func covers(rule *schema.Rule, s *plan.Source, v view) expr { return holds(rule.
 // holds is a rule's condition, which is never NULL. One that is not set is true.
 func holds(condition schema.Template, s *plan.Source, v view) expr {
 	if condition == nil {
-		return text("TRUE")
+		return always
 	}
 	return sqlf("((%) IS TRUE)", on(condition, s).with(v))
 }
@@ -119,10 +130,18 @@ func selectRows(r *plan.Rows, list, also expr) expr {
 	return append(e, sortedTail(r)...)
 }
 
+// selectLocked is selectRows, which with lock also takes the row locks that the statement will take in s.
+func (c *Call) selectLocked(r *plan.Rows, list expr, s *plan.Source, lock bool) expr {
+	if lock {
+		return append(selectRows(r, list, nil), forUpdate(c, s)...)
+	}
+	return selectRows(r, list, nil)
+}
+
 // sortedTail is the ORDER BY and LIMIT of rows that are SortedByKey.
 func sortedTail(r *plan.Rows) expr {
 	order, limit := sqlsyntax.Span{From: r.Tail.From, To: r.LimitAt}, sqlsyntax.Span{From: r.LimitAt, To: r.Tail.To}
-	key := join(", ", identity(r.SortedByKey))
+	key := commas(identity(r.SortedByKey))
 	if order.Len() == 0 {
 		return sqlf(" ORDER BY % %", key, tokens(limit))
 	}

@@ -98,7 +98,7 @@ func (s *Set) Plan(text []byte, database string, dialect sqlsyntax.Dialect, limi
 // pastLimit refuses a statement that may concern a rule.
 func (s *Set) pastLimit(text []byte, dialect sqlsyntax.Dialect, cause string) *Plan {
 	if rule := s.concerned(text, dialect); rule != nil {
-		return &Plan{Refusal: &rules.Refusal{Rule: rule, Reason: rules.Unsupported, Cause: cause}}
+		return &Plan{Refusal: rule.Unsupported(cause)}
 	}
 	return &Plan{}
 }

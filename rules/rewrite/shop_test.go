@@ -60,7 +60,10 @@ type outcome struct {
 func probeCells(key, current, value string, absolute bool) Cells {
 	cells := make(Cells, probeKey+1)
 	cells[probeTuple], cells[probeRule], cells[probeKey] = []byte("0"), []byte("0"), []byte(key)
-	cells[probeCurrent], cells[probeValue], cells[probeAbsolute] = []byte(current), []byte(value), []byte{'0' + flag(absolute)}
+	cells[probeCurrent], cells[probeValue], cells[probeAbsolute] = []byte(current), []byte(value), []byte("0")
+	if absolute {
+		cells[probeAbsolute] = []byte("1")
+	}
 	return cells
 }
 

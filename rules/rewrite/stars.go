@@ -27,7 +27,7 @@ func (w *Write) WithoutStars(call *Call, columns [][]StarColumn) []byte {
 		for _, column := range columns[i] {
 			list = append(list, name(column.Table, column.Name))
 		}
-		edits[i] = edit{star, join(", ", list)}
+		edits[i] = edit{star, commas(list)}
 	}
 	return call.splice(edits).Text
 }

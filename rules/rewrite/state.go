@@ -46,18 +46,12 @@ func storedState(column *schema.Column, value expr) expr {
 
 // holds is the condition that the column has exactly this state, whatever its collation takes for equal.
 func (s *Execution) holds(f *finding, state number.Number) expr {
-	return equals(rules.Other{Text: state.String(), Null: state.IsNull()}, col(f.Source, f.Column), f.Column, s.call)
+	return equals(rules.Other{Text: state.String(), Null: state.IsNull()}, f.current, f.Column, s.call)
 }
 
 // ignoresState is the condition that a value which names the column does not use it in this row, as in the first branch of IF(id = 1, 'sold', state).
 func (f *finding) ignoresState(value expr) expr {
-	without := value.with(func(at cell) expr {
-		if at == f.At() {
-			return text("NULL")
-		}
-		return nil
-	})
-	return sqlf("(CAST(% AS BINARY) <=> CAST(% AS BINARY))", storedState(f.Column, value), storedState(f.Column, without))
+	return sqlf("(CAST(% AS BINARY) <=> CAST(% AS BINARY))", storedState(f.Column, value), storedState(f.Column, value.with(f.holding(null))))
 }
 
 // noteNewStates is for when the verdicts have been carried out. A move such as status + 1 has no size from which

@@ -3,7 +3,6 @@ package rewrite
 import (
 	"fmt"
 	"slices"
-	"strconv"
 
 	"stockgate/rules"
 	"stockgate/rules/plan"
@@ -23,6 +22,7 @@ type TotalCheck struct {
 	Refusal *rules.Refusal
 
 	s   *Execution
+	w   *Write
 	how Probing
 	// sets and replaced have the verdicts on protected columns, which may change what is written.
 	sets     []assignment
@@ -80,7 +80,7 @@ func (s *Execution) TotalChecks(how Probing) []*TotalCheck {
 		// Only a later write of the same transaction needs to know that a once_per key has been freed.
 		frees := s.w.Deletes && t.OncePer && !how.InTransaction
 		if !frees && !s.call.Restoring && !s.w.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
-			c := &TotalCheck{TotalTarget: t, s: s, how: how, sets: sets, replaced: replaced, call: s.call,
+			c := &TotalCheck{TotalTarget: t, s: s, w: s.w, how: how, sets: sets, replaced: replaced, call: s.call,
 				outward: t.Outward(t.Source.Table), probed: map[string]string{}}
 			if c.plan(); c.Refusal != nil {
 				c.Probes, c.met = nil, nil
@@ -93,15 +93,15 @@ func (s *Execution) TotalChecks(how Probing) []*TotalCheck {
 
 func (c *TotalCheck) refuse(cause string) {
 	// A DELETE that cannot be followed does no harm to a count with no floor.
-	if cause != "" && c.Refusal == nil && (!c.s.w.Deletes || c.HasFloor()) {
-		c.Refusal = &rules.Refusal{Rule: c.Rule.Rule, Reason: rules.Unsupported, Cause: cause}
+	if cause != "" && c.Refusal == nil && (!c.w.Deletes || c.HasFloor()) {
+		c.Refusal = c.Rule.Unsupported(cause)
 	}
 }
 
 func (c *TotalCheck) plan() {
-	u, n := c.s.w.Update, c.s.w.Insert
+	u, n := c.w.Update, c.w.Insert
 	// A query that locks its rows well ahead of its insert would deadlock with another far more often than it does directly.
-	if reads := c.s.w.Reads; reads != nil && (c.how.PastSnapshot || n != nil && n.Listed() || u != nil && c.how.Stale) {
+	if reads := c.w.Reads; reads != nil && (c.how.PastSnapshot || n != nil && n.Listed() || u != nil && c.how.Stale) {
 		c.call = c.call.locking(reads)
 	}
 	switch {
@@ -114,7 +114,7 @@ func (c *TotalCheck) plan() {
 		c.Locks, c.Probes = !c.unlocked, []Probe{c.existingRows()}
 	case n.Load:
 		c.refuse("the groups of its rows cannot be known beforehand; use INSERT")
-	case !c.s.w.probesFit(c.Uses):
+	case !c.w.probesFit(c.Uses):
 		c.refuse("its assignments are too long for so many rows; split it")
 	case n.Listed():
 		c.planTuples()
@@ -124,7 +124,7 @@ func (c *TotalCheck) plan() {
 }
 
 // mayGuess reports whether the statement is its own transaction, whose count of rows is known and which can be sent again.
-func (c *TotalCheck) mayGuess() bool { return !c.how.InTransaction && c.how.Undoable && !c.s.w.Returns }
+func (c *TotalCheck) mayGuess() bool { return !c.how.InTransaction && c.how.Undoable && !c.w.Returns }
 
 // Unlocked reports whether the probes may have seen a row that another transaction is changing.
 func (c *TotalCheck) Unlocked() bool { return c.unlocked }
@@ -134,7 +134,7 @@ func (c *TotalCheck) Unlocked() bool { return c.unlocked }
 // A probe that locks a row takes the statement's locks early, and a round trip apart, which can deadlock with a rival that directly
 // slips past. But in a transaction a plain read would start the snapshot, so only statements under autocommit are spared that.
 func (c *TotalCheck) mayLeaveUnlocked() bool {
-	switch w := c.s.w; {
+	switch w := c.w; {
 	case !c.mayGuess() || !c.how.First:
 		return false
 	case w.Deletes:
@@ -144,12 +144,12 @@ func (c *TotalCheck) mayLeaveUnlocked() bool {
 	case w.Insert != nil:
 		return w.Insert.Upsert && len(c.met) == 1 && c.rows == 0 && !c.how.FoundRows
 	}
-	return !c.s.w.Update.Joined && c.s.w.Update.Conditions.PinsUnique(c.Source, nil)
+	return !c.w.Update.Joined && c.w.Update.Conditions.PinsUnique(c.Source, nil)
 }
 
 // existingRows finds those of an UPDATE or a DELETE.
 func (c *TotalCheck) existingRows() Probe {
-	w := c.s.w
+	w := c.w
 	var after view
 	var changed expr
 	if !w.Deletes {
@@ -163,7 +163,7 @@ func (c *TotalCheck) existingRows() Probe {
 
 // rowLocks ends the probe of an UPDATE or a DELETE. It spares the other tables of a join where it can, since the statement only shares those.
 func (c *TotalCheck) rowLocks() expr {
-	switch w := c.s.w; {
+	switch w := c.w; {
 	case c.unlocked:
 		return nil
 	case c.how.PastSnapshot, c.how.Stale && w.Deletes && c.Direction() <= 0: // a DELETE has no guard against a stale join
@@ -171,7 +171,7 @@ func (c *TotalCheck) rowLocks() expr {
 	case w.Update.Joined && locksEveryTable(c.call) && !w.Deletes:
 		return nil
 	}
-	return forUpdate(c.call, []*plan.Source{c.Source})
+	return forUpdate(c.call, c.Source)
 }
 
 // Holds returns the queries that the results of the Probes call for. They run inside a transaction.
@@ -186,7 +186,7 @@ var tooManyRows = fmt.Sprintf("it moves more than %d rows of the total; split it
 
 // mayBeBulk reports whether rows can leave the total unchecked, provided that none has a negative amount.
 func (c *TotalCheck) mayBeBulk() bool {
-	w, floor := c.s.w, c.Limits.Min
+	w, floor := c.w, c.Limits.Min
 	return w.Update != nil && (w.Deletes || !w.Update.Limited) && (c.Low == nil || !floor.IsNull() && floor.Sign() <= 0)
 }
 
@@ -197,7 +197,7 @@ func (c *TotalCheck) bulkProbes() []Probe {
 			c.refuse(tooManyRows)
 		}
 	}}}
-	if c.s.w.Deletes {
+	if c.w.Deletes {
 		return probes
 	}
 	return append(probes, c.existingRows())
@@ -205,7 +205,7 @@ func (c *TotalCheck) bulkProbes() []Probe {
 
 // updated gives a row's values after some assignments, and after ON UPDATE CURRENT_TIMESTAMP.
 func (c *TotalCheck) updated(sets []assignment) view {
-	after := c.s.w.after(sets)
+	after := c.w.after(sets)
 	return func(at cell) expr {
 		if value := after(at); value != nil || at.Of != c.Source || !at.Column.AutoUpdated || len(sets) == 0 {
 			return value
@@ -229,23 +229,23 @@ const (
 // list selects a row's ID, and its image before and after. A nil view is a row that is not there.
 // The first part is NULL. A probe puts a number in its place for a new row that meets an existing one.
 func (c *TotalCheck) list(before, after view) expr {
-	id, signature := text("NULL"), text("NULL")
+	id, signature := null, null
 	if before != nil {
 		id = rowID(c.Source)
 	}
 	if after != nil && c.signs() {
 		signature = c.signature(before, after)
 	}
-	return join(", ", slices.Concat([]expr{text("NULL"), id, signature}, c.image(before), c.image(after)))
+	return commas(slices.Concat([]expr{null, id, signature}, c.image(before), c.image(after)))
 }
 
 // image starts with whether the row itself allows that it counts, and ends with the values that it takes to look beyond it.
 // A line's has its lineImage in between.
 func (c *TotalCheck) image(v view) []expr {
 	if v == nil {
-		return slices.Repeat([]expr{text("NULL")}, c.imageWidth())
+		return slices.Repeat([]expr{null}, c.imageWidth())
 	}
-	if !c.how.Strict || c.s.w.Ignores || !c.Source.Table.Transactional {
+	if !c.how.Strict || c.w.Ignores || !c.Source.Table.Transactional {
 		v = coerced(v)
 	}
 	outward := portables(c.outward, c.Source, v)
@@ -274,7 +274,7 @@ func (c *TotalCheck) imageWidth() int { return c.outwardAt() + len(c.outward) }
 // No index can serve it, so it does not make the server lock other rows than the statement will.
 func (c *TotalCheck) changes(after view) expr {
 	was, is := c.image(asItIs), c.image(after)
-	same := []expr{text("TRUE")}
+	same := []expr{always}
 	for i := imageCounts + 1; i < len(was); i++ {
 		if isKey := i >= imageKey && i < c.outwardAt(); !isKey { // which the digest stands for
 			same = append(same, sqlf("% <=> %", was[i], is[i]))
@@ -282,7 +282,7 @@ func (c *TotalCheck) changes(after view) expr {
 	}
 	left := was[imageCounts]
 	if c.bulk {
-		left = text("FALSE")
+		left = never
 	}
 	return sqlf("IF(%, NOT (% AND %), %)", is[imageCounts], was[imageCounts], join(" AND ", same), left)
 }
@@ -295,18 +295,18 @@ func (c *TotalCheck) learn(rows []Cells) {
 		c.bulk = c.Refusal == nil
 		return
 	}
-	n, width := c.s.w.Insert, c.imageWidth()
+	n, width := c.w.Insert, c.imageWidth()
 	c.several = c.several || len(rows) > 1 || c.IsParent || n != nil && len(n.Tuples) > 1
 	for _, row := range rows {
 		id := string(row[listID])
 		_, again := c.probed[id]
-		switch tuple, _ := strconv.Atoi(string(row[listMet])); {
+		switch tuple := row.int(listMet); {
 		case row[listMet] != nil && n.Listed():
 			c.met = append(c.met, c.tupleOffer(tuple))
 			continue
 		case again && n != nil && n.Upsert:
 			c.refuse("it lists a row twice; list each row once")
-		case again && (n != nil || c.s.w.Update.Joined): // an UPDATE writes a row once, however often it joins
+		case again && (n != nil || c.w.Update.Joined): // an UPDATE writes a row once, however often it joins
 			continue
 		case id != "":
 			c.probed[id] = string(row[listSignature])

@@ -14,7 +14,7 @@ import (
 	"stockgate/rules/schema"
 )
 
-func (image Cells) counts() bool { return string(image[imageCounts]) == "1" }
+func (image Cells) counts() bool { return image.isTrue(imageCounts) }
 
 func (image Cells) equal(other Cells) bool {
 	return slices.EqualFunc(image, other, func(a, b []byte) bool { return bytes.Equal(a, b) && (a == nil) == (b == nil) })
@@ -33,7 +33,7 @@ func (c *TotalCheck) Clocks() Look {
 		}
 		if c.at == nil && c.Writes() {
 			newest := portable(column, sqlf("MAX(%)", col(ownSource(table), column)))
-			look.selects = append(look.selects, sqlf("SELECT "+strconv.Itoa(i)+", % FROM %", newest, tableName(table)))
+			look.add("SELECT "+strconv.Itoa(i)+", % FROM %", newest, tableName(table))
 		}
 	}
 	return look
@@ -45,8 +45,7 @@ func (c *TotalCheck) SetClocks(rows []Cells) {
 		c.at = c.Rule
 	}
 	for _, row := range rows {
-		i, _ := strconv.Atoi(string(row[0]))
-		column, newest := c.Rule.Clocks()[i], row[1]
+		column, newest := c.Rule.Clocks()[row.int(0)], row[1]
 		if at := slices.Index(c.outward, column); at >= 0 {
 			for _, written := range c.written {
 				newest = later(newest, written.after[c.outwardAt()+at])
@@ -85,11 +84,11 @@ func (c *TotalCheck) Beyond() Look {
 	for _, image := range c.countingImages() {
 		if key := c.outwardKey(image); !asked[key] {
 			asked[key] = true
-			amount := text("NULL")
+			amount := null
 			if c.AmountHasSubquery {
 				amount = sqlf("CONCAT(%)", on(c.Amount, ownSource(c.Lines)).with(c.outwardRow(image)))
 			}
-			look.selects = append(look.selects, sqlf("SELECT '"+key+"', %, %", c.countsBeyond(image), amount))
+			look.add("SELECT '"+key+"', %, %", c.countsBeyond(image), amount)
 		}
 	}
 	return look
@@ -112,11 +111,11 @@ func (c *TotalCheck) countingImages() (all []Cells) {
 
 // outwardKey is equal for lines that count alike as far as other rows decide.
 func (c *TotalCheck) outwardKey(image Cells) string {
-	var key strings.Builder
+	key := ""
 	for _, value := range image[c.outwardAt():] {
-		fmt.Fprintf(&key, "%t%x,", value == nil, value)
+		key += fmt.Sprintf("%t%x,", value == nil, value)
 	}
-	return key.String()
+	return key
 }
 
 func (c *TotalCheck) outwardRow(image Cells) view {
@@ -137,14 +136,14 @@ func (c *TotalCheck) linesOfParents() Look {
 	for _, parent := range c.written {
 		list, belongs := []expr{rowID(lines)}, []expr(nil)
 		for _, image := range []Cells{parent.before, parent.after} {
-			counts := text("FALSE")
+			counts := never
 			if row := c.outwardRow(image); image.counts() {
 				joins := sqlf("(%)", on(c.On, lines).with(row))
 				belongs, counts = append(belongs, joins), sqlf("((% AND %) IS TRUE)", joins, covers(c.at, lines, row))
 			}
 			list = append(list, lineImage(c.Rule, lines, asItIs, counts)...)
 		}
-		look.selects = append(look.selects, sqlf("SELECT % FROM % WHERE %", join(", ", list), tableName(c.Lines), join(" OR ", belongs)))
+		look.add("SELECT % FROM % WHERE %", commas(list), tableName(c.Lines), join(" OR ", belongs))
 	}
 	return look
 }
@@ -188,7 +187,7 @@ func (c *TotalCheck) Moves(beyond []Cells) Moves {
 	}
 	counting := map[string]Cells{}
 	for _, row := range beyond {
-		if string(row[beyondCounts]) == "1" {
+		if row.isTrue(beyondCounts) {
 			counting[string(row[beyondKey])] = row
 		}
 	}
@@ -229,8 +228,8 @@ func (c *TotalCheck) move(m *Moves, row images) {
 		m.Touched = append(m.Touched, row.id)
 	}
 	// A row that IGNORE may skip, or that a later one may overwrite, uses room and gives none.
-	n := c.s.w.Insert
-	unsure := c.s.w.Ignores || n != nil && row.id == "" && (n.Upsert || n.Replace) && max(len(n.Tuples), len(c.signatures)) > 1
+	n := c.w.Insert
+	unsure := c.w.Ignores || n != nil && row.id == "" && (n.Upsert || n.Replace) && max(len(n.Tuples), len(c.signatures)) > 1
 	stays := row.before.counts() && row.after.counts() && bytes.Equal(row.before[imageDigest], row.after[imageDigest])
 	for i, image := range []Cells{row.before, row.after} {
 		if !image.counts() || image[imageDigest] == nil {
@@ -240,7 +239,7 @@ func (c *TotalCheck) move(m *Moves, row images) {
 		change := line.Amount
 		switch {
 		case stays: // its two images stand or fall together
-			change = lineIn(row.id, row.after[imageAmount:]).Amount.Sub(lineIn(row.id, row.before[imageAmount:]).Amount)
+			change = row.after.number(imageAmount).Sub(row.before.number(imageAmount))
 		case !entering:
 			change = change.Neg()
 		}

@@ -11,8 +11,8 @@ import (
 
 const outdatedCause = "the rows that it writes changed while they were checked; retry"
 
-func (c *TotalCheck) outdated() rules.Refusal {
-	return rules.Refusal{Rule: c.Rule.Rule, Reason: rules.Conflict, Cause: outdatedCause}
+func (c *TotalCheck) outdated() *rules.Refusal {
+	return c.Rule.Refusal(rules.Conflict, outdatedCause)
 }
 
 // Outdated reports whether a refusal says only that the probes of totals were stale, so that the statement may pass with new ones.
@@ -38,8 +38,8 @@ func (c *TotalCheck) guardUnprobed(sets []assignment, value expr) expr {
 		}
 		seen = append(seen, quotedID(id))
 	}
-	bad := sqlf("% NOT IN (%) AND %", row, join(", ", seen), c.changes(after))
-	if c.how.PastSnapshot && c.s.w.Insert != nil && !c.IsParent && c.Interval == nil {
+	bad := sqlf("% NOT IN (%) AND %", row, commas(seen), c.changes(after))
+	if c.how.PastSnapshot && c.w.Insert != nil && !c.IsParent && c.Interval == nil {
 		bad = sqlf("% AND NOT %", bad, c.addsToOwnRow(after))
 	}
 	return c.s.guard(value, bad, c.outdated())
@@ -59,7 +59,7 @@ func (c *TotalCheck) addsToOwnRow(after view) expr {
 }
 
 // signs reports whether the values that the statement writes come from rows that can change after the probes.
-func (c *TotalCheck) signs() bool { return c.s.w.Reads != nil || c.unlocked && !c.s.w.Deletes }
+func (c *TotalCheck) signs() bool { return c.w.Reads != nil || c.unlocked && !c.w.Deletes }
 
 // signature is equal for two writes of a row that do the same to the total. It leaves out new times, since NOW() moves on.
 func (c *TotalCheck) signature(before, after view) expr {
@@ -73,24 +73,24 @@ func (c *TotalCheck) signature(before, after view) expr {
 			parts = append(parts, image[c.outwardAt()+i])
 		}
 	}
-	return sqlf("SHA2(CAST(CONCAT_WS(',', %) AS BINARY), 224)", join(", ", parts))
+	return sqlf("SHA2(CAST(CONCAT_WS(',', %) AS BINARY), 224)", commas(parts))
 }
 
 // guardNewRow stops an INSERT … SELECT whose query gives other rows than it gave the probe.
 func (c *TotalCheck) guardNewRow(row *newRow) {
-	n := c.s.w.Insert
+	n := c.w.Insert
 	i := slices.IndexFunc(n.Columns, c.Uses)
 	if n.Listed() || !c.Enforced() || c.IsParent || i < 0 {
 		return
 	}
 	// RAND() keeps the server from evaluating constants for a query that gives no row.
-	bad := sqlf("RAND() < 2 AND % AND % NOT IN (%)", c.image(row.view)[imageCounts], c.signature(nil, row.view), join(", ", append(c.signatures, text("'-'"))))
+	bad := sqlf("RAND() < 2 AND % AND % NOT IN (%)", c.image(row.view)[imageCounts], c.signature(nil, row.view), commas(append(c.signatures, text("'-'"))))
 	row.guard(c.s, c.Source.Cell(n.Columns[i]), bad, c.outdated())
 }
 
 // MayOverrun reports whether the statement has no place for a guard against each row that the probes missed.
 func (c *TotalCheck) MayOverrun() bool {
-	w := c.s.w
+	w := c.w
 	if n := w.Insert; n != nil {
 		return c.Enforced() && (!n.Listed() || n.Replace && c.HasFloor() || c.unlocked)
 	}
@@ -110,8 +110,7 @@ func (s *Execution) Overran(affected uint64) *rules.Refusal {
 		// An upsert that has inserted its one row did not find the row that the probes met.
 		missed := c.unlocked && s.w.Insert != nil && len(c.probed) > 0 && affected == 1
 		if c.MayOverrun() && (affected > most || missed) {
-			refusal := c.outdated()
-			return &refusal
+			return c.outdated()
 		}
 	}
 	return nil

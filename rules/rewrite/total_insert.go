@@ -27,7 +27,7 @@ func (c *TotalCheck) tupleOffer(tuple int) offer {
 
 // mayMeet reports whether the statement goes on when a new row collides with an existing one.
 func (c *TotalCheck) mayMeet() bool {
-	return c.s.w.Insert.Upsert || c.s.w.Insert.Replace || c.s.w.Ignores
+	return c.w.Insert.Upsert || c.w.Insert.Replace || c.w.Ignores
 }
 
 // marked is the list of a new row, which starts with mark if it collides.
@@ -40,7 +40,7 @@ func (c *TotalCheck) marked(row view, collides expr, mark int) expr {
 }
 
 func (c *TotalCheck) planTuples() {
-	s, n := c.s, c.s.w.Insert
+	s, n := c.s, c.w.Insert
 	var selects []expr
 	for tuple := range n.Tuples {
 		c.refuse(newRowEffect(n, tuple, c.Uses))
@@ -61,14 +61,14 @@ func (c *TotalCheck) planTuples() {
 		size = s.call.perProbe()
 	}
 	for chunk := range slices.Chunk(selects, size) {
-		c.Probes = append(c.Probes, c.probe(sqlf("% %", join(" UNION ALL ", chunk), probeLimit)))
+		c.Probes = append(c.Probes, c.probe(unionAll(chunk)))
 	}
 }
 
 // isChildless reports whether a tuple is a parent row whose id the server has yet to give out, so that no line can name it.
 func (c *TotalCheck) isChildless(tuple int) bool {
 	childless := c.IsParent && slices.ContainsFunc(c.On, func(p schema.Piece) bool {
-		given := c.s.w.Insert.Value(tuple, p.Column)
+		given := c.w.Insert.Value(tuple, p.Column)
 		return p.OfParent && p.Column.AutoIncrement && (given == nil || given.Is(sqlsyntax.Keyword, "null", "default"))
 	})
 	if childless {
@@ -108,7 +108,7 @@ func (c *TotalCheck) addSpelled(tuple int) bool {
 
 // planQuery runs the query of an INSERT … SELECT. Each row comes with what it takes to spell it out as an offer.
 func (c *TotalCheck) planQuery() {
-	s, n := c.s, c.s.w.Insert
+	s, n := c.s, c.w.Insert
 	c.refuse(plan.Unrepeatable("the query uses", n.Query.Expr().SideEffect(nil)))
 	row, offered, borrowed := wrappedRow(n), c.offeredColumns(), c.borrowed()
 	var collides expr
@@ -119,7 +119,7 @@ func (c *TotalCheck) planQuery() {
 	for i := range borrowed {
 		list = append(list, sqlf("CAST(CONVERT(% USING utf8mb4) AS BINARY)", wrappedColumn(len(n.Columns)+i)))
 	}
-	probe := c.probe(sqlf("% %", s.call.wrapQuery(n, c.probedQuery(borrowed), len(n.Columns)+len(borrowed), join(", ", list)), probeLimit))
+	probe := c.probe(sqlf("% %", s.call.wrapQuery(n, c.probedQuery(borrowed), len(n.Columns)+len(borrowed), commas(list)), probeLimit))
 	probe.Learn = func(rows []Cells) {
 		if len(rows) > probedRows {
 			c.refuse(tooManyRows)
@@ -140,7 +140,7 @@ func (c *TotalCheck) planQuery() {
 
 // probedQuery is the insert's query, with the borrowed columns at the end of its select list.
 func (c *TotalCheck) probedQuery(borrowed []sqlsyntax.Span) expr {
-	n := c.s.w.Insert
+	n := c.w.Insert
 	if c.mayGuess() && c.Enforced() && n.OneRow && borrowed == nil { // its WHERE, which may take locks of its own, is left for the statement to run
 		return sqlf("SELECT %", tokens(n.Query.List))
 	}
@@ -151,7 +151,7 @@ func (c *TotalCheck) probedQuery(borrowed []sqlsyntax.Span) expr {
 	for _, span := range borrowed {
 		items = append(items, tokens(span))
 	}
-	return append(join(", ", items), tokens(sqlsyntax.Span{From: n.Query.List.To, To: n.Source.To})...)
+	return append(commas(items), tokens(sqlsyntax.Span{From: n.Query.List.To, To: n.Source.To})...)
 }
 
 // offeredColumns lists those of the insert that decide whether a row collides, and what then becomes of the total.
@@ -168,7 +168,7 @@ func (c *TotalCheck) offeredColumns() []*schema.Column {
 		keyed = slices.Concat(keyed, key.Columns, key.Inputs)
 	}
 	incoming := c.parts(incomingPart)
-	return slices.DeleteFunc(slices.Clone(c.s.w.Insert.Columns), func(column *schema.Column) bool {
+	return slices.DeleteFunc(slices.Clone(c.w.Insert.Columns), func(column *schema.Column) bool {
 		assigned := slices.ContainsFunc(incoming, func(p part) bool { return p.Column == column })
 		return column == nil || !c.Uses(column) && !assigned && !slices.Contains(keyed, column.Name)
 	})
@@ -183,7 +183,7 @@ func (c *TotalCheck) borrowed() (spans []sqlsyntax.Span) {
 }
 
 func (c *TotalCheck) parts(kind partKind) (parts []part) {
-	for _, a := range c.s.w.sets {
+	for _, a := range c.w.sets {
 		parts = append(parts, slices.DeleteFunc(slices.Clone(a.value), func(p part) bool { return p.kind != kind })...)
 	}
 	return parts
@@ -195,7 +195,7 @@ func (c *TotalCheck) queryOffer(offered []*schema.Column, borrowed []sqlsyntax.S
 		if value := spelledRow(offered, values)(at); value != nil {
 			return value
 		}
-		return appText(plan.Default(at.Column))
+		return byDefault(at)
 	}
 	sets := offering(c.sets, row)
 	for _, a := range sets {
@@ -211,7 +211,7 @@ func (c *TotalCheck) queryOffer(offered []*schema.Column, borrowed []sqlsyntax.S
 // metProbes lock the rows that offers have met, as the statement will, since those may be gone or changed by now.
 // Other offers are left out, since locking their gaps makes inserts deadlock.
 func (c *TotalCheck) metProbes() (probes []Probe) {
-	n, lock := c.s.w.Insert, " FOR UPDATE"
+	n, lock := c.w.Insert, " FOR UPDATE"
 	if c.met == nil {
 		return nil
 	}
@@ -232,7 +232,7 @@ func (c *TotalCheck) metProbes() (probes []Probe) {
 		}
 	}
 	for chunk := range slices.Chunk(selects, c.s.call.perProbe()) {
-		probes = append(probes, c.probe(sqlf("% %", join(" UNION ALL ", chunk), unionLimit(chunk))))
+		probes = append(probes, c.probe(unionOfEnclosed(chunk)))
 	}
 	return probes
 }

@@ -23,26 +23,24 @@ func (s *Execution) newRow(tuple int) view {
 		if value := s.w.Insert.Value(tuple, at.Column); value != nil {
 			return appText(plan.Assigned(s.call.Statement, value, at.Column, plan.Text{{Span: value.Span}}))
 		}
-		return appText(plan.Default(at.Column))
+		return byDefault(at)
 	}
 }
+
+func byDefault(at cell) expr { return appText(plan.Default(at.Column)) }
 
 func wrappedRow(n *plan.Insert) view {
 	return func(at cell) expr {
 		if position := slices.Index(n.Columns, at.Column); position >= 0 {
 			return wrappedColumn(position)
 		}
-		return appText(plan.Default(at.Column))
+		return byDefault(at)
 	}
 }
 
 func wrappedColumn(position int) expr { return text("_sg" + strconv.Itoa(position)) }
 
-// wrap selects list from an insert's query, whose columns are those of wrappedRow.
-func (c *Call) wrap(n *plan.Insert, list expr) expr {
-	return c.wrapQuery(n, tokens(n.Source), len(n.Columns), list)
-}
-
+// wrapQuery selects list from an insert's query, whose columns are those of wrappedRow.
 func (c *Call) wrapQuery(n *plan.Insert, query expr, columns int, list expr) expr {
 	names := make([]expr, columns)
 	for i := range names {
@@ -57,7 +55,7 @@ func (c *Call) wrapQuery(n *plan.Insert, query expr, columns int, list expr) exp
 		}
 		return sqlf("SELECT % FROM (SELECT NULL % FROM DUAL WHERE FALSE UNION ALL %) _sg", list, join(", NULL ", names), source)
 	}
-	return sqlf("WITH _sg (%) AS (%) SELECT % FROM _sg", join(", ", names), query, list)
+	return sqlf("WITH _sg (%) AS (%) SELECT % FROM _sg", commas(names), query, list)
 }
 
 // tupleWord gives a tuple's text for a column, in the form of schema.Word.

@@ -27,7 +27,7 @@ func (f *finding) whichLeave(views ...view) expr {
 		}
 		digits = append(digits, sqlf("IF(%, 0, 1)", join(" OR ", covered)))
 	}
-	return sqlf("CONCAT(%)", join(", ", digits))
+	return sqlf("CONCAT(%)", commas(digits))
 }
 
 // leaving reads what whichLeave selected.
@@ -56,7 +56,7 @@ func (f *finding) covers(rule *schema.Rule, v view) expr {
 	if f.outside[rule] == nil {
 		return covered
 	}
-	return sqlf("(% AND % NOT IN (%))", covered, rowID(f.Source), join(", ", f.outside[rule]))
+	return sqlf("(% AND % NOT IN (%))", covered, rowID(f.Source), commas(f.outside[rule]))
 }
 
 // under limits a condition, which may be nil, to the rows that a rule covers.

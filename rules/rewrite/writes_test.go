@@ -1,7 +1,7 @@
 package rewrite
 
 import (
-	goflag "flag"
+	"flag"
 	"fmt"
 	"os"
 	"regexp"
@@ -16,7 +16,7 @@ import (
 
 const fixtures = "testdata/writes.txt"
 
-var update = goflag.Bool("update", false, "rewrite the results in "+fixtures)
+var update = flag.Bool("update", false, "rewrite the results in "+fixtures)
 
 // TestWrites works out the indented lines of each fixture from the lines above them.
 func TestWrites(t *testing.T) {

@@ -54,10 +54,7 @@ type Rule struct {
 
 // Protect starts a table with no rules.
 func Protect(table *Table) *Protected {
-	t := &Protected{Table: table}
-	for _, name := range table.Key {
-		t.Primary = append(t.Primary, table.Column(name))
-	}
+	t := &Protected{Table: table, Primary: table.Named(table.Key)}
 	t.Identity = t.Primary
 	for i := 0; t.Primary == nil && i < len(table.Columns); i++ {
 		t.Identity = append(t.Identity, &table.Columns[i])
@@ -69,12 +66,7 @@ func Protect(table *Table) *Protected {
 func (t *Protected) Bind(rule *rules.Rule, parent *Protected) *Rule {
 	r := &Rule{Rule: rule, VersionColumn: t.Column(rule.Version), words: t.requiredWords(rule.Where), Lines: t, Parent: parent}
 	names, column := r.scope(), t.Column(rule.Column)
-	for _, name := range rule.Per {
-		r.Key = append(r.Key, t.Column(name))
-	}
-	for _, name := range rule.During {
-		r.Interval = append(r.Interval, t.Column(name))
-	}
+	r.Key, r.Interval = t.Named(rule.Per), t.Named(rule.During)
 	r.Filter, r.Amount, r.On = names.template(rule.Where), names.template(amountOf(rule.Total)), names.template(names.join.On)
 	if column == nil || column.Kind != Other { // a state has no bounds
 		r.Low, r.High = names.template(rule.Min.SQL), names.template(rule.Max.SQL)
@@ -184,7 +176,7 @@ func (r *Rule) Transactional() bool {
 
 func (r *Rule) summed() *Column {
 	if _, e := parse(r.Total); e.Name == "sum" && len(e.Args) == 1 && e.Args[0].Op == sqlsyntax.Column {
-		return r.Lines.Column(e.Args[0].Path[len(e.Args[0].Path)-1])
+		return r.Lines.Column(e.Args[0].Last())
 	}
 	return nil
 }

@@ -20,11 +20,9 @@ func parse(sql string) (*sqlsyntax.Statement, *sqlsyntax.Expr) {
 
 const deepestRule = 1000
 
-func isSubquery(e *sqlsyntax.Expr) bool { return e.Op == sqlsyntax.Subquery }
-
 func hasSubquery(sql string) bool {
 	_, e := parse(sql)
-	return e.Find(isSubquery) != nil
+	return e.Queries() != nil
 }
 
 // CheckExpression reports why sql cannot be one of a rule's expressions.
@@ -40,7 +38,7 @@ func CheckExpression(sql string, maySubquery bool) error {
 		return errors.New("it has a comma, so it is not one expression; write a decimal with a point, as in 0.5")
 	case has(func(e *sqlsyntax.Expr) bool { return e.Op == sqlsyntax.UserValue || st.Kind(e.From) == sqlsyntax.Param }):
 		return errors.New("it may use no variable or parameter")
-	case !maySubquery && has(isSubquery):
+	case !maySubquery && e.Queries() != nil:
 		return errors.New("a join may have no subquery; move it to where")
 	case has(func(e *sqlsyntax.Expr) bool { return e.Op == sqlsyntax.Opaque }):
 		return errors.New("it is not one expression")
@@ -123,13 +121,11 @@ func TablesOf(all []rules.Rule) (names []rules.TableName) {
 func Qualified(sql, database string) string {
 	st, e := parse(sql)
 	bare := map[int]bool{}
-	e.Find(func(e *sqlsyntax.Expr) bool {
-		for i := 0; e.Query != nil && i < len(e.Query.Tables); i++ {
-			table := e.Query.Tables[i]
+	for _, q := range e.Queries() {
+		for _, table := range q.Tables {
 			bare[table.Reference.From] = table.Rows == nil && table.Schema == "" && !table.IsDual()
 		}
-		return false
-	})
+	}
 	var out []byte
 	for i := range st.All().To {
 		if out = append(out, st.Gap(i)...); bare[i] {

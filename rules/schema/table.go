@@ -131,6 +131,14 @@ func (t *Table) Column(name string) *Column {
 	return nil
 }
 
+// Named is Column for each of some names.
+func (t *Table) Named(names []string) (columns []*Column) {
+	for _, name := range names {
+		columns = append(columns, t.Column(name))
+	}
+	return columns
+}
+
 // Visible lists the columns that * stands for.
 func (t *Table) Visible() (columns []*Column) {
 	for i := range t.Columns {

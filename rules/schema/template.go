@@ -130,13 +130,12 @@ func (s *ruleScope) newestIn(q *sqlsyntax.Query) *Column {
 	if !item.Is(sqlsyntax.Function, "max") || len(item.Args) != 1 || item.Args[0].Op != sqlsyntax.Column {
 		return nil
 	}
-	path := item.Args[0].Path
 	switch (rules.TableName{Schema: cmp.Or(q.Tables[0].Schema, s.Table.Schema), Name: q.Tables[0].Name}) {
 	case s.Table:
-		return s.Lines.Column(path[len(path)-1])
+		return s.Lines.Column(item.Args[0].Last())
 	case s.join.Table:
 		if s.Parent != nil {
-			return s.Parent.Column(path[len(path)-1])
+			return s.Parent.Column(item.Args[0].Last())
 		}
 	}
 	return nil

@@ -25,7 +25,7 @@ func (s *ruleScope) terms(where string) (terms Terms) {
 		readsParent := slices.ContainsFunc(term, func(p Piece) bool { return p.OfParent })
 		readsOwn := slices.ContainsFunc(term, func(p Piece) bool { return p.Column != nil && !p.OfParent })
 		switch {
-		case conjunct.Find(isSubquery) != nil, readsParent && readsOwn:
+		case conjunct.Queries() != nil, readsParent && readsOwn:
 			terms.Beyond = terms.Beyond.and(term)
 		case readsParent:
 			terms.Beyond, terms.Parent = terms.Beyond.and(term), terms.Parent.and(term)
@@ -86,13 +86,10 @@ func (t *Table) requiredWords(where string) map[*Column]string {
 	words := map[*Column]string{}
 	st, e := parse(where)
 	for _, term := range e.Conjuncts() {
-		if !term.Is(sqlsyntax.Operator, "=") || term.Args[0].Op != sqlsyntax.Column || term.Args[1].Len() != 1 || st.Kind(term.Args[1].From) != sqlsyntax.String {
+		if !term.Is(sqlsyntax.Operator, "=") || term.Args[0].Op != sqlsyntax.Column || len(term.Args[0].Path) > 1 || term.Args[1].Len() != 1 || st.Kind(term.Args[1].From) != sqlsyntax.String {
 			continue
 		}
 		column := t.Column(term.Args[0].Path[0])
-		if len(term.Args[0].Path) > 1 {
-			continue
-		}
 		if word, ok := Word(st.Content(term.Args[1].From)); ok && column != nil && column.Kind == Text {
 			words[column] = word
 		}

@@ -88,7 +88,7 @@ func (a *analysis) selection(s statement, q *sqlsyntax.Query, inExists bool) {
 }
 
 func (r *read) addItem(item *expr) {
-	r.starred = r.starred || item.Op == sqlsyntax.Star && (len(item.Path) == 0 || strings.EqualFold(item.Path[len(item.Path)-1], r.alias))
+	r.starred = r.starred || item.Op == sqlsyntax.Star && (len(item.Path) == 0 || strings.EqualFold(item.Last(), r.alias))
 	r.returns = append(r.returns, r.columns(item)...)
 	item.Walk(func(e *expr) bool {
 		r.tallies = r.tallies || e.Is(sqlsyntax.Function, "count")

@@ -132,7 +132,7 @@ func (w write) amount(e *expr) number.Number {
 		_, results := e.Choice()
 		return w.amount(results[0])
 	case e.Op == sqlsyntax.Column: // of an upsert's new row
-		return quantity(valueOf(w.inserted, e.Path[len(e.Path)-1]))
+		return quantity(valueOf(w.inserted, e.Last()))
 	}
 	return number.Number{}
 }
