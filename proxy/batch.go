@@ -31,106 +31,116 @@ type batches[K comparable, J job] struct {
 }
 
 type batchQueue[J job] struct {
-	inFlight *batch[J]
-	waiting  []*member[J]
+	// leader is that of the batch in flight.
+	leader  *member[J]
+	waiting []*member[J]
 }
 
 type member[J job] struct {
 	job *J
-	// told gets the batch that the member leads, or nil once its leader has filled in its job.
-	told chan *batch[J]
+	// told gets the batch that the member leads, which starts with itself, or nil once its leader has filled in its job.
+	told chan []*member[J]
 }
 
-// batch is what its leader works on.
-type batch[J job] struct {
-	// members starts with the leader.
-	members []*member[J]
-}
+// waiter is how a member blocks: as waits.during does, or uninterrupted.
+type waiter func(call func(context.Context)) (cause error)
 
-// waiter is how a member blocks: as waits does, or uninterrupted.
-type waiter interface {
-	during(call func(context.Context)) (cause error)
-}
-
-type uninterrupted struct{}
-
-func (uninterrupted) during(call func(context.Context)) error {
+func uninterrupted(call func(context.Context)) error {
 	call(context.Background())
 	return nil
 }
 
-// release lets the other members go on.
-func (b *batch[J]) release() {
-	for _, other := range b.members[1:] {
-		other.told <- nil
+// share returns once a job has been in a batch. If it is first in that, lead is called to fill in all the jobs. The others go on
+// when lead returns, or before that if it calls done. The error is the cause if the statement was killed or its connection lost while it queued.
+func (s *batches[K, J]) share(wait waiter, key K, job *J, timeout time.Duration, lead func(jobs []*J, done func())) error {
+	led, cause := s.enter(wait, key, &member[J]{job: job}, timeout)
+	if led == nil {
+		return cause
 	}
+	jobs := make([]*J, len(led))
+	for i, m := range led {
+		jobs[i] = m.job
+	}
+	done := func() {
+		if led != nil {
+			s.finish(key, led)
+		}
+		led = nil
+	}
+	defer done()
+	lead(jobs, done)
+	return nil
 }
 
-// enter returns a batch to lead, on which the caller must call release and finish. It returns nil once another
-// connection has led the job, or, with the cause, if the statement was killed or its connection lost while it queued.
-func (s *batches[K, J]) enter(w waiter, key K, job *J, timeout time.Duration) (led *batch[J], cause error) {
-	own := &member[J]{job: job}
+func (s *batches[K, J]) enter(wait waiter, key K, own *member[J], timeout time.Duration) (led []*member[J], cause error) {
 	s.mu.Lock()
 	queue := s.queues[key]
 	if queue == nil {
 		if s.queues == nil {
 			s.queues = map[K]*batchQueue[J]{}
 		}
-		led = &batch[J]{[]*member[J]{own}}
-		s.queues[key] = &batchQueue[J]{inFlight: led}
+		s.queues[key] = &batchQueue[J]{leader: own}
 		s.mu.Unlock()
-		return led, nil
+		return []*member[J]{own}, nil
 	}
-	own.told, queue.waiting = make(chan *batch[J], 1), append(queue.waiting, own)
+	own.told, queue.waiting = make(chan []*member[J], 1), append(queue.waiting, own)
 	s.mu.Unlock()
+
 	left := false
-	cause = w.during(func(ctx context.Context) { led, left = s.await(ctx, queue, own, timeout) })
-	if !left {
-		return led, nil
+	cause = wait(func(ctx context.Context) {
+		overdue := time.NewTimer(timeout)
+		defer overdue.Stop()
+		select {
+		case led = <-own.told:
+			return
+		case <-overdue.C:
+		case <-ctx.Done():
+		}
+		if left = s.stopWaiting(queue, own, ctx.Err() != nil); !left {
+			led = <-own.told
+		}
+	})
+	if left {
+		return nil, cause
 	}
-	return nil, cause
+	return led, nil
 }
 
-func (s *batches[K, J]) await(ctx context.Context, queue *batchQueue[J], own *member[J], timeout time.Duration) (led *batch[J], left bool) {
-	overdue := time.NewTimer(timeout)
-	defer overdue.Stop()
-	select {
-	case led = <-own.told:
-		return led, false
-	case <-overdue.C:
-	case <-ctx.Done():
-	}
-	s.mu.Lock()
-	i := slices.Index(queue.waiting, own)
-	left = i >= 0 && ctx.Err() != nil
-	if left {
-		queue.waiting = slices.Delete(queue.waiting, i, i+1)
-	} else if i >= 0 {
-		queue.start()
-	}
-	s.mu.Unlock()
-	if left {
-		return nil, true
-	}
-	return <-own.told, false
-}
-
-// finish starts the key's next batch, unless this one has been overtaken.
-func (s *batches[K, J]) finish(key K, done *batch[J]) {
+// stopWaiting takes a member out of the queue if it wants to leave, and else starts its batch. It does neither if that has started.
+func (s *batches[K, J]) stopWaiting(queue *batchQueue[J], own *member[J], leave bool) (left bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	switch i := slices.Index(queue.waiting, own); {
+	case i < 0:
+	case leave:
+		queue.waiting = slices.Delete(queue.waiting, i, i+1)
+		return true
+	default:
+		queue.start()
+	}
+	return false
+}
+
+// finish starts the key's next batch, unless this one has been overtaken, and lets this one's members go on.
+func (s *batches[K, J]) finish(key K, led []*member[J]) {
+	s.mu.Lock()
 	switch queue := s.queues[key]; {
-	case queue == nil || queue.inFlight != done:
+	case queue == nil || queue.leader != led[0]:
 	case len(queue.waiting) == 0:
 		delete(s.queues, key)
 	default:
 		queue.start()
 	}
+	s.mu.Unlock()
+	for _, other := range led[1:] {
+		other.told <- nil
+	}
 }
 
 func (q *batchQueue[J]) start() {
-	q.inFlight, q.waiting = &batch[J]{q.waiting}, nil
-	q.inFlight.members[0].told <- q.inFlight
+	q.leader = q.waiting[0]
+	q.leader.told <- q.waiting
+	q.waiting = nil
 }
 
 // sameEffect is equal for statements that do the same on their connections, and get the same packets back.

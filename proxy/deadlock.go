@@ -17,14 +17,10 @@ func (c *conn) runPastDeadlocks(st *statement) (reply, error) {
 	for attempt := 1; ; attempt++ {
 		again := *st
 		end, err := c.runChecked(&again)
-		if err != nil || !end.FailedWith(mysql.ER_LOCK_DEADLOCK) || end.Own || end.Rows || attempt == attempts {
+		if err != nil || !end.FailedWith(mysql.ER_LOCK_DEADLOCK) || end.Own || attempt == attempts || !c.rules.totalTables.Matches(st.sql()) {
 			return end, err
 		}
-		// Variables that it has set, and changes to a table with no undo, have outlasted the deadlock.
-		if !c.rules.totalTables.Matches(st.sql()) || st.setsVariables() {
-			return end, nil
-		}
-		if lasting, err := c.backend.Warned(&end, mysql.ER_WARNING_NOT_COMPLETE_ROLLBACK); err != nil || lasting {
+		if lasting, err := c.backend.Warned(&end, mysql.ER_WARNING_NOT_COMPLETE_ROLLBACK); err != nil || !st.mayRunAgain(end.Rows, lasting) {
 			return end, err
 		}
 	}

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"bytes"
-	"encoding/hex"
 	"strings"
 	"unicode"
 
@@ -12,6 +11,7 @@ import (
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
+	"stockgate/rules/schema"
 )
 
 // named is a statement made by PREPARE.
@@ -38,7 +38,7 @@ func (s *statements) prepareByName(st *statement) (reply, error) {
 		if s.byName == nil {
 			s.byName = map[string]*named{}
 		}
-		s.byName[name] = &named{text, origin{st.backend.Settings.Schema, st.backend.Settings.Dialect}}
+		s.byName[name] = &named{text, here(st.backend)}
 	}
 	return end, err
 }
@@ -79,7 +79,7 @@ func (s *statements) resolveExecute(st *statement) (failed reply, err error) {
 	first, using := parsed.Find(all, "execute")+1, parsed.Find(all, "using")
 	target := s.byName[statementName(parsed, first)]
 	if parsed.Is(first, "immediate") && using > first+1 {
-		target = &named{origin: origin{st.backend.Settings.Schema, st.backend.Settings.Dialect}}
+		target = &named{origin: here(st.backend)}
 		if target.text, failed, err = evaluateText(st, parsed, sqlsyntax.Span{From: first + 1, To: using}); err != nil || failed.Err != nil {
 			return failed, err
 		}
@@ -144,7 +144,7 @@ func spell(column wire.Column, value []byte, charset string) string {
 	case column.Binary:
 		charset = "binary"
 	}
-	return "_" + charset + " x'" + hex.EncodeToString(value) + "'"
+	return schema.HexLiteral(charset, string(value))
 }
 
 // inline puts values in the places of a statement's parameters.

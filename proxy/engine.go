@@ -32,7 +32,7 @@ func (e engineConn) Room(read rules.RowRead) (room float64, ok bool) {
 	var rows []rewrite.Cells
 	var err error
 	if g := c.rules.Group(read); g != nil {
-		if rows, err = c.looker().look(committed, rewrite.Sums([]*rewrite.Group{g})); err == nil {
+		if rows, err = c.looker().look(committed, rewrite.Sums(g)); err == nil {
 			tally := rewrite.SumsIn(rows)[0]
 			return tally.Limits.Room(tally.Sum, 1, read.Rule.Direction()), true
 		}

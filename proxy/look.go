@@ -51,34 +51,48 @@ func (c *conn) looker() looker {
 	return looker{c.server.pool, &c.server.ddl, c.server.drain.Running, c.rules.cfg.Locks.Wait, viewpoint{settings.Dialect.MariaDB, settings.Server, settings.TimeZone, false}}
 }
 
+// query is a look with its SQL for the proxy's own connections.
+type query struct {
+	rewrite.Look
+	statements []string
+}
+
+func (l looker) render(look rewrite.Look) query {
+	return query{look, look.Statements(rewrite.Site{Dialect: sqlsyntax.Dialect{Charset: "utf8mb4"}, Identity: database.IdentitySQL(l.mariaDB)})}
+}
+
 // views is the result of a look at the committed rows, and at the latest.
 type views struct{ committed, latest []rewrite.Cells }
 
 // bothWays looks at both. Unless atOnce is set it keeps that order, so that
 // a transaction which commits between the two cannot show its old rows beside its new bounds.
-func (l looker) bothWays(look rewrite.Look, atOnce bool) (v views, problem error) {
+func (l looker) bothWays(q query, atOnce bool) (v views, problem error) {
 	var first sync.WaitGroup
 	var failure error
-	first.Go(func() { v.committed, failure = l.look(committed, look) })
+	first.Go(func() { v.committed, failure = l.fetch(committed, q) })
 	if !atOnce {
 		if first.Wait(); failure != nil {
 			return v, failure
 		}
 	}
-	v.latest, problem = l.look(uncommitted, look)
+	v.latest, problem = l.fetch(uncommitted, q)
 	first.Wait()
 	return v, cmp.Or(problem, failure)
 }
 
 // look returns errBlocked rather than wait for DDL, and errOtherServer rather than rows that the app's write has no part in.
 func (l looker) look(level isolation, look rewrite.Look) ([]rewrite.Cells, error) {
+	return l.fetch(level, l.render(look))
+}
+
+func (l looker) fetch(level isolation, q query) ([]rewrite.Cells, error) {
 	ctx, cancel := context.WithTimeout(l.running, l.timeout)
 	defer cancel()
 	session := database.Session{Uncommitted: level == uncommitted, TimeZone: l.timeZone, LockWait: time.Second, Bulk: true}
-	rows, err := l.run(ctx, l.pool.With(session), look)
+	rows, err := l.run(ctx, l.pool.With(session), q)
 	if errors.Is(err, errOtherServer) { // as after a switchover, which a new connection follows
 		session.Since = time.Now()
-		rows, err = l.run(ctx, l.pool.With(session), look)
+		rows, err = l.run(ctx, l.pool.With(session), q)
 	}
 	if errors.Is(err, database.ErrBusy) || database.Code(err) == mysql.ER_LOCK_WAIT_TIMEOUT {
 		return nil, errBlocked
@@ -86,9 +100,9 @@ func (l looker) look(level isolation, look rewrite.Look) ([]rewrite.Cells, error
 	return rows, err
 }
 
-func (l looker) run(ctx context.Context, pool *database.Pool, look rewrite.Look) (rows []rewrite.Cells, err error) {
-	for _, statement := range look.Statements(l.site()) {
-		result, err := l.pastDDL(ctx, pool, look, statement)
+func (l looker) run(ctx context.Context, pool *database.Pool, q query) (rows []rewrite.Cells, err error) {
+	for _, statement := range q.statements {
+		result, err := l.pastDDL(ctx, pool, q.Look, statement)
 		if err != nil {
 			return nil, err
 		}
@@ -100,10 +114,6 @@ func (l looker) run(ctx context.Context, pool *database.Pool, look rewrite.Look)
 		}
 	}
 	return rows, nil
-}
-
-func (l looker) site() rewrite.Site {
-	return rewrite.Site{Dialect: sqlsyntax.Dialect{Charset: "utf8mb4"}, Identity: database.IdentitySQL(l.mariaDB)}
 }
 
 func cellsOf(row []database.Cell) rewrite.Cells {

@@ -64,7 +64,7 @@ func (l looker) pastDDL(ctx context.Context, pool *database.Pool, look rewrite.L
 
 // isBlocked asks twice, since a busy server may be that slow once. MariaDB can tell for certain, since it can be told not to wait at all.
 func (l looker) isBlocked(ctx context.Context, pool *database.Pool, look rewrite.Look, patience time.Duration) bool {
-	opening := look.Opening().Statements(l.site())[0]
+	opening := l.render(look.Opening()).statements[0]
 	second := rewrite.Limited(opening, 2*patience, false)
 	if l.mariaDB {
 		second = "SET STATEMENT lock_wait_timeout = 0 FOR " + opening

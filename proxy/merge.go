@@ -36,23 +36,27 @@ type mergeOutcome struct {
 }
 
 // run sends the write with others, or else by calling alone. Shared counts the writes whose statement has taken effect together.
-func (m *merges) run(st *statement, rules *planner, write rewrite.Mergeable, alone func() outcome) (_ outcome, shared int) {
+func (m *merges) run(st *statement, rules *planner, write rewrite.Mergeable, alone func() outcome) (o outcome, shared int) {
 	st.txn.SetCommitting(true)
-	key, job := st.sameEffect(write.Group), &mergedWrite{write: write}
-	led, cause := m.enter(st.waits, key, job, st.plan.Write.Rule().Hold)
+	job, ended := &mergedWrite{write: write}, false
+	cause := m.share(st.waits.during, st.sameEffect(write.Group), job, st.plan.Write.Rule().Hold, func(jobs []*mergedWrite, _ func()) {
+		if len(jobs) == 1 {
+			o, ended = alone(), true
+			return
+		}
+		var fate mergeOutcome
+		fate, o = m.lead(st, rules, jobs)
+		for _, job := range jobs {
+			job.mergeOutcome = fate
+		}
+		ended = o.err != nil || o.end.FailedWith(mysql.ER_QUERY_INTERRUPTED)
+	})
 	switch {
 	case cause != nil:
 		st.txn.SetCommitting(false)
 		return replied(interrupted(cause)), 0
-	case led != nil && len(led.members) == 1:
-		defer m.finish(key, led)
-		return alone(), 0
-	case led != nil:
-		if end, err := m.lead(st, rules, key, led); err != nil || end.FailedWith(mysql.ER_QUERY_INTERRUPTED) {
-			return replied(end, err), 0
-		}
-	}
-	switch {
+	case ended:
+		return o, 0
 	case job.lost:
 		return outcome{err: errMergeLost}, 0
 	case job.done == nil:
@@ -65,34 +69,22 @@ func (m *merges) run(st *statement, rules *planner, write rewrite.Mergeable, alo
 	return outcome{end: job.done.Clone()}, shared
 }
 
-// lead runs a batch and tells the others its fate. Unless the server answers, that is unknown.
-func (m *merges) lead(st *statement, rules *planner, key sameEffect, led *batch[mergedWrite]) (end reply, err error) {
-	fate := mergeOutcome{lost: true, size: len(led.members)}
-	defer func() {
-		m.finish(key, led)
-		for _, member := range led.members {
-			member.job.mergeOutcome = fate
-		}
-		led.release()
-	}()
+// lead runs a batch, and returns its fate. Unless the server answers, that is unknown.
+func (m *merges) lead(st *statement, rules *planner, jobs []*mergedWrite) (fate mergeOutcome, o outcome) {
 	// The table may have got a trigger while the batch queued, or be about to.
 	if m.definitions.Load() > 0 || rules.latest() != rules.ruleSet {
-		fate = mergeOutcome{}
-		return reply{}, nil
+		return fate, o
 	}
-	writes := make([]rewrite.Mergeable, len(led.members))
-	for i, member := range led.members {
-		writes[i] = member.job.write
+	writes := make([]rewrite.Mergeable, len(jobs))
+	for i, job := range jobs {
+		writes[i] = job.write
 	}
-	if end, err = st.runAs(writes[0].Merged(writes), true); err != nil {
-		return end, err
-	}
-	fate.lost = end.Err != nil && !end.Undone()
+	end, err := st.runAs(writes[0].Merged(writes), true)
+	fate.size, fate.lost = len(jobs), err != nil || end.Err != nil && !end.Undone()
 	// Each has sat out the timeout once, as it would have alone.
-	if _, changed := end.Matched(end.Packet); end.Err == nil && changed > 0 || end.FailedWith(mysql.ER_LOCK_WAIT_TIMEOUT) {
-		done := end.Clone()
-		fate.done = &done
-		fate.warnings, err = st.backend.SaveWarnings(done)
+	if _, changed := end.Matched(end.Packet); err == nil && (end.Err == nil && changed > 0 || end.FailedWith(mysql.ER_LOCK_WAIT_TIMEOUT)) {
+		fate.done = new(end.Clone())
+		fate.warnings, err = st.backend.SaveWarnings(*fate.done)
 	}
-	return end, err
+	return fate, replied(end, err)
 }

@@ -9,6 +9,7 @@ import (
 
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
+	"stockgate/proxy/internal/backend"
 	"stockgate/rules/rewrite"
 )
 
@@ -53,6 +54,8 @@ type origin struct {
 	dialect sqlsyntax.Dialect
 }
 
+func here(c *backend.Conn) origin { return origin{c.Settings.Schema, c.Settings.Dialect} }
+
 // readsAlike reports whether text has the same tokens in dialect as it had.
 func (o *origin) readsAlike(text []byte, dialect sqlsyntax.Dialect) bool {
 	return o.dialect == dialect || !bytes.ContainsAny(text, `"\[`) && sqlsyntax.IsASCII(string(text))
@@ -68,7 +71,7 @@ func (s *statements) prepare(command []byte) error {
 	}
 	p.verb = sqlsyntax.Classify(p.text, c.backend.Settings.Dialect)
 	if c.backend.Settings.Known {
-		p.origin = &origin{c.backend.Settings.Schema, c.backend.Settings.Dialect}
+		p.origin = new(here(c.backend))
 	}
 	if err := c.backend.Send(command); err != nil {
 		return err

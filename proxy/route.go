@@ -116,6 +116,9 @@ func (c *conn) track(st *statement, end reply) (reply, error) {
 		c.backend.Settings.Known = false
 	}
 	c.txn.follow(st, end, status)
+	if c.rules.hasTotals && c.txn.Open() {
+		c.txn.moves.noteUpdate(st)
+	}
 	switch {
 	case st.verb == sqlsyntax.Deallocate && end.Err == nil:
 		delete(c.statements.byName, st.lastName())
@@ -249,7 +252,7 @@ func kill(st *statement, interrupt func(id uint32)) (reply, error) {
 	if err != nil || end.Err != nil {
 		return end, err
 	}
-	parsed := sqlsyntax.Parse(st.sql(), st.backend.Settings.Dialect)
+	parsed := st.tokens()
 	last := parsed.All().To - 1
 	// The end of a killed connection shows on its backend leg.
 	if !parsed.Is(last-1, "query") {

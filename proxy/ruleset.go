@@ -50,6 +50,8 @@ type ruleSet struct {
 	orderTables *sqlsyntax.Watchlist
 	// totalTables has the names of those that enforced totals read. It is nil if there are none.
 	totalTables *sqlsyntax.Watchlist
+	// hasTotals counts those that are only observed too.
+	hasTotals bool
 	// readCache has the rows that a read, by its text and values, returned last time.
 	readCache *lru.Cache[uint64, []rules.RowRead]
 	// scans has the server's verdicts on locking forms of reads.
@@ -84,6 +86,7 @@ func bindRules(cfg *config.Config, cat *schema.Catalog, all []rules.Rule) *ruleS
 				totalTables = append(totalTables, table.Name)
 			}
 		}
+		s.hasTotals = s.hasTotals || all[i].IsTotal()
 		if all[i].Claims() {
 			s.claiming, orderTables = append(s.claiming, &all[i]), append(orderTables, all[i].Orders.Name)
 		}

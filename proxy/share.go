@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"sync"
 	"time"
 
 	"stockgate/internal/serving/wire"
@@ -44,17 +43,20 @@ func (r *sharedResult) replay(take taker) error {
 }
 
 // fetch hands the read's packets to take. They come from another connection, or else from query, which runs it on its own.
-func (s *sharedReads) fetch(st *statement, timeout time.Duration, take taker, query func(taker) (reply, error)) (reply, error) {
+func (s *sharedReads) fetch(st *statement, timeout time.Duration, take taker, query func(taker) (reply, error)) (end reply, err error) {
 	if !st.plan.Read.Shareable || !st.txn.Plain() || st.ownCursor {
 		return query(take)
 	}
-	key, job := st.sameEffect(st.values()), &sharedRead{}
-	led, cause := s.enter(st.waits, key, job, timeout)
+	job, led := &sharedRead{}, false
+	cause := s.share(st.waits.during, st.sameEffect(st.values()), job, timeout, func(jobs []*sharedRead, done func()) {
+		led = true
+		end, err = leadReads(jobs, done, take, query)
+	})
 	switch {
 	case cause != nil:
 		return interrupted(cause)
-	case led != nil:
-		return s.lead(key, led, take, query)
+	case led:
+		return end, err
 	case job.result == nil:
 		return query(take)
 	}
@@ -62,14 +64,9 @@ func (s *sharedReads) fetch(st *statement, timeout time.Duration, take taker, qu
 	return job.result.end.Clone(), job.result.replay(take)
 }
 
-// lead keeps a small result before its own client gets any of it, so that a slow client holds up nobody else.
-func (s *sharedReads) lead(key sameEffect, led *batch[sharedRead], take taker, query func(taker) (reply, error)) (reply, error) {
-	finish := sync.OnceFunc(func() {
-		s.finish(key, led)
-		led.release()
-	})
-	defer finish()
-	kept, alone := &sharedResult{}, len(led.members) == 1
+// leadReads keeps a small result before its own client gets any of it, so that a slow client holds up nobody else.
+func leadReads(jobs []*sharedRead, done func(), take taker, query func(taker) (reply, error)) (reply, error) {
+	kept, alone := &sharedResult{}, len(jobs) == 1
 	end, err := query(func(part wire.Part, packet []byte) error {
 		kept.size += len(packet)
 		if part == wire.PartRow {
@@ -81,7 +78,7 @@ func (s *sharedReads) lead(key sameEffect, led *batch[sharedRead], take taker, q
 			kept.parts, kept.packets = append(kept.parts, part), append(kept.packets, bytes.Clone(packet))
 			return nil
 		default:
-			finish()
+			done()
 			if err := kept.replay(take); err != nil {
 				return err
 			}
@@ -94,11 +91,11 @@ func (s *sharedReads) lead(key sameEffect, led *batch[sharedRead], take taker, q
 	}
 	if !alone && end.Err == nil && end.Warnings == 0 && kept.size <= sharedBytes {
 		kept.end = end.Clone()
-		for _, m := range led.members {
-			m.job.result = kept
+		for _, job := range jobs {
+			job.result = kept
 		}
 	}
-	finish()
+	done()
 	return end, kept.replay(take)
 }
 

@@ -59,7 +59,7 @@ func (st *statement) where() origin {
 	if st.origin != nil {
 		return *st.origin
 	}
-	return origin{st.backend.Settings.Schema, st.backend.Settings.Dialect}
+	return here(st.backend)
 }
 
 // learnSettings makes the settings known before the statement runs. Failed is then the statement's error.
@@ -93,12 +93,28 @@ func (st *statement) insertTable() (table rules.TableName, spelled string) {
 	return rules.TableName{Schema: cmp.Or(schema, where.schema), Name: name}, spelled
 }
 
-// setsVariables reports whether the statement may assign one, which no rollback undoes.
-func (st *statement) setsVariables() bool { return bytes.Contains(st.sql(), []byte(":=")) }
+// mayRunAgain reports whether a run that has been undone has left no trace. No rollback takes back the rows that the
+// client has been sent, a lasting change to a table with no undo, or a variable that the statement has set.
+func (st *statement) mayRunAgain(sentRows, lasting bool) bool {
+	if sentRows || lasting || !bytes.Contains(st.sql(), []byte(":=")) {
+		return !sentRows && !lasting
+	}
+	parsed := sqlsyntax.Parse(st.sql(), st.where().dialect)
+	for i := range parsed.All().To {
+		if parsed.Kind(i) == sqlsyntax.Variable && parsed.Is(i+1, ":=") {
+			return false
+		}
+	}
+	return true
+}
+
+func (st *statement) tokens() *sqlsyntax.Statement {
+	return sqlsyntax.Parse(st.sql(), st.backend.Settings.Dialect)
+}
 
 // lastName is that of the savepoint or prepared statement that the statement ends with.
 func (st *statement) lastName() string {
-	parsed := sqlsyntax.Parse(st.sql(), st.backend.Settings.Dialect)
+	parsed := st.tokens()
 	return statementName(parsed, parsed.All().To-1)
 }
 

@@ -34,22 +34,26 @@ func (w *totalsWrite) around(send func() outcome) outcome {
 
 // mayRepeat reports whether the statement has left nothing that cannot be taken back.
 func (w *totalsWrite) mayRepeat(end reply) bool {
-	return !end.Rows && (end.Err != nil || !w.unsaved) && w.execution.MayRepeat() &&
+	return w.st.mayRunAgain(end.Rows, w.probes.lasting) && (end.Err != nil || !w.unsaved) && w.execution.MayRepeat() &&
 		!slices.ContainsFunc(w.totals, func(t *total) bool { return t.Enforced() && !w.looksAfter(t) })
 }
 
 // startOver undoes the statement, and waits for the DDL that it has given way to.
 func (w *totalsWrite) startOver() outcome {
 	ddl := w.yieldedTo
-	w.revised, w.yieldedTo, w.touched = true, rewrite.Look{}, nil
-	if o := w.undo(); o.stops() || ddl.Empty() {
+	w.revised, w.yieldedTo, w.touched, w.looker.stares = true, rewrite.Look{}, nil, false
+	rule, o := w.st.plan.Write.Rule(), w.undo()
+	switch {
+	// In the app's own transaction the warning may be about an earlier statement.
+	case !o.stops() && w.probes.wrapped && o.end.Warnings > 0:
+		return outcome{refusal: rule.Refusal(rules.Conflict, uncheckedCause)}
+	case o.stops() || ddl.Empty():
 		return o
 	}
 	if err := w.unlock(w.locks...); err != nil {
 		return outcome{err: err}
 	}
-	rule := w.st.plan.Write.Rule()
-	if _, problem := w.inside(rule, ddl.Opening(), rewrite.NoLocks); problem != nil {
+	if problem := w.awaitDDL(rule, ddl); problem != nil {
 		return w.failed(rule, problem)
 	}
 	return outcome{}
@@ -127,7 +131,7 @@ func (w *totalsWrite) confirmAll() outcome {
 		case t.CheckAtCommit || w.txn.moves.blocked[t.rule()]:
 			t.owed = true
 		case len(groups) > 0:
-			o, blocked := w.confirm(groups)
+			o, blocked := w.confirm(groups...)
 			if o.stops() {
 				return o
 			}

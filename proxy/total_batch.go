@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,50 +53,44 @@ type groupKey struct {
 	sql string
 }
 
-// share runs fetch, unless the same look is about to be run for another write.
-func (j *groupJudge) share(g *rewrite.Group, look rewrite.Look, fetch func() sharedLook) sharedLook {
-	key, job := groupKey{j.looker.viewpoint, look.Statements(j.looker.site())[0]}, &sharedLook{}
-	led, cause := j.batches.groups.enter(j.st.waits, key, job, g.Rule.Hold)
-	if cause != nil {
-		return sharedLook{problem: stopped{replied(interrupted(cause))}}
-	}
-	if led != nil {
+// share runs fetch, unless the same query is about to be run for another write.
+func (j *groupJudge) share(g *rewrite.Group, q query, fetch func() sharedLook) (seen sharedLook) {
+	cause := j.batches.groups.share(j.st.waits.during, groupKey{j.looker.viewpoint, q.statements[0]}, &seen, g.Rule.Hold, func(jobs []*sharedLook, _ func()) {
 		result := fetch()
-		for _, m := range led.members {
-			*m.job = result
+		for _, job := range jobs {
+			*job = result
 		}
-		j.batches.groups.finish(key, led)
-		led.release()
+	})
+	if cause != nil {
+		seen.problem = cutShort(cause)
 	}
-	return *job
+	return seen
 }
 
 // lines fetches a group row by row.
 func (j *groupJudge) lines(g *rewrite.Group, old int64) sharedLook {
-	look := g.Lines(old)
-	return j.share(g, look, func() sharedLook {
-		v, problem := j.looker.bothWays(look, false)
+	q := j.looker.render(g.Lines(old))
+	return j.share(g, q, func() sharedLook {
+		v, problem := j.looker.bothWays(q, false)
 		return sharedLook{rewrite.LinesIn(v.committed), rewrite.LinesIn(v.latest), problem}
 	})
 }
 
 // sums adds up groups of one rule.
 func (j *groupJudge) sums(groups []*rewrite.Group) []sharedLook {
+	q := j.looker.render(rewrite.Sums(groups...))
 	if len(groups) > 1 {
-		return j.looker.sums(groups)
+		return j.looker.sums(q, len(groups))
 	}
-	g := groups[0]
-	return []sharedLook{j.share(g, rewrite.Sums(groups), func() sharedLook { return j.sumAmongOthers(g) })}
+	return []sharedLook{j.share(groups[0], q, func() sharedLook { return j.sumAmongOthers(groups[0], q) })}
 }
 
-func (l looker) sums(groups []*rewrite.Group) []sharedLook {
-	results := make([]sharedLook, len(groups))
-	v, problem := l.bothWays(rewrite.Sums(groups), true)
+func (l looker) sums(q query, groups int) []sharedLook {
+	v, problem := l.bothWays(q, true)
+	results := slices.Repeat([]sharedLook{{problem: problem}}, groups)
 	committed, latest := rewrite.SumsIn(v.committed), rewrite.SumsIn(v.latest)
-	for i := range results {
-		if results[i].problem = problem; problem == nil {
-			results[i].committed, results[i].latest = committed[i], latest[i]
-		}
+	for i := 0; problem == nil && i < groups; i++ {
+		results[i].committed, results[i].latest = committed[i], latest[i]
 	}
 	return results
 }
@@ -113,29 +108,27 @@ type sumsKey struct {
 // slowSums is how long a query waits for the one in flight, so that a large group holds up no other.
 const slowSums = 5 * time.Millisecond
 
-// sumAmongOthers cannot be interrupted, since other writes may wait for its result.
-func (j *groupJudge) sumAmongOthers(g *rewrite.Group) sharedLook {
-	key, job := sumsKey{j.looker.viewpoint, g.Rule}, &sumsQuery{group: g}
-	if led, _ := j.batches.sums.enter(uninterrupted{}, key, job, slowSums); led != nil {
-		all := make([]*rewrite.Group, len(led.members))
-		for i, m := range led.members {
-			all[i] = m.job.group
+// sumAmongOthers cannot be interrupted, since other writes may wait for its result. Alone is the query for g by itself.
+func (j *groupJudge) sumAmongOthers(g *rewrite.Group, alone query) sharedLook {
+	own := &sumsQuery{group: g}
+	_ = j.batches.sums.share(uninterrupted, sumsKey{j.looker.viewpoint, g.Rule}, own, slowSums, func(jobs []*sumsQuery, _ func()) {
+		if len(jobs) == 1 {
+			own.result = &j.looker.sums(alone, 1)[0]
+			return
 		}
-		for i, result := range j.looker.sums(all) {
-			if len(all) == 1 || !isOneGroups(result.problem) {
-				led.members[i].job.result = &result
+		var all []*rewrite.Group
+		for _, job := range jobs {
+			all = append(all, job.group)
+		}
+		for i, result := range j.looker.sums(j.looker.render(rewrite.Sums(all...)), len(all)) {
+			// Any other problem may be that of one group, such as a bound with two rows.
+			if result.problem == nil || errors.Is(result.problem, errBlocked) {
+				jobs[i].result = &result
 			}
 		}
-		j.batches.sums.finish(key, led)
-		led.release()
+	})
+	if own.result == nil {
+		return j.looker.sums(alone, 1)[0]
 	}
-	if job.result == nil {
-		return j.looker.sums([]*rewrite.Group{g})[0]
-	}
-	return *job.result
-}
-
-// isOneGroups reports whether a problem may be that of one group in a batch, such as a bound with two rows.
-func isOneGroups(problem error) bool {
-	return problem != nil && !errors.Is(problem, errBlocked)
+	return *own.result
 }

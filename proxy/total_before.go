@@ -144,8 +144,8 @@ func (w *totalsWrite) judgeBefore(t *total, groups []*rewrite.Group) (problem er
 		return nil
 	}
 	problem = w.awaitKeys(groups)
-	if w.isBlocked(t.rule(), problem) && !w.txn.Open() { // the statement waits for the DDL while it has written nothing
-		_, problem = w.inside(t.rule(), groups[0].Lines(0).Opening(), rewrite.NoLocks)
+	if w.isBlocked(t.rule(), problem) && !w.txn.Open() {
+		return w.awaitDDL(t.rule(), groups[0].Lines(0))
 	}
 	return problem
 }
@@ -182,7 +182,7 @@ func (w *totalsWrite) awaitKeys(groups []*rewrite.Group) error {
 			return problem
 		}
 		if cause := backOff(w.st, began); cause != nil {
-			return stopped{replied(interrupted(cause))}
+			return cutShort(cause)
 		}
 	}
 }
@@ -192,7 +192,7 @@ func (w *totalsWrite) mayFindRoom(refusal *rules.Refusal, waited time.Duration) 
 	if refusal == nil || refusal.Reason != rules.Bounds || waited >= refusal.Rule.Wait || refusal.Change == nil {
 		return false
 	}
-	if w.txn.LockedTables() || w.st.plan.Write.Returns || w.probes.lasting || w.st.setsVariables() {
+	if w.txn.LockedTables() || !w.st.mayRunAgain(w.st.plan.Write.Returns, w.probes.lasting) {
 		return false
 	}
 	move := refusal.Change

@@ -25,10 +25,10 @@ func (j *groupJudge) claimNode(rule *rules.Rule) (problem error) {
 	cause := j.st.waits.during(func(ctx context.Context) { problem = j.cluster.writer.Claim(ctx, j.cluster.name, j.looker.server) })
 	switch {
 	case cause != nil:
-		return stopped{replied(interrupted(cause))}
+		return cutShort(cause)
 	case problem != nil:
 		j.log.Warn("a total could not be checked", zap.String("rule", rule.Name()), zap.Error(problem))
-		return stopped{outcome{refusal: rule.Refusal(rules.Conflict, problem.Error())}}
+		return conflict(rule, problem.Error())
 	case j.txn.Open() && j.txn.moves.claimed.IsZero():
 		j.txn.moves.claimed, j.txn.moves.claimedFor = time.Now(), rule
 	}

@@ -33,7 +33,7 @@ func (c *conn) rollBackTotals(st *statement) (reply, error) {
 	for _, groups := range byRule(c.txn.moves.rollBackTo(st.lastName())) {
 		o, blocked := outcome{}, c.txn.moves.blocked[groups[0].Rule]
 		if !blocked {
-			o, blocked = j.confirm(groups)
+			o, blocked = j.confirm(groups...)
 		}
 		if o.refusal != nil {
 			o.refusal = &rules.Refusal{Rule: o.refusal.Rule, Reason: rules.Conflict, Change: o.refusal.Change,
@@ -66,8 +66,7 @@ func (c *conn) abandon(j *groupJudge, o outcome, shape string) (reply, error) {
 	default:
 		o.end, err = c.txn.rollBackAndFail(o.refusal)
 	}
-	o = j.release(replied(o.end, err))
-	return o.end, o.err
+	return j.release(replied(o.end, err)).reply()
 }
 
 // commitTotals runs a statement that may commit, once the groups that the transaction still owes a check have passed it.
@@ -98,11 +97,10 @@ func (c *conn) commitTotals(st *statement) (reply, error) {
 	if len(j.locks) > 0 && (st.verb == sqlsyntax.Define || st.verb == sqlsyntax.LockTables) { // which commit first, and may then wait long
 		c.txn.SetCommitting(true)
 		if o = j.release(replied(c.backend.Exec(commitSQL))); o.stops() {
-			return o.end, o.err
+			return o.reply()
 		}
 	}
-	o = j.release(replied(c.runAdmitted(st)))
-	return o.end, o.err
+	return j.release(replied(c.runAdmitted(st))).reply()
 }
 
 // beforeCommit judges written groups. The caller then commits or rolls back, and releases the locks.
@@ -113,7 +111,8 @@ func (j *groupJudge) beforeCommit(groups []*rewrite.Group) outcome {
 		}
 		return refused(groups...)
 	}
-	o, blocked := j.confirmAtCommit(groups)
+	o, blocked := j.confirmAtCommit(groups...)
+	j.looker.stares = blocked != nil // all that is left after that is to wait for rivals' rows
 	for i := 0; !o.stops() && i < len(blocked); i++ {
 		o = j.confirmPastDDL(blocked[i])
 	}
@@ -121,13 +120,13 @@ func (j *groupJudge) beforeCommit(groups []*rewrite.Group) outcome {
 }
 
 // confirmAtCommit is confirm, with the locks that are to cover the COMMIT taken first. It returns the groups that DDL kept it from.
-func (j *groupJudge) confirmAtCommit(groups []*rewrite.Group) (_ outcome, blocked []*rewrite.Group) {
+func (j *groupJudge) confirmAtCommit(groups ...*rewrite.Group) (_ outcome, blocked []*rewrite.Group) {
 	kept := slices.DeleteFunc(slices.Clone(groups), func(g *rewrite.Group) bool { return !g.Rule.LocksCommit() })
 	if problem := j.lock(kept...); problem != nil {
 		return j.failed(kept[0].Rule, problem), nil
 	}
 	for _, same := range byRule(groups) {
-		o, isBlocked := j.confirm(same)
+		o, isBlocked := j.confirm(same...)
 		if o.stops() {
 			return o, nil
 		}

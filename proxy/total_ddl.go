@@ -3,6 +3,7 @@ package proxy
 import (
 	"slices"
 
+	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
 
@@ -19,12 +20,16 @@ func (j *groupJudge) confirmPastDDL(g *rewrite.Group) outcome {
 	if fits {
 		return outcome{}
 	}
-	j.looker.stares = true
-	o, blocked := j.confirm([]*rewrite.Group{g})
-	if j.looker.stares = false; !blocked {
+	if o, blocked := j.confirm(g); !blocked {
 		return o
 	}
 	return j.confirmByWaiting(g)
+}
+
+// awaitDDL waits, on the app's connection, until a look's tables can be opened. The statement must have written nothing.
+func (j *groupJudge) awaitDDL(rule *rules.Rule, look rewrite.Look) error {
+	_, problem := j.inside(rule, look.Opening(), rewrite.NoLocks)
+	return problem
 }
 
 // fitsWithoutWaiting goes by the transaction's snapshot, and by the latest rows that nobody has locked.
@@ -58,7 +63,7 @@ func (j *groupJudge) confirmByWaiting(g *rewrite.Group) outcome {
 			return j.failed(g.Rule, problem)
 		}
 		g = g.WithLimits(rewrite.LinesIn(rows).Limits)
-		if o, blocked := j.confirmAtCommit([]*rewrite.Group{g}); blocked == nil {
+		if o, blocked := j.confirmAtCommit(g); blocked == nil {
 			return o
 		}
 		if err := j.unlock(g.Lock); err != nil {

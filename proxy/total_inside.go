@@ -21,7 +21,7 @@ func (j *groupJudge) inside(rule *rules.Rule, look rewrite.Look, locking rewrite
 	if j.mayYield {
 		if _, problem := j.insideFor(2*glance, look.Opening(), rewrite.NoLocks); gaveUp(problem) {
 			j.yieldedTo = look
-			return nil, stopped{outcome{refusal: rule.Refusal(rules.Conflict, uncheckedCause)}}
+			return nil, conflict(rule, uncheckedCause)
 		}
 	}
 	if len(j.locks) > 0 {
@@ -120,7 +120,7 @@ func (j *groupJudge) judgeInside(g *rewrite.Group, locking rewrite.Locking) erro
 }
 
 func (j *groupJudge) sumInside(g *rewrite.Group, locking rewrite.Locking) (rules.Tally, error) {
-	rows, problem := j.inside(g.Rule, rewrite.Sums([]*rewrite.Group{g}), locking)
+	rows, problem := j.inside(g.Rule, rewrite.Sums(g), locking)
 	if problem != nil {
 		return rules.Tally{}, problem
 	}

@@ -43,6 +43,12 @@ type stopped struct{ outcome }
 
 func (stopped) Error() string { return "the statement was stopped" }
 
+func cutShort(cause error) error { return stopped{replied(interrupted(cause))} }
+
+func conflict(rule *rules.Rule, cause string) error {
+	return stopped{outcome{refusal: rule.Refusal(rules.Conflict, cause)}}
+}
+
 const uncheckedCause = "the total could not be checked; retry"
 
 // failed is the outcome of a write whose total could not be checked.
@@ -83,10 +89,10 @@ func toCheck(groups []*rewrite.Group) []*rewrite.Group {
 // confirm judges groups of one rule that have been written. Of two writers the later always sees the earlier, and
 // both may see each other. So a writer that does not fit takes the group's lock and looks again. If it still does
 // not fit, it keeps the lock until the caller has undone the write, and the next finds the room.
-func (j *groupJudge) confirm(groups []*rewrite.Group) (o outcome, blocked bool) {
+func (j *groupJudge) confirm(groups ...*rewrite.Group) (o outcome, blocked bool) {
 	problem := j.claimNode(groups[0].Rule)
 	if problem == nil {
-		problem = j.judgeSteadily(groups)
+		problem = j.judgeSteadily(groups...)
 	}
 	for _, g := range groups {
 		// A write to MyISAM looks first, under the lock, so it can be missed by a look outside the lock.
@@ -107,7 +113,7 @@ func (j *groupJudge) lookAgain(g *rewrite.Group) error {
 	if problem := j.lock(g); problem != nil {
 		return problem
 	}
-	problem := j.judgeSteadily([]*rewrite.Group{g})
+	problem := j.judgeSteadily(g)
 	if problem == nil && g.Crosses {
 		return nil
 	}
@@ -119,7 +125,7 @@ func (j *groupJudge) lookAgain(g *rewrite.Group) error {
 
 // judgeSteadily is judge for written groups. A look at the latest rows is no snapshot: a rival that lowers the
 // bound and then leaves the group, while it runs, is missed by both. So a group that barely fits must still have the same bound afterwards.
-func (j *groupJudge) judgeSteadily(groups []*rewrite.Group) error {
+func (j *groupJudge) judgeSteadily(groups ...*rewrite.Group) error {
 	for attempt := 1; len(groups) > 0; attempt++ {
 		if _, problem := j.judge(groups); problem != nil || attempt == attempts {
 			return problem

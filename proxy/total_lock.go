@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
 
@@ -29,9 +28,9 @@ func (j *groupJudge) lock(groups ...*rewrite.Group) (problem error) {
 		case err != nil || result.Reply.Err != nil:
 			return stopped{replied(result.Reply.Clone(), err)}
 		case result.Rows[0][0] == nil:
-			return stopped{replied(interrupted(errInterrupted))}
+			return cutShort(errInterrupted)
 		case string(result.Rows[0][0]) != "1":
-			return stopped{outcome{refusal: chunk[0].Rule.Refusal(rules.Conflict, "another connection holds the group's lock; retry")}}
+			return conflict(chunk[0].Rule, "another connection holds the group's lock; retry")
 		}
 	}
 	return nil

@@ -16,7 +16,7 @@ func (w *totalsWrite) findMoves(t *total, written bool) error {
 	t.SetClocks(clocks)
 	look := t.Beyond()
 	if written && !w.txn.moves.blocked[t.rule()] && !w.txn.LockedTables() {
-		if v, problem := w.looker.bothWays(look, true); !w.isBlocked(t.rule(), problem) {
+		if v, problem := w.looker.bothWays(w.looker.render(look), true); !w.isBlocked(t.rule(), problem) {
 			if t.moves = t.Moves(v.latest); problem != nil {
 				return problem
 			}

@@ -52,11 +52,7 @@ func (j *groupJudge) learnOwnWork(g *rewrite.Group, old int64, t *rules.Tallies)
 // That locks rivals' rows, so it is only for a transaction that can have done such a thing.
 func (j *groupJudge) learnOwnRemovals(g *rewrite.Group, old int64, t *rules.Tallies, seen []rules.Line) error {
 	gone := slices.DeleteFunc(rules.Without(t.Committed.Lines, slices.Concat(t.Latest.Lines, seen)), t.Own)
-	own := []string{g.Total.Lines.Name.Name}
-	if g.Total.Parent != nil {
-		own = append(own, g.Total.Parent.Name.Name)
-	}
-	if len(gone) == 0 || !j.txn.AlteredBeyond(own...) && (!g.Total.FilterHasSubquery || !j.txn.Wrote()) {
+	if len(gone) == 0 || !j.txn.moves.alteredBeyond(g.Total) && (!g.Total.FilterHasSubquery || !j.txn.Wrote()) {
 		return nil
 	}
 	rows, problem := j.insideFor(2*glance, g.Lines(old), rewrite.ShareLocks)

@@ -8,6 +8,7 @@ import (
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
+	"stockgate/rules/schema"
 )
 
 // groupMoves is what a transaction has done to the groups of totals, for the checks that its COMMIT or a savepoint calls for.
@@ -19,6 +20,8 @@ type groupMoves struct {
 	touched map[lineKey]int
 	// wrote has the tables in which it has changed what a total may count.
 	wrote map[rules.TableName]bool
+	// updated has the first few tables of any kind that it has updated. An empty name stands for any other, and for a DELETE or a CALL.
+	updated []string
 	// blocked has the rules whose tables DDL is waiting for.
 	blocked map[*rules.Rule]bool
 	// claimed is when it first found its node to be a cluster's writer, for a write under claimedFor.
@@ -42,6 +45,28 @@ func (m *groupMoves) touch(t *total) {
 			m.touched[lineKey{t.Counter(), id}] = len(m.list)
 		}
 	}
+}
+
+func (m *groupMoves) noteUpdate(st *statement) {
+	const mostTables = 8
+	dialect := st.backend.Settings.Dialect
+	if st.verb != sqlsyntax.Change && st.verb != sqlsyntax.Call || sqlsyntax.IsInsert(st.sql(), dialect) {
+		return
+	}
+	var name string
+	if len(m.updated) < mostTables {
+		name = sqlsyntax.UpdatedTable(st.sql(), dialect)
+	}
+	if !slices.Contains(m.updated, name) {
+		m.updated = append(m.updated, name)
+	}
+}
+
+// alteredBeyond reports whether the transaction has done more than insert rows, and update a total's own tables.
+func (m *groupMoves) alteredBeyond(total *schema.Rule) bool {
+	return slices.ContainsFunc(m.updated, func(name string) bool {
+		return name != total.Lines.Name.Name && (total.Parent == nil || name != total.Parent.Name.Name)
+	})
 }
 
 type groupMove struct {

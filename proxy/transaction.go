@@ -116,7 +116,7 @@ func (t *transaction) admit(st *statement) (failed reply, err error) {
 	case txn.RollBackAndRun:
 		err = t.rollBack()
 	case txn.SaveAndRun: // an ORM whose rollback fails may never give its connection back
-		parsed := sqlsyntax.Parse(st.sql(), t.backend.Settings.Dialect)
+		parsed := st.tokens()
 		_, err = t.backend.Exec("SAVEPOINT " + t.backend.Settings.Dialect.Quote(parsed.Name(parsed.All().To-1)))
 	}
 	return reply{}, err

@@ -19,6 +19,8 @@ type outcome struct {
 
 func replied(end reply, err error) outcome { return outcome{end: end, err: err} }
 
+func (o outcome) reply() (reply, error) { return o.end, o.err }
+
 // stops reports whether the write must go no further.
 func (o outcome) stops() bool { return o.err != nil || o.end.Err != nil || o.refusal != nil }
 

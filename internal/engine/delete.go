@@ -26,7 +26,7 @@ func (s *Session) Delete(rows []rules.RowRead, shape string) *rules.Refusal {
 			s.txn.staleDelete = change.Refusal(rules.Conflict, answer.Why)
 		}
 		if undo := s.log.Wrote(change); undo != nil {
-			s.txn.writes = append(s.txn.writes, &entry{undo: undo})
+			s.txn.add(&entry{undo: undo})
 		}
 	}
 	if s.txn.staleDelete == nil || s.inTransaction() {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
 	"stockgate/internal/common/audit"
@@ -11,11 +12,11 @@ import (
 func (s *Session) moment() late.Moment { return late.Moment{Request: s.log.Request(), At: time.Now()} }
 
 // judgeLateness follows a refusal. A pool's connection serves many requests at once, so there only a claim ties an order to its take.
-func (s *Session) judgeLateness(of rules.RowRead, isOrder, claimed bool) {
+func (s *Session) judgeLateness(of rules.RowRead, isOrder bool, changes []*entry) {
 	var saved []string
 	if _, pool := s.client(of); !pool {
 		saved = s.late.Refused(&late.Refusal{RowRead: of, IsOrder: isOrder, Request: s.log.Request(), ReadAt: s.log.Facts(of.Row, false).At})
-	} else if claimed && !s.late.Holds() && !of.Rule.InTime {
+	} else if slices.ContainsFunc(changes, func(e *entry) bool { return e.claimed }) && !s.late.Holds() && !of.Rule.InTime {
 		saved = []string{of.Rule.Orders.Name}
 	}
 	if saved != nil {

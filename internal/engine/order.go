@@ -72,10 +72,10 @@ func (s *Session) refuseOrder(read rules.RowRead, why, shape string) *rules.Refu
 	record := s.refusalRecord(refusal, shape)
 	record.Orders = read.Rule.Orders.String()
 	if s.inTransaction() && why == claims.SoldOut && !read.Rule.AllowOversell {
-		s.txn.writes = append(s.txn.writes, &entry{RowRead: read, record: record, unfit: refusal})
+		s.txn.add(&entry{RowRead: read, record: record, unfit: refusal})
 		return nil
 	}
-	s.refuse(read, record, false)
+	s.refuse(read, record)
 	return refusal
 }
 
@@ -83,7 +83,7 @@ func (s *Session) refuseOrder(read rules.RowRead, why, shape string) *rules.Refu
 func (s *Session) Committing() *rules.Refusal {
 	for i, order := range s.txn.writes {
 		if order.unfit != nil && !slices.ContainsFunc(s.txn.writes[i:], func(e *entry) bool { return e.moves && e.Row == order.Row }) {
-			s.refuse(order.RowRead, order.record, false)
+			s.refuse(order.RowRead, order.record)
 			return order.unfit
 		}
 	}

@@ -47,6 +47,8 @@ type transaction struct {
 	abortedBy turns.Reason
 }
 
+func (t *transaction) add(e *entry) { t.writes = append(t.writes, e) }
+
 // Session starts a session. The caller must Close it.
 func (e *Engine) Session(conn Conn, id Identity) *Session {
 	s := &Session{engine: e, conn: conn}
@@ -171,9 +173,9 @@ func recordTurn(source *events.Source, t turns.Summary) {
 // Under a rule that is not enforced it records a write that has run all the same.
 func (s *Session) Refuse(refusal *rules.Refusal, shape string) {
 	if refusal.Rule.Enforced() {
-		s.refuse(refusal.Target(), s.refusalRecord(refusal, shape), false)
+		s.refuse(refusal.Target(), s.refusalRecord(refusal, shape))
 	} else {
-		s.txn.writes = append(s.txn.writes, &entry{RowRead: refusal.Target(), record: s.events.Unchecked(refusal, shape)})
+		s.txn.add(&entry{RowRead: refusal.Target(), record: s.events.Unchecked(refusal, shape)})
 	}
 }
 
@@ -183,11 +185,11 @@ func (s *Session) refusalRecord(refusal *rules.Refusal, shape string) *audit.Rec
 	return r
 }
 
-// refuse emits a refusal's record. Claimed is set if the statement was the take of an order.
-func (s *Session) refuse(of rules.RowRead, record *audit.Record, claimed bool) {
+// refuse emits the record of a refusal, whose statement would have made some changes.
+func (s *Session) refuse(of rules.RowRead, record *audit.Record, changes ...*entry) {
 	isOrder := record.Orders != ""
 	s.events.Emit(record)
-	s.judgeLateness(of, isOrder, claimed)
+	s.judgeLateness(of, isOrder, changes)
 	s.txn.abortedBy = turns.Refused
 }
 

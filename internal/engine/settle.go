@@ -45,7 +45,7 @@ func (w *Write) Done(result Result) {
 	}
 	foreseen := w.execution.Foresaw(result.Matched)
 	if target := result.Rule.Target; s.Writes() == w.first && !foreseen {
-		s.txn.writes = append(s.txn.writes, &entry{RowRead: target(), record: s.events.New(audit.Write, target(), w.shape, string(rules.Relative))})
+		s.txn.add(&entry{RowRead: target(), record: s.events.New(audit.Write, target(), w.shape, string(rules.Relative))})
 	}
 	for _, e := range s.txn.writes[w.first:] {
 		e.record.Merged = result.Merged
@@ -99,7 +99,7 @@ func (w *Write) Refused(refusal *rules.Refusal, rollBack func()) {
 	for _, e := range w.changes {
 		s.turns.Refused(e.Row)
 	}
-	s.refuse(refusal.Target(), s.refusalRecord(refusal, w.shape), slices.ContainsFunc(w.changes, func(e *entry) bool { return e.claimed }))
+	s.refuse(refusal.Target(), s.refusalRecord(refusal, w.shape), w.changes...)
 	rollBack()
 	for _, e := range w.changes {
 		s.giveBack(e, false)

@@ -127,7 +127,7 @@ func (w *Write) Decide() *rules.Refusal {
 			s.log.Clear()
 		}
 		target := rules.RowRead{Rule: rows.Rule, Row: rows.Row}
-		s.txn.writes = append(s.txn.writes, &entry{RowRead: target, record: s.events.NewRows(target, rows, w.shape), moves: true})
+		s.txn.add(&entry{RowRead: target, record: s.events.NewRows(target, rows, w.shape), moves: true})
 	}
 	for _, refusal := range w.execution.Unchecked() {
 		if !refusal.Rule.Enforced() {

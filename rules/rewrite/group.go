@@ -156,7 +156,7 @@ const (
 )
 
 // Sums adds up groups, for SumsIn to read. The server skips the rows of a group that has no bound in its way.
-func Sums(groups []*Group) Look {
+func Sums(groups ...*Group) Look {
 	look := Look{columns: sumColumns}
 	for i, g := range groups {
 		lines, bounds := ownSource(g.Total.Lines), g.bounds()

@@ -133,39 +133,39 @@ func (c *Conn) Exchange(command []byte) (Reply, error) {
 
 // Relay streams a reply to the client. Rows pass undecoded and are never held whole.
 func (c *Conn) Relay(command byte) (Reply, error) {
-	reply := wire.NewReply(command, c.Capabilities)
 	endless := command == mysql.COM_BINLOG_DUMP || command == mysql.COM_BINLOG_DUMP_GTID
-	for {
-		part, err := c.step(&reply)
-		if err != nil {
-			return Reply{}, err
-		}
-		if reply.Done {
-			return c.readFinal(part, &reply)
-		}
-		if err := c.server.CopyPacket(c.client); err != nil {
-			return Reply{}, err
-		}
-		switch {
+	return c.follow(command, func(part wire.Part) error {
+		switch err := c.server.CopyPacket(c.client); {
+		case err != nil:
+			return err
 		case part == wire.PartFile:
-			err = c.relayFile()
+			return c.relayFile()
 		case (part == wire.PartEnd || endless) && c.server.Buffered() == 0: // the next result may be long in coming
-			err = c.client.Flush()
-		default:
-			err = c.client.WriteErr()
+			return c.client.Flush()
 		}
-		if err != nil {
-			return Reply{}, err
-		}
-	}
+		return c.client.WriteErr()
+	})
 }
 
-func (c *Conn) step(reply *wire.Reply) (wire.Part, error) {
-	length, head, err := c.server.Peek()
-	if err != nil {
-		return 0, err
+// follow reads a reply. Take must move past each packet but the last.
+func (c *Conn) follow(command byte, take func(wire.Part) error) (Reply, error) {
+	reply := wire.NewReply(command, c.Capabilities)
+	for {
+		length, head, err := c.server.Peek()
+		if err != nil {
+			return Reply{}, err
+		}
+		part, err := reply.Step(length, head)
+		switch {
+		case err != nil:
+			return Reply{}, err
+		case reply.Done:
+			return c.readFinal(part, &reply)
+		}
+		if err := take(part); err != nil {
+			return Reply{}, err
+		}
 	}
-	return reply.Step(length, head)
 }
 
 func (c *Conn) readFinal(part wire.Part, reply *wire.Reply) (final Reply, err error) {
@@ -202,20 +202,10 @@ func (c *Conn) relayFile() error {
 
 // Consume reads a reply for the proxy's own use, and hands each packet but the last to take.
 func (c *Conn) Consume(command byte, take func(part wire.Part, packet []byte) error) (Reply, error) {
-	reply := wire.NewReply(command, c.Capabilities)
-	for {
-		part, err := c.step(&reply)
-		if err != nil {
-			return Reply{}, err
-		}
-		if reply.Done {
-			return c.readFinal(part, &reply)
-		}
+	return c.follow(command, func(part wire.Part) (err error) {
 		if c.packet, err = c.server.ReadPacket(c.packet[:0], wire.MaxPacket); err != nil {
-			return Reply{}, err
+			return err
 		}
-		if err := take(part, c.packet); err != nil {
-			return Reply{}, err
-		}
-	}
+		return take(part, c.packet)
+	})
 }

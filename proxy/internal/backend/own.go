@@ -2,7 +2,6 @@ package backend
 
 import (
 	"bytes"
-	"encoding/hex"
 	"fmt"
 	"strings"
 
@@ -118,8 +117,7 @@ const signalledText, longestMessage = 128, 511
 // WARNINGS and ROW_COUNT() agree with it and show nothing of a guard.
 func (c *Conn) Signal(code uint16, state, message string) (Reply, error) {
 	c.Ran(sqlsyntax.Change)
-	_, err := c.Exec(fmt.Sprintf("SIGNAL SQLSTATE '%s' SET MYSQL_ERRNO = %d, MESSAGE_TEXT = _utf8mb4 x'%s'",
-		state, code, hex.EncodeToString([]byte(shorten(message, signalledText)))))
+	_, err := c.Exec(fmt.Sprintf("SIGNAL SQLSTATE '%s' SET MYSQL_ERRNO = %d, MESSAGE_TEXT = _utf8mb4 x'%x'", state, code, shorten(message, signalledText)))
 	return Failure(code, state, c.Settings.Dialect.Encode(shorten(message, longestMessage))), err
 }
 

@@ -30,8 +30,6 @@ type current struct {
 	snapshot, read bool
 	// locks is set once it may hold row locks, and wrote once it has sent a write of any kind.
 	locks, wrote bool
-	// updated has the first few tables that it has updated. An empty name stands for any other, and for a DELETE or a CALL.
-	updated []string
 	// frozen is set by WITH CONSISTENT SNAPSHOT.
 	frozen bool
 
@@ -115,25 +113,6 @@ func (t *State) HoldsLocks() bool { return t.locks }
 // Wrote reports whether the transaction has sent a write of any kind.
 func (t *State) Wrote() bool { return t.wrote }
 
-// AlteredBeyond reports whether the transaction has done more than insert rows, and update some tables.
-func (t *State) AlteredBeyond(tables ...string) bool {
-	return slices.ContainsFunc(t.updated, func(name string) bool { return !slices.Contains(tables, name) })
-}
-
-func (t *State) noteUpdate(verb sqlsyntax.Verb, sql []byte, dialect sqlsyntax.Dialect) {
-	const mostTables = 8
-	if verb != sqlsyntax.Change && verb != sqlsyntax.Call || sqlsyntax.IsInsert(sql, dialect) {
-		return
-	}
-	var name string
-	if len(t.updated) < mostTables {
-		name = sqlsyntax.UpdatedTable(sql, dialect)
-	}
-	if !slices.Contains(t.updated, name) {
-		t.updated = append(t.updated, name)
-	}
-}
-
 // LockedTables reports whether LOCK TABLES is in force.
 func (t *State) LockedTables() bool { return t.lockedTables }
 
@@ -142,9 +121,6 @@ func (t *State) HasTemporaryTables() bool { return t.temporaryTables }
 
 // RollbackOnly returns the refusal that keeps the transaction from committing, or nil.
 func (t *State) RollbackOnly() *rules.Refusal { return t.rollbackOnly }
-
-// Aborted reports whether the proxy has rolled back the transaction that the app believes it is in.
-func (t *State) Aborted() bool { return t.aborted }
 
 // Committing reports whether the server has a statement that may commit the transaction.
 func (t *State) Committing() bool { return t.committing }
@@ -274,7 +250,6 @@ func (t *State) Note(verb sqlsyntax.Verb, sql []byte, dialect sqlsyntax.Dialect,
 		locking := verb == sqlsyntax.Select && (!t.locks || !t.read) && lockingWords.Matches(sql)
 		t.snapshot, t.read = true, t.read || verb == sqlsyntax.Select && !locking && fromWord.Matches(sql)
 		t.wrote = t.wrote || verb == sqlsyntax.Change || verb == sqlsyntax.Call
-		t.noteUpdate(verb, sql, dialect)
 		t.locks = t.locks || t.wrote || locking
 	} else if !t.Open() && verb <= sqlsyntax.Change {
 		t.isolation = ""
@@ -314,14 +289,6 @@ func (t *State) TracksSavepoints(writes int) bool {
 func (t *State) Savepoint(name string, writes int) {
 	t.savepoints = slices.DeleteFunc(t.savepoints, func(s savepoint) bool { return s.name == name })
 	t.savepoints = append(t.savepoints, savepoint{name, writes, t.rollbackOnly})
-}
-
-// WritesAt returns how many protected writes came before a savepoint.
-func (t *State) WritesAt(name string) int {
-	if i := slices.IndexFunc(t.savepoints, func(s savepoint) bool { return s.name == name }); i >= 0 {
-		return t.savepoints[i].writes
-	}
-	return 0
 }
 
 // RollbackTo goes back to a savepoint, and returns how many protected writes still stand.
