@@ -56,6 +56,15 @@ func (m *Manager) queueCall(key Key, do func(context.Context) error) error {
 	return m.call(key, do)
 }
 
+// ask is queueCall for an operation on a lease.
+func (m *Manager) ask(op Op, key Key, owner Owner) (state State, err error) {
+	err = m.queueCall(key, func(ctx context.Context) (err error) {
+		state, err = m.store.Do(ctx, op, key, owner)
+		return err
+	})
+	return state, err
+}
+
 func (m *Manager) beginOutage(key Key) (began bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -93,7 +102,7 @@ func (m *Manager) monitor() {
 		case <-m.closing:
 			return
 		case <-time.After(heartbeatInterval):
-			m.canRead(own)
+			m.can(Inspect, own)
 		case <-m.failed:
 			m.probeUntilBack(own)
 		}
@@ -105,25 +114,16 @@ func (m *Manager) monitor() {
 func (m *Manager) probeUntilBack(own Key) {
 	o := m.currentOutage()
 	for o != nil && m.pause(probeInterval) {
-		if m.canWrite(own) && m.canRead(o.key) {
+		if m.canWrite(own) && m.can(Inspect, o.key) {
 			m.endOutage(o)
 			return
 		}
 	}
 }
 
-func (m *Manager) canWrite(key Key) bool {
-	take := func(ctx context.Context) error {
-		_, err := m.store.Acquire(ctx, key, m.owner)
-		return err
-	}
-	giveBack := func(ctx context.Context) error { return m.store.Release(ctx, key, m.owner) }
-	return m.queueCall(key, take) == nil && m.queueCall(key, giveBack) == nil
-}
+func (m *Manager) canWrite(key Key) bool { return m.can(Acquire, key) && m.can(Release, key) }
 
-func (m *Manager) canRead(key Key) bool {
-	return m.queueCall(key, func(ctx context.Context) error {
-		_, err := m.store.Inspect(ctx, key, m.owner)
-		return err
-	}) == nil
+func (m *Manager) can(op Op, key Key) bool {
+	_, err := m.ask(op, key, m.owner)
+	return err == nil
 }

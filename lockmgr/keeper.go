@@ -18,20 +18,14 @@ const (
 	fallbackPoll = 250 * time.Millisecond
 )
 
-// step is what a row's keeper does next.
-type step uint8
-
+// The keeper's steps that call no store.
 const (
-	acquire step = iota
-	renew
-	inspect
-	release
-	rest   // no call: look again when it is due
-	retire // no call: forget the row
+	rest   Op = "rest"   // look again when it is due
+	retire Op = "retire" // forget the row
 )
 
 // nextStep says what the keeper should do, and when. It changes nothing.
-func (r *row) nextStep(now time.Time) (step, time.Time) {
+func (r *row) nextStep(now time.Time) (Op, time.Time) {
 	switch {
 	case r.queue.Len() == 0 && !r.claimed:
 		return retire, now
@@ -40,42 +34,42 @@ func (r *row) nextStep(now time.Time) (step, time.Time) {
 	case r.leased:
 		return r.stepWithLease(now)
 	case r.queue.Len() == 0:
-		return release, now
+		return Release, now
 	case r.state.Holder != Other:
-		return acquire, now
+		return Acquire, now
 	case r.state.InLine:
-		return inspect, r.pollAt(now)
+		return Inspect, r.pollAt(now)
 	default:
-		return acquire, r.pollAt(now)
+		return Acquire, r.pollAt(now)
 	}
 }
 
 // stepInOutage keeps the row until the store is back, because a call that
 // timed out may still take effect, and what it claims must then be released.
-func (r *row) stepInOutage(now time.Time) (step, time.Time) {
+func (r *row) stepInOutage(now time.Time) (Op, time.Time) {
 	if r.m.closed {
 		return retire, now
 	}
 	return rest, now.Add(time.Hour)
 }
 
-func (r *row) stepWithLease(now time.Time) (step, time.Time) {
-	next, due := renew, r.renewAt
+func (r *row) stepWithLease(now time.Time) (Op, time.Time) {
+	next, due := Renew, r.renewAt
 	if at := r.watchAt(now); at.Before(due) {
-		next, due = inspect, at
+		next, due = Inspect, at
 	}
 	if r.holder != nil {
 		return next, due
 	}
 	if r.turnOver(now) {
-		return release, now
+		return Release, now
 	}
 	idleUntil := r.idleSince.Add(linger)
 	if r.state.Contended {
 		idleUntil = r.idleSince.Add(contendedLinger)
 	}
 	if idleUntil.Before(due) || !idleUntil.After(now) {
-		return release, idleUntil
+		return Release, idleUntil
 	}
 	return next, due
 }
@@ -155,9 +149,12 @@ func (r *row) callStore() {
 	}
 	var state State
 	err := m.call(r.key, func(ctx context.Context) (err error) {
-		state, err = r.perform(ctx, next)
+		state, err = m.store.Do(ctx, next, r.key, m.owner)
 		return err
 	})
+	if next == Release {
+		state = State{}
+	}
 	if err == nil {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -166,7 +163,7 @@ func (r *row) callStore() {
 }
 
 // begin commits the row to the store call that is due, if one is.
-func (r *row) begin(now time.Time) (step, bool) {
+func (r *row) begin(now time.Time) (Op, bool) {
 	r.m.mu.Lock()
 	defer r.m.mu.Unlock()
 	r.grant(now)
@@ -175,25 +172,11 @@ func (r *row) begin(now time.Time) (step, bool) {
 		return next, false
 	}
 	r.stale = false
-	if next == acquire && !r.refused {
+	if next == Acquire && !r.refused {
 		r.waitingSince = now
 	}
-	if next == acquire || next == release {
+	if next == Acquire || next == Release {
 		r.claimed, r.leased = true, false
 	}
 	return next, true
-}
-
-func (r *row) perform(ctx context.Context, s step) (State, error) {
-	store, owner := r.m.store, r.m.owner
-	switch s {
-	case acquire:
-		return store.Acquire(ctx, r.key, owner)
-	case renew:
-		return store.Renew(ctx, r.key, owner)
-	case release:
-		return State{}, store.Release(ctx, r.key, owner)
-	default:
-		return store.Inspect(ctx, r.key, owner)
-	}
 }

@@ -2,6 +2,7 @@ package lockmgr
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -23,16 +24,20 @@ type Mark struct {
 // MarkKey is where a store keeps a key's mark, apart from its lease.
 func MarkKey(key Key) Key { return KeyOf("mark " + string(key)) }
 
-// Storable returns a batch as a store writes it: under each MarkKey, and in their order, so
+// Storable returns a batch as a store writes it: one mark under each MarkKey, and in their order, so
 // that two batches lock their rows in the same order. It leaves out a mark with no
 // life, and one whose value is NULL or too large for DECIMAL(65,30).
 func Storable(marks []Mark) []Mark {
-	batch := make([]Mark, 0, len(marks))
+	byKey := map[Key]Mark{}
 	for _, mark := range marks {
-		if _, fits := number.Parse(mark.Value.String()); fits && mark.Life > 0 {
-			batch = append(batch, Mark{MarkKey(mark.Key), mark.Value, mark.Life})
+		if _, fits := number.Parse(mark.Value.String()); !fits || mark.Life <= 0 {
+			continue
 		}
+		earlier, found := byKey[mark.Key]
+		if found && earlier.Value.Cmp(mark.Value) > 0 {
+			mark.Value = earlier.Value
+		}
+		byKey[mark.Key] = Mark{MarkKey(mark.Key), mark.Value, max(mark.Life, earlier.Life)}
 	}
-	slices.SortFunc(batch, func(a, b Mark) int { return cmp.Compare(a.Key, b.Key) })
-	return batch
+	return slices.SortedFunc(maps.Values(byKey), func(a, b Mark) int { return cmp.Compare(a.Key, b.Key) })
 }

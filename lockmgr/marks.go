@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	marksPerCall = 500
+
 	// pendingMarks bounds those that wait for a slow store. More are dropped.
 	pendingMarks = 20_000
 	// markPause gathers the marks that nobody waits for.
@@ -60,7 +60,7 @@ func (m *Manager) sendMarks() {
 		batch := m.batch
 		m.batch = &markBatch{sent: make(chan struct{})}
 		m.mu.Unlock()
-		for marks := range slices.Chunk(batch.marks, marksPerCall) {
+		for marks := range slices.Chunk(batch.marks, MarkBatch) {
 			if m.Healthy() {
 				_ = m.queueCall(marks[0].Key, func(ctx context.Context) error { return m.store.Raise(ctx, marks) })
 			}

@@ -1,7 +1,6 @@
 package lockmgr
 
 import (
-	"context"
 	"time"
 )
 
@@ -58,5 +57,5 @@ func (m *Manager) sendNudge(key Key) bool {
 	m.mu.Lock()
 	open := m.outage == nil && !m.closed
 	m.mu.Unlock()
-	return open && m.queueCall(key, func(ctx context.Context) error { return m.store.Nudge(ctx, key) }) == nil
+	return open && m.can(Nudge, key)
 }

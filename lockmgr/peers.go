@@ -1,7 +1,6 @@
 package lockmgr
 
 import (
-	"context"
 	"time"
 )
 
@@ -47,7 +46,7 @@ func (h *heartbeat) run() {
 		h.beat()
 	}
 	if h.m.Healthy() { // a lease that stays behind expires
-		_ = h.m.queueCall(peerKey, func(ctx context.Context) error { return h.m.store.Release(ctx, peerKey, h.owner) })
+		_, _ = h.m.ask(Release, peerKey, h.owner)
 	}
 }
 
@@ -55,21 +54,17 @@ func (h *heartbeat) beat() {
 	if !h.m.Healthy() {
 		return
 	}
-	now, store := time.Now(), h.m.store
-	var state State
-	err := h.m.queueCall(peerKey, func(ctx context.Context) (err error) {
-		state, err = store.Inspect(ctx, peerKey, h.owner)
-		switch {
-		case err != nil || now.Sub(h.wroteAt) < peerBeat && (state.InLine || state.Holder == Me && state.TTL > peerBeat):
-			return err
-		case state.Holder == Me: // Acquire would set the count of asks back
-			state, err = store.Renew(ctx, peerKey, h.owner)
-		default:
-			state, err = store.Acquire(ctx, peerKey, h.owner)
+	now := time.Now()
+	state, err := h.m.ask(Inspect, peerKey, h.owner)
+	standing := state.InLine || state.Holder == Me && state.TTL > peerBeat
+	if err == nil && (!standing || now.Sub(h.wroteAt) >= peerBeat) {
+		op := Acquire
+		if state.Holder == Me { // Acquire would set the count of asks back
+			op = Renew
 		}
+		state, err = h.m.ask(op, peerKey, h.owner)
 		h.wroteAt = now
-		return err
-	})
+	}
 	if err != nil {
 		return
 	}

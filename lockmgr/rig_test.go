@@ -39,38 +39,17 @@ func (l *link) travel(ctx context.Context, d time.Duration) error {
 	return ctx.Err()
 }
 
-func (l *link) Acquire(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	err := l.travel(ctx, commit)
-	state, _ := l.Store.Acquire(ctx, key, owner) // even after a time-out, as a late packet would
+func (l *link) Do(ctx context.Context, op lockmgr.Op, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
+	takes := commit
+	if op == lockmgr.Inspect {
+		takes /= 10
+	}
+	err := l.travel(ctx, takes)
+	if err != nil && op != lockmgr.Acquire { // which arrives even after a time-out, as a late packet would
+		return lockmgr.State{}, err
+	}
+	state, _ := l.Store.Do(ctx, op, key, owner)
 	return state, err
-}
-
-func (l *link) Renew(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	if err := l.travel(ctx, commit); err != nil {
-		return lockmgr.State{}, err
-	}
-	return l.Store.Renew(ctx, key, owner)
-}
-
-func (l *link) Inspect(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	if err := l.travel(ctx, commit/10); err != nil {
-		return lockmgr.State{}, err
-	}
-	return l.Store.Inspect(ctx, key, owner)
-}
-
-func (l *link) Release(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) error {
-	if err := l.travel(ctx, commit); err != nil {
-		return err
-	}
-	return l.Store.Release(ctx, key, owner)
-}
-
-func (l *link) Nudge(ctx context.Context, key lockmgr.Key) error {
-	if err := l.travel(ctx, commit); err != nil {
-		return err
-	}
-	return l.Store.Nudge(ctx, key)
 }
 
 func (l *link) Run(ctx context.Context, owner lockmgr.Owner, wake func(lockmgr.Key)) {

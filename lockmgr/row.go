@@ -102,7 +102,7 @@ func (r *row) dismissWaiters() {
 }
 
 // learn takes in the store's answer to a step that began at asked.
-func (r *row) learn(s step, state State, asked, now time.Time) {
+func (r *row) learn(op Op, state State, asked, now time.Time) {
 	r.checkExpiry(now)
 	if r.holder != nil && (state.Contended || state.Asks != r.state.Asks) {
 		r.holder.wanted = true
@@ -112,7 +112,7 @@ func (r *row) learn(s step, state State, asked, now time.Time) {
 	r.refused = state.Holder == Other
 	if state.Holder != Me {
 		r.loseLease()
-	} else if !r.leased || s == renew {
+	} else if !r.leased || op == Renew {
 		r.takeLease(asked, min(state.TTL, r.m.owner.Lease), now)
 	}
 	if w := r.first(); w != nil && w.overdue && r.refused {

@@ -24,19 +24,8 @@ const (
 // Each change is atomic, and safe to repeat after an error. Every method is
 // safe for concurrent use and returns by its context's deadline.
 type Store interface {
-	// Acquire gives owner a full lease if the key is free, has expired or is
-	// owner's already. Otherwise it puts owner at the end of the line, once,
-	// and counts an ask.
-	Acquire(ctx context.Context, key Key, owner Owner) (State, error)
-	// Renew extends the lease if owner still has it, and else changes nothing.
-	Renew(ctx context.Context, key Key, owner Owner) (State, error)
-	// Inspect changes nothing.
-	Inspect(ctx context.Context, key Key, owner Owner) (State, error)
-	// Release gives up owner's lease or its place in line. The lease passes to
-	// the first in line, for owner.Offer(); with nobody in line, nothing remains.
-	Release(ctx context.Context, key Key, owner Owner) error
-	// Nudge counts an ask, if anyone holds the key.
-	Nudge(ctx context.Context, key Key) error
+	// Do carries out op on the key's lease, and returns what owner then sees of it. After Release and Nudge that means nothing.
+	Do(ctx context.Context, op Op, key Key, owner Owner) (State, error)
 	// Raise keeps, for each key, the greater of Value and the mark that has not expired, and makes
 	// it last for at least Life. It is atomic for each key, and takes one round trip for up to MarkBatch marks.
 	Raise(ctx context.Context, marks []Mark) error
@@ -50,6 +39,26 @@ type Store interface {
 	// Close ends the store's connections. It releases no lease.
 	Close()
 }
+
+// Op is what an owner asks of a lease.
+type Op string
+
+// The operations. Record.Apply spells them out.
+const (
+	// Acquire gives owner a full lease if the key is free, has expired or is
+	// owner's already. Otherwise it puts owner at the end of the line, once,
+	// and counts an ask.
+	Acquire Op = "acquire"
+	// Renew extends the lease if owner still has it, and else changes nothing.
+	Renew Op = "renew"
+	// Inspect changes nothing.
+	Inspect Op = "inspect"
+	// Release gives up owner's lease or its place in line. The lease passes to
+	// the first in line, for owner.Offer(); with nobody in line, nothing remains.
+	Release Op = "release"
+	// Nudge counts an ask, if anyone holds the key.
+	Nudge Op = "nudge"
+)
 
 // SelfTimed is a Store whose calls may wait in line for a connection. It fails a call once its server
 // has been silent for StoreTimeout, and does not count the time behind calls that are being answered.

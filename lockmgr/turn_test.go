@@ -90,7 +90,7 @@ func TestDeadProxyInLineCostsOneOffer(t *testing.T) {
 	withProxies(t, func(t *testing.T, a, b, _ proxy) {
 		lock := a.hold("row")
 		dead := lockmgr.NewOwner("dead", lease)
-		_, _ = a.link.Store.Acquire(t.Context(), lockmgr.KeyOf("row"), dead)
+		_, _ = a.link.Store.Do(t.Context(), lockmgr.Acquire, lockmgr.KeyOf("row"), dead)
 		next := b.queue(t.Context(), "row")
 		time.Sleep(time.Second)
 		lock.Release()

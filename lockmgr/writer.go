@@ -169,18 +169,15 @@ func (w *Writer) learn(t *tenure, state State, asked time.Time) bool {
 
 // takeIfFree takes or renews a node's lease. It only reads one that another node has,
 // since in a table on the cluster itself a write would conflict with that node's renewal.
-func (m *Manager) takeIfFree(n node) (state State, err error) {
+func (m *Manager) takeIfFree(n node) (State, error) {
 	if !m.Healthy() {
 		return State{}, ErrStoreDown
 	}
 	key := KeyOf("stockgate writer\x00" + n.cluster)
 	owner := Owner{ID: string(KeyOf(n.server)) + "@galera-node", Lease: writerLease, Shared: true}
-	err = m.queueCall(key, func(ctx context.Context) (err error) {
-		state, err = m.store.Inspect(ctx, key, owner)
-		if err == nil && state.Holder != Other {
-			state, err = m.store.Acquire(ctx, key, owner)
-		}
-		return err
-	})
-	return state, err
+	state, err := m.ask(Inspect, key, owner)
+	if err != nil || state.Holder == Other {
+		return state, err
+	}
+	return m.ask(Acquire, key, owner)
 }

@@ -20,12 +20,14 @@ type switchedStore struct {
 	off   atomic.Bool
 }
 
-func (s *switchedStore) Inspect(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	s.calls.Add(1)
-	if s.off.Load() {
-		return lockmgr.State{}, errors.New("turned off")
+func (s *switchedStore) Do(ctx context.Context, op lockmgr.Op, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
+	if op == lockmgr.Inspect {
+		s.calls.Add(1)
+		if s.off.Load() {
+			return lockmgr.State{}, errors.New("turned off")
+		}
 	}
-	return s.Store.Inspect(ctx, key, owner)
+	return s.Store.Do(ctx, op, key, owner)
 }
 
 // withWriters runs a test under a virtual clock, with the writers of two proxies.

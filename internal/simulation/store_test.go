@@ -63,37 +63,19 @@ func (s *remoteStore) call(ctx context.Context, slot int, do func() error) error
 	return errStore
 }
 
-type leaseCall func(context.Context, lockmgr.Key, lockmgr.Owner) (lockmgr.State, error)
+var leaseCalls = map[lockmgr.Op]int{
+	lockmgr.Acquire: acquireCall, lockmgr.Renew: renewCall, lockmgr.Inspect: inspectCall, lockmgr.Release: releaseCall, lockmgr.Nudge: nudgeCall,
+}
 
-func (s *remoteStore) lease(ctx context.Context, slot int, do leaseCall, key lockmgr.Key, owner lockmgr.Owner) (state lockmgr.State, err error) {
-	err = s.call(ctx, slot, func() (err error) {
-		state, err = do(ctx, key, owner)
+func (s *remoteStore) Do(ctx context.Context, op lockmgr.Op, key lockmgr.Key, owner lockmgr.Owner) (state lockmgr.State, err error) {
+	err = s.call(ctx, leaseCalls[op], func() (err error) {
+		state, err = s.Store.Do(ctx, op, key, owner)
 		return err
 	})
 	if err != nil {
 		return lockmgr.State{}, err
 	}
 	return state, nil
-}
-
-func (s *remoteStore) Acquire(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	return s.lease(ctx, acquireCall, s.Store.Acquire, key, owner)
-}
-
-func (s *remoteStore) Renew(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	return s.lease(ctx, renewCall, s.Store.Renew, key, owner)
-}
-
-func (s *remoteStore) Inspect(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	return s.lease(ctx, inspectCall, s.Store.Inspect, key, owner)
-}
-
-func (s *remoteStore) Release(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) error {
-	return s.call(ctx, releaseCall, func() error { return s.Store.Release(ctx, key, owner) })
-}
-
-func (s *remoteStore) Nudge(ctx context.Context, key lockmgr.Key) error {
-	return s.call(ctx, nudgeCall, func() error { return s.Store.Nudge(ctx, key) })
 }
 
 func (s *remoteStore) Raise(ctx context.Context, marks []lockmgr.Mark) error {

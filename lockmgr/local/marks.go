@@ -11,11 +11,6 @@ import (
 // maxMarks bounds the store's memory. Past it, the mark that was raised longest ago is dropped.
 const maxMarks = 100_000
 
-type mark struct {
-	value   number.Number
-	expires time.Time
-}
-
 // Raise implements lockmgr.Store.
 func (s *Store) Raise(_ context.Context, marks []lockmgr.Mark) error {
 	batch := lockmgr.Storable(marks)
@@ -24,15 +19,11 @@ func (s *Store) Raise(_ context.Context, marks []lockmgr.Mark) error {
 	now := time.Now()
 	for _, raised := range batch {
 		m, _ := s.marks.Peek(raised.Key)
-		if !now.Before(m.expires) || raised.Value.Cmp(m.value) > 0 {
-			m.value = raised.Value
-		}
-		if end := now.Add(raised.Life); end.After(m.expires) {
-			m.expires = end
-		}
+		m = live(m)
+		m.Raise(raised, now)
 		s.marks.Add(raised.Key, m)
 	}
-	for _, m, found := s.marks.GetOldest(); found && !now.Before(m.expires); _, m, found = s.marks.GetOldest() {
+	for _, m, found := s.marks.GetOldest(); found && !now.Before(m.Expires); _, m, found = s.marks.GetOldest() {
 		s.marks.RemoveOldest()
 	}
 	return nil
@@ -44,8 +35,8 @@ func (s *Store) Marks(_ context.Context, keys []lockmgr.Key) ([]number.Number, e
 	defer s.mu.Unlock()
 	values := make([]number.Number, len(keys))
 	for i, key := range keys {
-		if m, _ := s.marks.Peek(lockmgr.MarkKey(key)); time.Now().Before(m.expires) {
-			values[i] = m.value
+		if m, _ := s.marks.Peek(lockmgr.MarkKey(key)); time.Now().Before(m.Expires) {
+			values[i] = m.Mark()
 		}
 	}
 	return values, nil

@@ -25,10 +25,10 @@ func (s *Store) check(ctx context.Context) error {
 	absent := false
 	// The server looks at the grants before it looks for the table.
 	for _, template := range []string{
-		"SELECT " + columns + " FROM {table} WHERE FALSE",
-		"INSERT INTO {table} (" + columns + ") SELECT '', '', '', UTC_TIMESTAMP(), '', 0 FROM DUAL WHERE FALSE",
-		"UPDATE {table} SET asks = 0 WHERE FALSE",
-		"DELETE FROM {table} WHERE FALSE",
+		"SELECT " + columns + " FROM $table WHERE FALSE",
+		"INSERT INTO $table (" + columns + ") SELECT '', '', '', UTC_TIMESTAMP(), '', 0 FROM DUAL WHERE FALSE",
+		"UPDATE $table SET asks = 0 WHERE FALSE",
+		"DELETE FROM $table WHERE FALSE",
 	} {
 		_, err := database.Exec(ctx, s.pool, s.render(template, "", lockmgr.Owner{}))
 		if missing(err) {

@@ -5,6 +5,7 @@ package mysql
 import (
 	"context"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -20,37 +21,44 @@ import (
 // run left to right, so `owner` means the new owner once it has been assigned.
 // Every entry in `waiting` is an owner and a space.
 const (
-	acquireSQL = `INSERT INTO {table} (lock_key, owner, host, expires_at, waiting, asks)
-VALUES ({key}, {me}, SUBSTRING_INDEX({me}, '@', -1), {lease}, '', 0)
+	acquireSQL = `INSERT INTO $table (lock_key, owner, host, expires_at, waiting, asks)
+VALUES ($key, $me, SUBSTRING_INDEX($me, '@', -1), $lease, '', 0)
 ON DUPLICATE KEY UPDATE
-  owner = IF(expires_at <= UTC_TIMESTAMP(6), {me}, owner),
+  owner = IF(expires_at <= UTC_TIMESTAMP(6), $me, owner),
   host = SUBSTRING_INDEX(owner, '@', -1),
-  expires_at = IF(owner = {me}, {lease}, expires_at),
+  expires_at = IF(owner = $me, $lease, expires_at),
   waiting = CASE
-    WHEN owner = {me} THEN REPLACE(waiting, {entry}, '')
-    WHEN LOCATE({entry}, waiting) OR LENGTH(waiting) > 65000 THEN waiting
-    ELSE CONCAT(waiting, {entry}) END,
-  asks = IF(owner = {me}, 0, asks + 1)`
+    WHEN owner = $me THEN REPLACE(waiting, $entry, '')
+    WHEN LOCATE($entry, waiting) OR LENGTH(waiting) > 65000 THEN waiting
+    ELSE CONCAT(waiting, $entry) END,
+  asks = IF(owner = $me, 0, asks + 1)`
 
-	renewSQL = `UPDATE {table} SET expires_at = {lease}
-WHERE lock_key = {key} AND owner = {me} AND expires_at > UTC_TIMESTAMP(6)`
+	renewSQL = `UPDATE $table SET expires_at = $lease
+WHERE lock_key = $key AND owner = $me AND expires_at > UTC_TIMESTAMP(6)`
 
 	inspectSQL = `SELECT owner, waiting, TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at), asks
-FROM {table} WHERE lock_key = {key}`
+FROM $table WHERE lock_key = $key`
 
-	deleteSQL = `DELETE FROM {table} WHERE lock_key = {key} AND owner = {me} AND waiting = ''`
+	deleteSQL = `DELETE FROM $table WHERE lock_key = $key AND owner = $me AND waiting = ''`
 
 	// leaveSQL passes the lease to the first in line, or leaves the line.
-	leaveSQL = `UPDATE {table} SET
-  expires_at = IF(owner = {me}, {offer}, expires_at),
-  asks = IF(owner = {me}, 0, asks),
-  owner = IF(owner = {me}, SUBSTRING_INDEX(waiting, ' ', 1), owner),
+	leaveSQL = `UPDATE $table SET
+  expires_at = IF(owner = $me, $offer, expires_at),
+  asks = IF(owner = $me, 0, asks),
+  owner = IF(owner = $me, SUBSTRING_INDEX(waiting, ' ', 1), owner),
   host = SUBSTRING_INDEX(owner, '@', -1),
-  waiting = REPLACE(REPLACE(waiting, CONCAT(owner, ' '), ''), {entry}, '')
-WHERE lock_key = {key} AND (owner = {me} AND waiting <> '' OR LOCATE({entry}, waiting))`
+  waiting = REPLACE(REPLACE(waiting, CONCAT(owner, ' '), ''), $entry, '')
+WHERE lock_key = $key AND (owner = $me AND waiting <> '' OR LOCATE($entry, waiting))`
 
-	nudgeSQL = `UPDATE {table} SET asks = asks + 1 WHERE lock_key = {key}`
+	nudgeSQL = `UPDATE $table SET asks = asks + 1 WHERE lock_key = $key`
 )
+
+var writes = map[lockmgr.Op][]string{
+	lockmgr.Acquire: {acquireSQL},
+	lockmgr.Renew:   {renewSQL},
+	lockmgr.Release: {deleteSQL, leaveSQL},
+	lockmgr.Nudge:   {nudgeSQL},
+}
 
 // lockWait keeps statements that the proxy has abandoned from piling up in
 // the server behind a backup's lock.
@@ -77,28 +85,34 @@ func New(pool *database.Pool, table rules.TableName) *Store {
 	}
 }
 
-// Acquire implements lockmgr.Store.
-func (s *Store) Acquire(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	changed, err := s.change(ctx, s.render(acquireSQL, key, owner))
-	if err != nil {
-		return lockmgr.State{}, err
+// Do implements lockmgr.Store.
+func (s *Store) Do(ctx context.Context, op lockmgr.Op, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
+	for {
+		changed, err := s.apply(ctx, op, key, owner)
+		switch {
+		case err != nil, op == lockmgr.Nudge, op == lockmgr.Release && changed > 0:
+			return lockmgr.State{}, err
+		case op == lockmgr.Acquire && changed == 1: // inserted; an update counts as 2
+			return lockmgr.State{Holder: lockmgr.Me, TTL: owner.Lease}, nil
+		}
+		// A release goes round again only if the line changed between its statements.
+		if state, err := s.inspect(ctx, key, owner); op != lockmgr.Release || state.Holder != lockmgr.Me {
+			return state, err
+		}
 	}
-	if changed == 1 { // inserted; an update counts as 2
-		return lockmgr.State{Holder: lockmgr.Me, TTL: owner.Lease}, nil
-	}
-	return s.Inspect(ctx, key, owner)
 }
 
-// Renew implements lockmgr.Store.
-func (s *Store) Renew(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	if _, err := s.change(ctx, s.render(renewSQL, key, owner)); err != nil {
-		return lockmgr.State{}, err
+// apply runs an operation's writes until one changes a row.
+func (s *Store) apply(ctx context.Context, op lockmgr.Op, key lockmgr.Key, owner lockmgr.Owner) (int64, error) {
+	for _, template := range writes[op] {
+		if changed, err := s.change(ctx, s.render(template, key, owner)); err != nil || changed > 0 {
+			return changed, err
+		}
 	}
-	return s.Inspect(ctx, key, owner)
+	return 0, nil
 }
 
-// Inspect implements lockmgr.Store.
-func (s *Store) Inspect(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
+func (s *Store) inspect(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
 	rows, err := s.query(ctx, s.render(inspectSQL, key, owner))
 	if err != nil || len(rows) == 0 {
 		return lockmgr.State{}, err
@@ -107,59 +121,23 @@ func (s *Store) Inspect(ctx context.Context, key lockmgr.Key, owner lockmgr.Owne
 	return owner.Sees(holder, strings.Fields(line), time.Duration(micros)*time.Microsecond, asks), nil
 }
 
-// Release implements lockmgr.Store. It goes round again only if the line
-// changed between its statements.
-func (s *Store) Release(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) error {
-	for {
-		for _, template := range []string{deleteSQL, leaveSQL} {
-			if changed, err := s.change(ctx, s.render(template, key, owner)); err != nil || changed > 0 {
-				return err
-			}
-		}
-		if state, err := s.Inspect(ctx, key, owner); err != nil || state.Holder != lockmgr.Me {
-			return err
-		}
-	}
-}
-
-// Nudge implements lockmgr.Store.
-func (s *Store) Nudge(ctx context.Context, key lockmgr.Key) error {
-	_, err := s.change(ctx, s.render(nudgeSQL, key, lockmgr.Owner{}))
-	return err
-}
-
 // CallTimeout implements lockmgr.SelfTimed. It leaves time for all the other calls to go first, on a single connection.
 func (s *Store) CallTimeout() time.Duration { return lockmgr.StoreCalls * lockmgr.StoreTimeout }
 
 // Close implements lockmgr.Store. The store has no connections of its own.
 func (s *Store) Close() {}
 
-// render fills in a template's {names}. What it puts in is not scanned again.
+// render fills in a template's $names. What it puts in is not scanned again.
 func (s *Store) render(template string, key lockmgr.Key, owner lockmgr.Owner) string {
-	var out strings.Builder
-	for {
-		before, rest, found := strings.Cut(template, "{")
-		out.WriteString(before)
-		if !found {
-			return out.String()
-		}
-		var name string
-		name, template, _ = strings.Cut(rest, "}")
-		switch name {
-		case "table":
-			out.WriteString(s.table)
-		case "key":
-			out.WriteString(ascii(string(key)))
-		case "me":
-			out.WriteString(ascii(owner.ID))
-		case "entry":
-			out.WriteString(ascii(owner.ID + " "))
-		case "lease":
-			out.WriteString(after(owner.Lease))
-		case "offer":
-			out.WriteString(after(owner.Offer()))
-		}
+	values := map[string]string{
+		"table": s.table,
+		"key":   ascii(string(key)),
+		"me":    ascii(owner.ID),
+		"entry": ascii(owner.ID + " "),
+		"lease": after(owner.Lease),
+		"offer": after(owner.Offer()),
 	}
+	return os.Expand(template, func(name string) string { return values[name] })
 }
 
 func ascii(s string) string { return "_ascii " + database.Bytes(s) }

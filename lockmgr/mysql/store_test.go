@@ -46,7 +46,7 @@ func TestProxiesCreateTheTableAtOnce(t *testing.T) {
 			for range cap(winners) {
 				store := open(t, locktest.Backend(db), table)
 				proxies.Go(func() {
-					state, err := store.Acquire(t.Context(), key, lockmgr.NewOwner("web", time.Hour))
+					state, err := store.Do(t.Context(), lockmgr.Acquire, key, lockmgr.NewOwner("web", time.Hour))
 					if err != nil {
 						t.Error(err)
 					} else if state.Holder == lockmgr.Me {
@@ -78,12 +78,12 @@ func TestRowsAreAStoredFormat(t *testing.T) {
 		}
 		const lease = 150 * time.Minute
 		for _, id := range []string{"A@web-1", "B@web-2", "C@web-3"} {
-			if _, err := store.Acquire(t.Context(), key, lockmgr.Owner{ID: id, Lease: lease}); err != nil {
+			if _, err := store.Do(t.Context(), lockmgr.Acquire, key, lockmgr.Owner{ID: id, Lease: lease}); err != nil {
 				t.Fatal(err)
 			}
 		}
 		expect("ba7816bf8f01cfea414140de5dae2223|A@web-1|web-1|B@web-2 C@web-3 |2|2")
-		if err := store.Release(t.Context(), key, lockmgr.Owner{ID: "A@web-1", Lease: lease}); err != nil {
+		if _, err := store.Do(t.Context(), lockmgr.Release, key, lockmgr.Owner{ID: "A@web-1", Lease: lease}); err != nil {
 			t.Fatal(err)
 		}
 		expect("ba7816bf8f01cfea414140de5dae2223|B@web-2|web-2|C@web-3 |0|0")
@@ -149,9 +149,10 @@ func prepare(t *testing.T, db *testbed.Database, exists string) (rules.TableName
 
 func use(t *testing.T, store *mysql.Store) error {
 	owner := lockmgr.NewOwner("web", time.Hour)
-	_, acquireErr := store.Acquire(t.Context(), key, owner)
-	_, renewErr := store.Renew(t.Context(), key, owner)
-	return errors.Join(acquireErr, renewErr, store.Release(t.Context(), key, owner))
+	_, acquireErr := store.Do(t.Context(), lockmgr.Acquire, key, owner)
+	_, renewErr := store.Do(t.Context(), lockmgr.Renew, key, owner)
+	_, releaseErr := store.Do(t.Context(), lockmgr.Release, key, owner)
+	return errors.Join(acquireErr, renewErr, releaseErr)
 }
 
 // objects counts the schema and its tables.

@@ -48,41 +48,15 @@ func New(rawURL string) (*Store, error) {
 // NewOn returns a store on the Redis that holds the stock.
 func NewOn(server config.Backend) *Store { return &Store{client: Open(server)} }
 
-// Acquire implements lockmgr.Store.
-func (s *Store) Acquire(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	return s.do(ctx, "acquire", key, owner)
-}
-
-// Renew implements lockmgr.Store.
-func (s *Store) Renew(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	return s.do(ctx, "renew", key, owner)
-}
-
-// Inspect implements lockmgr.Store.
-func (s *Store) Inspect(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	return s.do(ctx, "inspect", key, owner)
-}
-
-// Release implements lockmgr.Store.
-func (s *Store) Release(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) error {
-	_, err := s.do(ctx, "release", key, owner)
-	return err
-}
-
-// Nudge implements lockmgr.Store.
-func (s *Store) Nudge(ctx context.Context, key lockmgr.Key) error {
-	_, err := s.do(ctx, "nudge", key, lockmgr.Owner{})
-	return err
-}
-
 // Close implements lockmgr.Store.
 func (s *Store) Close() { _ = s.client.Close() }
 
-func (s *Store) do(ctx context.Context, operation string, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
+// Do implements lockmgr.Store.
+func (s *Store) Do(ctx context.Context, op lockmgr.Op, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
 	// Read first: a message is sure to come only if the subscription is older than the call.
 	wakes := s.listening.Load()
 	reply, err := leaseScript.Run(ctx, s.client, []string{keyPrefix + string(key)},
-		operation, owner.ID, owner.Lease.Milliseconds(), owner.Offer().Milliseconds(), channelPrefix).StringSlice()
+		string(op), owner.ID, owner.Lease.Milliseconds(), owner.Offer().Milliseconds(), channelPrefix).StringSlice()
 	if err != nil {
 		return lockmgr.State{}, fmt.Errorf("redis: %w", err)
 	}
@@ -114,7 +88,7 @@ return redis.call('PUBLISH', ARGV[1], '')`
 func (s *Store) Check(ctx context.Context) error {
 	owner := lockmgr.NewOwner("check", time.Second)
 	key, channel := lockmgr.KeyOf(owner.ID), channelPrefix+owner.ID
-	if _, err := s.Inspect(ctx, key, owner); err != nil {
+	if _, err := s.Do(ctx, lockmgr.Inspect, key, owner); err != nil {
 		return err
 	}
 	if err := s.client.Eval(ctx, checkLua, []string{keyPrefix + string(key)}, channel).Err(); err != nil {

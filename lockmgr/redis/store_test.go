@@ -80,10 +80,10 @@ func expectWakeUps(t *testing.T, url, name string) {
 		store, owner, woken := open(t, url), lockmgr.NewOwner("web", time.Hour), make(chan lockmgr.Key, 8)
 		go store.Run(ctx, owner, func(key lockmgr.Key) { woken <- key })
 		locktest.Eventually(t, "the store listens", func() bool {
-			state, _ := store.Inspect(ctx, key, owner)
+			state, _ := store.Do(ctx, lockmgr.Inspect, key, owner)
 			return state.Wakes
 		})
-		_, err := store.Acquire(ctx, key, owner)
+		_, err := store.Do(ctx, lockmgr.Acquire, key, owner)
 		check(t, err)
 		return store, owner, func() {
 			locktest.Eventually(t, "a message comes", func() bool { return len(woken) > 0 && <-woken == key })
@@ -92,7 +92,8 @@ func expectWakeUps(t *testing.T, url, name string) {
 	holder, owner, holderWakes := join()
 	_, _, waiterWakes := join()
 	holderWakes()
-	check(t, holder.Release(ctx, key, owner))
+	_, err := holder.Do(ctx, lockmgr.Release, key, owner)
+	check(t, err)
 	waiterWakes()
 }
 
@@ -203,12 +204,12 @@ func TestLeaseThatLooksExpiredCanBeTaken(t *testing.T) {
 	dying, next := lockmgr.NewOwner("dying", 2*time.Millisecond), lockmgr.NewOwner("next", time.Second)
 	for range 50 {
 		key := lockmgr.KeyOf(testbed.Name("row"))
-		state, err := store.Acquire(t.Context(), key, dying)
+		state, err := store.Do(t.Context(), lockmgr.Acquire, key, dying)
 		for err == nil && state.Holder != lockmgr.Nobody {
-			state, err = store.Inspect(t.Context(), key, next)
+			state, err = store.Do(t.Context(), lockmgr.Inspect, key, next)
 		}
 		if err == nil {
-			state, err = store.Acquire(t.Context(), key, next)
+			state, err = store.Do(t.Context(), lockmgr.Acquire, key, next)
 		}
 		if err != nil || state.Holder != lockmgr.Me {
 			t.Fatalf("got %+v and error %v, want the lease", state, err)

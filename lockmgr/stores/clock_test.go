@@ -25,7 +25,7 @@ func TestTableExpiresByTheDatabasesClock(t *testing.T) {
 		must[sql.Result](t)(admin.Exec("SET GLOBAL init_connect = 'SET timestamp = " + timestamp + "'"))
 		store := must[lockmgr.Store](t)(stores.Open(locks, locktest.Pool(t, backend)))
 		defer store.Close()
-		state := must[lockmgr.State](t)(store.Acquire(t.Context(), lockmgr.KeyOf("row"), lockmgr.NewOwner("web", time.Minute)))
+		state := must[lockmgr.State](t)(store.Do(t.Context(), lockmgr.Acquire, lockmgr.KeyOf("row"), lockmgr.NewOwner("web", time.Minute)))
 		return state.Holder == lockmgr.Me
 	}
 	if first, early, late := takesAt("1000000000"), takesAt("1000000059"), takesAt("1000000061"); !first || early || !late {

@@ -52,29 +52,29 @@ func (p party) expect(want standing) func(lockmgr.State, error) lockmgr.State {
 
 func (p party) acquire(want standing) lockmgr.State {
 	p.t.Helper()
-	return p.expect(want)(p.store.Acquire(p.t.Context(), p.key, p.owner))
+	return p.expect(want)(p.store.Do(p.t.Context(), lockmgr.Acquire, p.key, p.owner))
 }
 
 func (p party) renew(want standing) lockmgr.State {
 	p.t.Helper()
-	return p.expect(want)(p.store.Renew(p.t.Context(), p.key, p.owner))
+	return p.expect(want)(p.store.Do(p.t.Context(), lockmgr.Renew, p.key, p.owner))
 }
 
 func (p party) sees(want standing) lockmgr.State {
 	p.t.Helper()
-	return p.expect(want)(p.store.Inspect(p.t.Context(), p.key, p.owner))
+	return p.expect(want)(p.store.Do(p.t.Context(), lockmgr.Inspect, p.key, p.owner))
 }
 
 func (p party) release() {
 	p.t.Helper()
-	if err := p.store.Release(p.t.Context(), p.key, p.owner); err != nil {
+	if _, err := p.store.Do(p.t.Context(), lockmgr.Release, p.key, p.owner); err != nil {
 		p.t.Fatal(err)
 	}
 }
 
 func (p party) nudge() {
 	p.t.Helper()
-	if err := p.store.Nudge(p.t.Context(), p.key); err != nil {
+	if _, err := p.store.Do(p.t.Context(), lockmgr.Nudge, p.key, p.owner); err != nil {
 		p.t.Fatal(err)
 	}
 }
@@ -87,7 +87,7 @@ func (p party) withLease(lease time.Duration) party {
 func (p party) awaitExpiry() {
 	p.t.Helper()
 	locktest.Eventually(p.t, "the lease expires", func() bool {
-		return must[lockmgr.State](p.t)(p.store.Inspect(p.t.Context(), p.key, p.owner)).Holder == lockmgr.Nobody
+		return must[lockmgr.State](p.t)(p.store.Do(p.t.Context(), lockmgr.Inspect, p.key, p.owner)).Holder == lockmgr.Nobody
 	})
 }
 
@@ -172,7 +172,7 @@ var contract = map[string]func(t *testing.T, a, b, c party){
 	"an expired lease is taken over": func(_ *testing.T, a, b, _ party) {
 		a.acquire(mine)
 		b.acquire(waiting)
-		must[lockmgr.State](a.t)(a.store.Renew(a.t.Context(), a.key, a.withLease(20*time.Millisecond).owner))
+		must[lockmgr.State](a.t)(a.store.Do(a.t.Context(), lockmgr.Renew, a.key, a.withLease(20*time.Millisecond).owner))
 		b.awaitExpiry()
 		a.renew(free)
 		b.acquire(mine)
@@ -208,16 +208,16 @@ var contract = map[string]func(t *testing.T, a, b, c party){
 			owner := lockmgr.NewOwner("racer", time.Hour)
 			racers.Go(func() {
 				for range 25 {
-					state, err := a.store.Acquire(t.Context(), a.key, owner)
+					state, err := a.store.Do(t.Context(), lockmgr.Acquire, a.key, owner)
 					if err == nil && state.Holder == lockmgr.Me {
 						if inside.Add(1) != 1 {
 							t.Error("two owners hold the lease")
 						}
-						_, err = a.store.Renew(t.Context(), a.key, owner)
+						_, err = a.store.Do(t.Context(), lockmgr.Renew, a.key, owner)
 						inside.Add(-1)
 					}
 					if err == nil {
-						err = a.store.Release(t.Context(), a.key, owner)
+						_, err = a.store.Do(t.Context(), lockmgr.Release, a.key, owner)
 					}
 					if err != nil {
 						t.Error(err)

@@ -129,7 +129,7 @@ func TestDeadProxyLeavesNothingBehind(t *testing.T) {
 		store := s.open(s.addr)
 		defer store.Close()
 		for _, name := range []string{"wanted", "forgotten"} {
-			must[lockmgr.State](t)(store.Acquire(t.Context(), lockmgr.KeyOf(name), lockmgr.NewOwner("dead", lease)))
+			must[lockmgr.State](t)(store.Do(t.Context(), lockmgr.Acquire, lockmgr.KeyOf(name), lockmgr.NewOwner("dead", lease)))
 		}
 		locktest.Acquire(t, s.manager(t, lease), "wanted").Release()
 		locktest.Eventually(t, "the store is empty", func() bool { return s.count() == 0 })

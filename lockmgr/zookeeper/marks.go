@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"time"
 
 	"stockgate/internal/common/number"
 	"stockgate/lockmgr"
@@ -11,36 +12,17 @@ import (
 
 // Raise implements lockmgr.Store. It takes two round trips, since ZooKeeper cannot compare values.
 func (s *Store) Raise(ctx context.Context, marks []lockmgr.Mark) error {
-	batch := merged(lockmgr.Storable(marks))
+	batch := lockmgr.Storable(marks)
 	return s.client.do(ctx, func(c *connection) error {
 		return s.pipeline(c, len(batch), func(i int) error {
 			mark := batch[i]
-			_, _, err := s.update(ctx, c, s.marks+"/"+string(mark.Key), func(r *record, now serverTime) edit {
-				if old, _ := number.Parse(r.Value); old.IsNull() || mark.Value.Cmp(old) > 0 {
-					r.Value = mark.Value.String()
-				}
-				if expires := now.latest.Add(mark.Life); expires.After(r.Expires) {
-					r.Expires = expires
-				}
-				return write
+			_, _, err := s.update(ctx, c, s.marks+"/"+string(mark.Key), func(r *lockmgr.Record, now time.Time) bool {
+				r.Raise(mark, now)
+				return true
 			})
 			return err
 		})
 	})
-}
-
-// merged leaves one mark for each key of a sorted batch, which would otherwise race with itself.
-func merged(batch []lockmgr.Mark) (marks []lockmgr.Mark) {
-	for _, mark := range batch {
-		if len(marks) == 0 || marks[len(marks)-1].Key != mark.Key {
-			marks = append(marks, mark)
-		}
-		last := &marks[len(marks)-1]
-		if last.Life = max(last.Life, mark.Life); mark.Value.Cmp(last.Value) > 0 {
-			last.Value = mark.Value
-		}
-	}
-	return marks
 }
 
 // Marks implements lockmgr.Store. It first lets its server catch up with the leader.
@@ -51,8 +33,8 @@ func (s *Store) Marks(ctx context.Context, keys []lockmgr.Key) ([]number.Number,
 			return err
 		}
 		return s.pipeline(c, len(keys), func(i int) error {
-			r, _, err := s.update(ctx, c, s.marks+"/"+string(lockmgr.MarkKey(keys[i])), func(*record, serverTime) edit { return keep })
-			values[i], _ = number.Parse(r.Value) // NULL if there is none
+			r, _, err := s.update(ctx, c, s.marks+"/"+string(lockmgr.MarkKey(keys[i])), func(*lockmgr.Record, time.Time) bool { return false })
+			values[i] = r.Mark()
 			return err
 		})
 	})

@@ -1,6 +1,7 @@
 package zookeeper
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -8,31 +9,20 @@ import (
 	"fmt"
 	"time"
 
+	"stockgate/lockmgr"
+
 	"github.com/go-zookeeper/zk"
 )
 
 const anyVersion = -1
 
-// record is the JSON in the node of a lease or a mark.
-type record struct {
-	// ID names a child that lasts as long as the node. Each change checks for it,
-	// since a node that is deleted and made again repeats its version numbers.
-	ID      string    `json:"id"`
-	Expires time.Time `json:"expires"`
-
-	Holder string        `json:"holder,omitempty"`
-	Line   []string      `json:"line,omitempty"`
-	Asks   int64         `json:"asks,omitempty"`
-	Length time.Duration `json:"length,omitempty"`
-	// Claimed is set if the holder has made its ephemeral node. One that was passed the lease has not yet.
-	Claimed bool `json:"claimed,omitempty"`
-
-	Value string `json:"value,omitempty"`
-}
-
-// node is a record as it was read. Its ID is empty if there was none.
+// node is a lease or a mark as it was read, with its JSON. A Claimed lease has an ephemeral child of its holder's session.
 type node struct {
-	record
+	// ID names a child that lasts as long as the node, and is empty if there is no node. Each change
+	// checks for it, since a node that is deleted and made again repeats its version numbers.
+	ID string `json:"id"`
+	lockmgr.Record
+
 	path       string
 	version    int32
 	hasSession bool
@@ -45,7 +35,7 @@ func decode(path string, data []byte, stat *zk.Stat, err error) (node, error) {
 	} else if err != nil {
 		return n, err
 	}
-	if json.Unmarshal(data, &n.record) != nil || n.ID == "" {
+	if json.Unmarshal(data, &n) != nil || n.ID == "" {
 		return n, fmt.Errorf("%s was not written by stockgate; delete it, or use another path", path)
 	}
 	n.version, n.hasSession = stat.Version, stat.NumChildren > 1
@@ -56,118 +46,65 @@ func (n node) live(now serverTime) bool {
 	return now.earliest.Before(n.Expires) && n.Claimed == n.hasSession
 }
 
-// edit is what becomes of a node.
-type edit uint8
-
-const (
-	keep edit = iota
-	write
-	remove
-)
-
-// update applies change to a node's record, which is empty if it has expired, and returns the
-// result. It starts again whenever another client changes the node first.
-func (s *Store) update(ctx context.Context, c *connection, path string, change func(*record, serverTime) edit) (record, serverTime, error) {
+// update applies change to a node's record, which is empty if it has expired, and returns the result with
+// the latest that the server's time may be. Change reports whether to save the record, which deletes an empty one.
+// It starts again whenever another client changes the node first.
+func (s *Store) update(ctx context.Context, c *connection, path string, change func(*lockmgr.Record, time.Time) bool) (next lockmgr.Record, at time.Time, _ error) {
 	for {
 		data, stat, err := c.Get(path)
 		old, err := decode(path, data, stat, err)
 		if err != nil {
-			return record{}, serverTime{}, err
+			return next, at, err
 		}
 		now, err := s.now(c)
 		if err != nil {
-			return record{}, now, err
+			return next, at, err
 		}
-		var next record
+		next, at = lockmgr.Record{}, now.latest
 		if old.live(now) {
-			next = old.record
+			next = old.Record
 		}
-		var steps transaction
-		switch what := change(&next, now); {
-		case what == write:
-			if steps, err = s.writing(old, next, old.live(now)); err != nil {
-				return record{}, now, err
-			}
-		case what == remove && old.ID != "":
-			steps, next = removing(old), record{}
-		default:
-			return next, now, nil
+		if !change(&next, at) || next.Expires.IsZero() && old.ID == "" {
+			return next, at, nil
 		}
 		if err := ctx.Err(); err != nil { // the caller has left, and may have sent a later change
-			return record{}, now, err
+			return next, at, err
 		}
-		switch err = steps.commit(c); {
+		switch _, err = c.Multi(s.saving(old, next, old.live(now))...); {
 		case errors.Is(err, zk.ErrNoNode) && old.ID == "":
 			if err := s.makeNodes(c); err != nil {
-				return record{}, now, err
+				return next, at, err
 			}
 		case !errors.Is(err, zk.ErrNoNode) && !errors.Is(err, zk.ErrNodeExists) && !errors.Is(err, zk.ErrBadVersion) && !errors.Is(err, zk.ErrNotEmpty):
-			return next, now, err
+			return next, at, err
 		}
 	}
 }
 
-func (n node) sessionPath() string { return n.path + "/session" }
-
-func (s *Store) writing(old node, next record, wasLive bool) (steps transaction, err error) {
-	if next.ID = old.ID; next.ID == "" {
-		next.ID = rand.Text()
+// saving returns the steps that put next in old's place, unless that has changed.
+func (s *Store) saving(old node, next lockmgr.Record, wasLive bool) (steps transaction) {
+	id := cmp.Or(old.ID, rand.Text())
+	child, session := old.path+"/"+id, old.path+"/session"
+	data, _ := json.Marshal(node{ID: id, Record: next}) // its time is the server's, and so in range
+	keepsSession := wasLive && old.Claimed && next.Claimed && old.Holder == next.Holder
+	if old.hasSession && !keepsSession {
+		steps = append(steps, &zk.DeleteRequest{Path: session, Version: anyVersion})
 	}
-	data, err := json.Marshal(next)
-	if old.ID == "" {
-		steps.create = []*zk.CreateRequest{{Path: old.path, Data: data, Acl: s.acl}, {Path: old.path + "/" + next.ID, Acl: s.acl}}
-	} else {
-		steps.check = &zk.CheckVersionRequest{Path: old.path + "/" + old.ID, Version: anyVersion}
-		steps.set = &zk.SetDataRequest{Path: old.path, Data: data, Version: old.version}
+	switch {
+	case next.Expires.IsZero():
+		steps = append(steps, &zk.DeleteRequest{Path: child, Version: anyVersion}, &zk.DeleteRequest{Path: old.path, Version: old.version})
+	case old.ID == "":
+		steps = append(steps, &zk.CreateRequest{Path: old.path, Data: data, Acl: s.acl}, &zk.CreateRequest{Path: child, Acl: s.acl})
+	default:
+		steps = append(steps, &zk.CheckVersionRequest{Path: child, Version: anyVersion}, &zk.SetDataRequest{Path: old.path, Data: data, Version: old.version})
 	}
-	if wasLive && old.Claimed && next.Claimed && old.Holder == next.Holder {
-		steps.lastCheck = &zk.CheckVersionRequest{Path: old.sessionPath(), Version: anyVersion}
-		return steps, err
+	if keepsSession {
+		steps = append(steps, &zk.CheckVersionRequest{Path: session, Version: anyVersion})
+	} else if next.Claimed {
+		steps = append(steps, &zk.CreateRequest{Path: session, Acl: s.acl, Flags: zk.FlagEphemeral})
 	}
-	if old.hasSession {
-		steps.remove = []*zk.DeleteRequest{{Path: old.sessionPath(), Version: anyVersion}}
-	}
-	if next.Claimed {
-		steps.create = append(steps.create, &zk.CreateRequest{Path: old.sessionPath(), Acl: s.acl, Flags: zk.FlagEphemeral})
-	}
-	return steps, err
-}
-
-func removing(old node) (steps transaction) {
-	if old.hasSession {
-		steps.remove = []*zk.DeleteRequest{{Path: old.sessionPath(), Version: anyVersion}}
-	}
-	steps.remove = append(steps.remove,
-		&zk.DeleteRequest{Path: old.path + "/" + old.ID, Version: anyVersion}, &zk.DeleteRequest{Path: old.path, Version: old.version})
 	return steps
 }
 
-// transaction is steps that take effect together or not at all, in the order of the fields.
-type transaction struct {
-	check     *zk.CheckVersionRequest
-	set       *zk.SetDataRequest
-	remove    []*zk.DeleteRequest
-	create    []*zk.CreateRequest
-	lastCheck *zk.CheckVersionRequest
-}
-
-func (t transaction) commit(c *connection) error {
-	var steps []any // as the library takes them
-	if t.check != nil {
-		steps = append(steps, t.check)
-	}
-	if t.set != nil {
-		steps = append(steps, t.set)
-	}
-	for _, step := range t.remove {
-		steps = append(steps, step)
-	}
-	for _, step := range t.create {
-		steps = append(steps, step)
-	}
-	if t.lastCheck != nil {
-		steps = append(steps, t.lastCheck)
-	}
-	_, err := c.Multi(steps...)
-	return err
-}
+// transaction is the library's requests, which take effect in order, and together or not at all.
+type transaction []any

@@ -56,12 +56,7 @@ func (s *Store) sweep(ctx context.Context, parent string) {
 	})
 }
 
-func removeExpired(r *record, _ serverTime) edit {
-	if r.ID == "" {
-		return remove
-	}
-	return keep
-}
+func removeExpired(r *lockmgr.Record, _ time.Time) bool { return r.Expires.IsZero() }
 
 func (w *watches) direct(owner lockmgr.Owner, wake func(lockmgr.Key)) {
 	w.mu.Lock()

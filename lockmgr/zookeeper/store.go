@@ -72,11 +72,12 @@ func (s *Store) checkNode(c *connection, wanted string) error {
 		return fmt.Errorf("read %s: %w", at, err)
 	}
 	probe := path.Join(at, string(lockmgr.KeyOf(time.Now().String())))
-	steps := transaction{create: []*zk.CreateRequest{{Path: probe, Acl: s.acl}}, lastCheck: &zk.CheckVersionRequest{Path: probe, Version: 1}}
+	var steps transaction
 	if at == wanted {
-		steps.set = &zk.SetDataRequest{Path: at, Version: anyVersion}
+		steps = append(steps, &zk.SetDataRequest{Path: at, Version: anyVersion})
 	}
-	if err := steps.commit(c); err != nil && !errors.Is(err, zk.ErrBadVersion) {
+	steps = append(steps, &zk.CreateRequest{Path: probe, Acl: s.acl}, &zk.CheckVersionRequest{Path: probe, Version: 1})
+	if _, err := c.Multi(steps...); err != nil && !errors.Is(err, zk.ErrBadVersion) {
 		return fmt.Errorf("write in %s: %w", at, err)
 	}
 	return nil

@@ -28,11 +28,11 @@ type store struct {
 	forgets atomic.Bool
 }
 
-func (s *store) Renew(ctx context.Context, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
-	if s.forgets.Load() {
-		_ = s.Release(ctx, key, owner) // a local store never fails
+func (s *store) Do(ctx context.Context, op lockmgr.Op, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
+	if op == lockmgr.Renew && s.forgets.Load() {
+		_, _ = s.Store.Do(ctx, lockmgr.Release, key, owner) // a local store never fails
 	}
-	return s.Store.Renew(ctx, key, owner)
+	return s.Store.Do(ctx, op, key, owner)
 }
 
 // shop is one proxy's queues in front of one row, of which each purchase takes one unit.
