@@ -76,24 +76,19 @@ func (q Query) List(ctx context.Context, l Listing) error {
 func Records() View {
 	return View{cells: func(e *Entry) []string {
 		fields := []string{timeText(e), e.Rule, keyText(e.Key), fate(e)}
-		add := func(name, value string) {
-			if value != "-" && value != "0" {
+		add := func(name, value, none string) {
+			if value != none {
 				fields = append(fields, name+"="+value)
 			}
 		}
-		for _, n := range []struct {
-			name  string
-			value number.Number
-		}{{"read", e.Read}, {"wrote", e.Wrote}, {"change", e.Change}} {
-			if !n.value.IsNull() {
-				fields = append(fields, n.name+"="+numberText(n.value))
-			}
-		}
-		add("rows", fmt.Sprint(e.Rows))
-		add("waited_ms", fmt.Sprint(e.WaitedMS))
-		add("held_ms", fmt.Sprint(e.HeldMS))
-		add("inserted", insertedText(e))
-		add("client", clientText(e))
+		add("read", numberText(e.Read), "-")
+		add("wrote", numberText(e.Wrote), "-")
+		add("change", numberText(e.Change), "-")
+		add("rows", fmt.Sprint(e.Rows), "0")
+		add("waited_ms", fmt.Sprint(e.WaitedMS), "0")
+		add("held_ms", fmt.Sprint(e.HeldMS), "0")
+		add("inserted", insertedText(e), "-")
+		fields = append(fields, "client="+clientText(e))
 		return append(append(fields, remarks(e)...), e.Statement)
 	}}
 }
@@ -112,7 +107,7 @@ func History() View {
 				doubt[e.Rule] = "?"
 			}
 			sum := cmp.Or(net[e.Rule], number.Zero).String() + doubt[e.Rule]
-			states[e.Rule] = IsState(&e.Record) || states[e.Rule] && e.Change.IsNull()
+			states[e.Rule] = e.IsState() || states[e.Rule] && e.Change.IsNull()
 			if states[e.Rule] {
 				sum = "-"
 			}
@@ -132,7 +127,7 @@ func Refusals() View {
 		header: []string{"TIME", "RULE", "KEY", "REASON  ", "CLIENT", "JUST INSERTED"},
 		cells: func(e *Entry) []string {
 			cells := []string{timeText(e), e.Rule, keyText(e.Key), e.Reason, clientText(e), insertedText(e)}
-			if ClaimRefused(&e.Record) {
+			if e.ClaimRefused() {
 				cells = append(cells, "claim="+e.Orders)
 			} else if e.Kind == audit.Late {
 				cells[3] = fate(e)

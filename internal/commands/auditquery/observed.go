@@ -50,41 +50,22 @@ func (q Query) Observe() (*Observations, error) {
 	return &Observations{inNameOrder(byRule), caveats}, err
 }
 
-// Meant is the change that the app set out to make. It differs from Change only
-// for a lost update, in which a sale may even raise the stock.
-func Meant(r *audit.Record) number.Number {
-	if r.Observed != nil && r.Observed.LostUpdate && !r.Read.IsNull() && !r.Wrote.IsNull() {
-		return r.Wrote.Sub(r.Read)
-	}
-	return r.Change
-}
-
-// SoldOutButWrote reports whether r is of a transaction that read that nothing was left, wrote other
-// tables and took nothing. Some apps accept the order all the same, and then no write shows the oversell.
-func SoldOutButWrote(r *audit.Record) bool {
-	return r.Outcome == audit.NoWrite && r.Reason == "sold_out_but_wrote"
-}
-
 func (o *Observation) add(r *audit.Record) {
-	if SoldOutButWrote(r) {
+	if r.SoldOutButWrote() {
 		o.SoldOutButWrote++
 	}
 	if r.Outcome == audit.NoWrite {
 		return
 	}
-	var seen audit.Observed
-	if r.Observed != nil && r.Outcome != audit.NoMatch && r.Outcome != audit.Failed {
-		seen = *r.Observed
-	}
 	o.Writes++
-	for mode, reason := range seen.WouldRefuse {
+	for mode, reason := range r.WouldRefuse() {
 		if o.WouldRefuse[mode] == nil {
 			o.WouldRefuse[mode] = map[string]int{}
 		}
 		o.WouldRefuse[mode][reason]++
 	}
 	// A log from before auto mode does not name it. It refuses the same writes as rewrite.
-	if reason := seen.WouldRefuse[string(rules.Rewrite)]; reason != "" && seen.WouldRefuse[string(rules.Auto)] == "" {
+	if reason := r.WouldRefuse()[string(rules.Rewrite)]; reason != "" && r.WouldRefuse()[string(rules.Auto)] == "" {
 		o.WouldRefuse[string(rules.Auto)][reason]++
 	}
 	if r.Outcome != audit.Committed {
@@ -94,10 +75,11 @@ func (o *Observation) add(r *audit.Record) {
 	if r.Reason == string(rules.Blind) {
 		o.Blind++
 	}
+	seen := r.Harm()
 	if seen.LostUpdate {
 		o.LostUpdates++
 		if !r.Change.IsNull() {
-			o.Drift = o.Drift.Add(r.Change.Sub(Meant(r)))
+			o.Drift = o.Drift.Add(r.Change.Sub(r.Meant()))
 		}
 	}
 	if seen.CrossedBound {

@@ -30,60 +30,72 @@ type Entry struct {
 	Log string `json:"log"`
 }
 
-// cursor is a log with its next wanted record.
-type cursor struct {
-	*source
-	head  audit.Record
-	ready bool
-	// previous is the time of the log's last record, after which a gap's records were lost.
-	previous time.Time
-}
-
 // stream merges logs by time, and keeps each log's own order.
 type stream struct {
-	filter  Filter
-	cursors []*cursor
+	Query
+	sources []*source
 	caveats Caveats
 	records int
 }
 
-func (q Query) open(follow bool) (*stream, error) {
-	if err := q.validate(); err != nil {
-		return nil, err
+// each visits the wanted records once, to the logs' present ends.
+func (q Query) each(visit func(*Entry) error) (Caveats, error) {
+	s := &stream{Query: q}
+	defer s.close()
+	err := s.open(false)
+	if err == nil {
+		err = s.drain(visit)
 	}
-	sources, err := newSources(q.Logs)
-	if err != nil {
-		return nil, err
+	if err == nil && s.records == 0 && s.caveats.Torn+s.caveats.Foreign > 0 {
+		err = fmt.Errorf("no line is an audit record: %s", s.caveats.Notes()[0])
 	}
-	s := &stream{filter: q.Filter}
-	for _, src := range sources {
-		if follow && src.pipe && len(sources) > 1 {
-			return nil, fmt.Errorf("%s is a pipe, and a wait for it would hold up the other logs; follow it alone", src.name)
+	return s.caveats, err
+}
+
+// follow visits the wanted records until ctx ends or no log can grow, and calls idle whenever it has caught up.
+func (q Query) follow(ctx context.Context, visit func(*Entry) error, idle func(Caveats) error) error {
+	s := &stream{Query: q}
+	defer s.close()
+	err := s.open(true)
+	for err == nil && ctx.Err() == nil && slices.ContainsFunc(s.sources, func(src *source) bool { return !src.done }) {
+		err = errors.Join(s.drain(visit), idle(s.caveats))
+		time.Sleep(pollEvery)
+	}
+	return err
+}
+
+func (s *stream) open(follow bool) (err error) {
+	if err := s.validate(); err != nil {
+		return err
+	}
+	s.sources, err = newSources(s.Logs)
+	for _, src := range s.sources {
+		if follow && src.pipe && len(s.sources) > 1 {
+			return fmt.Errorf("%s is a pipe, and a wait for it would hold up the other logs; follow it alone", src.name)
 		}
-		src.since, src.follow, src.caveats = q.Since, follow, &s.caveats
-		s.cursors = append(s.cursors, &cursor{source: src})
+		src.since, src.follow, src.caveats = s.Since, follow, &s.caveats
 	}
-	return s, nil
+	return err
 }
 
 func (s *stream) close() {
-	for _, c := range s.cursors {
-		c.close()
+	for _, src := range s.sources {
+		src.close()
 	}
 }
 
 // drain visits the wanted records that the logs have now, and the gaps among them.
 func (s *stream) drain(visit func(*Entry) error) error {
-	for _, c := range s.cursors {
-		if err := s.advance(c); err != nil {
-			return err
+	for due := s.sources; ; {
+		for _, src := range due {
+			if err := s.advance(src); err != nil {
+				return err
+			}
 		}
-	}
-	for {
-		var first *cursor
-		for _, c := range s.cursors {
-			if c.ready && (first == nil || c.head.Time.Before(first.head.Time)) {
-				first = c
+		var first *source
+		for _, src := range s.sources {
+			if src.ready && (first == nil || src.head.Time.Before(first.head.Time)) {
+				first = src
 			}
 		}
 		if first == nil {
@@ -92,56 +104,21 @@ func (s *stream) drain(visit func(*Entry) error) error {
 		if err := visit(&Entry{first.head, first.name}); err != nil {
 			return err
 		}
-		if err := s.advance(first); err != nil {
-			return err
-		}
+		due = []*source{first}
 	}
 }
 
-func (s *stream) advance(c *cursor) (err error) {
-	for c.ready = false; !c.ready; c.previous = c.head.Time {
-		if c.head, err = c.next(); errors.Is(err, io.EOF) {
+// advance finds a log's next wanted record.
+func (s *stream) advance(src *source) error {
+	for src.ready = false; !src.ready; s.records++ {
+		record, err := src.next()
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("cannot read %s: %w", c.name, err)
+			return fmt.Errorf("cannot read %s: %w", src.name, err)
 		}
-		s.records++
-		c.ready = s.filter.admits(&c.head, c.previous, &s.caveats)
+		src.ready = s.admits(&record, src.head.Time, &s.caveats)
+		src.head = record
 	}
 	return nil
-}
-
-// each visits the wanted records once, to the logs' present ends.
-func (q Query) each(visit func(*Entry) error) (Caveats, error) {
-	s, err := q.open(false)
-	if err != nil {
-		return Caveats{}, err
-	}
-	defer s.close()
-	if err = s.drain(visit); err == nil && s.records == 0 && s.caveats.Torn+s.caveats.Foreign > 0 {
-		err = fmt.Errorf("no line is an audit record: %s", s.caveats.Notes()[0])
-	}
-	return s.caveats, err
-}
-
-// follow visits the wanted records until ctx ends or no log can grow, and calls idle whenever it has caught up.
-func (q Query) follow(ctx context.Context, visit func(*Entry) error, idle func(Caveats) error) error {
-	s, err := q.open(true)
-	if err != nil {
-		return err
-	}
-	defer s.close()
-	for {
-		if err := errors.Join(s.drain(visit), idle(s.caveats)); err != nil {
-			return err
-		}
-		if !slices.ContainsFunc(s.cursors, func(c *cursor) bool { return !c.done }) {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(pollEvery):
-		}
-	}
 }

@@ -33,6 +33,10 @@ type source struct {
 	torn    int    // of the reader's torn lines, those in caveats
 	rotated string // the newest rotated file that has been opened or skipped
 	done    bool
+
+	// head is the latest record that was read. Ready is set if it is wanted, and yet to be visited.
+	head  audit.Record
+	ready bool
 }
 
 // next returns io.EOF when there is no record for now.

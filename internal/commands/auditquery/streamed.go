@@ -16,36 +16,25 @@ const widestColumn = 64
 type streamedTable struct {
 	out    io.Writer
 	header []string
-	widths []int
+	widths map[int]int
 }
 
 func (t *streamedTable) add(cells []string) error {
-	for i, cell := range cells {
-		cells[i] = plain.Text(cell)
-	}
-	first := len(t.widths) < len(t.header)
-	if first {
-		t.widths = make([]int, len(t.header))
+	rows := [][]string{cells}
+	if t.widths == nil && t.header != nil {
+		rows, t.widths = [][]string{t.header, cells}, map[int]int{}
 	}
 	for i, name := range t.header {
-		t.widths[i] = min(max(t.widths[i], len(name), utf8.RuneCountInString(cells[i])), widestColumn)
+		t.widths[i] = min(max(t.widths[i], len(name), utf8.RuneCountInString(plain.Text(cells[i]))), widestColumn)
 	}
-	var text string
-	if first {
-		text = t.line(t.header)
-	}
-	_, err := io.WriteString(t.out, text+t.line(cells))
-	return err
-}
-
-func (t *streamedTable) line(cells []string) string {
-	var line strings.Builder
-	for i, cell := range cells {
-		width := 0
-		if i < len(t.widths) {
-			width = t.widths[i]
+	for _, row := range rows {
+		var line string
+		for i, cell := range row {
+			line += fmt.Sprintf("%-*s  ", t.widths[i], plain.Text(cell))
 		}
-		fmt.Fprintf(&line, "%-*s  ", width, cell)
+		if _, err := fmt.Fprintln(t.out, strings.TrimRight(line, " ")); err != nil {
+			return err
+		}
 	}
-	return strings.TrimRight(line.String(), " ") + "\n"
+	return nil
 }

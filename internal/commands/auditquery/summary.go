@@ -14,6 +14,9 @@ import (
 // maxRows bounds a summary's memory. Rows that first appear after so many are counted only in their rule's total.
 const maxRows = 100_000
 
+// maxFindings bounds what a summary keeps of one rule's learnt records.
+const maxFindings = 100
+
 // Summary is what happened to each row.
 type Summary struct {
 	Rules   []*RuleSummary `json:"rules"`
@@ -30,7 +33,7 @@ type RuleSummary struct {
 	// Unlisted counts the records that are in Total alone, for want of room.
 	Unlisted int `json:"unlisted_records"`
 	// Learnt has what the proxies found out about the app, the latest last. No tally counts those records.
-	Learnt []Finding `json:"learnt,omitempty"`
+	Learnt []audit.Finding `json:"learnt,omitempty"`
 
 	byKey map[string]*Tally
 }
@@ -89,7 +92,7 @@ func (q Query) Summarize(known []rules.Rule) (*Summary, error) {
 			byRule[e.Rule] = rule
 		}
 		if e.Kind == audit.Learnt {
-			rule.learn(&e.Record)
+			rule.Learnt = e.Learn(rule.Learnt, maxFindings)
 			return nil
 		}
 		rule.Total.add(&e.Record)
@@ -123,18 +126,16 @@ func inNameOrder[T any](byName map[string]T) []T {
 
 // direction is 0 unless all the rules that the name may stand for agree on the sign of a sale.
 func direction(known []rules.Rule, name string) int {
-	signs := map[int]bool{}
-	sign := 0
-	for i := range known {
-		if rule := &known[i]; !rule.OncePer && (strings.EqualFold(rule.Name(), name) || strings.EqualFold(rule.Counter(), name)) {
-			sign = rule.Direction()
-			signs[sign] = true
+	var signs []int
+	for _, rule := range known {
+		if !rule.OncePer && (strings.EqualFold(rule.Name(), name) || strings.EqualFold(rule.Counter(), name)) {
+			signs = append(signs, rule.Direction())
 		}
 	}
-	if len(signs) > 1 {
+	if len(slices.Compact(signs)) != 1 {
 		return 0
 	}
-	return sign
+	return signs[0]
 }
 
 func (r *RuleSummary) finish(sale int) {
@@ -159,9 +160,9 @@ func (t *Tally) add(r *audit.Record) {
 	if r.Kind == audit.Section {
 		t.Sections++
 	}
-	if ClaimGranted(r) {
+	if r.ClaimGranted() {
 		t.ClaimsGranted++
-	} else if ClaimRefused(r) {
+	} else if r.ClaimRefused() {
 		t.ClaimsRefused++
 	}
 	t.WaitedMS, t.LongestMS = t.WaitedMS+r.WaitedMS, max(t.LongestMS, r.WaitedMS)
@@ -174,7 +175,7 @@ func (t *Tally) add(r *audit.Record) {
 		t.RolledBack++
 	case r.Outcome == audit.Unknown:
 		t.Unknown++
-	case r.Outcome == audit.NoWrite && r.Reason == "sold_out", SoldOutButWrote(r):
+	case r.Outcome == audit.NoWrite && r.Reason == "sold_out", r.SoldOutButWrote():
 		t.SoldOut++
 	case r.Outcome == audit.Refused:
 		if t.Refused == nil {
@@ -186,10 +187,10 @@ func (t *Tally) add(r *audit.Record) {
 
 func (t *Tally) commit(r *audit.Record) {
 	t.Writes++
-	if IsState(r) {
+	if r.IsState() {
 		t.States++
 	}
-	if Oversold(r) {
+	if r.Reason == audit.Oversold {
 		t.Oversold++
 	}
 	t.Net = t.Net.Add(r.Change)
@@ -202,7 +203,7 @@ func (t *Tally) commit(r *audit.Record) {
 	if unmeasured(r) {
 		t.Unmeasured++
 	}
-	switch meant := Meant(r); {
+	switch meant := r.Meant(); {
 	case r.Reason == string(rules.Blind) || r.Reason == "insert" || r.Reason == audit.Restore:
 		t.Set++
 	case meant.Sign() < 0:
@@ -214,11 +215,8 @@ func (t *Tally) commit(r *audit.Record) {
 
 // unmeasured reports whether r moved a column by an amount that it does not give.
 func unmeasured(r *audit.Record) bool {
-	return r.Outcome == audit.Committed && r.Change.IsNull() && r.Reason != string(rules.Unchanged) && !isOncePer(r.Rule) && !IsState(r)
+	return r.Outcome == audit.Committed && r.Change.IsNull() && r.Reason != string(rules.Unchanged) && !isOncePer(r.Rule) && !r.IsState()
 }
-
-// IsState reports whether a record is about a word, such as free, and not a number. A state rule's values are all words.
-func IsState(r *audit.Record) bool { return r.Read.IsWord() || r.Wrote.IsWord() }
 
 // isTotal and isOncePer tell the kind of a rule from its name, since a log may be read without its configuration.
 func isTotal(rule string) bool { return strings.Contains(rules.CounterIn(rule), ") per ") }

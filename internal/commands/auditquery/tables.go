@@ -10,6 +10,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"stockgate/internal/common/audit"
 	"stockgate/internal/common/plain"
 )
 
@@ -26,24 +27,32 @@ func (s *Summary) Print(w io.Writer, top int) error {
 		}
 		rule.print(out, cmp.Or(top, len(rule.Rows)))
 		for _, finding := range rule.Learnt {
-			finding.print(out)
+			fmt.Fprintf(out, "learnt: %s (%s, last at %s)\n", plain.Text(findingText(finding)), plain.Count(finding.Times, "time"), finding.Last.UTC().Format(timeLayout))
 		}
-		if n := rule.Total.Unmeasured; n > 0 {
-			notes = append(notes, fmt.Sprintf("%s has %s of unknown size, which a NET with ? leaves out", rule.Rule, plain.Count(n, "committed write")))
+		note := func(count int, noun, rest string) {
+			if count > 0 {
+				notes = append(notes, rule.Rule+" has "+plain.Count(count, noun)+rest)
+			}
 		}
-		if n := rule.Total.Late; n > 0 {
-			notes = append(notes, fmt.Sprintf("%s has %s, which may have left orders with no stock; see audit refusals", rule.Rule, plain.Count(n, "late refusal")))
-		}
-		if n := rule.Total.Oversold; n > 0 {
-			notes = append(notes, fmt.Sprintf("%s has %s past its bound, under on_oversell: allow", rule.Rule, plain.Count(n, "write")))
-		}
-		if rule.Unlisted > 0 {
-			notes = append(notes, fmt.Sprintf("%s has %s in its total alone, as a summary keeps %d rows; narrow the query",
-				rule.Rule, plain.Count(rule.Unlisted, "record"), maxRows))
-		}
+		note(rule.Total.Unmeasured, "committed write", " of unknown size, which a NET with ? leaves out")
+		note(rule.Total.Late, "late refusal", ", which may have left orders with no stock; see audit refusals")
+		note(rule.Total.Oversold, "write", " past its bound, under on_oversell: allow")
+		note(rule.Unlisted, "record", fmt.Sprintf(" in its total alone, as a summary keeps %d rows; narrow the query", maxRows))
 	}
 	printNotes(out, append(notes, s.Caveats.Notes()...))
 	return out.Flush()
+}
+
+func findingText(f audit.Finding) string {
+	switch {
+	case f.Reason == audit.LearntPool:
+		return f.Account + "@" + f.Host + " has a pool"
+	case f.Reason != audit.LearntOrders:
+		return f.Reason
+	case f.Orders == "":
+		return "the table learnt before does not hold the orders"
+	}
+	return "orders are saved in " + f.Orders
 }
 
 func (r *RuleSummary) print(out io.Writer, top int) {

@@ -13,9 +13,6 @@ import (
 	"stockgate/rules"
 )
 
-// shownRefusals keeps the refusals from pushing the sections off the screen.
-const shownRefusals = 4
-
 // The page is made whole on the server, where the template escapes all text.
 // Its script only fetches it again.
 var (
@@ -59,8 +56,8 @@ type view struct {
 type card struct {
 	Rule *rules.Rule
 	monitor.Totals
-	Learnt monitor.Learnt
-	Chart  chart
+
+	Chart chart
 }
 
 func (p livePage) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
@@ -68,11 +65,9 @@ func (p livePage) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	turns := p.source.Turns()
 	v.Now = time.Now()
 	v.Snapshot, v.Unready = p.counts.Snapshot(v.Now, turns), unready(v.Status)
-	v.Refusals = v.Refusals[:min(len(v.Refusals), shownRefusals)]
-	v.Late = v.Late[:min(len(v.Late), shownRefusals)]
 	for _, rule := range v.Status.Rules {
 		counted := v.Rules[rule.Name()]
-		v.Cards = append(v.Cards, card{&rule, counted.Totals, counted.Learnt, newChart(counted.History[:])})
+		v.Cards = append(v.Cards, card{&rule, counted.Totals, newChart(counted.History[:])})
 	}
 	var page bytes.Buffer
 	if err := pageTemplate.Execute(&page, v); err != nil {

@@ -5,45 +5,66 @@
 package monitor
 
 import (
+	"maps"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"stockgate/internal/commands/auditquery"
+	"github.com/prometheus/client_golang/prometheus"
+
 	"stockgate/internal/common/audit"
 	"stockgate/rules"
 )
 
+// shownPools is how many pooled clients are kept for each rule.
+const shownPools = 4
+
 // Monitor is safe for concurrent use. No method waits for I/O.
 type Monitor struct {
-	metrics *metrics
+	waits, holds *prometheus.HistogramVec
+	wouldRefuse  *prometheus.CounterVec
 
-	mu       sync.Mutex
-	rules    map[string]*ruleStats
-	rows     hotRows
-	latest   recent
-	refusals recent
-	late     recent
-	// staleRules is set while the latest reload has failed.
-	staleRules bool
+	storeErrors, reloads, failedReloads atomic.Uint64
+	staleRules                          atomic.Bool
+
+	mu                     sync.Mutex
+	rules                  map[string]*ruleStats
+	rows                   hotRows
+	latest, refusals, late recent
 }
 
 // ruleStats belongs to a rule's name.
 type ruleStats struct {
-	series ruleSeries
+	Totals
+	rule rules.Rule
 	// rises is set when a purchase raises the column, as with a coupon's uses.
-	rises   bool
-	oncePer bool
-	state   bool
-	// oneGroup is set for a total over the whole table, whose records have no key.
-	oneGroup bool
-	totals   Totals
-	history  history
-	learnt   Learnt
+	rises        bool
+	waits, holds prometheus.Observer
+	history      history
+}
+
+// Totals counts a rule's events since the proxy started.
+type Totals struct {
+	Tally
+	Counts Counts
+	// States counts the committed writes of a state, which take no units.
+	States uint64
+	// Pools has the latest clients that were found to have a pool, newest last.
+	Pools []audit.Finding
 }
 
 // New returns a Monitor with every count at zero.
 func New() *Monitor {
-	return &Monitor{metrics: newMetrics(), rules: map[string]*ruleStats{}, rows: hotRows{}}
+	return &Monitor{
+		waits: histogram("stockgate_section_wait_seconds", "How long a section queued for its lock."),
+		holds: histogram("stockgate_section_hold_seconds", "How long a section held its lock."),
+		wouldRefuse: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "stockgate_observed_would_refuse_total", Help: "Writes that another mode would have refused.",
+		}, []string{"rule", "mode", "reason"}),
+		rules: map[string]*ruleStats{},
+		rows:  hotRows{},
+	}
 }
 
 // Declare tells of the rules that are in force. Their series start at zero, so
@@ -53,111 +74,101 @@ func (m *Monitor) Declare(inForce []rules.Rule) {
 	defer m.mu.Unlock()
 	for _, rule := range inForce {
 		stats := m.stats(rule.Name())
-		stats.rises, stats.oncePer, stats.state = rule.Direction() > 0, rule.OncePer, rule.State
-		stats.oneGroup = rule.IsTotal() && len(rule.Per) == 0
+		stats.rule, stats.rises = rule, rule.Direction() > 0
 	}
 }
 
 func (m *Monitor) stats(rule string) *ruleStats {
 	stats := m.rules[rule]
-	if stats == nil {
-		stats = &ruleStats{series: m.metrics.declare(rule)}
-		m.rules[rule] = stats
+	if stats != nil {
+		return stats
 	}
-	return stats
+	for reason := range strings.FieldsSeq(refusalReasons) {
+		for _, mode := range rules.EnforcingModes {
+			m.wouldRefuse.WithLabelValues(rule, string(mode), reason)
+		}
+	}
+	m.rules[rule] = &ruleStats{Totals: Totals{Counts: newCounts()}, waits: m.waits.WithLabelValues(rule), holds: m.holds.WithLabelValues(rule)}
+	return m.rules[rule]
 }
 
 // Record counts an audit record, which must have its Time. The caller must not
 // change the record's Key or its Observed afterwards.
 func (m *Monitor) Record(r *audit.Record) {
-	switch r.Kind {
-	case audit.Learnt:
-		m.learn(r)
-	case audit.Late:
-		m.countLate(r)
-	default:
-		m.count(r)
+	stats := m.count(r)
+	if r.Kind == audit.Section {
+		stats.waits.Observe(r.WaitedMS / 1000)
+		stats.holds.Observe(r.HeldMS / 1000)
+	}
+	for mode, reason := range r.WouldRefuse() {
+		m.wouldRefuse.WithLabelValues(r.Rule, mode, reason).Inc()
 	}
 }
 
-func (m *Monitor) countLate(r *audit.Record) {
-	m.metrics.lateRefusals.WithLabelValues(r.Rule).Inc()
+func (m *Monitor) count(r *audit.Record) *ruleStats {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.stats(r.Rule).totals.Late++
-	m.late.add(r)
-}
-
-func (m *Monitor) count(r *audit.Record) {
-	m.mu.Lock()
 	stats := m.stats(r.Rule)
-	taken := stats.taken(r)
-	tally := tallyOf(r, taken)
-	stats.totals.add(r, tally)
-	stats.totals.States += one(r.Outcome == audit.Committed && (stats.state || auditquery.IsState(r)))
-	stats.history.add(r.Time, tally)
-	if len(r.Key) > 0 || stats.oneGroup {
-		m.rows.add(r, tally)
-	}
-	if r.Kind == audit.Refusal {
+	switch r.Kind {
+	case audit.Learnt: // It is about the app, and is no event on a row.
+		stats.Counts[series{name: "stockgate_pools_found_total"}]++
+		stats.Pools = r.Learn(stats.Pools, shownPools)
+		return stats
+	case audit.Late:
+		stats.Counts[series{name: "stockgate_late_refusals_total"}]++
+		m.late.add(r)
+		return stats
+	case audit.Refusal:
 		m.refusals.add(r)
-	} else {
+	default:
 		m.latest.add(r)
 	}
-	m.mu.Unlock()
-	m.metrics.count(&stats.series, r, taken)
-}
-
-// learn takes in the record of a pool, which is about the app, and is no event on a row.
-func (m *Monitor) learn(r *audit.Record) {
-	m.metrics.poolsFound.WithLabelValues(r.Rule).Inc()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.stats(r.Rule).learnt.add(r)
+	taken := stats.taken(r)
+	tally := tallyOf(r, taken)
+	stats.add(tally)
+	stats.Counts.add(r, taken)
+	stats.States += one(r.Outcome == audit.Committed && (stats.rule.State || r.IsState()))
+	addTo(stats.history[:], r.Time.Unix(), tally)
+	// A total over the whole table is one group, whose records have no key.
+	if len(r.Key) > 0 || stats.rule.IsTotal() && len(stats.rule.Per) == 0 {
+		m.rows.add(r, tally)
+	}
+	return stats
 }
 
 // taken is the units that a record took for good, or gave back if it is negative.
 // A blind write or a restore sets the stock, and is neither a sale nor a return.
 func (s *ruleStats) taken(r *audit.Record) float64 {
-	meant := auditquery.Meant(r)
-	switch {
+	switch meant := r.Meant(); {
 	case r.Outcome != audit.Committed || r.Reason == string(rules.Blind) || r.Reason == audit.Restore:
 		return 0
-	case s.oncePer:
+	case s.rule.OncePer:
 		return 1
 	case meant.Sign() == 0:
 		return 0
+	case s.rises:
+		return meant.Float()
+	default:
+		return -meant.Float()
 	}
-	change := meant.Float()
-	if s.rises {
-		return change
-	}
-	return -change
 }
 
 // UnlockedRead counts a read that went on without its lock, for one of these
 // reasons: browsing, wait, cycle, queue_full, store_down.
 func (m *Monitor) UnlockedRead(rule, reason string) {
-	m.metrics.unlocked.WithLabelValues(rule, reason).Inc()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.stats(rule).totals.Unlocked++
+	m.stats(rule).Counts[series{"stockgate_unlocked_reads_total", reason}]++
 }
 
 // StoreError counts a failed call to the lock store.
-func (m *Monitor) StoreError() { m.metrics.storeErrors.Inc() }
+func (m *Monitor) StoreError() { m.storeErrors.Add(1) }
 
 // Reloaded counts a reload that worked or failed.
 func (m *Monitor) Reloaded(ok bool) {
-	result, gauge := reloadFailed, 0.0
-	if ok {
-		result, gauge = reloadOK, 1
-	}
-	m.metrics.reloads.WithLabelValues(result).Inc()
-	m.metrics.lastReload.Set(gauge)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.staleRules = !ok
+	m.staleRules.Store(!ok)
+	m.reloads.Add(one(ok))
+	m.failedReloads.Add(one(!ok))
 }
 
 // Snapshot is a copy of what the live page shows.
@@ -177,19 +188,27 @@ type Snapshot struct {
 type RuleSnapshot struct {
 	Totals
 	History [HistorySeconds]Tally
-	Learnt  Learnt
 }
 
 // Snapshot joins the counts with the turns that are being taken now.
 func (m *Monitor) Snapshot(now time.Time, turns []Turn) Snapshot {
+	snapshot := Snapshot{Rules: m.byRule(now), StaleRules: m.staleRules.Load()}
 	m.mu.Lock()
-	snapshot := Snapshot{Rules: make(map[string]RuleSnapshot, len(m.rules)),
-		Latest: m.latest.list(), Refusals: m.refusals.list(), Late: m.late.list(), StaleRules: m.staleRules}
-	for name, stats := range m.rules {
-		snapshot.Rules[name] = RuleSnapshot{stats.totals, stats.history.before(now), stats.learnt}
-	}
+	snapshot.Latest, snapshot.Refusals, snapshot.Late = m.latest.list(recentRecords), m.refusals.list(shownRefusals), m.late.list(shownRefusals)
 	rows := m.rows.list(now)
 	m.mu.Unlock()
 	snapshot.Rows = hottest(rows, turns)
 	return snapshot
+}
+
+func (m *Monitor) byRule(now time.Time) map[string]RuleSnapshot {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	byName := map[string]RuleSnapshot{}
+	for name, stats := range m.rules {
+		totals := stats.Totals
+		totals.Counts = maps.Clone(totals.Counts)
+		byName[name] = RuleSnapshot{totals, stats.history.before(now)}
+	}
+	return byName
 }

@@ -60,7 +60,7 @@ func nonZero(t *testing.T, m *Monitor, status Status, prefix string) string {
 }
 
 func TestRoomAndClaimsAreCounted(t *testing.T) {
-	const orders = "shop.sales"
+	const orders, byRoom, claims = "shop.sales", "stockgate_writes_by_room_total", "stockgate_claims_total"
 	m := monitorOf(
 		audit.Record{Kind: audit.Write, Outcome: audit.Committed, Room: audit.Ample, Change: number.Int(-1)},
 		audit.Record{Kind: audit.Write, Outcome: audit.RolledBack, Room: audit.Ample},
@@ -79,7 +79,7 @@ func TestRoomAndClaimsAreCounted(t *testing.T) {
 		}
 	}
 	snapshot := m.Snapshot(now, nil)
-	if got := snapshot.Rules[stock.Name()].Totals; got.Ample != 1 || got.Scarce != 1 || got.ClaimsGranted != 2 || got.ClaimsRefused != 1 {
+	if got := snapshot.Rules[stock.Name()].Counts; got.Of(byRoom, "ample") != 1 || got.Of(byRoom) != 2 || got.Of(claims, "granted") != 2 || got.Of(claims) != 3 {
 		t.Errorf("got %+v", got)
 	}
 	if got := snapshot.Rows[0].Room; got != audit.Scarce {
@@ -110,10 +110,10 @@ func TestLearntRecordsAreNoEventsAndAreBounded(t *testing.T) {
 	}
 	snapshot := m.Snapshot(now, nil)
 	rule := snapshot.Rules[stock.Name()]
-	if rule.Totals != (Totals{}) || len(snapshot.Latest)+len(snapshot.Rows) > 0 {
+	if rule.Tally != (Tally{}) || len(snapshot.Latest)+len(snapshot.Rows) > 0 {
 		t.Errorf("got %+v, %v and %v, want nothing counted", rule.Totals, snapshot.Latest, snapshot.Rows)
 	}
-	if pools := rule.Learnt.Pools; len(pools) != shownPools || pools[0].Host != "10.0.0.49" || pools[1].Host != "10.0.0.48" {
+	if pools := rule.Pools; len(pools) != shownPools || pools[shownPools-1].Host != "10.0.0.49" || pools[shownPools-2].Host != "10.0.0.48" {
 		t.Errorf("got %+v, want the latest few hosts, once each", pools)
 	}
 }

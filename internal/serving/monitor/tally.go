@@ -5,16 +5,16 @@ import (
 	"strings"
 	"time"
 
-	"stockgate/internal/commands/auditquery"
 	"stockgate/internal/common/audit"
 	"stockgate/internal/common/number"
-	"stockgate/rules"
 )
 
 const (
 	// HistorySeconds is how far back a rule's history goes.
 	HistorySeconds = 120
 	recentRecords  = 10
+	// shownRefusals keeps the refusals from pushing the sections off the screen.
+	shownRefusals = 4
 	// keptKey is the most bytes that are kept of a state, and of each value in a key.
 	keptKey = 200
 )
@@ -30,9 +30,9 @@ type Tally struct {
 }
 
 func tallyOf(r *audit.Record, taken float64) Tally {
-	seen := happened(r)
+	harm := r.Harm()
 	return Tally{Records: 1, Sales: one(taken > 0), Refused: one(r.Kind == audit.Refusal),
-		Harmed: one(seen.LostUpdate || seen.CrossedBound || seen.Duplicate)}
+		Harmed: one(harm.LostUpdate || harm.CrossedBound || harm.Duplicate)}
 }
 
 func (t *Tally) add(more Tally) {
@@ -42,69 +42,12 @@ func (t *Tally) add(more Tally) {
 	t.Harmed += more.Harmed
 }
 
-// happened is the harm that reached the database: none, unless the write committed.
-func happened(r *audit.Record) audit.Observed {
-	if r.Observed == nil || r.Outcome != audit.Committed {
-		return audit.Observed{}
-	}
-	return *r.Observed
-}
-
-// wouldRefuse leaves out a write that the server itself turned down.
-func wouldRefuse(r *audit.Record) map[string]string {
-	if r.Observed == nil || r.Outcome == audit.NoMatch || r.Outcome == audit.Failed {
-		return nil
-	}
-	return r.Observed.WouldRefuse
-}
-
 func one(yes bool) uint64 {
 	if yes {
 		return 1
 	}
 	return 0
 }
-
-// Totals counts a rule's events since the proxy started.
-type Totals struct {
-	Tally
-	Sections, Unlocked, Blind, Merged      uint64
-	LostUpdates, CrossedBounds, Duplicates uint64
-	// Ample and Scarce count committed writes by their row's room.
-	Ample, Scarce                uint64
-	ClaimsGranted, ClaimsRefused uint64
-	// States counts the committed writes of a state, which take no units.
-	States, SoldOutButWrote uint64
-	// Late counts the refusals that came too late, and Oversold the committed writes that were let past a bound.
-	Late, Oversold uint64
-}
-
-func (t *Totals) add(r *audit.Record, tally Tally) {
-	seen := happened(r)
-	t.Tally.add(tally)
-	t.Sections += one(r.Kind == audit.Section)
-	t.Blind += one(isBlind(r))
-	t.SoldOutButWrote += one(auditquery.SoldOutButWrote(r))
-	t.Oversold += one(auditquery.Oversold(r))
-	t.Merged += one(isMerged(r))
-	t.LostUpdates += one(seen.LostUpdate)
-	t.CrossedBounds += one(seen.CrossedBound)
-	t.Duplicates += one(seen.Duplicate)
-	t.Ample += one(wrote(r, audit.Ample))
-	t.Scarce += one(wrote(r, audit.Scarce))
-	t.ClaimsGranted += one(auditquery.ClaimGranted(r))
-	t.ClaimsRefused += one(auditquery.ClaimRefused(r))
-}
-
-func wrote(r *audit.Record, room audit.Room) bool {
-	return r.Outcome == audit.Committed && r.Room == room
-}
-
-func isBlind(r *audit.Record) bool {
-	return r.Outcome == audit.Committed && r.Reason == string(rules.Blind)
-}
-
-func isMerged(r *audit.Record) bool { return r.Outcome == audit.Committed && r.Merged > 1 }
 
 // slot is the tally of one period in a ring, which a later period takes over.
 type slot struct {
@@ -122,8 +65,6 @@ func addTo(ring []slot, period int64, tally Tally) {
 
 // history has a slot for each second, and one for the second that is under way.
 type history [HistorySeconds + 1]slot
-
-func (h *history) add(at time.Time, tally Tally) { addTo(h[:], at.Unix(), tally) }
 
 func (h *history) before(now time.Time) (seconds [HistorySeconds]Tally) {
 	first := now.Unix() - HistorySeconds
@@ -148,8 +89,8 @@ func (q *recent) add(r *audit.Record) {
 	q.count++
 }
 
-func (q *recent) list() []audit.Record {
-	records := make([]audit.Record, min(q.count, recentRecords))
+func (q *recent) list(most uint64) []audit.Record {
+	records := make([]audit.Record, min(q.count, most))
 	for i := range records {
 		records[i] = q.ring[(q.count-1-uint64(i))%recentRecords]
 	}
