@@ -50,9 +50,9 @@ func (c *checker) findBypasses(ctx context.Context, subjects []subject) error {
 	for _, spot := range spots {
 		hidden, grants = append(hidden, spot.Objects), append(grants, spot.Grant)
 	}
-	c.add(Warning, "unseen", c.cfg.Source.Problem("backend.user", fmt.Sprintf(
+	c.addAt(Warning, "unseen", "backend.user", fmt.Sprintf(
 		"the account %q cannot see all %s, so some may write a protected table unreported; use --inspect-as with an account that holds %s",
-		c.Inspector, strings.Join(hidden, ", "), strings.Join(grants, "; "))))
+		c.Inspector, strings.Join(hidden, ", "), strings.Join(grants, "; ")))
 	return nil
 }
 

@@ -66,7 +66,7 @@ func (c *checker) run(ctx context.Context) {
 	c.Rules = len(c.cfg.AllRules())
 	c.checkAuditPath()
 	if c.Rules == 0 {
-		c.add(Warning, "no_rules", c.cfg.Source.Problem("protect", "there are no rules, so nothing is protected"))
+		c.addAt(Warning, "no_rules", "protect", "there are no rules, so nothing is protected")
 	}
 	c.Complete = !c.cfg.ServesRedis || c.checkKeys(ctx)
 	if c.cfg.ServesMySQL {
@@ -156,6 +156,11 @@ func (c *checker) findRisks(ctx context.Context) error {
 	return c.step(ctx, func(ctx context.Context) error { return c.findBypasses(ctx, subjects) })
 }
 
+// addAt adds a finding at a key of the file.
+func (c *checker) addAt(level Level, code, key, cause string) {
+	c.add(level, code, c.cfg.Source.Problem(key, cause))
+}
+
 // addProblems reports whether err was a list of mistakes in the file.
 func (c *checker) addProblems(code string, err error) bool {
 	problems, ok := errors.AsType[config.Problems](err)
@@ -170,7 +175,7 @@ func (c *checker) failBackend(err error) {
 	if loginDenied(err) {
 		key = "backend.user"
 	}
-	c.add(Error, "backend", c.cfg.Source.Problem(key, "backend: "+err.Error()))
+	c.addAt(Error, "backend", key, "backend: "+err.Error())
 }
 
 func (c *checker) checkStore(ctx context.Context) {
@@ -186,9 +191,9 @@ func (c *checker) checkStore(ctx context.Context) {
 		cause += fmt.Sprintf("; grant the account SELECT, INSERT, UPDATE, DELETE, CREATE ON %s.*", database.Ident(c.cfg.Locks.Table.Schema))
 	}
 	if slices.ContainsFunc(c.cfg.AllRules(), c.needsStore) {
-		c.add(Error, "store", c.cfg.Source.Problem(key, cause))
+		c.addAt(Error, "store", key, cause)
 	} else {
-		c.add(Warning, "store", c.cfg.Source.Problem(key, cause+"; the store is not needed until a rule is in auto or lock mode"))
+		c.addAt(Warning, "store", key, cause+"; the store is not needed until a rule is in auto or lock mode")
 	}
 }
 
@@ -211,7 +216,7 @@ func (c *checker) checkAuditPath() {
 		err = unix.Access(path, unix.W_OK)
 	}
 	if err != nil {
-		c.add(Warning, "audit_path", c.cfg.Source.Problem("audit.path",
-			fmt.Sprintf("audit.path: a proxy run here, by this user, could not write %q and would not start: %v", path, err)))
+		c.addAt(Warning, "audit_path", "audit.path",
+			fmt.Sprintf("audit.path: a proxy run here, by this user, could not write %q and would not start: %v", path, err))
 	}
 }

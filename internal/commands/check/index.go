@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"stockgate/internal/common/config"
 	"stockgate/internal/common/database"
 	"stockgate/rules/schema"
 )
@@ -16,7 +17,7 @@ func (s subject) checkIndexes() {
 		if len(leading) > 0 {
 			cost = "reads every row with the same " + strings.Join(leading, " and ")
 		}
-		s.warnNoIndex(s.groupKey(), s.table, s.rule.Per, "each write "+cost)
+		s.warnNoIndex(config.GroupKey(s.rule), s.table, s.rule.Per, "each write "+cost)
 	}
 	for _, table := range s.tables() {
 		var columns []string

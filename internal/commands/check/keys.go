@@ -16,7 +16,7 @@ func (c *checker) checkKeys(ctx context.Context) bool {
 	var surveys []redisproxy.Survey
 	if !c.NoScan {
 		if err := c.step(ctx, func(ctx context.Context) (err error) { surveys, err = redisproxy.SurveyKeys(ctx, c.cfg); return err }); err != nil {
-			c.add(Warning, "not_scanned", c.cfg.Source.Problem("redis", "redis: the keys could not be read: "+err.Error()))
+			c.addAt(Warning, "not_scanned", "redis", "redis: the keys could not be read: "+err.Error())
 		}
 	}
 	for i, found := range surveys {

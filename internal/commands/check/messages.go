@@ -17,8 +17,8 @@ func (c *checker) checkErrorMessages(ctx context.Context) error {
 		return err
 	}
 	if !strings.Contains(err.Error(), largest) {
-		c.add(Warning, "error_messages", c.cfg.Source.Problem("backend.address", "the server's errors have no text, so a refusal may give "+
-			"the wrong reason, and an overflow of the app's own may pass for a refusal; set lc_messages_dir so that the server finds its errmsg.sys"))
+		c.addAt(Warning, "error_messages", "backend.address", "the server's errors have no text, so a refusal may give "+
+			"the wrong reason, and an overflow of the app's own may pass for a refusal; set lc_messages_dir so that the server finds its errmsg.sys")
 	}
 	return nil
 }

@@ -1,9 +1,9 @@
 package check
 
 import (
+	"bufio"
 	"fmt"
 	"io"
-	"strings"
 
 	"stockgate/internal/common/config"
 	"stockgate/internal/common/plain"
@@ -48,9 +48,9 @@ func (r *Report) add(level Level, code string, problem config.Problem) {
 
 // Print writes a line for each finding, and one with the totals.
 func (r *Report) Print(w io.Writer) error {
-	var out strings.Builder
+	out := bufio.NewWriter(w)
 	for _, f := range r.Findings {
-		fmt.Fprintln(&out, plain.Text(fmt.Sprintf("%s:%d: %s: %s [%s]", f.File, f.Line, f.Level, f.Cause, f.Code)))
+		fmt.Fprintln(out, plain.Text(fmt.Sprintf("%s:%d: %s: %s [%s]", f.File, f.Line, f.Level, f.Cause, f.Code)))
 	}
 	totals := plain.Count(r.Errors, "error") + ", " + plain.Count(r.Warnings, "warning")
 	if r.Complete {
@@ -58,7 +58,6 @@ func (r *Report) Print(w io.Writer) error {
 	} else {
 		totals += "; the check stopped early, so run it again after the fix"
 	}
-	fmt.Fprintf(&out, "%s: %s\n", plain.Text(r.File), totals)
-	_, err := io.WriteString(w, out.String())
-	return err
+	fmt.Fprintf(out, "%s: %s\n", plain.Text(r.File), totals)
+	return out.Flush()
 }

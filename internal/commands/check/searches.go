@@ -84,19 +84,17 @@ func (s subject) groups(code, noun, what, label string) search {
 // overlaps finds the bookings that share time with another of their key. An end is exclusive.
 // A booking with no end lasts for ever, and one with no start takes no time.
 func (s subject) overlaps() search {
-	var items, same, identical, labels []string
+	var same, identical, labels []string
 	for _, name := range slices.Concat(s.table.Key, s.rule.Per, s.rule.During) {
 		if !containsFold(labels, name) {
-			labels, items = append(labels, name), append(items, database.Ident(catalog.OwnAlias, name))
+			labels = append(labels, name)
+			identical = append(identical, fmt.Sprintf("a.%s <=> b.%[1]s", database.Ident(name)))
 		}
 	}
 	for _, name := range s.rule.Per {
-		same = append(same, database.Ident("a", name)+" = "+database.Ident("b", name))
+		same = append(same, fmt.Sprintf("a.%s = b.%[1]s", database.Ident(name)))
 	}
-	for _, name := range labels {
-		identical = append(identical, database.Ident("a", name)+" <=> "+database.Ident("b", name))
-	}
-	list := strings.Join(items, ", ")
+	list := strings.Join(own(labels), ", ")
 	// A table with no primary key may have the same booking twice.
 	query := fmt.Sprintf("DISTINCT a.* FROM (%[1]s) a JOIN (%[1]s) b ON %[2]s AND (NOT (%[3]s) OR a._copies > 1) WHERE "+
 		"a.%[4]s IS NOT NULL AND b.%[4]s IS NOT NULL AND "+

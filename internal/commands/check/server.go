@@ -14,16 +14,16 @@ func (c *checker) checkServerForTotals(ctx context.Context) error {
 		return nil
 	}
 	if c.catalog.Server.Cluster != "" {
-		c.add(Warning, "galera", c.cfg.Source.Problem("backend.address", "the server is a Galera node, and cannot see another node's uncommitted rows, "+
-			"so total and once_per rules need all writes on one node; "+galeraAdvice(c.cfg.Locks.Store)))
+		c.addAt(Warning, "galera", "backend.address", "the server is a Galera node, and cannot see another node's uncommitted rows, "+
+			"so total and once_per rules need all writes on one node; "+galeraAdvice(c.cfg.Locks.Store))
 	}
 	rows, err := database.Query(ctx, c.pool, "SELECT @@global.read_only")
 	if err != nil {
 		return err
 	}
 	if setting := rows[0][0].Text; setting != "0" && setting != "OFF" {
-		c.add(Warning, "read_only", c.cfg.Source.Problem("backend.address", "the server is read-only, as a replica is; "+
-			"total and once_per rules are checked on the server that takes the writes, so serve must have the primary's address"))
+		c.addAt(Warning, "read_only", "backend.address", "the server is read-only, as a replica is; "+
+			"total and once_per rules are checked on the server that takes the writes, so serve must have the primary's address")
 	}
 	return nil
 }

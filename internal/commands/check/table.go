@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"stockgate/internal/common/catalog"
+	"stockgate/internal/common/config"
 	"stockgate/internal/common/database"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
@@ -43,14 +44,6 @@ func (s subject) keyOf(table *schema.Table) string {
 		return "table"
 	}
 	return "join"
-}
-
-// groupKey is the rule's key that lists the columns of a group.
-func (s subject) groupKey() string {
-	if s.rule.OncePer {
-		return "once_per"
-	}
-	return "per"
 }
 
 // firstOfTable keeps what concerns a whole table from being said for each of its rules.
@@ -120,7 +113,7 @@ func (s subject) checkInserters(ctx context.Context) error {
 	for _, account := range accounts {
 		admitted := slices.ContainsFunc(s.cfg.Accounts, func(user string) bool { return strings.HasPrefix(account, "'"+user+"'@") })
 		if admitted || len(s.cfg.Accounts) == 0 {
-			s.warn(s.groupKey(), "no_select", fmt.Sprintf("the account %s holds INSERT on %s but not SELECT, "+
+			s.warn(config.GroupKey(s.rule), "no_select", fmt.Sprintf("the account %s holds INSERT on %s but not SELECT, "+
 				"so an INSERT fails when its key must be checked on the app's own connection", account, s.rule.Table))
 		}
 	}

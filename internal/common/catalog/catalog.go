@@ -3,8 +3,10 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -24,49 +26,38 @@ import (
 // can therefore be wrong on one that is older than a GRANT TRIGGER ON *.*, and a
 // caller that polls should set its session's Since. Narrower grants apply at once.
 func Load(ctx context.Context, pool *database.Pool, names []rules.TableName) (*schema.Catalog, error) {
-	cat, err := load(ctx, pool, names)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the table definitions: %w", err)
+	s := newSource(ctx, pool)
+	s.server.Cluster = s.cluster()
+	cat := &schema.Catalog{Server: s.server, Tables: s.load(names)}
+	if s.err != nil {
+		return nil, fmt.Errorf("cannot read the table definitions: %w", s.err)
 	}
 	return cat, nil
 }
 
-func load(ctx context.Context, pool *database.Pool, names []rules.TableName) (*schema.Catalog, error) {
-	src, err := newSource(ctx, pool)
-	if err != nil {
-		return nil, err
-	}
-	if src.server.Cluster, err = src.cluster(ctx); err != nil {
-		return nil, err
-	}
-	cat := &schema.Catalog{Server: src.server, Tables: map[rules.TableName]*schema.Table{}}
+func (s *source) load(names []rules.TableName) map[rules.TableName]*schema.Table {
+	found := map[rules.TableName]*schema.Table{}
 	if len(names) == 0 {
-		return cat, nil
+		return found
 	}
-	grants, err := src.grants(ctx, src.grantee, "TRIGGER")
-	if err != nil {
-		return nil, err
-	}
+	grants := s.grants(s.grantee, "TRIGGER")
 	bySchema := map[string][]rules.TableName{}
 	for _, name := range names {
 		if possible(name) {
-			schema := src.fold(name.Schema)
+			schema := s.fold(name.Schema)
 			bySchema[schema] = append(bySchema[schema], name)
 		}
 	}
 	for schema, wanted := range bySchema {
-		tables, err := src.tables(ctx, schema, wanted, grants)
-		if err != nil {
-			return nil, err
-		}
+		tables := s.tables(schema, wanted, grants)
 		for _, name := range wanted {
 			// A table that is being dropped may have lost its columns already.
-			if table := tables[src.fold(name.Name)]; table != nil && len(table.Columns) > 0 {
-				cat.Tables[name] = table
+			if table := tables[s.fold(name.Name)]; table != nil && len(table.Columns) > 0 {
+				found[name] = table
 			}
 		}
 	}
-	return cat, nil
+	return found
 }
 
 // possible is false for a name that no table can have, and that the server would refuse to compare.
@@ -74,25 +65,29 @@ func possible(name rules.TableName) bool {
 	return !strings.ContainsFunc(name.String(), func(r rune) bool { return r > 0xFFFF || unicode.IsControl(r) })
 }
 
-// source is a server's information_schema.
+// source is a server's information_schema, for the length of one call into this package.
+// After a failure it asks nothing more and finds no rows, so its user looks at err once, at the end.
 type source struct {
-	pool   *database.Pool
+	ctx  context.Context
+	pool *database.Pool
+	err  error
+
 	server schema.Server
 	// grantee is the pool's account as the privilege tables spell it.
 	grantee        string
 	partialRevokes bool
 }
 
-func newSource(ctx context.Context, pool *database.Pool) (*source, error) {
-	s := &source{pool: pool}
-	rows, err := s.query(ctx, "SELECT VERSION(), @@lower_case_table_names, CURRENT_USER()")
-	if err != nil {
-		return nil, err
+func newSource(ctx context.Context, pool *database.Pool) *source {
+	s := &source{ctx: ctx, pool: pool}
+	rows := s.query("SELECT VERSION(), @@lower_case_table_names, CURRENT_USER()")
+	if s.err != nil {
+		return s
 	}
 	version, account := rows[0][0].Text, rows[0][2].Text
 	var major, minor, patch int
 	if _, err := fmt.Sscanf(version, "%d.%d.%d", &major, &minor, &patch); err != nil {
-		return nil, fmt.Errorf("the server's version %q is not three numbers", version)
+		s.err = fmt.Errorf("the server's version %q is not three numbers", version)
 	}
 	s.server = schema.Server{
 		MariaDB:   strings.Contains(version, "MariaDB"),
@@ -102,13 +97,8 @@ func newSource(ctx context.Context, pool *database.Pool) (*source, error) {
 	if at := strings.LastIndexByte(account, '@'); at >= 0 {
 		s.grantee = "'" + account[:at] + "'@'" + account[at+1:] + "'"
 	}
-	if !s.server.MariaDB && s.server.Version >= 80016 {
-		if rows, err = s.query(ctx, "SELECT @@partial_revokes"); err != nil {
-			return nil, err
-		}
-		s.partialRevokes = rows[0][0].Int() != 0
-	}
-	return s, nil
+	s.partialRevokes = !s.server.MariaDB && s.server.Version >= 80016 && s.query("SELECT 1 FROM DUAL WHERE @@partial_revokes") != nil
+	return s
 }
 
 // fold gives the same text for names that are the same to the server.
@@ -122,6 +112,25 @@ func (s *source) fold(name string) string {
 
 type cell = database.Cell
 
-func (s *source) query(ctx context.Context, statement string) ([][]cell, error) {
-	return database.Query(ctx, s.pool, statement)
+func (s *source) query(statement string) (rows [][]cell) {
+	if s.err == nil {
+		rows, s.err = database.Query(s.ctx, s.pool, statement)
+	}
+	return rows
+}
+
+// try returns the server's refusal of a statement, which does not count as a failure.
+func (s *source) try(statement string) (refusal error) {
+	if s.err != nil {
+		return nil
+	}
+	if s.query(statement); database.Code(s.err) != 0 {
+		refusal, s.err = s.err, nil
+	}
+	return refusal
+}
+
+// sortBy puts rows in the order of the number in a column.
+func sortBy(rows [][]cell, column int) {
+	slices.SortFunc(rows, func(a, b []cell) int { return cmp.Compare(a[column].Int(), b[column].Int()) })
 }

@@ -1,22 +1,22 @@
 package catalog
 
 import (
-	"context"
+	"cmp"
 	"errors"
 )
 
 // cluster returns the UUID of the server's Galera cluster, or "" if it is in none.
-func (s *source) cluster(ctx context.Context) (string, error) {
-	galera, err := s.pool.IsGalera(ctx)
-	if err != nil || !galera {
-		return "", err
+func (s *source) cluster() string {
+	galera := false
+	if s.err == nil {
+		galera, s.err = s.pool.IsGalera(s.ctx)
 	}
-	rows, err := s.query(ctx, "SHOW GLOBAL STATUS LIKE 'wsrep_cluster_state_uuid'")
-	if err != nil {
-		return "", err
+	if !galera {
+		return ""
 	}
-	if len(rows) == 0 || rows[0][1].Text == "" {
-		return "", errors.New("the Galera node has not joined its cluster")
+	if rows := s.query("SHOW GLOBAL STATUS LIKE 'wsrep_cluster_state_uuid'"); rows != nil && rows[0][1].Text != "" {
+		return rows[0][1].Text
 	}
-	return rows[0][1].Text, nil
+	s.err = cmp.Or(s.err, errors.New("the Galera node has not joined its cluster"))
+	return ""
 }

@@ -1,7 +1,6 @@
 package catalog
 
 import (
-	"context"
 	"fmt"
 	"regexp"
 	"strings"
@@ -27,11 +26,8 @@ type grants struct {
 	tables  map[rules.TableName]bool
 }
 
-func (s *source) grants(ctx context.Context, grantee, privilege string) (*grants, error) {
-	rows, err := s.query(ctx, fmt.Sprintf(grantsSQL, database.Text(grantee), privilege))
-	if err != nil {
-		return nil, err
-	}
+func (s *source) grants(grantee, privilege string) *grants {
+	rows := s.query(fmt.Sprintf(grantsSQL, database.Text(grantee), privilege))
 	g := &grants{source: s, schemas: map[string]bool{}, tables: map[rules.TableName]bool{}}
 	for _, row := range rows {
 		switch schema, table := s.fold(row[1].Text), s.fold(row[2].Text); {
@@ -45,7 +41,7 @@ func (s *source) grants(ctx context.Context, grantee, privilege string) (*grants
 			g.tables[rules.TableName{Schema: schema, Name: table}] = true
 		}
 	}
-	return g, nil
+	return g
 }
 
 // cover tests a table, or a whole database if name has only that.

@@ -26,14 +26,15 @@ func AddRenamed(ctx context.Context, pool *database.Pool, cat, earlier *schema.C
 	for name, table := range earlier.Tables {
 		before[name] = []*schema.Table{table}
 	}
-	s := &source{pool: pool, server: cat.Server}
+
 	for name, had := range before {
 		if cat.Tables[name] != nil {
 			continue
 		}
-		found, err := s.renamed(ctx, had, search)
-		if err != nil {
-			return fmt.Errorf("cannot look for %s under another name: %w", name, err)
+		s := newSource(ctx, pool)
+		found := s.renamed(had, search)
+		if s.err != nil {
+			return fmt.Errorf("cannot look for %s under another name: %w", name, s.err)
 		}
 		if len(found) == 0 {
 			continue
@@ -46,27 +47,21 @@ func AddRenamed(ctx context.Context, pool *database.Pool, cat, earlier *schema.C
 	return nil
 }
 
-func (s *source) renamed(ctx context.Context, had []*schema.Table, search bool) ([]*schema.Table, error) {
+func (s *source) renamed(had []*schema.Table, search bool) []*schema.Table {
 	var names []rules.TableName
 	for _, table := range had {
 		names = append(names, table.Name)
 	}
-	found, err := load(ctx, s.pool, names)
-	if err == nil && (search || len(found.Tables) < len(had)) {
-		var more []rules.TableName
-		if more, err = s.withColumnsOf(ctx, had); err == nil {
-			found, err = load(ctx, s.pool, append(names, more...))
-		}
+	found := s.load(names)
+	if search || len(found) < len(had) {
+		found = s.load(append(names, s.withColumnsOf(had)...))
 	}
-	if err != nil {
-		return nil, err
-	}
-	tables := slices.SortedFunc(maps.Values(found.Tables), func(a, b *schema.Table) int { return strings.Compare(a.Name.Name, b.Name.Name) })
-	return slices.Compact(tables), nil
+	tables := slices.SortedFunc(maps.Values(found), func(a, b *schema.Table) int { return strings.Compare(a.Name.Name, b.Name.Name) })
+	return slices.Compact(tables)
 }
 
 // withColumnsOf names the tables and views that have just the column names of one of tables, in its database.
-func (s *source) withColumnsOf(ctx context.Context, tables []*schema.Table) (names []rules.TableName, err error) {
+func (s *source) withColumnsOf(tables []*schema.Table) (names []rules.TableName) {
 	asked := map[string]bool{}
 	for _, table := range tables {
 		var columns []string
@@ -78,13 +73,9 @@ func (s *source) withColumnsOf(ctx context.Context, tables []*schema.Table) (nam
 			continue
 		}
 		asked[statement] = true
-		rows, err := s.query(ctx, statement)
-		if err != nil {
-			return nil, err
-		}
-		for _, row := range rows {
+		for _, row := range s.query(statement) {
 			names = append(names, rules.TableName{Schema: table.Name.Schema, Name: row[0].Text})
 		}
 	}
-	return names, nil
+	return names
 }

@@ -41,13 +41,13 @@ const (
 // LoadStored returns a copy of cat with its Views and Routines. It looks through
 // every database, which takes seconds on a server with very many tables.
 func LoadStored(ctx context.Context, pool *database.Pool, cat *schema.Catalog, protect []rules.Rule) (*schema.Catalog, error) {
-	objects, err := findObjects(ctx, &source{pool: pool, server: cat.Server}, cat, protect, viewsSQL, routinesSQL)
+	objects, err := findObjects(ctx, pool, cat, protect, viewsSQL, routinesSQL)
 	return WithObjects(cat, objects), err
 }
 
 // Objects lists those that the account can see and that may reach a protected table, triggers and events included.
 func Objects(ctx context.Context, pool *database.Pool, cat *schema.Catalog, protect []rules.Rule) ([]Object, error) {
-	return findObjects(ctx, &source{pool: pool, server: cat.Server}, cat, protect, viewsSQL, routinesSQL, allTriggersSQL, eventsSQL)
+	return findObjects(ctx, pool, cat, protect, viewsSQL, routinesSQL, allTriggersSQL, eventsSQL)
 }
 
 // WithObjects returns a copy of cat whose Views and Routines are those among objects.
@@ -67,31 +67,24 @@ func WithObjects(cat *schema.Catalog, objects []Object) *schema.Catalog {
 // IsRoutine is true of what an app can call.
 func (o Object) IsRoutine() bool { return o.Kind != "view" && o.Kind != "trigger" && o.Kind != "event" }
 
-func findObjects(ctx context.Context, s *source, cat *schema.Catalog, protect []rules.Rule, lists ...string) ([]Object, error) {
+func findObjects(ctx context.Context, pool *database.Pool, cat *schema.Catalog, protect []rules.Rule, lists ...string) ([]Object, error) {
 	if len(protect) == 0 {
 		return nil, nil
 	}
-	objects, err := s.list(ctx, lists)
-	if err == nil {
-		err = s.addViewColumns(ctx, objects, func(o Object) bool { return o.SQL == "" })
-	}
-	if err == nil {
-		objects = reaching(objects, cat, protect)
-		err = s.makeExact(ctx, objects)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the views and routines: %w", err)
+	s := &source{ctx: ctx, pool: pool, server: cat.Server}
+	objects := s.list(lists)
+	s.addViewColumns(objects, func(o Object) bool { return o.SQL == "" })
+	objects = reaching(objects, cat, protect)
+	s.makeExact(objects)
+	if s.err != nil {
+		return nil, fmt.Errorf("cannot read the views and routines: %w", s.err)
 	}
 	return objects, nil
 }
 
-func (s *source) list(ctx context.Context, lists []string) (objects []Object, err error) {
+func (s *source) list(lists []string) (objects []Object) {
 	for _, statement := range lists {
-		rows, err := s.query(ctx, statement)
-		if err != nil {
-			return nil, err
-		}
-		for _, row := range rows {
+		for _, row := range s.query(statement) {
 			stored := schema.Stored{Name: rules.TableName{Schema: row[1].Text, Name: row[2].Text}, SQL: row[3].Text}
 			objects = append(objects, Object{strings.ToLower(row[0].Text), stored, row[4].Text})
 		}
@@ -99,7 +92,7 @@ func (s *source) list(ctx context.Context, lists []string) (objects []Object, er
 	slices.SortFunc(objects, func(a, b Object) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name.Schema, b.Name.Schema), cmp.Compare(a.Name.Name, b.Name.Name))
 	})
-	return objects, nil
+	return objects
 }
 
 // reaching keeps the objects whose text has the name of a protected table, or of another such object.
@@ -154,25 +147,23 @@ func searchable(text string) string { return unquote.Replace(strings.ToLower(tex
 
 // makeExact replaces the SQL that information_schema gave. That has no escapes in a program's
 // strings, and on MySQL it has the SELECT's own aliases after CREATE VIEW v (a, b).
-func (s *source) makeExact(ctx context.Context, objects []Object) error {
-	if err := s.addViewColumns(ctx, objects, func(o Object) bool { return o.SQL != "" && !s.server.MariaDB }); err != nil {
-		return err
-	}
+func (s *source) makeExact(objects []Object) {
+	s.addViewColumns(objects, func(o Object) bool { return o.SQL != "" && !s.server.MariaDB })
 	for i := range objects {
 		o := &objects[i]
+		if s.err != nil {
+			return
+		}
 		if o.Kind == "view" {
 			if o.SQL != "" {
 				o.SQL, o.Columns = withAliases(o.SQL, o.Columns), nil
 			}
 			continue
 		}
-		rows, err := s.query(ctx, "SHOW CREATE "+o.Kind+" "+database.Ident(o.Name.Schema, o.Name.Name))
-		switch database.Code(err) {
+		rows := s.query("SHOW CREATE " + o.Kind + " " + database.Ident(o.Name.Schema, o.Name.Name))
+		switch database.Code(s.err) {
 		case mysql.ER_SP_DOES_NOT_EXIST, mysql.ER_TRG_DOES_NOT_EXIST, mysql.ER_EVENT_DOES_NOT_EXIST, mysql.ER_BAD_DB_ERROR, mysql.ER_NO_SUCH_TABLE:
-			continue // It was dropped just now, perhaps to be made again. Its body stands in until the next look.
-		}
-		if err != nil {
-			return err
+			s.err = nil // It was dropped just now, perhaps to be made again. Its body stands in until the next look.
 		}
 		for _, row := range rows {
 			text := row[2]
@@ -182,11 +173,10 @@ func (s *source) makeExact(ctx context.Context, objects []Object) error {
 			o.Mode, o.SQL = row[1].Text, cmp.Or(text.Text, o.SQL)
 		}
 	}
-	return nil
 }
 
 // addViewColumns fills in Columns for the views that are wanted.
-func (s *source) addViewColumns(ctx context.Context, objects []Object, wanted func(Object) bool) error {
+func (s *source) addViewColumns(objects []Object, wanted func(Object) bool) {
 	views, literals := map[rules.TableName]*Object{}, map[string][]string{}
 	for i, o := range objects {
 		if o.Kind == "view" && wanted(o) {
@@ -194,18 +184,14 @@ func (s *source) addViewColumns(ctx context.Context, objects []Object, wanted fu
 		}
 	}
 	for home, names := range literals {
-		rows, err := s.query(ctx, fmt.Sprintf(viewColumnsSQL, database.Text(home), strings.Join(names, ",")))
-		if err != nil {
-			return err
-		}
-		slices.SortFunc(rows, func(a, b []cell) int { return cmp.Compare(a[2].Int(), b[2].Int()) })
+		rows := s.query(fmt.Sprintf(viewColumnsSQL, database.Text(home), strings.Join(names, ",")))
+		sortBy(rows, 2)
 		for _, row := range rows {
 			if view := views[rules.TableName{Schema: home, Name: row[1].Text}]; view != nil && row[0].Text == home {
 				view.Columns = append(view.Columns, row[3].Text)
 			}
 		}
 	}
-	return nil
 }
 
 // withAliases renames the items of a view's first select list. The server prints each with AS and an alias.

@@ -1,8 +1,6 @@
 package catalog
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -32,21 +30,23 @@ const (
 )
 
 // tables returns the wanted tables of one database, by their folded names.
-func (s *source) tables(ctx context.Context, schemaName string, wanted []rules.TableName, grants *grants) (map[string]*schema.Table, error) {
+func (s *source) tables(schemaName string, wanted []rules.TableName, grants *grants) map[string]*schema.Table {
 	literals := make([]string, len(wanted))
 	for i, name := range wanted {
 		literals[i] = database.Text(s.fold(name.Name))
 	}
-	var results [4]map[string][][]cell
-	for i, format := range []string{tablesSQL, columnsSQL, fmt.Sprintf(indexesSQL, s.hiddenIndex(), s.indexExpression()), triggersSQL} {
-		rows, err := s.query(ctx, fmt.Sprintf(format, database.Text(schemaName), strings.Join(literals, ",")))
-		if err != nil {
-			return nil, err
+	byTable := func(format string) map[string][][]cell {
+		groups := map[string][][]cell{}
+		for _, row := range s.query(fmt.Sprintf(format, database.Text(schemaName), strings.Join(literals, ","))) {
+			if key := s.fold(row[1].Text); s.fold(row[0].Text) == schemaName {
+				groups[key] = append(groups[key], row)
+			}
 		}
-		results[i] = s.byTable(schemaName, rows)
+		return groups
 	}
-	found, columns, indexes, triggers := results[0], results[1], results[2], results[3]
-	tables := make(map[string]*schema.Table, len(found))
+	found, columns := byTable(tablesSQL), byTable(columnsSQL)
+	indexes, triggers := byTable(fmt.Sprintf(indexesSQL, s.hiddenIndex(), s.indexExpression())), byTable(triggersSQL)
+	tables := map[string]*schema.Table{}
 	for key, rows := range found {
 		t := &schema.Table{
 			Name:          rules.TableName{Schema: rows[0][0].Text, Name: rows[0][1].Text},
@@ -57,18 +57,7 @@ func (s *source) tables(ctx context.Context, schemaName string, wanted []rules.T
 		addIndexes(t, indexes[key], columns[key], rowEnd)
 		tables[key] = t
 	}
-	return tables, nil
-}
-
-func (s *source) byTable(schemaName string, rows [][]cell) map[string][][]cell {
-	groups := map[string][][]cell{}
-	for _, row := range rows {
-		if s.fold(row[0].Text) == schemaName {
-			key := s.fold(row[1].Text)
-			groups[key] = append(groups[key], row)
-		}
-	}
-	return groups
+	return tables
 }
 
 // hiddenIndex is the condition for an index that the optimizer may not use.
@@ -101,25 +90,26 @@ var kinds = map[string]schema.Kind{
 
 // addColumns returns the name of the column that ends a system-versioned row's life, if there is one.
 func (s *source) addColumns(t *schema.Table, rows [][]cell) (rowEnd string) {
-	slices.SortFunc(rows, func(a, b []cell) int { return cmp.Compare(a[2].Int(), b[2].Int()) })
+	sortBy(rows, 2)
 	for _, row := range rows {
-		reported, extra, generation := row[9], strings.ToUpper(row[11].Text), row[12].Text
+		kind, extra, generation := strings.ToLower(row[4].Text), strings.ToUpper(row[11].Text), row[12].Text
 		c := schema.Column{
 			Name:          row[3].Text,
-			Type:          strings.ToLower(row[4].Text),
+			Type:          kind,
+			Kind:          kinds[kind],
 			Length:        row[5].Int(),
 			Scale:         int(row[6].Int()),
 			Charset:       row[7].Text,
 			Collation:     row[8].Text,
-			Unsigned:      strings.Contains(row[13].Text, " unsigned") && kinds[strings.ToLower(row[4].Text)] == schema.Integer,
+			Unsigned:      strings.Contains(row[13].Text, " unsigned") && kinds[kind] == schema.Integer,
 			Nullable:      row[10].Text == "YES",
 			AutoIncrement: strings.Contains(extra, "AUTO_INCREMENT"),
 			Generated:     generation != "",
 			AutoUpdated:   strings.Contains(extra, "ON UPDATE"),
 			Invisible:     strings.Contains(extra, "INVISIBLE"),
 		}
-		c.Kind = kinds[c.Type]
-		c.Default = columnDefault(&c, reported, s.server.MariaDB, strings.Contains(extra, "DEFAULT_GENERATED"))
+
+		c.Default = columnDefault(&c, row[9], s.server.MariaDB, strings.Contains(extra, "DEFAULT_GENERATED"))
 		if c.Type == "enum" {
 			addMembers(&c, row[13].Text)
 		}
@@ -133,7 +123,7 @@ func (s *source) addColumns(t *schema.Table, rows [][]cell) (rowEnd string) {
 
 // addIndexes leaves out rowEnd, which MariaDB adds to unique keys and which is the same in all current rows.
 func addIndexes(t *schema.Table, rows, columns [][]cell, rowEnd string) {
-	slices.SortFunc(rows, func(a, b []cell) int { return cmp.Compare(a[3].Int(), b[3].Int()) })
+	sortBy(rows, 3)
 	byName := map[string][][]cell{}
 	for _, row := range rows {
 		if row[4].Null || row[4].Text != rowEnd {

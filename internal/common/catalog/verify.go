@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,18 +19,18 @@ import (
 // mistake; any other error means that the server could not be asked.
 func Verify(ctx context.Context, pool *database.Pool, cfg *config.Config, cat *schema.Catalog) error {
 	problems := cfg.RepeatedRules(cat.Server.FoldNames)
-	src := &source{pool: pool, server: cat.Server}
+	src := &source{ctx: ctx, pool: pool, server: cat.Server}
 	for i := range cfg.Rules {
-		check := ruleCheck{source: src, rule: &cfg.Rules[i], table: cat.Tables[cfg.Rules[i].Table]}
-		join, _ := schema.JoinOf(check.rule)
-		if check.parent = cat.Tables[join.Table]; check.table != nil {
+		check := ruleCheck{source: src, account: cfg.Backend.User, rule: &cfg.Rules[i], table: cat.Tables[cfg.Rules[i].Table]}
+		check.join, _ = schema.JoinOf(check.rule) // a rule with a bad one does not load
+		if check.parent = cat.Tables[check.join.Table]; check.table != nil {
 			check.bound = Bind(cat, check.rule)
 		}
 		check.report = func(key, cause string) {
 			problems = append(problems, cfg.Source.RuleProblem(i, key, key+": "+cause))
 		}
-		if err := check.run(ctx, cfg.Backend.User); err != nil {
-			return fmt.Errorf("cannot check the rule for %s: %w", check.rule.Name(), err)
+		if check.run(); src.err != nil {
+			return fmt.Errorf("cannot check the rule for %s: %w", check.rule.Name(), src.err)
 		}
 	}
 	return problems.Err()
@@ -40,42 +39,47 @@ func Verify(ctx context.Context, pool *database.Pool, cfg *config.Config, cat *s
 // ruleCheck is the check of one rule. Its table is nil if the catalog lacks it.
 type ruleCheck struct {
 	*source
+	account       string
 	rule          *rules.Rule
+	join          schema.Join
 	table, parent *schema.Table
 	bound         *schema.Rule
 	report        func(key, cause string)
 }
 
-func (c ruleCheck) run(ctx context.Context, account string) error {
+func (c ruleCheck) run() {
 	if c.table == nil {
-		return c.checkExists(ctx, "table", c.rule.Table, account)
+		c.checkExists("table", c.rule.Table)
+		return
 	}
 	// With grants on only some columns, the catalog would lack the others.
-	_, err := c.query(ctx, "SELECT * FROM "+c.from()+" LIMIT 0")
-	if code := database.Code(err); code == mysql.ER_TABLEACCESS_DENIED_ERROR || code == mysql.ER_COLUMNACCESS_DENIED_ERROR {
-		c.report("table", fmt.Sprintf("the account %q may not read all of %q; grant it SELECT on the table", account, c.rule.Table))
-		return nil
-	} else if err != nil {
-		return err
+	if c.query("SELECT * FROM " + c.from() + " LIMIT 0"); mayNotRead(c.err) {
+		c.err = nil
+		c.report("table", fmt.Sprintf("the account %q may not read all of %q; grant it SELECT on the table", c.account, c.rule.Table))
+		return
 	}
 	if len(c.table.Key) == 0 && !c.rule.IsTotal() {
 		c.report("table", fmt.Sprintf("%q has no primary key, and stockgate tells rows apart by it", c.rule.Table))
 	}
 	c.checkColumns()
-	join, _ := schema.JoinOf(c.rule) // a rule with a bad one does not load
 	if c.rule.Join != "" && c.parent == nil {
-		return c.checkExists(ctx, "join", join.Table, account)
+		c.checkExists("join", c.join.Table)
+		return
 	}
 	if c.rule.IsTotal() {
 		c.checkTotal()
 	}
-	return errors.Join(
-		c.checkExists(ctx, "orders", c.rule.Orders, account),
-		c.checkExpression(ctx, "join", join.On, c.bound.On),
-		c.checkExpression(ctx, "total", c.rule.Total, c.bound.Amount),
-		c.checkExpression(ctx, "min", c.rule.Min.SQL, c.bound.Low),
-		c.checkExpression(ctx, "max", c.rule.Max.SQL, c.bound.High),
-		c.checkExpression(ctx, "where", c.rule.Where, c.bound.Filter))
+	c.checkExists("orders", c.rule.Orders)
+	c.checkExpression("join", c.join.On, c.bound.On)
+	c.checkExpression("total", c.rule.Total, c.bound.Amount)
+	c.checkExpression("min", c.rule.Min.SQL, c.bound.Low)
+	c.checkExpression("max", c.rule.Max.SQL, c.bound.High)
+	c.checkExpression("where", c.rule.Where, c.bound.Filter)
+}
+
+func mayNotRead(err error) bool {
+	code := database.Code(err)
+	return code == mysql.ER_TABLEACCESS_DENIED_ERROR || code == mysql.ER_COLUMNACCESS_DENIED_ERROR
 }
 
 // checkTotal reports the columns that a total uses where it cannot.
@@ -102,54 +106,38 @@ func (c ruleCheck) checkTotal() {
 func (c ruleCheck) from() string { return database.Ident(c.table.Name.Schema, c.table.Name.Name) }
 
 // checkExists says why the table that a key names cannot be found.
-func (c ruleCheck) checkExists(ctx context.Context, key string, name rules.TableName, account string) error {
+func (c ruleCheck) checkExists(key string, name rules.TableName) {
 	if name.Name == "" {
-		return nil
+		return
 	}
-	schemas, err := c.query(ctx, "SELECT schema_name FROM information_schema.schemata")
-	if err != nil {
-		return err
-	}
-	schemas = slices.DeleteFunc(schemas, func(row []cell) bool {
-		return slices.Contains([]string{"information_schema", "performance_schema", "mysql", "sys"}, row[0].Text)
-	})
 	const missing = "the %s %q does not exist, or the account %q has no grant on it%s"
-	if c.find(schemas, name.Schema) == nil {
-		c.report(key, fmt.Sprintf(missing, "database", name.Schema, account, hint(name.Schema, schemas)))
-		return nil
+	found, hint := c.find(name.Schema, `SELECT schema_name FROM information_schema.schemata
+		WHERE schema_name NOT IN ('information_schema', 'performance_schema', 'mysql', 'sys')`)
+	if found == nil {
+		c.report(key, fmt.Sprintf(missing, "database", name.Schema, c.account, hint))
+		return
 	}
-	tables, err := c.query(ctx, "SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = "+
-		database.Text(c.fold(name.Schema)))
-	if err != nil {
-		return err
-	}
-	switch row := c.find(tables, name.Name); {
-	case row != nil && key == "orders":
-	case row != nil && row[1].Text == "VIEW":
+	found, hint = c.find(name.Name, "SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = "+database.Text(c.fold(name.Schema)))
+	switch {
+	case found != nil && key == "orders":
+	case found != nil && found[1].Text == "VIEW":
 		c.report(key, fmt.Sprintf("%q is a view; name the table that it reads", name))
 	default:
-		c.report(key, fmt.Sprintf(missing, "table", name, account, hint(name.Name, tables)))
+		c.report(key, fmt.Sprintf(missing, "table", name, c.account, hint))
 	}
-	return nil
 }
 
-// find returns the row that starts with name.
-func (s *source) find(rows [][]cell, name string) []cell {
-	for _, row := range rows {
+// find returns the row of a query that starts with name, and a hint at the nearest names.
+func (s *source) find(name, query string) (found []cell, hint string) {
+	var names []string
+	for _, row := range s.query(query) {
 		if s.fold(row[0].Text) == s.fold(name) {
-			return row
+			found = row
 		}
-	}
-	return nil
-}
-
-func hint(name string, rows [][]cell) string {
-	names := make([]string, len(rows))
-	for i, row := range rows {
-		names[i] = row[0].Text
+		names = append(names, row[0].Text)
 	}
 	slices.Sort(names)
-	return config.Hint(name, names)
+	return found, config.Hint(name, names)
 }
 
 func (c ruleCheck) checkColumns() {
@@ -157,10 +145,7 @@ func (c ruleCheck) checkColumns() {
 		c.checkProtected(column)
 	}
 	c.column("version", c.rule.Version)
-	key := "per"
-	if c.rule.OncePer {
-		key = "once_per"
-	}
+	key := config.GroupKey(c.rule)
 	for _, name := range c.rule.Per {
 		if column := c.column(key, name); column != nil && column.Generated {
 			c.report(key, fmt.Sprintf("%q is a generated column; name the columns that the app inserts", name))

@@ -26,29 +26,29 @@ var (
 	noBreakSpace = regexp.MustCompile(`^[ -]*(\w+:)?\x{a0}`)
 )
 
-// parseDocument returns the root of the text's only YAML document.
-func parseDocument(path, text string) (*yaml.Node, error) {
-	fail := func(line int, cause string) (*yaml.Node, error) { return nil, Problems{{path, line, cause}} }
+// parseDocument returns the root of the text's only YAML document, or else nil with the line and the cause.
+func parseDocument(text string) (root *yaml.Node, line int, cause string) {
 	if len(text) > maxFileSize {
-		return fail(1, "the file is larger than 1 MiB, the limit for a configuration")
+		return nil, 1, "the file is larger than 1 MiB, the limit for a configuration"
 	}
 	documents, err := parse(text)
 	switch {
 	case err != nil:
-		return fail(syntaxError(text, err))
+		line, cause = syntaxError(text, err)
+		return nil, line, cause
 	case len(documents) == 0:
-		return fail(1, "the file is empty; it needs at least the key protect")
+		return nil, 1, "the file is empty; it needs at least the key protect"
 	case len(documents) > 1:
-		return fail(documents[1].Line, "a second YAML document starts here; put all keys in one, with no --- between them")
+		return nil, documents[1].Line, "a second YAML document starts here; put all keys in one, with no --- between them"
 	case spend(documents[0], maxNodes) < 0:
-		return fail(1, fmt.Sprintf("the file has more than %d keys and values once its aliases are followed", maxNodes))
+		return nil, 1, fmt.Sprintf("the file has more than %d keys and values once its aliases are followed", maxNodes)
 	}
 	var source [][]rune
 	for line := range strings.Lines(text) {
 		source = append(source, []rune(line))
 	}
 	markBareTags(documents[0], source)
-	return documents[0].Content[0], nil
+	return documents[0].Content[0], 0, ""
 }
 
 // ReadText returns a configuration file as UTF-8.

@@ -22,23 +22,17 @@ func Load(path string) (*Config, error) {
 
 // Parse is Load for the text of a file.
 func Parse(path, text string) (*Config, error) {
-	root, err := parseDocument(path, text)
-	if err != nil {
-		return nil, err
-	}
 	l := newLoader(path)
-	value{node: root, line: root.Line, lines: l.cfg.Source.keys, report: &l.report}.mapping(l.fields())
-	l.finishRules()
+	if !l.read(text, l.fields()) {
+		return l.result()
+	}
 	l.cfg.TLS = l.clientTLS()
 	if l.finishRedis(); l.cfg.ServesMySQL {
 		l.checkAddresses()
 		l.cfg.Backend.TLS = l.serverTLS("backend", l.backend, l.cfg.Backend.Address)
 	}
 	l.checkStoreURL()
-	if err := l.problems.Err(); err != nil {
-		return nil, err
-	}
-	return &l.cfg, nil
+	return l.result()
 }
 
 // LoadRules is Load for a reader of the audit log: it fills in only Rules, Audit
@@ -55,10 +49,6 @@ func LoadRules(path string) (*Config, error) {
 func ParseRules(text string) (*Config, error) { return onlyRules("", text) }
 
 func onlyRules(path, text string) (*Config, error) {
-	root, err := parseDocument(path, text)
-	if err != nil {
-		return nil, err
-	}
 	l := newLoader(path)
 	fields := l.fields()
 	for i, f := range fields {
@@ -66,12 +56,9 @@ func onlyRules(path, text string) (*Config, error) {
 			fields[i] = field{name: f.name, read: func(value) {}}
 		}
 	}
-	value{node: root, line: root.Line, lines: l.cfg.Source.keys, report: &l.report}.mapping(fields)
-	l.finishRules()
-	if err := l.problems.Err(); err != nil {
-		return nil, err
-	}
-	return &Config{Rules: l.cfg.AllRules(), Audit: l.cfg.Audit, Source: l.cfg.Source}, nil
+	l.read(text, fields)
+	l.cfg = Config{Rules: l.cfg.AllRules(), Audit: l.cfg.Audit, Source: l.cfg.Source}
+	return l.result()
 }
 
 // loader is a Config being read, with the keys that only go into making it.
@@ -105,70 +92,90 @@ func newLoader(path string) *loader {
 	}
 }
 
+// read takes in the keys of a file. It reports false for text that is no YAML document.
+func (l *loader) read(text string, fields []field) bool {
+	root, line, cause := parseDocument(text)
+	if root == nil {
+		l.add(line, cause)
+		return false
+	}
+	value{node: root, line: root.Line, lines: l.cfg.Source.keys, report: &l.report}.mapping(fields)
+	l.finishRules()
+	return true
+}
+
+func (l *loader) result() (*Config, error) {
+	if err := l.problems.Err(); err != nil {
+		return nil, err
+	}
+	return &l.cfg, nil
+}
+
 // fields lists every key of the file, except those of a rule.
 func (l *loader) fields() []field {
 	c := &l.cfg
 	return []field{
-		{name: "listen", read: address(&c.Listen)},
-		{name: "accounts", read: list(&c.Accounts, nonBlank)},
-		{name: "allow", read: list(&c.Allow, network)},
+		key("listen", &c.Listen, address),
+		list("accounts", &c.Accounts, nonBlank),
+		list("allow", &c.Allow, network),
 		{name: "tls", keys: []field{
-			{name: "cert", read: nonBlank(&l.client.cert)},
-			{name: "key", read: nonBlank(&l.client.key), secret: true},
-			{name: "require", read: boolean(&c.RequireTLS)},
+			key("cert", &l.client.cert, nonBlank),
+			secret(key("key", &l.client.key, nonBlank)),
+			key("require", &c.RequireTLS, boolean),
 		}},
 		{name: "backend", keys: []field{
-			{name: "address", read: address(&c.Backend.Address)},
-			{name: "user", read: nonBlank(&c.Backend.User)},
-			{name: "password", read: verbatim(&c.Backend.Password), secret: true},
+			key("address", &c.Backend.Address, address),
+			key("user", &c.Backend.User, nonBlank),
+			secret(key("password", &c.Backend.Password, verbatim)),
 			l.backend.field(),
 		}},
 		{name: "redis", keys: l.redisFields()},
 		{name: "locks", keys: []field{
-			{name: "store", read: oneOf(&c.Locks.Store, "mysql", "redis", "zookeeper", "local")},
-			{name: "table", read: tableName(&c.Locks.Table)},
-			{name: "url", read: storeURL(&c.Locks.URL), secret: true},
-			{name: "hold", read: duration(&c.Locks.Hold, time.Millisecond)},
-			{name: "wait", read: duration(&c.Locks.Wait, time.Millisecond)},
-			{name: "lease", read: duration(&c.Locks.Lease, 100*time.Millisecond)},
+			key("store", &c.Locks.Store, oneOf("mysql", "redis", "zookeeper", "local")),
+			key("table", &c.Locks.Table, tableName),
+			secret(key("url", &c.Locks.URL, storeURL)),
+			key("hold", &c.Locks.Hold, timeSpan),
+			key("wait", &c.Locks.Wait, timeSpan),
+			key("lease", &c.Locks.Lease, duration(100*time.Millisecond)),
 		}},
 		{name: "limits", keys: []field{
-			{name: "connections", read: integer(&c.Limits.Connections, 1, 1_000_000)},
-			{name: "own_connections", read: integer(&c.Limits.OwnConnections, 2, 1000)},
-			{name: "handshake", read: duration(&c.Limits.Handshake, time.Millisecond)},
-			{name: "statement_size", read: size(&c.Limits.StatementSize, 1)},
-			{name: "nesting", read: integer(&c.Limits.Nesting, 1, 100_000)},
-			{name: "drain", read: duration(&c.Limits.Drain, 0)},
+			key("connections", &c.Limits.Connections, integer(1, 1_000_000)),
+			key("own_connections", &c.Limits.OwnConnections, integer(2, 1000)),
+			key("handshake", &c.Limits.Handshake, timeSpan),
+			key("statement_size", &c.Limits.StatementSize, size(1)),
+			key("nesting", &c.Limits.Nesting, integer(1, 100_000)),
+			key("drain", &c.Limits.Drain, duration(0)),
 		}},
 		{name: "audit", keys: []field{
-			{name: "path", read: nonBlank(&c.Audit.Path)},
-			{name: "max_size", read: size(&c.Audit.MaxSize, 1024)},
-			{name: "keep", read: keepCount(&c.Audit.Keep)},
+			key("path", &c.Audit.Path, nonBlank),
+			key("max_size", &c.Audit.MaxSize, size[int64](1024)),
+			key("keep", &c.Audit.Keep, keepCount),
 		}},
 		{name: "admin", keys: []field{
-			{name: "listen", read: optionalHostPort(&c.Admin)},
+			key("listen", &c.Admin, optionalHostPort),
 		}},
 		{name: "protect", read: l.readRules},
 	}
 }
 
 // keepCount has no 0, which could mean either all or none.
-func keepCount(to *int) func(value) {
-	return scalar(func(v value, text string) {
-		switch strings.ToLower(text) {
-		case "all":
-			*to = 0
-		case "0":
-			v.fail("write all to keep every rotated file, or a count of at least 1")
-		default:
-			integer(to, 1, 1_000_000)(v)
-		}
-	})
+func keepCount(v value, text string) int {
+	switch strings.ToLower(text) {
+	case "all":
+	case "0":
+		v.fail("write all to keep every rotated file, or a count of at least 1")
+	default:
+		return integer(1, 1_000_000)(v, text)
+	}
+	return 0
 }
 
 func (l *loader) has(key string) bool { return l.cfg.Source.keys.has(key) }
 
-func (l *loader) failAt(key, cause string) { l.add(l.cfg.Source.keys.of(key), key+": "+cause) }
+func (l *loader) failAt(key, cause string) { l.failIn(l.cfg.Source.keys, key, cause) }
+
+// failIn reports a problem with a key of the file or of a rule.
+func (l *loader) failIn(at lines, key, cause string) { l.add(at.of(key), key+": "+cause) }
 
 func (l *loader) checkAddresses() {
 	c := &l.cfg

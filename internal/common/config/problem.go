@@ -81,17 +81,16 @@ func (l lines) of(key string) int {
 // Hint is the end of a message about a word that is not valid: the valid word
 // that it is close to, or else the closest few. It starts with a semicolon,
 // and is empty if nothing is valid.
-func Hint(word string, valid []string) string {
+func Hint[T ~string](word string, valid []T) string {
 	const shown = 16
 	if len(valid) == 0 {
 		return ""
 	}
-	distance := make(map[string]int, len(valid))
+	distance := map[T]int{}
 	for _, v := range valid {
-		distance[v] = levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(v))
+		distance[v] = levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(string(v)))
 	}
-	valid = slices.Clone(valid)
-	slices.SortStableFunc(valid, func(a, b string) int { return cmp.Compare(distance[a], distance[b]) })
+	valid = slices.SortedStableFunc(slices.Values(valid), func(a, b T) int { return distance[a] - distance[b] })
 	switch {
 	case distance[valid[0]] <= max(2, len(valid[0])/3):
 		return fmt.Sprintf("; did you mean %q?", valid[0])

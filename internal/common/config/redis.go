@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 
 	"stockgate/internal/common/number"
@@ -12,11 +11,11 @@ import (
 func (l *loader) redisFields() []field {
 	r := &l.cfg.Redis
 	return []field{
-		{name: "listen", read: address(&r.Listen)},
-		{name: "address", read: address(&r.Address)},
-		{name: "user", read: nonBlank(&r.User)},
-		{name: "password", read: verbatim(&r.Password), secret: true},
-		{name: "accounts", read: list(&r.Accounts, nonBlank)},
+		key("listen", &r.Listen, address),
+		key("address", &r.Address, address),
+		key("user", &r.User, nonBlank),
+		secret(key("password", &r.Password, verbatim)),
+		list("accounts", &r.Accounts, nonBlank),
 		l.redis.field(),
 	}
 }
@@ -47,11 +46,11 @@ func (l *loader) finishRedis() {
 	}
 }
 
-func checkGlob(pattern string) error {
-	if _, err := rules.Glob(pattern); err != nil || pattern == "" {
-		return errors.New(`expected a key or a pattern such as "stock:*"; write \[ for a [ that starts no set of characters`)
+func keyPattern(v value, text string) string {
+	if _, err := rules.Glob(text); err != nil || text == "" {
+		v.fail(`expected a key or a pattern such as "stock:*"; write \[ for a [ that starts no set of characters`)
 	}
-	return nil
+	return text
 }
 
 // finishKeyRule gives a rule on keys the names that it has in records and metrics: redis.stock:*.qty.
@@ -59,11 +58,11 @@ func (l *loader) finishKeyRule(r *rules.Rule, at lines) {
 	r.Table, r.Column = rules.TableName{Schema: "redis", Name: r.Key}, cmp.Or(r.Field, "value")
 	for key, bound := range map[string]rules.Bound{"min": r.Min, "max": r.Max} {
 		if _, isNumber := number.Parse(bound.SQL); !isNumber {
-			l.add(at.of(key), key+": a bound of a key is a number or none")
+			l.failIn(at, key, "a bound of a key is a number or none")
 		}
 	}
 	if slices.ContainsFunc(l.cfg.Keys, func(other rules.Rule) bool { return other.Counter() == r.Counter() }) {
-		l.add(at.of("key"), "key: an earlier rule already covers "+quote(r.Counter()))
+		l.failIn(at, "key", "an earlier rule already covers "+quote(r.Counter()))
 	}
 	l.cfg.Keys, l.cfg.Source.keyRules = append(l.cfg.Keys, *r), append(l.cfg.Source.keyRules, at)
 }

@@ -27,104 +27,101 @@ var ownKeys = map[string][]string{
 
 var sharedKeys = []string{"mode", "exempt", "message"}
 
+// GroupKey is the key that lists the columns of a rule's groups.
+func GroupKey(r *rules.Rule) string {
+	if r.OncePer {
+		return "once_per"
+	}
+	return "per"
+}
+
 func ruleFields(r *rules.Rule) []field {
 	return []field{
-		{name: "table", read: tableName(&r.Table)},
-		{name: "column", read: columnName(&r.Column)},
-		{name: "state", read: columnName(&r.Column)},
-		{name: "key", read: expression(&r.Key, checkGlob)},
-		{name: "field", read: nonBlank(&r.Field)},
-		{name: "total", read: expression(&r.Total, schema.CheckTotal)},
-		{name: "per", read: list(&r.Per, columnName)},
-		{name: "once_per", read: list(&r.Per, columnName)},
-		{name: "during", read: list(&r.During, columnName)},
-		{name: "join", read: nonBlank(&r.Join)},
-		{name: "mode", read: oneOf(&r.Mode, rules.Auto, rules.Lock, rules.Optimistic, rules.Rewrite, rules.Observe)},
-		{name: "min", read: bound(&r.Min), readsNull: true},
-		{name: "max", read: bound(&r.Max), readsNull: true},
-		{name: "where", read: nonBlank(&r.Where)},
-		{name: "step", read: step(&r.Step)},
-		{name: "version", read: columnName(&r.Version)},
-		{name: "connections", read: oneOf(&r.Connections, rules.ByDriver, rules.Dedicated, rules.Pooled)},
-		{name: "orders", read: orders(&r.Orders)},
-		{name: "remember", read: duration(&r.Remember, time.Millisecond)},
-		{name: "lock_reads", read: toggle(&r.AlwaysLock, "auto", "always")},
-		{name: "hold", read: duration(&r.Hold, time.Millisecond)},
-		{name: "exempt", read: list(&r.Exempt, nonBlank)},
-		{name: "message", read: expression(&r.Message, checkMessage)},
-		{name: "write_at", read: toggle(&r.WriteAtCommit, "once", "commit")},
-		{name: "check_at", read: toggle(&r.CheckAtCommit, "statement", "commit")},
-		{name: "zero_rows", read: toggle(&r.RefuseZeroRows, "pass", "refuse")},
-		{name: "base", read: toggle(&r.LatestBase, "auto", "latest")},
-		{name: "on_oversell", read: toggle(&r.AllowOversell, "refuse", "allow")},
-		{name: "in_time", read: boolean(&r.InTime)},
-		{name: "wait", read: duration(&r.Wait, time.Millisecond)},
+		key("table", &r.Table, tableName),
+		key("column", &r.Column, columnName),
+		key("state", &r.Column, columnName),
+		key("key", &r.Key, keyPattern),
+		key("field", &r.Field, nonBlank),
+		key("total", &r.Total, total),
+		list("per", &r.Per, columnName),
+		list("once_per", &r.Per, columnName),
+		list("during", &r.During, columnName),
+		key("join", &r.Join, nonBlank),
+		key("mode", &r.Mode, oneOf(rules.Auto, rules.Lock, rules.Optimistic, rules.Rewrite, rules.Observe)),
+		nullable(key("min", &r.Min, bound)),
+		nullable(key("max", &r.Max, bound)),
+		key("where", &r.Where, nonBlank),
+		key("step", &r.Step, step),
+		key("version", &r.Version, columnName),
+		key("connections", &r.Connections, oneOf(rules.ByDriver, rules.Dedicated, rules.Pooled)),
+		key("orders", &r.Orders, orders),
+		key("remember", &r.Remember, timeSpan),
+		key("lock_reads", &r.AlwaysLock, toggle("auto", "always")),
+		key("hold", &r.Hold, timeSpan),
+		list("exempt", &r.Exempt, nonBlank),
+		key("message", &r.Message, message),
+		key("write_at", &r.WriteAtCommit, toggle("once", "commit")),
+		key("check_at", &r.CheckAtCommit, toggle("statement", "commit")),
+		key("zero_rows", &r.RefuseZeroRows, toggle("pass", "refuse")),
+		key("base", &r.LatestBase, toggle("auto", "latest")),
+		key("on_oversell", &r.AllowOversell, toggle("refuse", "allow")),
+		key("in_time", &r.InTime, boolean),
+		key("wait", &r.Wait, timeSpan),
 	}
 }
 
-// expression reads text that check accepts.
-func expression(to *string, check func(string) error) func(value) {
-	return scalar(func(v value, text string) {
-		if *to = strings.TrimSpace(text); check(*to) != nil {
-			v.fail(check(*to).Error())
-		}
-	})
+func total(v value, text string) string {
+	if err := schema.CheckTotal(text); err != nil {
+		v.fail(err.Error())
+	}
+	return text
 }
 
 // longestMessage leaves room in the 511 bytes that clients keep of an error.
 const longestMessage = 400
 
-func checkMessage(text string) error {
+func message(v value, text string) string {
 	if text == "" || len(text) > longestMessage || strings.ContainsFunc(text, unicode.IsControl) {
-		return fmt.Errorf("expected one line of at most %d bytes", longestMessage)
+		v.fail(fmt.Sprintf("expected one line of at most %d bytes", longestMessage))
 	}
-	return nil
+	return text
 }
 
-func bound(to *rules.Bound) func(value) {
-	return scalar(func(v value, text string) {
-		n, isNumber := number.Parse(text)
-		_, notFloat := strconv.ParseFloat(text, 64)
-		switch word := strings.ToLower(text); {
-		case word == "none" || word == "null" || word == "~":
-			*to = rules.Bound{}
-		case word == "" || word == "true" || word == "false": // SQL would take false for a bound of 0.
-			v.reject("a number, an SQL expression or none")
-		case isNumber:
-			*to = rules.Bound{SQL: n.String()}
-		case notFloat == nil:
-			v.reject("a decimal number with at most 35 digits before the point; write none for no bound")
-		default:
-			*to = rules.Bound{SQL: text}
-		}
-	})
+func bound(v value, text string) rules.Bound {
+	n, isNumber := number.Parse(text)
+	_, notFloat := strconv.ParseFloat(text, 64)
+	switch word := strings.ToLower(text); {
+	case word == "none" || word == "null" || word == "~":
+		text = ""
+	case word == "" || word == "true" || word == "false": // SQL would take false for a bound of 0.
+		v.reject("a number, an SQL expression or none")
+	case isNumber:
+		text = n.String()
+	case notFloat == nil:
+		v.reject("a decimal number with at most 35 digits before the point; write none for no bound")
+	}
+	return rules.Bound{SQL: text}
 }
 
-func step(to *number.Number) func(value) {
-	return scalar(func(v value, text string) {
-		n, ok := number.Parse(text)
-		switch {
-		case !ok || n.IsNull():
-			v.reject("a number such as -1")
-		case n.Sign() == 0:
-			v.fail("a purchase cannot change the column by 0; write -1 if each takes one unit, or leave step out")
-		default:
-			*to = n
-		}
-	})
+func step(v value, text string) number.Number {
+	n, _ := number.Parse(text)
+	if n.IsNull() {
+		v.reject("a number such as -1")
+	} else if n.Sign() == 0 {
+		v.fail("a purchase cannot change the column by 0; write -1 if each takes one unit, or leave step out")
+	}
+	return n
 }
 
 // orders reads auto and none alike, since only a table that is named gets claims.
-func orders(to *rules.TableName) func(value) {
-	return scalar(func(v value, text string) {
-		switch word := strings.ToLower(text); {
-		case word == "auto" || word == "none":
-		case tableText.MatchString(text):
-			tableName(to)(v)
-		default:
-			v.reject("none or a table with its database, such as shop.orders")
-		}
-	})
+func orders(v value, text string) rules.TableName {
+	if tableText.MatchString(text) {
+		return tableName(v, text)
+	}
+	if word := strings.ToLower(text); word != "auto" && word != "none" {
+		v.reject("none or a table with its database, such as shop.orders")
+	}
+	return rules.TableName{}
 }
 
 func (l *loader) readRules(v value) {
@@ -179,24 +176,21 @@ func (l *loader) checkKeys(r *rules.Rule, at lines, kind string) {
 	taken := slices.Concat(ownKeys[kind], sharedKeys)
 	for _, f := range ruleFields(r) {
 		if at.has(f.name) && f.name != kind && !slices.Contains(taken, f.name) {
-			l.add(at.of(f.name), fmt.Sprintf("%s: a %s rule does not take this key; it takes %s", f.name, kind, strings.Join(taken, ", ")))
+			l.failIn(at, f.name, fmt.Sprintf("a %s rule does not take this key; it takes %s", kind, strings.Join(taken, ", ")))
 		}
 	}
-	key, seen := "per", map[string]bool{}
-	if r.OncePer {
-		key = kind
-	}
+	key, seen := GroupKey(r), map[string]bool{}
 	for _, column := range r.Per {
 		if seen[strings.ToLower(column)] {
-			l.add(at.of(key), key+": "+quote(column)+" is listed twice")
+			l.failIn(at, key, quote(column)+" is listed twice")
 		}
 		seen[strings.ToLower(column)] = true
 	}
 	if at.has("during") && (len(r.During) != 2 || strings.EqualFold(r.During[0], r.During[1])) {
-		l.add(at.of("during"), "during: expected the columns of the start and of the end, such as [starts_at, ends_at]")
+		l.failIn(at, "during", "expected the columns of the start and of the end, such as [starts_at, ends_at]")
 	}
 	if _, err := schema.JoinOf(r); err != nil {
-		l.add(at.of("join"), "join: "+err.Error())
+		l.failIn(at, "join", err.Error())
 	}
 }
 
@@ -206,24 +200,24 @@ func (l *loader) checkValues(r *rules.Rule, at lines) {
 	switch {
 	case least.IsNull() || most.IsNull() || least.Cmp(most) <= 0:
 	case r.Min.Implied:
-		l.add(at.of("max"), fmt.Sprintf("max: %s is below the default min of 0; set min too", most))
+		l.failIn(at, "max", fmt.Sprintf("%s is below the default min of 0; set min too", most))
 	default:
-		l.add(at.of("min"), fmt.Sprintf("min: %s is above the max of %s", least, most))
+		l.failIn(at, "min", fmt.Sprintf("%s is above the max of %s", least, most))
 	}
 	if r.Orders == r.Table && r.Table.Name != "" {
-		l.add(at.of("orders"), "orders: this is the protected table itself; name the table that the app saves its orders in")
+		l.failIn(at, "orders", "this is the protected table itself; name the table that the app saves its orders in")
 	}
 	if r.WriteAtCommit && r.Mode != rules.Auto && r.Mode != rules.Observe {
-		l.add(at.of("write_at"), "write_at: only mode auto knows which rows are ample, and so can hold a write")
+		l.failIn(at, "write_at", "only mode auto knows which rows are ample, and so can hold a write")
 	}
 	if r.WriteAtCommit && r.AllowOversell {
-		l.add(at.of("write_at"), "write_at: a write that is held for the commit cannot be let past its bound; drop this or on_oversell")
+		l.failIn(at, "write_at", "a write that is held for the commit cannot be let past its bound; drop this or on_oversell")
 	}
 	if r.Wait > 0 && (r.Max.SQL == "" || r.CheckAtCommit || r.AllowOversell) {
-		l.add(at.of("wait"), "wait: only a statement that max would refuse can wait; the rule needs a max, and neither check_at: commit nor on_oversell: allow")
+		l.failIn(at, "wait", "only a statement that max would refuse can wait; the rule needs a max, and neither check_at: commit nor on_oversell: allow")
 	}
 	if r.Version != "" && strings.EqualFold(r.Version, r.Column) {
-		l.add(at.of("version"), "version: this is the protected column itself; name the app's version column, or leave it out")
+		l.failIn(at, "version", "this is the protected column itself; name the app's version column, or leave it out")
 	}
 }
 

@@ -1,11 +1,13 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -26,13 +28,13 @@ type backendSecurity struct {
 }
 
 func (b *backendSecurity) field() field {
-	mode := oneOf(&b.mode, tlsVerify, tlsUnverified, tlsOff)
-	return field{name: "tls", read: mode, keys: []field{
-		{name: "mode", read: mode},
-		{name: "ca", read: nonBlank(&b.ca)},
-		{name: "server_name", read: nonBlank(&b.serverName)},
-		{name: "cert", read: nonBlank(&b.cert)},
-		{name: "key", read: nonBlank(&b.key), secret: true},
+	mode := key("mode", &b.mode, oneOf(tlsVerify, tlsUnverified, tlsOff))
+	return field{name: "tls", read: mode.read, keys: []field{
+		mode,
+		key("ca", &b.ca, nonBlank),
+		key("server_name", &b.serverName, nonBlank),
+		key("cert", &b.cert, nonBlank),
+		secret(key("key", &b.key, nonBlank)),
 	}}
 }
 
@@ -108,4 +110,15 @@ func (l *loader) readPEM(key, path string) ([]byte, bool) {
 		l.failAt(key, "cannot read "+quote(path)+": "+err.Error())
 	}
 	return []byte(text), err == nil
+}
+
+// sameTLS compares what the files held, so a certificate that was renewed in place differs.
+func sameTLS(a, b *tls.Config) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.ServerName == b.ServerName && a.InsecureSkipVerify == b.InsecureSkipVerify && a.RootCAs.Equal(b.RootCAs) &&
+		slices.EqualFunc(a.Certificates, b.Certificates, func(x, y tls.Certificate) bool {
+			return slices.EqualFunc(x.Certificate, y.Certificate, bytes.Equal)
+		})
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
@@ -14,107 +13,115 @@ import (
 	"stockgate/rules"
 )
 
-// Each function here returns the reader for one type of value. A reader stores
-// a good value through its pointer, and otherwise reports it and stores nothing.
+// parser reads one type of value from text with no blanks around it. If it reports a problem to v, its result is dropped.
+type parser[T any] func(v value, text string) T
 
-// scalar reads a single value without the blanks around it.
-func scalar(read func(v value, text string)) func(value) {
-	return func(v value) {
-		if text, ok := v.text(); ok {
-			read(v, strings.TrimSpace(text))
-		}
+// parse reads a single value, and reports whether it was good.
+func (p parser[T]) parse(v value) (got T, ok bool) {
+	before := len(v.report.problems)
+	if text, ok := v.text(); ok {
+		got = p(v, strings.TrimSpace(text))
 	}
+	return got, len(v.report.problems) == before
 }
 
-func verbatim(to *string) func(value) {
-	return func(v value) { *to, _ = v.text() }
-}
-
-func nonBlank(to *string) func(value) {
-	return scalar(func(v value, text string) {
-		if text == "" {
-			v.fail("the value is empty")
-			return
+// key is a field with a single value. A bad one leaves the default in place.
+func key[T any](name string, to *T, p parser[T]) field {
+	return field{name: name, held: fmt.Sprint(*to), read: func(v value) {
+		if got, ok := p.parse(v); ok {
+			*to = got
 		}
-		*to = text
-	})
+	}}
 }
 
-func list[T comparable](to *[]T, item func(*T) func(value)) func(value) {
-	return func(v value) {
+func list[T any](name string, to *[]T, p parser[T]) field {
+	return field{name: name, held: fmt.Sprintf("%#v", *to), read: func(v value) {
 		for _, entry := range v.items() {
-			var got, none T
-			if item(&got)(entry); got != none {
+			if got, ok := p.parse(entry); ok {
 				*to = append(*to, got)
 			}
 		}
-	}
+	}}
 }
 
-func oneOf[T ~string](to *T, choices ...T) func(value) {
-	return scalar(func(v value, text string) {
-		if choice := T(strings.ToLower(text)); slices.Contains(choices, choice) {
-			*to = choice
-			return
+func secret(f field) field {
+	f.secret = true
+	return f
+}
+
+// nullable is for a key to which a YAML null is a value.
+func nullable(f field) field {
+	f.readsNull = true
+	return f
+}
+
+// verbatim keeps the blanks around a value.
+func verbatim(v value, _ string) string {
+	text, _ := v.text()
+	return text
+}
+
+func nonBlank(v value, text string) string {
+	if text == "" {
+		v.fail("the value is empty")
+	}
+	return text
+}
+
+func oneOf[T ~string](choices ...T) parser[T] {
+	return func(v value, text string) T {
+		choice := T(strings.ToLower(text))
+		if !slices.Contains(choices, choice) {
+			v.reject("a valid value" + Hint(text, choices))
 		}
-		names := make([]string, len(choices))
-		for i, choice := range choices {
-			names[i] = string(choice)
-		}
-		v.reject("a valid value" + Hint(text, names))
-	})
+		return choice
+	}
 }
 
 // toggle reads one of two words.
-func toggle(to *bool, off, on string) func(value) {
-	return func(v value) {
-		var word string
-		oneOf(&word, off, on)(v)
-		*to = word == on
+func toggle(off, on string) parser[bool] {
+	return func(v value, text string) bool { return oneOf(off, on)(v, text) == on }
+}
+
+func boolean(v value, text string) bool {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on":
+		return true
+	case "false", "no", "off":
+	default:
+		v.reject("true or false")
 	}
+	return false
 }
 
-func boolean(to *bool) func(value) {
-	return scalar(func(v value, text string) {
-		switch strings.ToLower(text) {
-		case "true", "yes", "on":
-			*to = true
-		case "false", "no", "off":
-			*to = false
-		default:
-			v.reject("true or false")
-		}
-	})
-}
-
-func integer(to *int, least, most int) func(value) {
-	return scalar(func(v value, text string) {
+func integer(least, most int) parser[int] {
+	return func(v value, text string) int {
 		n, err := strconv.Atoi(text)
 		if err != nil || n < least || n > most {
 			v.reject(fmt.Sprintf("a whole number from %d to %d", least, most))
-			return
 		}
-		*to = n
-	})
+		return n
+	}
 }
 
 var plainNumber = regexp.MustCompile(`^\d+(\.\d+)?$`)
 
-func duration(to *time.Duration, least time.Duration) func(value) {
-	const most = 24 * time.Hour
-	return scalar(func(v value, text string) {
+// timeSpan reads a duration of at least a millisecond.
+var timeSpan = duration(time.Millisecond)
+
+func duration(least time.Duration) parser[time.Duration] {
+	return func(v value, text string) time.Duration {
 		d, err := time.ParseDuration(strings.ToLower(text))
 		switch {
 		case plainNumber.MatchString(text):
 			v.fail(v.quoted() + " has no unit; add ms, s, m or h")
 		case err != nil:
 			v.reject("a duration such as 500ms, 10s or 1m30s")
-		case d < least || d > most:
+		case d < least || d > 24*time.Hour:
 			v.reject(fmt.Sprintf("a duration from %v to 24h", least))
-		default:
-			*to = d
 		}
-	})
+		return d
+	}
 }
 
 var (
@@ -124,44 +131,37 @@ var (
 	}
 )
 
-func size[T int | int64](to *T, mostGiB int) func(value) {
-	return scalar(func(v value, text string) {
+func size[T int | int64](mostGiB T) parser[T] {
+	return func(v value, text string) T {
 		parts := sizeText.FindStringSubmatch(strings.ToLower(text))
 		if parts == nil || sizeUnits[parts[2]] == 0 {
 			v.reject("a size such as 64KiB, 32MiB or 1GB")
-			return
+			return 0
 		}
 		n, err := strconv.ParseFloat(parts[1], 64)
-		if n *= sizeUnits[parts[2]]; err != nil || n < 1<<10 || n > float64(mostGiB)*(1<<30) {
+		if n *= sizeUnits[parts[2]]; err != nil || n < 1<<10 || n > float64(mostGiB<<30) {
 			v.reject(fmt.Sprintf("a size from 1KiB to %dGiB", mostGiB))
-			return
 		}
-		*to = T(n)
-	})
+		return T(n)
+	}
 }
 
-func address(to *Address) func(value) {
-	return scalar(func(v value, text string) {
-		switch {
-		case isPath(text):
-			*to = Address{"unix", text}
-		case isHostPort(text):
-			*to = Address{"tcp", text}
-		default:
-			v.reject("host:port, such as 127.0.0.1:3306, or the path of a Unix socket")
-		}
-	})
+func address(v value, text string) Address {
+	if isPath(text) {
+		return Address{"unix", text}
+	}
+	if !isHostPort(text) {
+		v.reject("host:port, such as 127.0.0.1:3306, or the path of a Unix socket")
+	}
+	return Address{"tcp", text}
 }
 
 // optionalHostPort takes an empty value too, so that a variable can turn a listener off.
-func optionalHostPort(to *string) func(value) {
-	return scalar(func(v value, text string) {
-		if text != "" && !isHostPort(text) {
-			v.reject("host:port, such as 127.0.0.1:9307")
-			return
-		}
-		*to = text
-	})
+func optionalHostPort(v value, text string) string {
+	if text != "" && !isHostPort(text) {
+		v.reject("host:port, such as 127.0.0.1:9307")
+	}
+	return text
 }
 
 func isPath(text string) bool {
@@ -178,51 +178,31 @@ func isHostPort(text string) bool {
 	return err == nil
 }
 
-func network(to *netip.Prefix) func(value) {
-	return scalar(func(v value, text string) {
-		if addr, err := netip.ParseAddr(text); err == nil {
-			*to = netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen())
-		} else if prefix, err := netip.ParsePrefix(text); err == nil {
-			*to = prefix.Masked()
-		} else {
-			v.reject("an IP address or a network such as 10.0.0.0/8")
-		}
-	})
-}
-
-// redisURL checks the form alone; the store judges the options.
-func redisURL(to *string) func(value) {
-	return scalar(func(v value, text string) {
-		u, err := url.Parse(text)
-		if err != nil || u.Opaque != "" || u.Fragment != "" || !strings.HasPrefix(u.Scheme, "redis") && u.Scheme != "unix" {
-			v.reject("a URL such as redis://127.0.0.1:6379/0 or zk://127.0.0.1:2181/stockgate; percent-encode special characters in a password")
-			return
-		}
-		*to = text
-	})
+func network(v value, text string) netip.Prefix {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		return netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen())
+	}
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil {
+		v.reject("an IP address or a network such as 10.0.0.0/8")
+	}
+	return prefix.Masked()
 }
 
 const namePattern = "(`(?:[^`]|``)+`|[^`.]+)"
 
 var tableText = regexp.MustCompile("^" + namePattern + `\.` + namePattern + "$")
 
-func tableName(to *rules.TableName) func(value) {
-	return scalar(func(v value, text string) {
-		parts := tableText.FindStringSubmatch(text)
-		if parts == nil {
-			v.reject("a table with its database, such as shop.stock")
-			return
-		}
-		*to = rules.TableName{Schema: unquoteName(parts[1]), Name: unquoteName(parts[2])}
-	})
+func tableName(v value, text string) rules.TableName {
+	parts := tableText.FindStringSubmatch(text)
+	if parts == nil {
+		v.reject("a table with its database, such as shop.stock")
+		return rules.TableName{}
+	}
+	return rules.TableName{Schema: unquoteName(parts[1]), Name: unquoteName(parts[2])}
 }
 
-func columnName(to *string) func(value) {
-	return func(v value) {
-		nonBlank(to)(v)
-		*to = unquoteName(*to)
-	}
-}
+func columnName(v value, text string) string { return unquoteName(nonBlank(v, text)) }
 
 func unquoteName(name string) string {
 	if len(name) > 2 && name[0] == '`' && name[len(name)-1] == '`' {

@@ -17,6 +17,8 @@ type field struct {
 	// read takes the key's value. On a field with keys it takes a value that is not a mapping.
 	read func(value)
 	keys []field
+	// held is the value that the key had when the field was made, as text.
+	held string
 	// secret keeps every part of the value out of messages.
 	secret bool
 	// readsNull hands a YAML null to read. Otherwise a null is the same as no key.

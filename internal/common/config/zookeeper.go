@@ -61,17 +61,17 @@ func ParseZooKeeperURL(text string) (z ZooKeeper, err error) {
 	return z, nil
 }
 
-// storeURL reads the URL of either store. checkStoreURL holds it against locks.store.
-func storeURL(to *string) func(value) {
-	return scalar(func(v value, text string) {
-		if !strings.HasPrefix(text, zooKeeperScheme) {
-			redisURL(to)(v)
-		} else if _, err := ParseZooKeeperURL(text); err != nil {
+// storeURL reads the URL of either store. Of Redis's it checks the form alone; the store
+// judges the options. checkStoreURL holds it against locks.store.
+func storeURL(v value, text string) string {
+	if strings.HasPrefix(text, zooKeeperScheme) {
+		if _, err := ParseZooKeeperURL(text); err != nil {
 			v.fail(err.Error())
-		} else {
-			*to = text
 		}
-	})
+	} else if u, err := url.Parse(text); err != nil || u.Opaque != "" || u.Fragment != "" || !strings.HasPrefix(u.Scheme, "redis") && u.Scheme != "unix" {
+		v.reject("a URL such as redis://127.0.0.1:6379/0 or zk://127.0.0.1:2181/stockgate; percent-encode special characters in a password")
+	}
+	return text
 }
 
 func (l *loader) checkStoreURL() {
