@@ -42,7 +42,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(initCommand(), serveCommand(), checkCommand(), auditCommand(), suggestCommand(), versionCommand())
+	root.AddCommand(initCommand(), rehearseCommand(), serveCommand(), checkCommand(), auditCommand(), suggestCommand(), versionCommand())
 	root.SetVersionTemplate("stockgate {{.Version}}\n")
 	setVersion(root, ownVersion())
 	return root

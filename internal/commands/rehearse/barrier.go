@@ -1,0 +1,104 @@
+package rehearse
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// A statement of the checkout that runs for this long is waiting for a lock of the buyer who is held.
+const blockedAfter = 2 * time.Second
+
+// barrier makes two buyers race in the order that is worst for the shop:
+//
+//	first   checks ─ waits at the gate ────────── saves its order ─ waits at the take ────────────────── takes
+//	second           checks ─ waits at the gate ───────────────────────────────────── saves its order ─ takes
+//
+// The gate is the INSERT of the order, or the take if that comes earlier. It need not know whose a statement is: while one
+// buyer is held, whoever arrives is the other. A wait also ends once the other is refused, is blocked or has finished.
+type barrier struct {
+	*checkout
+	patience time.Duration
+	say      func(string)
+	// over lets everybody through.
+	over atomic.Bool
+
+	// The recorder's mutex guards the rest.
+	atGate, atTake int
+	// met is set if the second buyer reached the gate while the first was held there.
+	met bool
+	// blockedAt is the statement at which the second buyer had to wait for the first, on the way to the gate.
+	blockedAt string
+}
+
+// raced reports whether both buyers got past the app's checks while the last unit was still there.
+func (b *barrier) raced() bool { return b.met || b.blockedAt != "" && b.atGate > 1 }
+
+// pass returns once a statement may run.
+func (b *barrier) pass(ctx context.Context, r *recorder, rec *recording, e *event) {
+	var ready func() bool
+	first := false
+	r.edit(rec, func() { ready, first = b.arrive(e) })
+	if ready == nil {
+		return
+	}
+	notice := time.After(blockedAfter + time.Second)
+	if first {
+		notice = time.After(0)
+	}
+	for timeout := time.After(b.patience); b.holds(r, rec, ready, first); {
+		select {
+		case <-ctx.Done():
+			b.over.Store(true)
+		case <-notice:
+			b.say(fmt.Sprintf("  One buyer is held at %s for up to %v, until the other catches up.", e.label, b.patience))
+		case <-timeout:
+			b.say("  The other did not come, so the buyer goes on.")
+			b.over.Store(true)
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+}
+
+// arrive counts a statement, and returns what it must wait for, if anything. First is set for the first at the gate.
+func (b *barrier) arrive(e *event) (ready func() bool, first bool) {
+	switch gate := b.gate(); {
+	case b.over.Load():
+	case gate == b.take && b.isTake(e), gate != b.take && e.label == gate.by.label:
+		if b.atGate++; b.atGate == 1 {
+			return func() bool { b.met = b.atGate > 1; return b.met }, true
+		} else if b.atGate == 2 && gate != b.take {
+			return func() bool { return b.atTake > 0 }, false
+		}
+	case b.atGate > 0 && b.isTake(e):
+		if b.atTake++; b.atTake == 1 {
+			return func() bool { return b.atTake > 1 }, false
+		}
+	}
+	return nil, false
+}
+
+// holds reports whether a wait goes on.
+func (b *barrier) holds(r *recorder, rec *recording, ready func() bool, first bool) (holds bool) {
+	r.edit(rec, func() {
+		if ready() || b.over.Load() {
+			return
+		}
+		i := slices.IndexFunc(rec.events, func(e *event) bool { return e.isRefused() || b.isBlocked(e) })
+		if holds = i < 0; !holds && first && !rec.events[i].isRefused() {
+			b.blockedAt = rec.events[i].label
+		}
+	})
+	return holds
+}
+
+// isBlocked leaves out a slow statement of some background job.
+func (b *barrier) isBlocked(e *event) bool {
+	const enough = 200
+	return e.outcome == nil && !e.began.IsZero() && time.Since(e.began) > blockedAfter &&
+		slices.ContainsFunc(b.events, func(alone *event) bool {
+			return alone.outcome != nil && alone.label == e.label && alone.Shape(enough) == e.Shape(enough)
+		})
+}

@@ -1,0 +1,155 @@
+package rehearse
+
+import (
+	"bytes"
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"stockgate/internal/common/database"
+	"stockgate/internal/sqlsyntax"
+	"stockgate/proxy"
+	"stockgate/rules"
+)
+
+// A statement past these limits runs, and is not looked into.
+const longestStatement, deepestStatement = 1 << 20, 100
+
+// statement is one of the app's, with its parameters.
+type statement struct {
+	*sqlsyntax.Statement
+	tree   *sqlsyntax.Tree
+	schema string
+	// params has a nil for each NULL.
+	params [][]byte
+	// queries has the statement's own and all those within it.
+	queries []*sqlsyntax.Query
+}
+
+func parse(seen *proxy.Seen) *statement {
+	s := &statement{Statement: sqlsyntax.Parse(bytes.Clone(seen.Text[:min(len(seen.Text), longestStatement)]), seen.Dialect),
+		tree: &sqlsyntax.Tree{}, schema: seen.Schema}
+	if len(seen.Text) > longestStatement || s.Depth > deepestStatement {
+		return s
+	}
+	for _, param := range seen.Params {
+		s.params = append(s.params, bytes.Clone(param.Text[:min(len(param.Text), longestValue*utf8.UTFMax)]))
+	}
+	s.tree = s.Tree()
+	s.tree.Expr().Find(func(e *sqlsyntax.Expr) bool {
+		if e.Query != nil {
+			s.queries = append(s.queries, e.Query)
+		}
+		return false
+	})
+	return s
+}
+
+func (s *statement) nameOf(t *sqlsyntax.Table) rules.TableName {
+	return rules.TableName{Schema: cmp.Or(t.Schema, s.schema), Name: t.Name}
+}
+
+// sources lists the tables that the statement's queries name.
+func (s *statement) sources() (tables []*sqlsyntax.Table) {
+	for _, query := range s.queries {
+		tables = append(tables, query.Tables...)
+	}
+	return slices.DeleteFunc(tables, func(t *sqlsyntax.Table) bool { return t.Rows != nil || strings.EqualFold(t.Name, "dual") })
+}
+
+// targets lists the tables whose rows the statement may change.
+func (s *statement) targets() []*sqlsyntax.Table {
+	switch s.tree.Form {
+	case sqlsyntax.Insert:
+		return []*sqlsyntax.Table{s.tree.New.Into}
+	case sqlsyntax.Update, sqlsyntax.Delete:
+		return slices.DeleteFunc(slices.Clone(s.tree.Query.Tables), func(t *sqlsyntax.Table) bool { return t.Rows != nil })
+	}
+	return nil
+}
+
+// label is what the operator sees of a statement, such as INSERT INTO orders. It has none of the values.
+func (s *statement) label() string {
+	verb := strings.ToUpper(s.Lower(s.tree.From))
+	if targets := s.targets(); len(targets) > 0 {
+		return verb + map[sqlsyntax.Form]string{sqlsyntax.Insert: " INTO", sqlsyntax.Delete: " FROM"}[s.tree.Form] + " " + targets[0].Name
+	}
+	if sources := s.sources(); len(sources) > 0 {
+		return verb + " FROM " + sources[0].Name
+	}
+	return verb
+}
+
+// valueAt returns what a literal or a parameter holds. It reports false for NULL, and for any other token.
+func (s *statement) valueAt(i int) (string, bool) {
+	switch s.Kind(i) {
+	case sqlsyntax.String:
+		return s.Content(i), true
+	case sqlsyntax.Number:
+		return string(s.Text(i)), true
+	case sqlsyntax.Param:
+		if n := s.ParamIndex(i); n < len(s.params) && s.params[n] != nil {
+			if !utf8.Valid(s.params[n]) && strings.HasPrefix(s.Dialect.Charset, "utf8") { // such as a UUID's 16 bytes
+				return string(s.params[n]), true
+			}
+			return s.Dialect.Decode(string(s.params[n])), true
+		}
+	}
+	return "", false
+}
+
+// mentions reports whether a literal or a parameter in the span holds a value.
+func (s *statement) mentions(span sqlsyntax.Span, value string) bool {
+	for i := span.From; i < span.To; i++ {
+		if text, ok := s.valueAt(i); ok && same(text, value) {
+			return true
+		}
+	}
+	return false
+}
+
+// render writes a part of the statement so that it means the same on any connection.
+func (s *statement) render(span sqlsyntax.Span) string {
+	var sql strings.Builder
+	sources := s.sources()
+	for i := span.From; i < span.To; i++ {
+		if i > span.From && len(s.Gap(i)) > 0 {
+			sql.WriteByte(' ')
+		}
+		if slices.ContainsFunc(sources, func(t *sqlsyntax.Table) bool { return t.Reference.From == i && t.Schema == "" }) {
+			sql.WriteString(database.Ident(s.schema) + ".")
+		}
+		sql.WriteString(s.renderToken(i))
+	}
+	return sql.String()
+}
+
+func (s *statement) renderToken(i int) string {
+	value, known := s.valueAt(i)
+	switch kind := s.Kind(i); {
+	case kind == sqlsyntax.Name:
+		return database.Ident(s.Name(i))
+	case kind == sqlsyntax.Param && !known:
+		return "NULL"
+	case kind == sqlsyntax.Param && s.Is(i-1, "limit"):
+		return value
+	case kind == sqlsyntax.Param, kind == sqlsyntax.String && !strings.HasPrefix(s.Lower(i-1), "_"): // an introducer says how to read the bytes
+		return literal(value)
+	}
+	return s.Dialect.Decode(string(s.Text(i)))
+}
+
+var plainValue = regexp.MustCompile(`^[\w .:-]*$`)
+
+// literal writes a value so that it reads the same in every sql_mode and character set, and in a configuration file.
+func literal(value string) string {
+	switch {
+	case plainValue.MatchString(value):
+		return "'" + value + "'"
+	case utf8.ValidString(value):
+		return database.Text(value)
+	}
+	return database.Bytes(value)
+}

@@ -1,0 +1,189 @@
+package rehearse
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"stockgate/internal/common/number"
+)
+
+// race is how two purchases of the last unit have ended. It compares them with the purchase that ran alone,
+// so it need not know whose each statement is.
+type race struct {
+	*barrier
+	run *recording
+	// takes counts those that last. Orders counts the finished ones, and drafts has the rest.
+	takes, orders int
+	drafts        []row
+	// marked is set if the app has changed a draft's state, as to failed.
+	marked bool
+	// finished has the states that a finished order has. If there are none, any order counts.
+	finished row
+	// refusal is the first statement that a rule has refused, if any.
+	refusal *event
+	left    number.Number
+}
+
+func judge(b *barrier, run *recording) *race {
+	r := &race{barrier: b, run: run, left: b.measure(b.shop)}
+	if b.order != nil && len(b.lines) > 0 {
+		r.finished = b.finishing(b.order, b.lines[0])
+	}
+	for _, e := range run.events {
+		if r.refusal == nil && e.isRefused() {
+			r.refusal = e
+		}
+		// A write that loses another's update changes nothing, and still counts.
+		if b.isTake(e) && e.outcome != nil && e.outcome.Rows > 0 && (e.committed || !b.take.Transactional) {
+			r.takes++
+		}
+		for _, c := range e.changes {
+			if b.order != nil && c.table == b.order.table && c.before == nil {
+				r.countOrder(c)
+			}
+		}
+	}
+	perBuyer := max(b.countTakes(b.recording), 1)
+	if r.takes = (r.takes + perBuyer - 1) / perBuyer; b.order == nil {
+		r.orders = r.takes
+	}
+	return r
+}
+
+// countTakes counts the statements that look like the take, whatever became of them. One buyer may send several.
+func (l *limit) countTakes(rec *recording) int {
+	return len(slices.DeleteFunc(slices.Clone(rec.events), func(e *event) bool { return !l.isTake(e) }))
+}
+
+// countOrder looks at an order as it is now.
+func (r *race) countOrder(added *change) {
+	found := r.shop.find(added.table, added.identity(added.after))
+	if found == nil || !added.lasts() {
+		return
+	}
+	now, marks := found[0], added.newStates(added.after, found[0])
+	isFinished := len(r.finished)+len(marks) == 0
+	for column, state := range r.finished {
+		isFinished = isFinished || now[column] == state
+	}
+	if isFinished {
+		r.orders++
+		return
+	}
+	r.marked = r.marked || len(marks) > 0
+	maps.Copy(marks, now.only(slices.Collect(maps.Keys(r.finished))...))
+	r.drafts = append(r.drafts, marks)
+}
+
+func (r *race) bothOrdered() bool { return r.orders > 1 || r.left.Sign() < 0 }
+
+func (r *race) lastUnit() string {
+	switch {
+	case r.left.IsNull():
+		return fmt.Sprintf("the last unit of %v", r.limit)
+	case r.rule.Column != "" && r.rule.Max == "":
+		return fmt.Sprintf("the last unit of %v; %s is %v", r.limit, r.rule.Column, r.left)
+	case r.rule.OncePer != nil:
+		return r.limit.String()
+	}
+	return fmt.Sprintf("the last unit of %v; that leaves %v", r.limit, r.left)
+}
+
+// unraced says why the run proves nothing, and is empty if the buyers did race.
+func (r *race) unraced() (outcome, advice string) {
+	switch {
+	case r.raced():
+		return "", ""
+	case r.blockedAt != "":
+		return "the buyers did not race. The second waited for the first at " + r.blockedAt + ", and then stopped by itself.",
+			"The app has a lock of its own here, and this checkout needs no rule."
+	case r.atGate == 0:
+		return "the buyers did not race. Neither reached " + r.gate().by.label + ".", "Check that one unit is for sale, and that no unpaid order holds it."
+	}
+	return "the buyers did not race. Only one reached " + r.gate().by.label + " in time.",
+		"They must be two customers, with separate cookies, and the app must serve two requests at once."
+}
+
+// withoutRules describes the race with no rule in force.
+func (r *race) withoutRules() string {
+	switch outcome, _ := r.unraced(); {
+	case outcome != "":
+		return outcome
+	case r.bothOrdered():
+		return "both buyers ordered " + r.lastUnit()
+	case r.takes == 0:
+		return "neither buyer ordered."
+	}
+	return "one buyer ordered. The app stopped the other by itself."
+}
+
+// withRules describes the race under some rules. Advice is empty only if it was safe.
+func (r *race) withRules(inForce string) (outcome, advice string) {
+	if outcome, advice = r.unraced(); outcome != "" {
+		return outcome, advice
+	}
+	if r.refusal == nil {
+		return "no rule fired, and " + r.withoutRules(), r.whyNoRule(inForce)
+	}
+	stop := r.refusal.label
+	const stopEarlier = "Stop the buyer at an earlier statement, with orders or a reservation, and let the take through with on_oversell: allow."
+	switch saved := r.saved(); {
+	case r.wentOn():
+		return "the app ignored the refusal at " + stop + ", and the second buyer went on as the first did.", stopEarlier
+	case r.takes == 0 || r.orders == 0:
+		return "neither buyer ordered. One was refused at " + stop + ": " + r.refusal.outcome.Failure, "Look that message up in docs/errors.md."
+	case r.orders == 1 && len(r.drafts) > 0 && (r.marked || !r.isTake(r.refusal)):
+		outcome = fmt.Sprintf("left only a draft in %s, with %s", r.order.Name.Name, r.drafts[0].join("%s %s", " and ", strings.TrimSpace))
+	case saved != nil:
+		return fmt.Sprintf("one buyer ordered. The other was stopped at %s, after saving rows in %s.", stop, strings.Join(saved, ", ")), stopEarlier
+	default:
+		outcome = "saved nothing"
+	}
+	if !r.left.IsNull() && r.left != number.Zero {
+		return "one buyer ordered " + r.lastUnit() + ", and not 0.", "Something else has changed it meanwhile. Rehearse again."
+	}
+	return fmt.Sprintf("one buyer ordered. The other was stopped at %s, and %s.", stop, outcome), ""
+}
+
+func (r *race) whyNoRule(inForce string) string {
+	switch {
+	case !r.bothOrdered():
+		return "This race shows no need for a rule, and so cannot show that one works."
+	case strings.Contains(strings.ToUpper(inForce), "NOW()"):
+		return "The app may write times in another time zone than NOW() has. Compare with (SELECT MAX(column) FROM table) instead."
+	}
+	return "Check that the rule's where covers this product, that its bound is not NULL, and that the app's account is not exempt."
+}
+
+// repeated reports whether the race has saved twice what a statement saves for one buyer.
+func (r *race) repeated(label string) bool { return r.run.count(label) > r.count(label) }
+
+// saved lists the tables in which the refused buyer has left rows, from the gate on.
+func (r *race) saved() (tables []string) {
+	for _, added := range r.inserts() {
+		isOwn := added == r.order || slices.Contains(r.lines, added) || added.by.client == r.take.by.client || added.by.client == r.gate().by.client
+		if isOwn && added.by.index >= r.gate().by.index && r.repeated(added.by.label) && !slices.Contains(tables, added.Name.Name) {
+			tables = append(tables, added.Name.Name)
+		}
+	}
+	if r.orders+len(r.drafts) > 1 && tables == nil && r.order != nil {
+		return []string{r.order.Name.Name}
+	}
+	return tables
+}
+
+// wentOn reports whether the refused buyer has done what follows the refusal in a purchase.
+func (r *race) wentOn() bool {
+	stop := slices.IndexFunc(r.events, func(e *event) bool { return e.label == r.refusal.label && e.changes != nil })
+	if stop < 0 || r.isTake(r.refusal) {
+		stop = r.take.by.index
+	}
+	following := slices.DeleteFunc(r.inserts(), func(c *change) bool { return c.by.index <= stop || c.by.label == r.refusal.label })
+	reachedTake := stop < r.take.by.index && r.countTakes(r.run) >= 2*r.countTakes(r.recording)
+	if r.takes > 1 || r.orders > 1 && len(r.finished) > 0 || reachedTake {
+		return true
+	}
+	return len(following) > 0 && !slices.ContainsFunc(following, func(c *change) bool { return !r.repeated(c.by.label) })
+}
