@@ -42,6 +42,8 @@ type Outcome struct {
 	// Failure is the error's message, and empty if there is none.
 	Failure       string
 	InTransaction bool
+	// Waited is set if a rule has made it wait in the proxy.
+	Waited bool
 }
 
 // performWatched is performResolved between the calls of the connection's watcher.
@@ -75,11 +77,12 @@ func (c *conn) performWatched(st *statement) (end reply, err error) {
 		return interrupted(cause)
 	}
 	c.watcher.Before()
+	waits := c.waits.count
 	if end, err = c.performResolved(st); err != nil {
 		return end, err
 	}
 	ask = func(sql string) (backend.Result, error) { return c.backend.Afterwards(&end, sql) }
-	outcome = Outcome{InsertID: end.InsertID, InTransaction: c.txn.Open()}
+	outcome = Outcome{InsertID: end.InsertID, InTransaction: c.txn.Open(), Waited: c.waits.count > waits}
 	if end.Err != nil {
 		outcome.Failure = end.Err.Message
 	} else if outcome.Rows = end.Affected; sqlsyntax.UpdatedTable(seen.Text, seen.Dialect) != "" {

@@ -127,6 +127,8 @@ type waits struct {
 	// cancel ends the wait, and killed the command's later ones. They are the only fields of a connection that other goroutines use.
 	cancel atomic.Pointer[context.CancelCauseFunc]
 	killed atomic.Bool
+	// count says how often the connection has waited.
+	count int
 }
 
 func (w *waits) interrupt() {
@@ -141,6 +143,7 @@ func (w *waits) interrupt() {
 func (w *waits) during(call func(context.Context)) (cause error) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
+	w.count++
 	w.cancel.Store(&cancel)
 	defer w.cancel.Store(nil)
 	if w.killed.Load() {

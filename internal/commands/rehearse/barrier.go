@@ -31,6 +31,8 @@ type barrier struct {
 	met bool
 	// blockedAt is the statement at which the second buyer had to wait for the first, on the way to the gate.
 	blockedAt string
+	// blocked is the latest statement that has ended a wait in that way.
+	blocked *event
 }
 
 // raced reports whether both buyers got past the app's checks while the last unit was still there.
@@ -87,8 +89,11 @@ func (b *barrier) holds(r *recorder, rec *recording, ready func() bool, first bo
 			return
 		}
 		i := slices.IndexFunc(rec.events, func(e *event) bool { return e.isRefused() || b.isBlocked(e) })
-		if holds = i < 0; !holds && first && !rec.events[i].isRefused() {
-			b.blockedAt = rec.events[i].label
+		if holds = i < 0; holds || rec.events[i].isRefused() {
+			return
+		}
+		if b.blocked = rec.events[i]; first {
+			b.blockedAt = b.blocked.label
 		}
 	})
 	return holds

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/schema"
 )
 
@@ -25,14 +26,25 @@ func understand(p *purchase, l *limit) *checkout {
 			c.lines = append(c.lines, added)
 		}
 	}
-	for _, line := range c.lines {
+	// A row that is deleted again may be a cart's, and belong to the customer. So those that stay come first.
+	isDeleted := func(line *change) bool {
+		return slices.ContainsFunc(c.later(line, line), func(later *change) bool { return later.after == nil })
+	}
+	lines := slices.DeleteFunc(slices.Clone(c.lines), isDeleted)
+	if len(lines) == 0 {
+		lines = c.lines
+	}
+	for _, line := range lines {
 		c.order = cmp.Or(c.order, c.parentOf(line))
 	}
-	for _, added := range slices.Concat(c.lines, p.inserts()) {
-		if len(c.lines) > 0 || added.by.client == l.take.by.client {
+	for _, added := range slices.Concat(lines, p.inserts()) {
+		if len(lines) > 0 || added.by.client == l.take.by.client {
 			c.order = cmp.Or(c.order, added)
 		}
 	}
+	c.lines = slices.DeleteFunc(c.lines, func(line *change) bool {
+		return line.by.index < c.order.by.index && line.by.client != c.order.by.client
+	})
 	c.plans = c.makePlans()
 	return c
 }
@@ -80,8 +92,10 @@ func (c *checkout) parentOf(line *change) (parent *change) {
 	best := 0
 	for _, earlier := range c.inserts() {
 		score := 1
-		if len(c.finishing(earlier, line)) > 0 {
-			score += 2
+		for _, state := range c.finishing(earlier, line) {
+			if score = max(score, 3); word.MatchString(state) { // a number may be a count
+				score = 5
+			}
 		}
 		if earlier.by.client == line.by.client {
 			score++
@@ -100,7 +114,7 @@ func (c *checkout) later(added, after *change) []*change {
 
 // isState reports whether a value may be a row's state. Other values, such as a customer's words, never go into a rule.
 func isState(column *schema.Column, value string) bool {
-	return column.Kind == schema.Integer && !isTime(column, value) || column.Type == "enum" || column.HoldsText() && word.MatchString(value)
+	return column.Kind == schema.Integer && len(value) <= 2 || column.Type == "enum" || column.HoldsText() && word.MatchString(value)
 }
 
 // newStates returns the states in which a row differs from how it was.
@@ -136,9 +150,12 @@ func (c *checkout) isCommittedFirst(added *change) bool {
 	return added != nil && added.by.index < c.take.by.index && (added.by.txn != c.take.by.txn || !added.Transactional)
 }
 
-// reads reports whether a statement only reads the limit's table.
+// reads reports whether a statement is a SELECT of the limit's table, and of its column if it has one.
 func (c *checkout) reads(e *event) bool {
-	return strings.HasPrefix(e.label, "SELECT") && len(filters(e.statement, c.take.table, nil)) > 0
+	shows := func(x *sqlsyntax.Expr) bool {
+		return x.Op == sqlsyntax.Star || x.Op == sqlsyntax.Column && strings.EqualFold(x.Path[len(x.Path)-1], c.rule.Column)
+	}
+	return e.tree.Form == sqlsyntax.Selection && len(filters(e.statement, c.take.table, nil)) > 0 && (c.rule.Column == "" || e.tree.Expr().Find(shows) != nil)
 }
 
 // readsFirst reports whether a write's own connection has read the limit's table before it.

@@ -52,7 +52,13 @@ func takeImage(query querier, s *statement, target *sqlsyntax.Table, t table) *i
 		m.before = query.rows(t, m.qualifier, s.render(q.From)+" WHERE "+cmp.Or(s.render(q.Filter), "TRUE")+" "+s.render(order))
 		return m
 	}
-	for _, values := range newRows(s, t) {
+	for _, given := range newRows(s, t) {
+		values := row{}
+		for column, e := range given {
+			if sql := s.render(e.Span); e.Op == sqlsyntax.Literal && sql != "NULL" && t.Column(column).Kind != schema.Float {
+				values[column] = sql
+			}
+		}
 		keyed := len(m.conditions)
 		for _, index := range t.Indexes {
 			if key := values.only(index.Columns...); index.Unique && len(key) == len(index.Columns) {
@@ -67,8 +73,8 @@ func takeImage(query querier, s *statement, target *sqlsyntax.Table, t table) *i
 	return m
 }
 
-// newRows returns, as SQL, the constants in each row that an INSERT gives.
-func newRows(s *statement, t table) (rows []row) {
+// newRows returns the expressions of each row that an INSERT gives, by column.
+func newRows(s *statement, t table) (rows []map[string]*sqlsyntax.Expr) {
 	insert := s.tree.New
 	tuples, columns := insert.Tuples, t.Visible()
 	if q := s.tree.Query; q != nil {
@@ -84,10 +90,10 @@ func newRows(s *statement, t table) (rows []row) {
 		}
 	}
 	for _, tuple := range tuples[:min(len(tuples), mostRows)] {
-		values := row{}
+		values := map[string]*sqlsyntax.Expr{}
 		for i, e := range tuple[:min(len(tuple), len(columns))] {
-			if sql := s.render(e.Span); e.Op == sqlsyntax.Literal && sql != "NULL" && columns[i] != nil && columns[i].Kind != schema.Float {
-				values[columns[i].Name] = sql
+			if columns[i] != nil {
+				values[columns[i].Name] = e
 			}
 		}
 		rows = append(rows, values)

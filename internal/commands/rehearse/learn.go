@@ -46,6 +46,15 @@ func (r *rehearsal) learn(browsing *recording) (*checkout, error) {
 	}
 }
 
+// restock returns NULL if there is no command for that.
+func (r *rehearsal) restock(try int) (stock number.Number, err error) {
+	if r.Restock == "" {
+		return stock, nil
+	}
+	stock = number.Int(stocks[try])
+	return stock, r.do("--restock", r.Restock, stock, "")
+}
+
 // buy has one buyer check out.
 func (r *rehearsal) buy(browsing *recording, try int) (p *purchase, err error) {
 	p = &purchase{shop: r.recorder.shop, browsing: browsing, units: number.Int(amounts[try])}
@@ -53,11 +62,8 @@ func (r *rehearsal) buy(browsing *recording, try int) (p *purchase, err error) {
 	if try > 0 {
 		request = "Restock, and buy again from the start: another number, and with another number left."
 	}
-	if r.Restock != "" {
-		p.stock = number.Int(stocks[try])
-		if err := r.do("--restock", r.Restock, p.stock, ""); err != nil {
-			return nil, err
-		}
+	if p.stock, err = r.restock(try); err != nil {
+		return nil, err
 	}
 	if p.recording, err = r.record(nil, func() error { return r.do("--buy", r.Buy, p.units, request) }); err != nil {
 		return nil, err

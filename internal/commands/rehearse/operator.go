@@ -108,14 +108,14 @@ func (o *operator) run(command string, units number.Number) (said string, err er
 		err = nil
 	}
 	text := bytes.TrimSpace(output)
-	return cmp.Or(string(text[bytes.LastIndexByte(text, '\n')+1:]), "nothing"), cmp.Or(context.Cause(ctx), err)
+	return cmp.Or(fmt.Sprintf("%.100s", text[bytes.LastIndexByte(text, '\n')+1:]), "nothing"), cmp.Or(context.Cause(ctx), err)
 }
 
 // tail keeps the end of what is written to it.
 type tail []byte
 
 func (t *tail) Write(p []byte) (int, error) {
-	const kept = 200
+	const kept = 4096
 	all := append(*t, p...)
 	*t = all[max(len(all)-kept, 0):]
 	return len(p), nil

@@ -87,6 +87,9 @@ func (r *rehearsal) rehearse() error {
 		return err
 	}
 	r.say("\n1. Look")
+	if _, err := r.restock(0); err != nil {
+		return err
+	}
 	browsing, err := r.record(nil, func() error {
 		return r.do("--look", r.Look, one, "Open the product, and put it in the cart. Do not check out yet.")
 	})

@@ -65,6 +65,9 @@ type table struct{ *schema.Table }
 
 func (t table) sql() string { return sqlName(t.Name.Schema) + "." + sqlName(t.Name.Name) }
 
+// qualified is how a rule on the table names one of its columns in a subquery or a join.
+func (t table) qualified(column string) string { return sqlName(t.Name.Name) + "." + sqlName(column) }
+
 // identity has the values that tell a row from the others.
 func (t table) identity(r row) row {
 	if t.Key == nil {

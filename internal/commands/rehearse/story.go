@@ -20,18 +20,21 @@ func (c *checkout) story() string {
 	}
 	parts := c.parts()
 	for _, e := range told {
-		parts[e] = "reads " + c.take.Name.Name
+		parts[e] = "reads"
 	}
 	var last *event
 	for _, e := range c.events {
-		part := parts[e]
+		part, label := parts[e], e.label
+		if c.reads(e) {
+			label = "SELECT FROM " + c.take.Name.Name
+		}
 		if e.label == "COMMIT" && last != nil && last.txn == e.txn {
 			part = "commits"
 		} else if part != "" && e.changes != nil && (e.txn == e || !e.changes[0].Transactional) {
 			part += ", committed at once"
 		}
 		if part != "" {
-			_, _ = fmt.Fprintf(columns, "  connection %d\t%s\t%s\n", e.client.number, e.label, part)
+			_, _ = fmt.Fprintf(columns, "  connection %d\t%s\t%s\n", e.client.number, label, part)
 			last = e
 		}
 	}
@@ -41,7 +44,7 @@ func (c *checkout) story() string {
 
 // parts says what each of the order's writes does.
 func (c *checkout) parts() map[*event]string {
-	const mostLines = 2
+	const mostLines, mostParts = 2, 6
 	parts := map[*event]string{}
 	for _, added := range slices.Concat(c.lines[:min(len(c.lines), mostLines)], []*change{c.order}) {
 		if added == nil {
@@ -52,7 +55,7 @@ func (c *checkout) parts() map[*event]string {
 			if update.after == nil {
 				parts[update.by] = "deletes that row"
 			}
-			if states := added.newStates(update.before, update.after); len(states) > 0 {
+			if states := added.newStates(update.before, update.after); len(states) > 0 && len(parts) < mostParts {
 				parts[update.by] = "sets " + states.join("%s to %s", " and ", strings.TrimSpace)
 			}
 		}

@@ -84,7 +84,7 @@ func (p *purchase) capped(total limit) (found []*limit) {
 func (l limit) cappedBy(parent table, id, per, bound string) *limit {
 	maximum := func(value string) string { return sum("NULLIF(s."+sqlName(bound)+", 0)", parent, row{id: value}, "") }
 	used := l.room
-	l.rule.Max = maximum(sqlName(l.take.Name.Name) + "." + sqlName(per))
+	l.rule.Max = maximum(l.take.qualified(per))
 	l.room = func(key row) string { return maximum(key[per]) + " - " + used(key) }
 	return &l
 }

@@ -21,7 +21,7 @@ type race struct {
 	marked bool
 	// finished has the states that a finished order has. If there are none, any order counts.
 	finished row
-	// refusal is the first statement that a rule has refused, if any.
+	// refusal is the first statement that a rule has stopped, if any.
 	refusal *event
 	left    number.Number
 }
@@ -44,6 +44,9 @@ func judge(b *barrier, run *recording) *race {
 				r.countOrder(c)
 			}
 		}
+	}
+	if e := b.blocked; r.refusal == nil && e != nil && e.outcome != nil && e.outcome.Waited && e.outcome.Rows == 0 {
+		r.refusal = e // the rule has kept it back until the app's own condition failed
 	}
 	perBuyer := max(b.countTakes(b.recording), 1)
 	if r.takes = (r.takes + perBuyer - 1) / perBuyer; b.order == nil {
