@@ -28,7 +28,7 @@ type Options struct {
 
 // Analyze reads a log to its end, in bounded memory.
 func Analyze(log io.Reader, options Options) (*Report, error) {
-	a := &analysis{Options: options}
+	a := &analysis{Options: options, forms: map[string]*form{}}
 	if err := generallog.Read(log, a.entry); err != nil {
 		return nil, err
 	}
@@ -42,6 +42,10 @@ type analysis struct {
 	// now and line are those of the entry in hand.
 	now  time.Time
 	line int
+
+	// forms has those of the shapes seen lately, whose lengths add up to formBytes.
+	forms     map[string]*form
+	formBytes int
 
 	connections memory[uint64, connection]
 	reads       memory[reader, []*read]
@@ -158,16 +162,18 @@ func (a *analysis) readOrWrite(s statement) {
 		a.report.Skipped++
 		return
 	}
-	switch tree := s.Tree(); {
-	case tree.Opaque || tree.Expr().Find(func(e *expr) bool { return e.Op == sqlsyntax.Opaque }) != nil:
+	switch f := a.formOf(s); {
+	case f.Opaque:
 		a.report.Unparsed++
 		a.report.FirstUnparsed = cmp.Or(a.report.FirstUnparsed, a.line)
-	case tree.Form == sqlsyntax.Selection:
-		a.read(s, tree.Query)
-	case tree.Form == sqlsyntax.Update:
-		a.update(s, tree)
-	case tree.Form == sqlsyntax.Insert && len(tree.New.Tuples) > 0:
-		a.insert(s, tree)
+	case f.Form == sqlsyntax.Selection:
+		for _, q := range f.selections {
+			a.read(s, q)
+		}
+	case f.Form == sqlsyntax.Update:
+		a.update(s, f.Tree)
+	case f.Form == sqlsyntax.Insert && len(f.New.Tuples) > 0:
+		a.insert(s, f.Tree)
 	}
 }
 

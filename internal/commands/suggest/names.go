@@ -6,16 +6,17 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"stockgate/internal/sqlsyntax"
 )
 
 // This file has all that the analysis assumes about names.
 
 var (
-	systemDatabase = regexp.MustCompile(`(?i)^(mysql|sys|information_schema|performance_schema)$`)
-	identifier     = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]*$`)
-	isID           = regexp.MustCompile(`(?i:^id$|^id_|_id$)|[a-z]I[dD]$|^id[A-Z]`).MatchString
-	// isState fits status and order_status_id. An address has a state too, so shipping_state is none.
-	isState = regexp.MustCompile(`(?i)status|^(\w*(order|booking|payment)_?|current_?)?(state|stage|phase)(_?id)?$`).MatchString
+	systemDatabases = sqlsyntax.WordSet("mysql sys information_schema performance_schema")
+	identifier      = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]*$`)
+	isID            = regexp.MustCompile(`(?i:^id$|^id_|_id$)|[a-z]I[dD]$|^id[A-Z]`).MatchString
+	stateName       = regexp.MustCompile(`status|^(\w*(order|booking|payment)_?|current_?)?(state|stage|phase)(_?id)?$`)
 
 	// valueColumn and keyColumn fit the two columns of a key-value table. What the first has as a prefix, the second may have too.
 	valueColumn = regexp.MustCompile(`^(.*)value$|^(.*_)?(?:val|v|data|content)$`)
@@ -24,6 +25,12 @@ var (
 	settingName = regexp.MustCompile(`^[A-Za-z_][A-Za-z_.-]{0,38}[0-9]{0,2}$`)
 	smallNumber = regexp.MustCompile(`^[0-9]{1,5}$`)
 )
+
+// isState fits status and order_status_id. An address has a state too, so shipping_state is none.
+func isState(name string) bool {
+	name = strings.ToLower(name)
+	return (strings.Contains(name, "sta") || strings.Contains(name, "phase")) && stateName.MatchString(name) // which is slow
+}
 
 // printableName reports whether the server could have such a name, and a terminal show it.
 func printableName(name string) bool {
@@ -43,7 +50,7 @@ func isKeyOf(key, value string) bool {
 
 // publicValue spells a literal that is a flag or a state, and is empty for any that may be data.
 func publicValue(column, text string) string {
-	if isState(column) || !isID(column) && (text == "0" || text == "1") {
+	if isState(column) || (text == "0" || text == "1") && !isID(column) {
 		return publicCode(text, true)
 	}
 	return ""

@@ -56,24 +56,10 @@ type reader struct {
 	table      table
 }
 
-// read notes a query, its subqueries and the arms of a UNION.
-func (a *analysis) read(s statement, whole *sqlsyntax.Query) {
-	var tested *sqlsyntax.Query // that of the latest EXISTS
-	whole.Expr().Find(func(e *expr) bool {
-		if e.Is(sqlsyntax.Operator, "exists") {
-			tested = e.Args[0].Query
-		}
-		if e.Query != nil {
-			a.selection(s, e.Query, e.Query == tested)
-		}
-		return false
-	})
-}
-
-func (a *analysis) selection(s statement, q *sqlsyntax.Query, inExists bool) {
-	shape := "SELECT " + s.shape(q.List, 70) + " " + s.shape(sqlsyntax.Span{From: q.List.To, To: q.To}, 160)
+// read notes what a query takes from each of its tables.
+func (a *analysis) read(s statement, q selection) {
 	for _, t := range q.Tables {
-		r := &read{source: a.source(s, t, q), connection: s.connection, time: a.now, shape: shape, number: a.report.Statements,
+		r := &read{source: a.source(s, t, q.Query), connection: s.connection, time: a.now, shape: q.shape, number: a.report.Statements,
 			focused: len(q.Items) <= narrow, alone: len(q.Tables) == 1, locks: q.Locking}
 		if r.source == nil {
 			continue
@@ -81,7 +67,7 @@ func (a *analysis) selection(s statement, q *sqlsyntax.Query, inExists bool) {
 		for _, item := range q.Items[:min(len(q.Items), maxColumns)] {
 			r.addItem(item.Expr)
 		}
-		r.counts = inExists || len(q.Items) == 1 && r.summed == nil && (r.tallies || q.Items[0].Op == sqlsyntax.Literal)
+		r.counts = q.inExists || len(q.Items) == 1 && r.summed == nil && (r.tallies || q.Items[0].Op == sqlsyntax.Literal)
 		a.keep(reader{s.connection, r.table}, r, ownReads)
 		a.keep(reader{nil, r.table}, r, sharedReads)
 	}

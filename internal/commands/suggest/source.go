@@ -57,7 +57,7 @@ type source struct {
 // source returns nil for a derived table, and for the server's own.
 func (a *analysis) source(s statement, t *sqlsyntax.Table, q *sqlsyntax.Query) *source {
 	src := &source{table: table{cmp.Or(t.Schema, s.database), t.Name}, alias: cmp.Or(t.Alias, t.Name), conditions: len(q.Where.Conjuncts())}
-	if !printableName(t.Name) || t.Schema != "" && !printableName(t.Schema) || systemDatabase.MatchString(src.database) {
+	if !printableName(t.Name) || t.Schema != "" && !printableName(t.Schema) || systemDatabases[strings.ToLower(src.database)] {
 		return nil
 	}
 	a.tables.at(src.table)
