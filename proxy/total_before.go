@@ -57,6 +57,9 @@ func (w *totalsWrite) look(pastSnapshot bool) outcome {
 			return o
 		}
 		w.totals = append(w.totals, &total{TotalCheck: check})
+		if check.Repeats && check.Enforced() && undoable && !pastSnapshot {
+			return w.look(true)
+		}
 	}
 	for _, t := range w.totals {
 		if o := w.lookBefore(t); o.stops() {

@@ -53,7 +53,7 @@ const (
 )
 
 func lineImage(r *schema.Rule, s *plan.Source, v view, counts expr) []expr {
-	return slices.Concat([]expr{counts, digest(r, s, v)}, lineValues(r, s, v), portables(r.Key, s, v))
+	return slices.Concat([]expr{counts, digest(r.Key, s, v)}, lineValues(r, s, v), portables(r.Key, s, v))
 }
 
 func portables(columns []*schema.Column, s *plan.Source, v view) (values []expr) {
@@ -178,9 +178,9 @@ func spelledRow(columns []*schema.Column, values Cells) view {
 }
 
 // digest is equal for two rows whose keys the database holds equal.
-func digest(r *schema.Rule, s *plan.Source, v view) expr {
+func digest(key []*schema.Column, s *plan.Source, v view) expr {
 	weights := []expr{text("''")}
-	for i, column := range r.Key {
+	for i, column := range key {
 		value, format := stored(column, col(s, column).with(v)), "HEX(WEIGHT_STRING(RTRIM(%) COLLATE "+column.Collation+"))"
 		switch {
 		case column.Charset == "":

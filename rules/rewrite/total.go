@@ -20,6 +20,8 @@ type TotalCheck struct {
 	Locks bool
 	// Refusal is set if the groups cannot be known.
 	Refusal *rules.Refusal
+	// Repeats is set if one new row will meet another. The statement then passes its guards only after a look PastSnapshot.
+	Repeats bool
 
 	s   *Execution
 	w   *Write
@@ -39,6 +41,8 @@ type TotalCheck struct {
 	// probed has the signatures of the existing rows that were seen, by their IDs. rows counts those and the new ones.
 	probed map[string]string
 	rows   int
+	// newKeys has the digests of the new rows' unique keys.
+	newKeys map[string]bool
 	// several is set if the statement may move more than one line, so that one could use the room of another.
 	several bool
 	// signatures has one for each row that the query of an INSERT … SELECT gives.
@@ -67,7 +71,7 @@ type Probing struct {
 	Strict, FoundRows bool
 	// Stale is set if a plain read may show an older snapshot than the statement will see.
 	Stale bool
-	// PastSnapshot is for a later look, once a plain read has proved stale. It locks all that the statement reads or may meet.
+	// PastSnapshot is for a later look, once a plain read has proved stale or found Repeats. It locks all that the statement reads or may meet.
 	PastSnapshot bool
 }
 
@@ -81,7 +85,7 @@ func (s *Execution) TotalChecks(how Probing) []*TotalCheck {
 		frees := s.w.Deletes && t.OncePer && !how.InTransaction
 		if !frees && !s.call.Restoring && !s.w.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
 			c := &TotalCheck{TotalTarget: t, s: s, w: s.w, how: how, sets: sets, replaced: replaced, call: s.call,
-				outward: t.Outward(t.Source.Table), probed: map[string]string{}}
+				outward: t.Outward(t.Source.Table), probed: map[string]string{}, newKeys: map[string]bool{}}
 			if c.plan(); c.Refusal != nil {
 				c.Probes, c.met = nil, nil
 			}
@@ -158,7 +162,7 @@ func (c *TotalCheck) existingRows() Probe {
 	if !w.Deletes && !w.Update.Limited {
 		changed = c.changes(after)
 	}
-	return c.probe(append(selectRows(w.Update, c.list(asItIs, after), changed), c.rowLocks()...))
+	return c.probe(append(selectRows(w.Update, commas(c.list(asItIs, after)), changed), c.rowLocks()...))
 }
 
 // rowLocks ends the probe of an UPDATE or a DELETE. It spares the other tables of a join where it can, since the statement only shares those.
@@ -221,14 +225,15 @@ func (c *TotalCheck) probe(query expr) Probe {
 // The columns of a probe, before the images.
 const (
 	listMet = iota
+	listKeys
 	listID
 	listSignature
 	listImages
 )
 
 // list selects a row's ID, and its image before and after. A nil view is a row that is not there.
-// The first part is NULL. A probe puts a number in its place for a new row that meets an existing one.
-func (c *TotalCheck) list(before, after view) expr {
+// The first two columns are left for marked to fill in.
+func (c *TotalCheck) list(before, after view) []expr {
 	id, signature := null, null
 	if before != nil {
 		id = rowID(c.Source)
@@ -236,7 +241,7 @@ func (c *TotalCheck) list(before, after view) expr {
 	if after != nil && c.signs() {
 		signature = c.signature(before, after)
 	}
-	return commas(slices.Concat([]expr{null, id, signature}, c.image(before), c.image(after)))
+	return slices.Concat([]expr{null, null, id, signature}, c.image(before), c.image(after))
 }
 
 // image starts with whether the row itself allows that it counts, and ends with the values that it takes to look beyond it.
@@ -311,6 +316,7 @@ func (c *TotalCheck) learn(rows []Cells) {
 		case id != "":
 			c.probed[id] = string(row[listSignature])
 		}
+		c.noteKeys(row[listKeys])
 		c.note(images{id, row[listImages : listImages+width], row[listImages+width : listImages+2*width]})
 	}
 }

@@ -3,6 +3,7 @@ package rewrite
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -30,13 +31,28 @@ func (c *TotalCheck) mayMeet() bool {
 	return c.w.Insert.Upsert || c.w.Insert.Replace || c.w.Ignores
 }
 
-// marked is the list of a new row, which starts with mark if it collides.
-func (c *TotalCheck) marked(row view, collides expr, mark int) expr {
-	list := c.list(nil, row)
+// marked is the list of a tuple, which starts with its number if it collides, and has its keys if another tuple may.
+func (c *TotalCheck) marked(row view, collides expr, tuple int) expr {
+	list, n := c.list(nil, row), c.w.Insert
 	if collides == nil {
-		return list
+		return commas(list)
 	}
-	return append(sqlf("IF(EXISTS (SELECT 1 FROM % WHERE %), "+strconv.Itoa(mark)+", NULL)", tokens(c.Source.Reference), collides), list[1:]...)
+	list[listMet] = sqlf("IF(EXISTS (SELECT 1 FROM % WHERE %), "+strconv.Itoa(tuple)+", NULL)", tokens(c.Source.Reference), collides)
+	if (n.Upsert || n.Replace) && (len(n.Tuples) > 1 || !n.Listed() && !n.OneRow) {
+		var digests []expr
+		for _, key := range sharedKeys(n, tuple) {
+			digests = append(digests, sqlf(fmt.Sprintf("CONCAT('%x', %%)", key.Columns), digest(key.columns, c.Source, row)))
+		}
+		list[listKeys] = sqlf("CONCAT_WS(',', %)", commas(digests))
+	}
+	return commas(list)
+}
+
+// noteKeys takes those of a new row.
+func (c *TotalCheck) noteKeys(digests []byte) {
+	for key := range strings.SplitSeq(string(digests), ",") {
+		c.Repeats, c.newKeys[key] = c.Repeats || c.newKeys[key], key != ""
+	}
 }
 
 func (c *TotalCheck) planTuples() {
@@ -220,13 +236,13 @@ func (c *TotalCheck) metProbes() (probes []Probe) {
 	}
 	var selects []expr
 	for _, o := range c.met {
-		added, existing := sqlf("SELECT %", c.list(nil, o.row)), sqlf(" FROM % WHERE %", tokens(c.Source.Reference), o.collides)
+		added, existing := sqlf("SELECT %", commas(c.list(nil, o.row))), sqlf(" FROM % WHERE %", tokens(c.Source.Reference), o.collides)
 		switch {
 		case n.Replace:
-			selects = append(selects, sqlf("(%)", added), sqlf("(SELECT %% FOR UPDATE)", c.list(asItIs, nil), existing))
+			selects = append(selects, sqlf("(%)", added), sqlf("(SELECT %% FOR UPDATE)", commas(c.list(asItIs, nil)), existing))
 		case n.Upsert:
 			selects = append(selects, sqlf("(% FROM DUAL WHERE NOT EXISTS (SELECT 1%"+lock+"))", added, existing),
-				sqlf("(SELECT %% LIMIT 1"+lock+")", c.list(asItIs, c.updated(o.sets)), existing))
+				sqlf("(SELECT %% LIMIT 1"+lock+")", commas(c.list(asItIs, c.updated(o.sets))), existing))
 		default:
 			selects = append(selects, sqlf("(% FROM DUAL WHERE NOT EXISTS (SELECT 1% LOCK IN SHARE MODE))", added, existing))
 		}

@@ -98,18 +98,9 @@ func (s *Execution) collides(tuple int) expr {
 // collisions has that condition for each key, with the tuple's values as row gives them.
 func (s *Execution) collisions(tuple int, row view) (keys []expr) {
 	n := s.w.Insert
-	add := func(key schema.LooseKey) {
+	for _, key := range sharedKeys(n, tuple) {
 		var terms []expr
-		for i, name := range slices.Concat(key.Columns, key.Inputs) {
-			column := n.Into.Table.Column(name)
-			if column == nil { // the schema changed while it was read
-				return
-			}
-			noValue := column.Default == "" || column.Default == "NULL" && i < len(key.Columns)
-			given := n.Value(tuple, column) != nil || n.Wrapped && slices.Contains(n.Columns, column)
-			if n.Value(tuple, column).SideEffect(n.Volatile) != "" || !given && noValue {
-				return
-			}
+		for i, column := range key.columns {
 			value, format := row(n.Into.Cell(column)), "% = (%)"
 			if column.Kind == schema.Text { // against a number, '7a' equals 7
 				value = sqlf("CONCAT(%)", value)
@@ -126,6 +117,31 @@ func (s *Execution) collisions(tuple int, row view) (keys []expr) {
 			terms = append(terms, sqlf("% IS NOT NULL", text(computed)))
 		}
 		keys = append(keys, sqlf("(%)", join(" AND ", terms)))
+	}
+	return keys
+}
+
+type uniqueKey struct {
+	schema.LooseKey
+	// columns has its Columns, and then its Inputs.
+	columns []*schema.Column
+}
+
+// sharedKeys lists the unique keys that a tuple may share with another row.
+func sharedKeys(n *plan.Insert, tuple int) (keys []uniqueKey) {
+	add := func(key schema.LooseKey) {
+		columns := n.Into.Table.Named(slices.Concat(key.Columns, key.Inputs))
+		for i, column := range columns {
+			if column == nil { // the schema changed while it was read
+				return
+			}
+			noValue := column.Default == "" || column.Default == "NULL" && i < len(key.Columns)
+			given := n.Value(tuple, column) != nil || n.Wrapped && slices.Contains(n.Columns, column)
+			if n.Value(tuple, column).SideEffect(n.Volatile) != "" || !given && noValue {
+				return
+			}
+		}
+		keys = append(keys, uniqueKey{key, columns})
 	}
 	for _, index := range n.Into.Table.Indexes {
 		if index.Unique {
