@@ -55,6 +55,7 @@ func newConn(server *Server, session *login.Session) *conn {
 	c.begin(session.Status)
 	if server.Observer != nil {
 		c.watcher = server.Observer(c.Driver)
+		c.waits.watcher = c.watcher
 	}
 	return c
 }

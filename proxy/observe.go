@@ -11,12 +11,14 @@ import (
 // Observer makes a Watcher for each connection of a rehearsal. While there is one, reads take no turns, as on a busy day.
 type Observer func(driver string) Watcher
 
-// Watcher sees a connection's statements, on that connection's goroutine.
+// Watcher sees a connection's statements. Only Waiting is called on another goroutine than the connection's.
 type Watcher interface {
 	// Hold may keep a statement back. Its context ends if the client leaves, or the statement is killed.
 	Hold(context.Context, *Seen)
 	// Before is called just before that statement runs.
 	Before()
+	// Waiting is called once it has waited in the proxy for a moment, Hold included.
+	Waiting()
 	// After is called before the client has the end of the reply.
 	After(Outcome)
 	Closed()
@@ -42,8 +44,6 @@ type Outcome struct {
 	// Failure is the error's message, and empty if there is none.
 	Failure       string
 	InTransaction bool
-	// Waited is set if a rule has made it wait in the proxy.
-	Waited bool
 }
 
 // performWatched is performResolved between the calls of the connection's watcher.
@@ -77,12 +77,11 @@ func (c *conn) performWatched(st *statement) (end reply, err error) {
 		return interrupted(cause)
 	}
 	c.watcher.Before()
-	waits := c.waits.count
 	if end, err = c.performResolved(st); err != nil {
 		return end, err
 	}
 	ask = func(sql string) (backend.Result, error) { return c.backend.Afterwards(&end, sql) }
-	outcome = Outcome{InsertID: end.InsertID, InTransaction: c.txn.Open(), Waited: c.waits.count > waits}
+	outcome = Outcome{InsertID: end.InsertID, InTransaction: c.txn.Open()}
 	if end.Err != nil {
 		outcome.Failure = end.Err.Message
 	} else if outcome.Rows = end.Affected; sqlsyntax.UpdatedTable(seen.Text, seen.Dialect) != "" {

@@ -127,8 +127,8 @@ type waits struct {
 	// cancel ends the wait, and killed the command's later ones. They are the only fields of a connection that other goroutines use.
 	cancel atomic.Pointer[context.CancelCauseFunc]
 	killed atomic.Bool
-	// count says how often the connection has waited.
-	count int
+	// watcher is told of a wait that lasts. It is nil outside a rehearsal.
+	watcher Watcher
 }
 
 func (w *waits) interrupt() {
@@ -143,7 +143,6 @@ func (w *waits) interrupt() {
 func (w *waits) during(call func(context.Context)) (cause error) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	defer cancel(nil)
-	w.count++
 	w.cancel.Store(&cancel)
 	defer w.cancel.Store(nil)
 	if w.killed.Load() {
@@ -155,6 +154,9 @@ func (w *waits) during(call func(context.Context)) (cause error) {
 	watching.Add(1)
 	timer := time.AfterFunc(watchAfter, func() {
 		defer watching.Done()
+		if w.watcher != nil {
+			w.watcher.Waiting()
+		}
 		stopClient = watch(w.client, true, func() { cancel(errClientLeft) })
 		stopServer = watch(w.server, false, func() { cancel(errServerLeft) })
 	})

@@ -99,11 +99,12 @@ func (b *barrier) holds(r *recorder, rec *recording, ready func() bool, first bo
 	return holds
 }
 
-// isBlocked leaves out a slow statement of some background job.
+// isBlocked reports whether a statement waits for a rule or, it seems, for a lock. A background job's slow statement does not count.
 func (b *barrier) isBlocked(e *event) bool {
 	const enough = 200
-	return e.outcome == nil && !e.began.IsZero() && time.Since(e.began) > blockedAfter &&
-		slices.ContainsFunc(b.events, func(alone *event) bool {
-			return alone.outcome != nil && alone.label == e.label && alone.Shape(enough) == e.Shape(enough)
-		})
+	if e.outcome != nil || e.began.IsZero() {
+		return false
+	}
+	isLike := func(alone *event) bool { return alone.label == e.label && alone.Shape(enough) == e.Shape(enough) }
+	return e.waited || time.Since(e.began) > blockedAfter && slices.ContainsFunc(b.events, isLike)
 }

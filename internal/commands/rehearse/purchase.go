@@ -34,7 +34,7 @@ func (p *purchase) gatherChanges() {
 // count returns how many statements with a label have changed rows for good.
 func (r *recording) count(label string) (n int) {
 	for _, e := range r.events {
-		if e.label == label && slices.ContainsFunc(e.changes, (*change).lasts) {
+		if e.label == label && e.hasSaved() {
 			n++
 		}
 	}

@@ -32,7 +32,11 @@ type event struct {
 	outcome   *proxy.Outcome
 	changes   []*change
 	committed bool
+	// waited is set if a rule has kept it waiting.
+	waited bool
 }
+
+func (e *event) hasSaved() bool { return slices.ContainsFunc(e.changes, (*change).lasts) }
 
 func (e *event) isRefused() bool {
 	return e.outcome != nil && strings.HasPrefix(e.outcome.Failure, "stockgate:")
@@ -155,6 +159,12 @@ func (c *client) Before() {
 		}
 	}
 	c.edit(c.rec, func() { e.began = time.Now() })
+}
+
+func (c *client) Waiting() {
+	if e := c.event; e != nil {
+		c.edit(c.rec, func() { e.waited = !e.began.IsZero() })
+	}
 }
 
 func (c *client) querier() querier {

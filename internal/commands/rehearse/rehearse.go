@@ -173,14 +173,19 @@ func (r *rehearsal) prove(c *checkout) error {
 		var outcome string
 		outcome, advice = ruled.withRules(concerned)
 		if r.say("With rules      " + outcome); advice == "" {
-			return r.finish(text)
+			return r.finish(p, ruled)
 		}
 	}
 	r.say("Not safe. " + advice)
 	return ErrNotSafe
 }
 
-func (r *rehearsal) finish(text string) error {
+func (r *rehearsal) finish(p plan, safe *race) error {
+	// The refused request saves a session or the like, which would count as a late refusal. The race has shown that it is none.
+	if len(p) > 0 && slices.ContainsFunc(safe.run.events, func(e *event) bool { return e.client == safe.refusal.client && e.hasSaved() }) {
+		p[0].InTime = true
+	}
+	text, _ := p.complete(r.text, safe.checkout)
 	if err := create(r.Output, text, r.Config); err != nil {
 		return err
 	}

@@ -72,7 +72,7 @@ func (c *checkout) reserving(line *change, join, where, why string) (found []rul
 	for _, total := range totals {
 		for _, l := range c.naming(line) {
 			found = append(found, rule{Table: line.spelled(), Total: total, Per: []string{l.from}, Join: join, Where: where,
-				Max: c.room(row{l.to: line.qualified(l.from)}), Wait: "10s", InTime: true, why: why})
+				Max: c.room(row{l.to: line.qualified(l.from)}), Wait: "10s", why: why})
 		}
 	}
 	return found

@@ -45,7 +45,7 @@ func judge(b *barrier, run *recording) *race {
 			}
 		}
 	}
-	if e := b.blocked; r.refusal == nil && e != nil && e.outcome != nil && e.outcome.Waited && e.outcome.Rows == 0 {
+	if e := b.blocked; r.refusal == nil && e != nil && e.waited && e.outcome != nil && e.outcome.Rows == 0 {
 		r.refusal = e // the rule has kept it back until the app's own condition failed
 	}
 	perBuyer := max(b.countTakes(b.recording), 1)
@@ -136,7 +136,7 @@ func (r *race) withRules(inForce string) (outcome, advice string) {
 	case r.wentOn():
 		return "the app ignored the refusal at " + stop + ", and the second buyer went on as the first did.", stopEarlier
 	case r.takes == 0 || r.orders == 0:
-		return "neither buyer ordered. One was refused at " + stop + ": " + r.refusal.outcome.Failure, "Look that message up in docs/errors.md."
+		return "neither buyer ordered. One was refused at " + stop + ": " + r.refusal.outcome.Failure, "An unfinished order from an earlier try may hold the unit. If none does, look that message up in docs/errors.md."
 	case r.orders == 1 && len(r.drafts) > 0 && (r.marked || !r.isTake(r.refusal)):
 		outcome = fmt.Sprintf("left only a draft in %s, with %s", r.order.Name.Name, r.drafts[0].join("%s %s", " and ", strings.TrimSpace))
 	case saved != nil:
