@@ -27,10 +27,8 @@ func understand(p *purchase, l *limit) *checkout {
 		}
 	}
 	// A row that is deleted again may be a cart's, and belong to the customer. So those that stay come first.
-	isDeleted := func(line *change) bool {
-		return slices.ContainsFunc(c.later(line, line), func(later *change) bool { return later.after == nil })
-	}
-	lines := slices.DeleteFunc(slices.Clone(c.lines), isDeleted)
+	end := p.events[len(p.events)-1]
+	lines := slices.DeleteFunc(slices.Clone(c.lines), func(line *change) bool { return c.isDeleted(line, end) })
 	if len(lines) == 0 {
 		lines = c.lines
 	}
@@ -43,7 +41,8 @@ func understand(p *purchase, l *limit) *checkout {
 		}
 	}
 	c.lines = slices.DeleteFunc(c.lines, func(line *change) bool {
-		return line.by.index < c.order.by.index && line.by.client != c.order.by.client
+		isEarlier := line.by.index < c.order.by.index && line.by.client != c.order.by.client
+		return isEarlier || c.isDeleted(line, c.order.by) // some apps write a draft anew on each page
 	})
 	c.plans = c.makePlans()
 	return c
@@ -78,11 +77,14 @@ func (c *checkout) amounts(line *change) []string {
 
 // references lists the columns of a line that hold the key of an earlier row.
 func (c *checkout) references(line, parent *change) (links []link) {
-	if len(parent.Key) != 1 || parent.table == line.table || parent.by.index >= line.by.index {
+	id := parent.identity(parent.after)
+	if len(id) != 1 || parent.table == line.table || parent.by.index >= line.by.index || c.isDeleted(parent, line.by) {
 		return nil
 	}
-	for _, from := range line.holding(parent.after[parent.Key[0]]) {
-		links = append(links, link{from, parent.Key[0]})
+	for to, value := range id {
+		for _, from := range line.holding(value) {
+			links = append(links, link{from, to})
+		}
 	}
 	return links
 }
@@ -110,6 +112,11 @@ func (c *checkout) parentOf(line *change) (parent *change) {
 // later lists the changes to a new row that come after another change.
 func (c *checkout) later(added, after *change) []*change {
 	return slices.DeleteFunc(slices.Clone(c.changes), func(other *change) bool { return other.by.index <= after.by.index || !added.concerns(other) })
+}
+
+// isDeleted reports whether a new row is gone again once a statement has run.
+func (c *checkout) isDeleted(added *change, by *event) bool {
+	return slices.ContainsFunc(c.later(added, added), func(later *change) bool { return later.after == nil && later.by.index <= by.index })
 }
 
 // isState reports whether a value may be a row's state. Other values, such as a customer's words, never go into a rule.

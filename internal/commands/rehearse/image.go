@@ -112,12 +112,11 @@ func (m *image) where(conditions []string) []row {
 func (m *image) changes(by *event, outcome proxy.Outcome) (changes []*change) {
 	conditions := m.conditions
 	if insert := by.tree.New; insert != nil {
-		serial := slices.IndexFunc(m.Columns, func(c schema.Column) bool { return c.AutoIncrement })
-		if serial < 0 {
+		if serial := m.serial(); serial == "" {
 			conditions = append(conditions, m.unkeyed...)
 		} else if outcome.InsertID > 0 { // an upsert counts a row that it updates twice
 			added := min(outcome.Rows, cmp.Or(uint64(len(insert.Tuples)), outcome.Rows))
-			conditions = append(conditions, fmt.Sprintf("%s BETWEEN %d AND %d", sqlName(m.Columns[serial].Name), outcome.InsertID, outcome.InsertID+added-1))
+			conditions = append(conditions, fmt.Sprintf("%s BETWEEN %d AND %d", sqlName(serial), outcome.InsertID, outcome.InsertID+added-1))
 		}
 	}
 	for _, r := range m.before {

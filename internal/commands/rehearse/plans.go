@@ -1,6 +1,7 @@
 package rehearse
 
 import (
+	"reflect"
 	"slices"
 	"time"
 
@@ -20,7 +21,9 @@ func (c *checkout) makePlans() (plans []plan) {
 	books.why = "The take comes too late to refuse, so this only keeps the count true."
 	add := func(reservations []rule) {
 		for _, held := range reservations {
-			plans = append(plans, plan{held, books})
+			if !slices.ContainsFunc(plans, func(p plan) bool { return reflect.DeepEqual(p[0], held) }) {
+				plans = append(plans, plan{held, books})
+			}
 		}
 	}
 	lines := slices.DeleteFunc(slices.Clone(c.lines), func(line *change) bool { return !c.isCommittedFirst(line) })

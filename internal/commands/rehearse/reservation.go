@@ -37,7 +37,7 @@ func (c *checkout) unfinishedOrders(line *change) (found []rule) {
 func (c *checkout) orderedCarts(removal *change) (found []rule) {
 	recent := recent(c.order, "o.", checkoutTakes)
 	// If the newest order told the time, its customer's next cart would count too.
-	if removal.after != nil || !c.comesWithTake(removal) || removal.by.client != c.take.by.client || strings.Contains(recent, "(SELECT") {
+	if removal.after != nil || !c.comesWithTake(removal) || strings.Contains(recent, "(SELECT") {
 		return nil
 	}
 	cart := &change{table: removal.table, after: removal.before}
@@ -78,8 +78,10 @@ func (c *checkout) reserving(line *change, join, where, why string) (found []rul
 	return found
 }
 
+// comesWithTake reports whether a change is in the take's transaction, or later in its request as far as the connections show.
 func (c *checkout) comesWithTake(other *change) bool {
-	return other.by.index > c.take.by.index || other.by.txn == c.take.by.txn
+	take := c.take.by
+	return other.by.txn == take.txn || other.by.index > take.index && !take.client.isClosedBy(other.by.began)
 }
 
 // release returns the condition under which a row still holds a line's units, or "" if the purchase shows none.

@@ -68,12 +68,25 @@ func (t table) sql() string { return sqlName(t.Name.Schema) + "." + sqlName(t.Na
 // qualified is how a rule on the table names one of its columns in a subquery or a join.
 func (t table) qualified(column string) string { return sqlName(t.Name.Name) + "." + sqlName(column) }
 
-// identity has the values that tell a row from the others.
-func (t table) identity(r row) row {
-	if t.Key == nil {
-		return r
+// serial returns the column that the server numbers, or "".
+func (t table) serial() string {
+	for _, column := range t.Columns {
+		if column.AutoIncrement {
+			return column.Name
+		}
 	}
-	return r.only(t.Key...)
+	return ""
+}
+
+// identity has the values that tell a row from the others. A serial number comes first, since some primary keys take in the status too.
+func (t table) identity(r row) row {
+	switch serial := t.serial(); {
+	case serial != "":
+		return r.only(serial)
+	case t.Key != nil:
+		return r.only(t.Key...)
+	}
+	return r
 }
 
 func (t table) isIndexed(column string) bool {

@@ -17,6 +17,8 @@ type race struct {
 	// takes counts those that last. Orders counts the finished ones, and drafts has the rest.
 	takes, orders int
 	drafts        []row
+	// counted has the rows of both kinds. One may have been inserted more than once.
+	counted []row
 	// marked is set if the app has changed a draft's state, as to failed.
 	marked bool
 	// finished has the states that a finished order has. If there are none, any order counts.
@@ -63,8 +65,11 @@ func (l *limit) countTakes(rec *recording) int {
 // countOrder looks at an order as it is now.
 func (r *race) countOrder(added *change) {
 	found := r.shop.find(added.table, added.identity(added.after))
-	if found == nil || !added.lasts() {
+	if found == nil || !added.lasts() || slices.ContainsFunc(r.counted, func(other row) bool { return maps.Equal(other, found[0]) }) {
 		return
+	}
+	if r.order != r.take { // of which there may be twins
+		r.counted = append(r.counted, found[0])
 	}
 	now, marks := found[0], added.newStates(added.after, found[0])
 	isFinished := len(r.finished)+len(marks) == 0
