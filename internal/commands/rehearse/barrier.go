@@ -16,7 +16,7 @@ const blockedAfter = 2 * time.Second
 //	first   checks ─ waits at the gate ────────── saves its order ─ waits at the take ────────────────── takes
 //	second           checks ─ waits at the gate ───────────────────────────────────── saves its order ─ takes
 //
-// The gate is the INSERT of the order, or the take if that comes earlier. It need not know whose a statement is: while one
+// The barrier need not know whose a statement is: while one
 // buyer is held, whoever arrives is the other. A wait also ends once the other is refused, is blocked or has finished.
 type barrier struct {
 	*checkout
@@ -66,12 +66,11 @@ func (b *barrier) pass(ctx context.Context, r *recorder, rec *recording, e *even
 
 // arrive counts a statement, and returns what it must wait for, if anything. First is set for the first at the gate.
 func (b *barrier) arrive(e *event) (ready func() bool, first bool) {
-	switch gate := b.gate(); {
-	case b.over.Load():
-	case gate == b.take && b.isTake(e), gate != b.take && e.label == gate.by.label:
+	switch isTakeFirst := b.gate == b.take.by; {
+	case isTakeFirst && b.isTake(e), !isTakeFirst && e.label == b.gate.label:
 		if b.atGate++; b.atGate == 1 {
 			return func() bool { b.met = b.atGate > 1; return b.met }, true
-		} else if b.atGate == 2 && gate != b.take {
+		} else if b.atGate == 2 && !isTakeFirst {
 			return func() bool { return b.atTake > 0 }, false
 		}
 	case b.atGate > 0 && b.isTake(e):
@@ -85,7 +84,7 @@ func (b *barrier) arrive(e *event) (ready func() bool, first bool) {
 // holds reports whether a wait goes on.
 func (b *barrier) holds(r *recorder, rec *recording, ready func() bool, first bool) (holds bool) {
 	r.edit(rec, func() {
-		if ready() || b.over.Load() {
+		if b.over.Load() || ready() {
 			return
 		}
 		i := slices.IndexFunc(rec.events, func(e *event) bool { return e.isRefused() || b.isBlocked(e) })

@@ -13,39 +13,84 @@ import (
 type checkout struct {
 	*purchase
 	*limit
-	// lines has the new rows that name the product, and order the one that the first belongs to. Order is nil if the take is all that is saved.
+	// lines has the new rows that name the product. Order is the row that they belong to, and nil if nothing of the kind stays.
 	lines []*change
 	order *change
+	// gate is where two buyers are made to meet.
+	gate  *event
 	plans []plan
 }
 
-func understand(p *purchase, l *limit) *checkout {
+// understand takes the same limit's checkout from an earlier purchase, if there is one. What has played no part
+// in that plays none now, which leaves out a background job's rows and columns that are equal by chance.
+func understand(p *purchase, l *limit, earlier *checkout) *checkout {
 	c := &checkout{purchase: p, limit: l}
 	for _, added := range p.inserts() {
-		if len(c.naming(added)) > 0 && (c.used != c.units || len(c.amounts(added)) > 0) || added == l.take {
+		isLine := len(c.naming(added)) > 0 && (c.used != c.units || len(c.amounts(added)) > 0)
+		isConfirmed := earlier == nil || slices.ContainsFunc(earlier.lines, func(line *change) bool { return line.table == added.table })
+		if isLine && isConfirmed || added == l.take {
 			c.lines = append(c.lines, added)
 		}
 	}
-	// A row that is deleted again may be a cart's, and belong to the customer. So those that stay come first.
-	end := p.events[len(p.events)-1]
-	lines := slices.DeleteFunc(slices.Clone(c.lines), func(line *change) bool { return c.isDeleted(line, end) })
-	if len(lines) == 0 {
+	if c.order = c.findOrder(); c.order != nil && c.order.by.index < c.take.by.index {
+		c.lines = slices.DeleteFunc(c.lines, func(line *change) bool {
+			isCart := line.by.index < c.order.by.index && line.by.client != c.order.by.client
+			return isCart || c.isDeleted(line, c.order.by) // some apps write a draft anew on each page
+		})
+	}
+	c.gate = c.findGate()
+	c.plans = slices.DeleteFunc(c.makePlans(), func(p plan) bool {
+		return p.isReservation() && earlier != nil && !slices.ContainsFunc(earlier.plans, p.startsLike)
+	})
+	return c
+}
+
+// findOrder returns the row that a line belongs to, or else the line, or else the first row that the take's connection adds.
+// A line that is deleted again may be a cart's and belong to the customer, so it counts only if there is no other.
+func (c *checkout) findOrder() *change {
+	isGone := func(added *change) bool { return c.isDeleted(added, c.events[len(c.events)-1]) }
+	staying := slices.DeleteFunc(slices.Clone(c.lines), isGone)
+	lines := staying
+	if len(staying) == 0 {
 		lines = c.lines
 	}
+	var found []*change
 	for _, line := range lines {
-		c.order = cmp.Or(c.order, c.parentOf(line))
+		found = append(found, c.parentOf(line))
 	}
-	for _, added := range slices.Concat(lines, p.inserts()) {
-		if len(lines) > 0 || added.by.client == l.take.by.client {
-			c.order = cmp.Or(c.order, added)
+	others := slices.DeleteFunc(c.inserts(), func(added *change) bool { return added.by.client != c.take.by.client || isGone(added) })
+	return cmp.Or(slices.Concat(found, staying, others)...)
+}
+
+// findGate returns the first write of the order, its lines or the take. If the app has taken a lock before that, the second
+// buyer could not come as far. So it is then the statement that takes the lock, unless others look the same.
+func (c *checkout) findGate() *event {
+	gate := c.take.by
+	for _, added := range slices.Concat(c.lines, []*change{c.order}) {
+		if added != nil && added.by.index < gate.index {
+			gate = added.by
 		}
 	}
-	c.lines = slices.DeleteFunc(c.lines, func(line *change) bool {
-		isEarlier := line.by.index < c.order.by.index && line.by.client != c.order.by.client
-		return isEarlier || c.isDeleted(line, c.order.by) // some apps write a draft anew on each page
-	})
-	c.plans = c.makePlans()
-	return c
+	others := slices.Clone(c.browsing.events)
+	for _, e := range c.events[:gate.index] {
+		locks := e.txn == gate.txn && (e.targets() != nil || e.isLocking()) || gate.underLock && e.client == gate.client && e.label == "LOCK TABLES"
+		if locks && !slices.ContainsFunc(others, func(other *event) bool { return other.label == e.label }) {
+			return e
+		}
+		others = append(others, e)
+	}
+	return gate
+}
+
+// isOwn reports whether a change is surely the buyer's, and no background job's.
+func (c *checkout) isOwn(added *change) bool {
+	parts := slices.Concat(c.lines, []*change{c.order, c.take})
+	return slices.ContainsFunc(parts, func(part *change) bool { return part != nil && part.by.client == added.by.client })
+}
+
+// writes reports whether the buyer has changed a table, which is named with its database.
+func (c *checkout) writes(name string) bool {
+	return slices.ContainsFunc(c.changes, func(own *change) bool { return strings.EqualFold(own.Name.String(), name) && c.isOwn(own) })
 }
 
 // link is a column of a new row that has the value of a column in another row.
@@ -142,14 +187,6 @@ func (c *checkout) finishing(added, after *change) row {
 		return nil
 	}
 	return added.newStates(updates[0].before, updates[len(updates)-1].after)
-}
-
-// gate is the first write of the order itself.
-func (c *checkout) gate() *change {
-	if c.order != nil && c.order.by.index < c.take.by.index {
-		return c.order
-	}
-	return c.take
 }
 
 // isCommittedFirst reports whether a refusal of the take would leave a row behind.

@@ -3,7 +3,9 @@ package rehearse
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -52,6 +54,8 @@ type plan []rule
 
 func (p plan) isReservation() bool { return len(p) > 1 }
 
+func (p plan) startsLike(other plan) bool { return reflect.DeepEqual(p[0], other[0]) }
+
 func (r rule) node() *yaml.Node {
 	var node yaml.Node
 	_ = node.Encode(r) // which fails only for a type that YAML cannot hold
@@ -73,14 +77,25 @@ func indent(text string) string {
 
 // valueOf returns the value of a mapping's key, or an empty node.
 func valueOf(mapping *yaml.Node, key string) *yaml.Node {
-	var merged map[string]yaml.Node
-	_ = mapping.Decode(&merged)
 	for pair := range slices.Chunk(mapping.Content, 2) {
 		if pair[0].Value == key {
 			return pair[1]
 		}
 	}
-	return new(merged[key])
+	return &yaml.Node{}
+}
+
+// flatten writes out the keys that a mapping takes from another with <<, so that a change to that one does not reach it.
+func flatten(mapping *yaml.Node) {
+	var all map[string]yaml.Node
+	_ = mapping.Decode(&all) // it has been loaded
+	own := slices.DeleteFunc(slices.Collect(slices.Chunk(mapping.Content, 2)), func(pair []*yaml.Node) bool { return pair[0].Value == "<<" })
+	mapping.Content = slices.Concat(own...)
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		if valueOf(mapping, key).IsZero() {
+			mapping.Content = append(mapping.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, new(all[key]))
+		}
+	}
 }
 
 // isSame reports whether an entry of the file is a rule on the same thing. Marker picks one name of a key-value table.
@@ -98,8 +113,12 @@ func (r rule) isSame(entry *yaml.Node, marker string) bool {
 func (p plan) complete(text string, c *checkout) (whole, concerned string) {
 	var document yaml.Node
 	_ = yaml.Unmarshal([]byte(text), &document) // it has been loaded
+	flatten(document.Content[0])
 	protect := valueOf(document.Content[0], "protect")
 	protect.Style, protect.LineComment = 0, ""
+	for _, entry := range protect.Content {
+		flatten(entry)
+	}
 	for _, r := range p {
 		i := slices.IndexFunc(protect.Content, func(entry *yaml.Node) bool { return r.isSame(entry, c.marker) })
 		if i < 0 {
@@ -114,7 +133,8 @@ func (p plan) complete(text string, c *checkout) (whole, concerned string) {
 	}
 	shown := &yaml.Node{Kind: yaml.SequenceNode}
 	for _, entry := range protect.Content {
-		if c.writes(strings.ReplaceAll(valueOf(entry, "table").Value, "`", "")) {
+		name := valueOf(entry, "table").Value
+		if c.writes(strings.ReplaceAll(name, "`", "")) || slices.ContainsFunc(p, func(r rule) bool { return r.Table == name }) {
 			enforce(entry)
 			shown.Content = append(shown.Content, entry)
 		}

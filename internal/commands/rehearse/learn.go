@@ -2,7 +2,6 @@ package rehearse
 
 import (
 	"fmt"
-	"reflect"
 	"slices"
 
 	"stockgate/internal/common/database"
@@ -96,11 +95,10 @@ func (p *purchase) readings(limits []*limit, earlier []*checkout) (readings []*c
 			doubt = fmt.Sprintf("The purchase took from %v, but that has %v left now, and not 1.", l, room)
 			continue
 		}
-		c := understand(p, l)
-		readings = append(readings, c)
 		if i := slices.IndexFunc(earlier, func(e *checkout) bool { return l.isLike(e.limit) }); i >= 0 {
-			c.confirmPlans(earlier[i].plans)
-			confirmed = append(confirmed, c)
+			confirmed = append(confirmed, understand(p, l, earlier[i]))
+		} else {
+			readings = append(readings, understand(p, l, nil))
 		}
 	}
 	if confirmed != nil {
@@ -117,13 +115,6 @@ func (p *purchase) readings(limits []*limit, earlier []*checkout) (readings []*c
 		doubt += "\n" + indent(encode(c.rule.node()))
 	}
 	return readings, doubt
-}
-
-// confirmPlans drops the reservations that an earlier purchase did not show.
-func (c *checkout) confirmPlans(earlier []plan) {
-	c.plans = slices.DeleteFunc(c.plans, func(p plan) bool {
-		return p.isReservation() && !slices.ContainsFunc(earlier, func(e plan) bool { return reflect.DeepEqual(e[0], p[0]) })
-	})
 }
 
 // dropUncertainPlans says which table's columns can still be read in two ways. No race would show which is right,

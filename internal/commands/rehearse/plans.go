@@ -1,10 +1,11 @@
 package rehearse
 
 import (
-	"reflect"
 	"slices"
+	"strings"
 	"time"
 
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 )
 
@@ -15,14 +16,16 @@ func (c *checkout) makePlans() (plans []plan) {
 		return nil
 	}
 	plain := c.rule
-	plain.Connections = string(c.connections())
+	if c.isAbsolute() {
+		plain.Connections = string(c.connections())
+	}
 	books := plain
 	books.Mode, books.OnOversell = string(rules.Rewrite), "allow"
 	books.why = "The take comes too late to refuse, so this only keeps the count true."
 	add := func(reservations []rule) {
 		for _, held := range reservations {
-			if !slices.ContainsFunc(plans, func(p plan) bool { return reflect.DeepEqual(p[0], held) }) {
-				plans = append(plans, plan{held, books})
+			if p := (plan{held, books}); !slices.ContainsFunc(plans, p.startsLike) {
+				plans = append(plans, p)
 			}
 		}
 	}
@@ -34,7 +37,7 @@ func (c *checkout) makePlans() (plans []plan) {
 		isOneRequest := c.order.by.client == c.take.by.client
 		if plain.Column != "" && (isOneRequest && c.readsFirst(c.order) || c.mayBePooled()) {
 			claim := plain
-			claim.Orders, claim.ZeroRows = c.order.spelled(), "refuse"
+			claim.Orders, claim.ZeroRows, claim.Connections = c.order.spelled(), "refuse", string(c.connections())
 			claim.why = "The order is committed before the take, so it is refused if the stock has gone."
 			plans = append(plans, plan{claim})
 		}
@@ -50,6 +53,13 @@ func (c *checkout) makePlans() (plans []plan) {
 	return append(plans, plan{plain})
 }
 
+// isAbsolute reports whether the take writes a value that the app has worked out. Only then does it matter which read that came from.
+func (c *checkout) isAbsolute() bool {
+	return slices.ContainsFunc(c.take.by.tree.Sets, func(set sqlsyntax.Assignment) bool {
+		return strings.EqualFold(set.Path[len(set.Path)-1], c.rule.Column) && set.Value.Op == sqlsyntax.Literal
+	})
+}
+
 func (c *checkout) mayBePooled() bool {
 	take := c.take.by
 	return slices.ContainsFunc(c.events[:take.index], func(e *event) bool {
@@ -62,7 +72,6 @@ func (c *checkout) connections() rules.Connections {
 	own := c.take.by.client
 	passesForPooled := rules.PassesForPooled(own.driver)
 	switch {
-	case c.rule.Column == "":
 	case passesForPooled && c.readsFirst(c.take) && own.opened.After(c.began) && own.isClosedBy(time.Now()) && !c.mayBePooled():
 		return rules.Dedicated
 	case !passesForPooled && !c.readsFirst(c.take) && c.mayBePooled():

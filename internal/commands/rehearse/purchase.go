@@ -2,7 +2,6 @@ package rehearse
 
 import (
 	"slices"
-	"strings"
 
 	"stockgate/internal/common/number"
 )
@@ -60,9 +59,4 @@ func (p *purchase) roomAfter(used number.Number) number.Number {
 // before lists the statements that the app has sent up to one, and that one. By hand, its check may have come while browsing.
 func (p *purchase) before(e *event) []*event {
 	return slices.Concat(p.browsing.events, p.events[:e.index+1])
-}
-
-// writes reports whether it has changed a table, which is named with its database.
-func (p *purchase) writes(name string) bool {
-	return slices.ContainsFunc(p.changes, func(c *change) bool { return strings.EqualFold(c.Name.String(), name) })
 }

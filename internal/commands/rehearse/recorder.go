@@ -26,6 +26,8 @@ type event struct {
 	label string
 	// txn is equal for the statements of one transaction. Under autocommit each has its own.
 	txn *event
+	// underLock is set under LOCK TABLES.
+	underLock bool
 
 	// began is zero while it is held back, and outcome nil until it ends.
 	began     time.Time
@@ -126,7 +128,7 @@ func (c *client) isClosedBy(t time.Time) bool {
 
 func (c *client) Hold(ctx context.Context, seen *proxy.Seen) {
 	s := parse(seen)
-	e := &event{statement: s, client: c, label: s.label()}
+	e := &event{statement: s, client: c, label: s.label(), underLock: seen.Ask != nil}
 	c.mu.Lock()
 	rec := c.current
 	if rec == nil || rec.isFull() {

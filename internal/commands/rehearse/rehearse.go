@@ -19,6 +19,7 @@ import (
 
 	"stockgate/internal/common/config"
 	"stockgate/internal/common/database"
+	"stockgate/internal/common/plain"
 	"stockgate/internal/serving/server"
 	"stockgate/rules"
 )
@@ -96,7 +97,7 @@ func (r *rehearsal) rehearse() error {
 	if err != nil {
 		return err
 	}
-	r.say(fmt.Sprintf("  Saw %d statements. What they write is browsing.\n\n2. Buy", len(browsing.events)))
+	r.say("  Saw " + plain.Count(len(browsing.events), "statement") + ", which count as browsing.\n\n2. Buy")
 	c, err := r.learn(browsing)
 	if err != nil {
 		return err
@@ -146,7 +147,6 @@ func (r *rehearsal) prove(c *checkout) error {
 	if plans == nil || slices.ContainsFunc(r.cfg.Rules, func(own rules.Rule) bool { return own.IsTotal() && c.writes(own.Table.String()) }) {
 		plans = slices.Insert(plans, 0, nil)
 	}
-	var advice string
 	for _, p := range plans {
 		// The app's own condition matched no row, and it ordered all the same.
 		if last := len(p) - 1; last >= 0 && p[last].Column != "" && p[last].OnOversell == "" && bare.takes == 1 && bare.orders > 1 {
@@ -160,7 +160,6 @@ func (r *rehearsal) prove(c *checkout) error {
 		}
 		if err != nil {
 			r.say("They cannot be used: " + err.Error())
-			advice = "Start from them, and from docs/recipes.md."
 			continue
 		}
 		if err := r.leaveOne(); err != nil {
@@ -170,19 +169,18 @@ func (r *rehearsal) prove(c *checkout) error {
 		if err != nil {
 			return err
 		}
-		var outcome string
-		outcome, advice = ruled.withRules(concerned)
+		outcome, advice := ruled.withRules(concerned)
 		if r.say("With rules      " + outcome); advice == "" {
 			return r.finish(p, ruled)
 		}
+		r.say("Not safe. " + advice)
 	}
-	r.say("Not safe. " + advice)
 	return ErrNotSafe
 }
 
 func (r *rehearsal) finish(p plan, safe *race) error {
-	// The refused request saves a session or the like, which would count as a late refusal. The race has shown that it is none.
-	if len(p) > 0 && slices.ContainsFunc(safe.run.events, func(e *event) bool { return e.client == safe.refusal.client && e.hasSaved() }) {
+	// The refused request saves a session or a draft, so its refusal counts as late. The race has shown that it is not.
+	if len(p) > 0 && safe.seemsLate() {
 		p[0].InTime = true
 	}
 	text, _ := p.complete(r.text, safe.checkout)

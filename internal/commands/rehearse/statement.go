@@ -76,10 +76,19 @@ func (s *statement) label() string {
 	if targets := s.targets(); len(targets) > 0 {
 		return verb + map[sqlsyntax.Form]string{sqlsyntax.Insert: " INTO", sqlsyntax.Delete: " FROM"}[s.tree.Form] + " " + targets[0].Name
 	}
-	if sources := s.sources(); len(sources) > 0 {
+	switch sources := s.sources(); {
+	case len(sources) > 0 && s.isLocking():
+		return verb + " FROM " + sources[0].Name + " with a lock"
+	case len(sources) > 0:
 		return verb + " FROM " + sources[0].Name
+	case verb == "LOCK":
+		return "LOCK TABLES"
 	}
 	return verb
+}
+
+func (s *statement) isLocking() bool {
+	return slices.ContainsFunc(s.queries, func(q *sqlsyntax.Query) bool { return q.Locking })
 }
 
 // valueAt returns what a literal or a parameter holds. It reports false for NULL, and for any other token.

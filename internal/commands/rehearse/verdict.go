@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"stockgate/internal/common/number"
+	"stockgate/rules"
 )
 
 // race is how two purchases of the last unit have ended. It compares them with the purchase that ran alone,
@@ -105,12 +106,12 @@ func (r *race) unraced() (outcome, advice string) {
 	case r.raced():
 		return "", ""
 	case r.blockedAt != "":
-		return "the buyers did not race. The second waited for the first at " + r.blockedAt + ", and then stopped by itself.",
-			"The app has a lock of its own here, and this checkout needs no rule."
+		return "the buyers did not race. The second waited for the first at " + r.blockedAt + ", and came no further.",
+			"The app takes a lock of its own there, so this race can show neither a need for a rule nor that one works."
 	case r.atGate == 0:
-		return "the buyers did not race. Neither reached " + r.gate().by.label + ".", "Check that one unit is for sale, and that no unpaid order holds it."
+		return "the buyers did not race. Neither reached " + r.gate.label + ".", "Check that one unit is for sale, and that no unpaid order holds it."
 	}
-	return "the buyers did not race. Only one reached " + r.gate().by.label + " in time.",
+	return "the buyers did not race. Only one reached " + r.gate.label + " in time.",
 		"They must be two customers, with separate cookies, and the app must serve two requests at once."
 }
 
@@ -171,8 +172,7 @@ func (r *race) repeated(label string) bool { return r.run.count(label) > r.count
 // saved lists the tables in which the refused buyer has left rows, from the gate on.
 func (r *race) saved() (tables []string) {
 	for _, added := range r.inserts() {
-		isOwn := added == r.order || slices.Contains(r.lines, added) || added.by.client == r.take.by.client || added.by.client == r.gate().by.client
-		if isOwn && added.by.index >= r.gate().by.index && r.repeated(added.by.label) && !slices.Contains(tables, added.Name.Name) {
+		if r.isOwn(added) && added.by.index >= r.gate.index && r.repeated(added.by.label) && !slices.Contains(tables, added.Name.Name) {
 			tables = append(tables, added.Name.Name)
 		}
 	}
@@ -188,10 +188,18 @@ func (r *race) wentOn() bool {
 	if stop < 0 || r.isTake(r.refusal) {
 		stop = r.take.by.index
 	}
-	following := slices.DeleteFunc(r.inserts(), func(c *change) bool { return c.by.index <= stop || c.by.label == r.refusal.label })
+	following := slices.DeleteFunc(r.inserts(), func(c *change) bool { return c.by.index <= stop || c.by.label == r.refusal.label || !r.isOwn(c) })
 	reachedTake := stop < r.take.by.index && r.countTakes(r.run) >= 2*r.countTakes(r.recording)
 	if r.takes > 1 || r.orders > 1 && len(r.finished) > 0 || reachedTake {
 		return true
 	}
 	return len(following) > 0 && !slices.ContainsFunc(following, func(c *change) bool { return !r.repeated(c.by.label) })
+}
+
+// seemsLate reports whether the proxy would warn of the refusal, since its request has saved something else. It cannot tell that in a pool.
+func (r *race) seemsLate() bool {
+	own := r.refusal.client
+	return !rules.PassesForPooled(own.driver) && slices.ContainsFunc(r.run.events, func(e *event) bool {
+		return e.client == own && e.hasSaved() && (e.tree.New != nil || e.index > r.refusal.index)
+	})
 }
