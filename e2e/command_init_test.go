@@ -66,12 +66,12 @@ func TestInitWritesNoRuleThatHasNotRunOnTheShop(t *testing.T) {
 		"CREATE TABLE salesrule_coupon (coupon_id INT PRIMARY KEY, times_used INT, usage_limit INT)",
 	}, func(t *testing.T, s *checkSite) {
 		file, printed := runInit(t, s, "--enforce")
-		wantText(t, printed, "with 0 rules", "no shop that stockgate knows", "1 candidate as comments", "GRANT SELECT ON `shop`.* TO", "stockgate rehearse --config")
+		wantText(t, printed, "with no rules yet", "no shop that stockgate knows", "1 candidate as comments", "GRANT SELECT ON `shop`.* TO", "stockgate rehearse --config")
 		wantText(t, file, "protect: []", "# - table: shop.stock # column: qty # mode: observe")
 
 		s.do("CREATE TABLE shop.inventory_reservation (reservation_id INT PRIMARY KEY, quantity INT)")
 		_, printed = runInit(t, s, "--enforce")
-		wantText(t, printed, "with 0 rules", "stockgate has no rules for Magento 2", "stockgate rehearse --config")
+		wantText(t, printed, "with no rules yet", "stockgate has no rules for Magento 2", "stockgate rehearse --config")
 	})
 }
 
@@ -112,7 +112,7 @@ func TestSuggestedLimitsStopAnOversell(t *testing.T) {
 			t.Fatalf("%v: %s", err, stderr)
 		}
 		_, printed := runInit(t, s, log)
-		wantText(t, printed, "with 0 rules", "3 candidates as comments")
+		wantText(t, printed, "with no rules yet", "3 candidates as comments")
 
 		enforced := strings.NewReplacer("\nprotect:", "", "    mode: observe\n", "").Replace(suggested)
 		proxy := testbed.ProxyFor(t, testbed.ProxyConfig{Database: s.db, Store: "local", Protect: enforced})

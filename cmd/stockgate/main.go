@@ -32,7 +32,8 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "stockgate",
 		Short: "A MySQL sidecar that stops unmodified apps from overselling",
-		Example: `  stockgate init DSN general.log                     # write stockgate.yaml
+		Example: `  stockgate init DSN                                 # write stockgate.yaml
+  stockgate rehearse --config stockgate.yaml         # find the rule on a staging shop
   stockgate check --config stockgate.yaml            # test the rules against the database
   stockgate serve --config stockgate.yaml            # run the proxy
   stockgate audit observed --config stockgate.yaml   # see what it would have refused`,

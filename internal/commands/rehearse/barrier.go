@@ -16,8 +16,8 @@ const blockedAfter = 2 * time.Second
 //	first   checks ─ waits at the gate ────────── saves its order ─ waits at the take ────────────────── takes
 //	second           checks ─ waits at the gate ───────────────────────────────────── saves its order ─ takes
 //
-// The barrier need not know whose a statement is: while one
-// buyer is held, whoever arrives is the other. A wait also ends once the other is refused, is blocked or has finished.
+// It need not know whose a statement is: while one buyer is held, whoever arrives is the other.
+// A wait also ends once the other is refused, is blocked or has finished.
 type barrier struct {
 	*checkout
 	patience time.Duration
@@ -87,7 +87,7 @@ func (b *barrier) holds(r *recorder, rec *recording, ready func() bool, first bo
 		if b.over.Load() || ready() {
 			return
 		}
-		i := slices.IndexFunc(rec.events, func(e *event) bool { return e.isRefused() || b.isBlocked(e) })
+		i := slices.IndexFunc(rec.events, func(e *event) bool { return (e.isRefused() || e.isBlocked()) && b.isBuyers(e) })
 		if holds = i < 0; holds || rec.events[i].isRefused() {
 			return
 		}
@@ -98,12 +98,15 @@ func (b *barrier) holds(r *recorder, rec *recording, ready func() bool, first bo
 	return holds
 }
 
-// isBlocked reports whether a statement waits for a rule or, it seems, for a lock. A background job's slow statement does not count.
-func (b *barrier) isBlocked(e *event) bool {
+// isBlocked reports whether a statement waits for a rule or, it seems, for a lock.
+func (e *event) isBlocked() bool {
+	return e.outcome == nil && !e.began.IsZero() && (e.waited || time.Since(e.began) > blockedAfter)
+}
+
+// isBuyers reports whether the purchase had a statement like this one. A background job's that is slow or refused says nothing of the race.
+func (c *checkout) isBuyers(e *event) bool {
 	const enough = 200
-	if e.outcome != nil || e.began.IsZero() {
-		return false
-	}
-	isLike := func(alone *event) bool { return alone.label == e.label && alone.Shape(enough) == e.Shape(enough) }
-	return e.waited || time.Since(e.began) > blockedAfter && slices.ContainsFunc(b.events, isLike)
+	return slices.ContainsFunc(c.events, func(alone *event) bool {
+		return alone.label == e.label && (alone.changes != nil || alone.Shape(enough) == e.Shape(enough))
+	})
 }

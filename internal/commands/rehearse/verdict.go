@@ -35,7 +35,7 @@ func judge(b *barrier, run *recording) *race {
 		r.finished = b.finishing(b.order, b.lines[0])
 	}
 	for _, e := range run.events {
-		if r.refusal == nil && e.isRefused() {
+		if r.refusal == nil && e.isRefused() && b.isBuyers(e) {
 			r.refusal = e
 		}
 		// A write that loses another's update changes nothing, and still counts.
@@ -52,8 +52,8 @@ func judge(b *barrier, run *recording) *race {
 		r.refusal = e // the rule has kept it back until the app's own condition failed
 	}
 	perBuyer := max(b.countTakes(b.recording), 1)
-	if r.takes = (r.takes + perBuyer - 1) / perBuyer; b.order == nil {
-		r.orders = r.takes
+	if r.takes = (r.takes + perBuyer - 1) / perBuyer; b.order == nil || b.order == b.take {
+		r.orders, r.drafts = r.takes, nil
 	}
 	return r
 }
@@ -69,9 +69,7 @@ func (r *race) countOrder(added *change) {
 	if found == nil || !added.lasts() || slices.ContainsFunc(r.counted, func(other row) bool { return maps.Equal(other, found[0]) }) {
 		return
 	}
-	if r.order != r.take { // of which there may be twins
-		r.counted = append(r.counted, found[0])
-	}
+	r.counted = append(r.counted, found[0])
 	now, marks := found[0], added.newStates(added.after, found[0])
 	isFinished := len(r.finished)+len(marks) == 0
 	for column, state := range r.finished {
@@ -95,7 +93,7 @@ func (r *race) lastUnit() string {
 	case r.rule.Column != "" && r.rule.Max == "":
 		return fmt.Sprintf("the last unit of %v; %s is %v", r.limit, r.rule.Column, r.left)
 	case r.rule.OncePer != nil:
-		return r.limit.String()
+		return r.String()
 	}
 	return fmt.Sprintf("the last unit of %v; that leaves %v", r.limit, r.left)
 }

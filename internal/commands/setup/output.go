@@ -114,7 +114,11 @@ func (d *Draft) PrintSteps(w io.Writer, path, account string) error {
 	if d.Enforce && d.Rules != nil {
 		how, outcome, report = "enforced", "have refused", "refusals"
 	}
-	lines := append([]string{fmt.Sprintf("Wrote %s with %s %s.", path, plain.Count(len(d.Rules), "rule"), how)}, d.Notes...)
+	written := plain.Count(len(d.Rules), "rule") + " " + how
+	if d.Rules == nil {
+		written = "no rules yet"
+	}
+	lines := append([]string{fmt.Sprintf("Wrote %s with %s.", path, written)}, d.Notes...)
 	if !d.knowsShop {
 		lines = append(lines, "This is no shop that stockgate knows.")
 	}
