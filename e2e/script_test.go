@@ -17,7 +17,7 @@ import (
 
 var (
 	scriptPatience = flag.Duration("patience", 30*time.Second, "how long a step of a race script may take")
-	scriptWorkers  = flag.Int("scripts", 6, "how many runs of race scripts go at once")
+	scriptWorkers  = flag.Int("scripts", 8, "how many runs of race scripts go at once")
 )
 
 // The tags that every script may use, beside the servers and its own repeat values.
