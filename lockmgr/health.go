@@ -30,7 +30,11 @@ func (m *Manager) currentOutage() *outage {
 
 // call makes one store call, for which the caller has a slot. An error starts an outage.
 func (m *Manager) call(key Key, do func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(m.calls, callTimeout(m.store))
+	timeout := StoreTimeout
+	if timed, ok := m.store.(SelfTimed); ok {
+		timeout = timed.CallTimeout()
+	}
+	ctx, cancel := context.WithTimeout(m.calls, timeout)
 	defer cancel()
 	err := do(ctx)
 	if err == nil {

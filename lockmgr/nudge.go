@@ -35,8 +35,12 @@ func (m *Manager) sendNudges() {
 			return
 		case <-m.nudged:
 		}
-		for name := range m.takeNudges() {
-			if !m.sendNudge(KeyOf(name)) {
+		m.mu.Lock()
+		names := m.nudges
+		m.nudges = map[string]struct{}{}
+		m.mu.Unlock()
+		for name := range names {
+			if !m.usable() || !m.can(Nudge, KeyOf(name)) {
 				break
 			}
 		}
@@ -44,18 +48,8 @@ func (m *Manager) sendNudges() {
 	}
 }
 
-func (m *Manager) takeNudges() map[string]struct{} {
+func (m *Manager) usable() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	names := m.nudges
-	m.nudges = map[string]struct{}{}
-	return names
-}
-
-// sendNudge reports whether it is worth sending more.
-func (m *Manager) sendNudge(key Key) bool {
-	m.mu.Lock()
-	open := m.outage == nil && !m.closed
-	m.mu.Unlock()
-	return open && m.can(Nudge, key)
+	return m.outage == nil && !m.closed
 }

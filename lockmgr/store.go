@@ -67,14 +67,6 @@ type SelfTimed interface {
 	CallTimeout() time.Duration
 }
 
-// callTimeout is the deadline of each call to a store.
-func callTimeout(store Store) time.Duration {
-	if timed, ok := store.(SelfTimed); ok {
-		return timed.CallTimeout()
-	}
-	return StoreTimeout
-}
-
 // Key is a lock's name as stores know it: 32 hexadecimal digits.
 type Key string
 

@@ -1,6 +1,8 @@
 package proxy
 
 import (
+	"github.com/go-mysql-org/go-mysql/mysql"
+
 	"bytes"
 
 	"stockgate/internal/engine"
@@ -75,7 +77,7 @@ func (k *capture) take(part wire.Part, packet []byte) error {
 	case wire.PartCount:
 		count := wire.NewReader(packet)
 		k.rows.Keep = int(count.VarUint()) - k.plan.Hidden
-		packet = wire.AppendVarUint(k.scratch[:0], uint64(k.rows.Keep))
+		packet = mysql.AppendLengthEncodedInteger(k.scratch[:0], uint64(k.rows.Keep))
 	case wire.PartColumn:
 		column, err := wire.ParseColumn(packet)
 		k.rows.Columns = append(k.rows.Columns, column)

@@ -136,10 +136,7 @@ func layoutOf(name []byte) *layout {
 			upper[i] -= 'a' - 'A'
 		}
 	}
-	if l := layouts[string(upper[:len(name)])]; l != nil {
-		return l
-	}
-	return other
+	return cmp.Or(layouts[string(upper[:len(name)])], other)
 }
 
 // with returns the layout for these arguments, on which that of a few commands depends.

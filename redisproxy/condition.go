@@ -2,6 +2,7 @@ package redisproxy
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9/helper"
@@ -24,46 +25,37 @@ func storedIn(reply resp.Reply) stored { return stored{valueIn(reply), reply.Tex
 // digest is what DIGEST answers.
 func (s stored) digest() string { return fmt.Sprintf("%016x", helper.DigestString(s.text)) }
 
-// conditions has those of SET's options. Each reports whether the write runs on a key that exists.
-var conditions = []struct {
-	option    string
-	ifMissing bool
-	holds     func(current stored, operand string) bool
-}{
-	{"NX", true, func(stored, string) bool { return false }},
-	{"XX", false, func(stored, string) bool { return true }},
-	{"IFEQ", false, func(current stored, text string) bool { return current.text == text }},
-	{"IFNE", true, func(current stored, text string) bool { return current.text != text }},
-	{"IFDEQ", false, func(current stored, digest string) bool { return strings.EqualFold(current.digest(), digest) }},
-	{"IFDNE", true, func(current stored, digest string) bool { return !strings.EqualFold(current.digest(), digest) }},
-}
+// conditions has the options under which SET may be skipped.
+var conditions = []string{"NX", "XX", "IFEQ", "IFNE", "IFDEQ", "IFDNE"}
 
 // isConditional reports whether Redis may skip the write.
 func (cmd command) isConditional() bool {
-	for _, condition := range conditions {
-		if cmd.hasOption(condition.option) {
-			return true
-		}
-	}
-	return cmd.ifAbsent
+	return cmd.ifAbsent || slices.ContainsFunc(conditions, cmd.hasOption)
 }
 
 // runsOn reports whether the write's conditions hold for a value.
 func (cmd command) runsOn(current stored) bool {
-	missing := current.number.IsNull()
-	for _, condition := range conditions {
-		if !cmd.hasOption(condition.option) {
+	exists := !current.number.IsNull()
+	for _, option := range conditions {
+		if !cmd.hasOption(option) {
 			continue
 		}
 		operand := ""
-		if at := optionAt(cmd.Args, condition.option) + 1; at < len(cmd.Args) {
+		if at := optionAt(cmd.Args, option) + 1; at < len(cmd.Args) {
 			operand = string(cmd.Args[at])
 		}
-		if missing && !condition.ifMissing || !missing && !condition.holds(current, operand) {
+		matches := exists
+		switch option {
+		case "IFEQ", "IFNE":
+			matches = exists && current.text == operand
+		case "IFDEQ", "IFDNE":
+			matches = exists && strings.EqualFold(current.digest(), operand)
+		}
+		if negated := option == "NX" || strings.HasSuffix(option, "NE"); matches == negated {
 			return false
 		}
 	}
-	return missing || !cmd.ifAbsent
+	return !exists || !cmd.ifAbsent
 }
 
 // outcome reads from a write's reply whether it has failed or was skipped. It is empty for one that ran.

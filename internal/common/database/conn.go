@@ -52,9 +52,7 @@ func IdentitySQL(mariaDB bool) string {
 func LogInAndQuit(ctx context.Context, socket net.Conn, backend config.Backend) error {
 	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
 	defer cancel()
-	options := driverOptions(backend)
-	options.DialFunc = func(context.Context, string, string) (net.Conn, error) { return socket, nil }
-	opened, err := handshake(ctx, options)
+	opened, err := handshake(ctx, backend, socket)
 	if err != nil {
 		return loginError(backend, err)
 	}
@@ -65,7 +63,7 @@ func LogInAndQuit(ctx context.Context, socket net.Conn, backend config.Backend) 
 func connect(ctx context.Context, backend config.Backend) (*conn, error) {
 	c := &conn{loggedIn: time.Now()}
 	var err error
-	if c.driver, err = handshake(ctx, driverOptions(backend)); err != nil {
+	if c.driver, err = handshake(ctx, backend, nil); err != nil {
 		return nil, loginError(backend, causeOf(ctx, err))
 	}
 	if err := c.setUp(ctx); err != nil {
@@ -75,24 +73,22 @@ func connect(ctx context.Context, backend config.Backend) (*conn, error) {
 	return c, nil
 }
 
-func driverOptions(backend config.Backend) *mysql.Config {
+// handshake logs in on socket, or dials the backend if that is nil.
+func handshake(ctx context.Context, backend config.Backend, socket net.Conn) (driverConn, error) {
 	options := mysql.NewConfig()
 	options.Net, options.Addr, options.TLS = backend.Address.Network, backend.Address.Address, backend.TLS
 	options.User, options.Passwd = backend.User, backend.Password
 	options.Logger = &mysql.NopLogger{}
-	return options
-}
-
-func handshake(ctx context.Context, options *mysql.Config) (driverConn, error) {
+	if socket != nil {
+		options.DialFunc = func(context.Context, string, string) (net.Conn, error) { return socket, nil }
+	}
 	connector, err := mysql.NewConnector(options)
 	if err != nil {
 		return nil, err
 	}
 	opened, err := connector.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return opened.(driverConn), nil
+	conn, _ := opened.(driverConn) // nil after an error
+	return conn, err
 }
 
 // loginError leaves a failure to dial as it is, since that names the address already.

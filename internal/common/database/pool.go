@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"stockgate/internal/common/config"
@@ -48,7 +49,7 @@ type connections struct {
 	closing int
 	waiters []*waiter
 	// returns counts the times that a working connection has come back.
-	returns uint64
+	returns atomic.Uint64
 	// server is the identity that the latest login found, and loggedIn is when that login began.
 	server   string
 	loggedIn time.Time
@@ -97,7 +98,7 @@ func (p *Pool) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.stop()
-	c.failWaiters(errClosed)
+	c.dispatch()
 	c.closeIdle(len(c.idle))
 	for c.closing > 0 || c.logins.running {
 		c.changed.Wait()
@@ -107,7 +108,11 @@ func (p *Pool) Close() {
 // take waits for a connection, which the caller must give back.
 func (c *connections) take(ctx context.Context, session Session) (*conn, error) {
 	w := &waiter{session: session, settled: make(chan struct{})}
-	returns := c.join(w)
+	c.mu.Lock()
+	c.waiters = append(c.waiters, w)
+	c.dispatch()
+	returns := c.returns.Load()
+	c.mu.Unlock()
 	var patience <-chan time.Time
 	for {
 		if session.Timeout > 0 {
@@ -120,27 +125,12 @@ func (c *connections) take(ctx context.Context, session Session) (*conn, error) 
 			c.leave(w, context.Cause(ctx))
 		case <-patience:
 			before := returns
-			returns = c.countReturns()
+			returns = c.returns.Load()
 			if returns == before {
 				c.leave(w, session.timedOut())
 			}
 		}
 	}
-}
-
-// join puts a caller at the end of the line, and returns the count of returns so far.
-func (c *connections) join(w *waiter) uint64 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.waiters = append(c.waiters, w)
-	c.dispatch()
-	return c.returns
-}
-
-func (c *connections) countReturns() uint64 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.returns
 }
 
 // leave ends a wait, unless it has been settled in the meantime.
@@ -168,7 +158,7 @@ func (c *connections) giveBack(used *conn, session Session, keep bool) {
 		c.bulk--
 	}
 	if keep && used.server == c.server && c.running.Err() == nil {
-		c.returns++
+		c.returns.Add(1)
 		c.idle = append(c.idle, used)
 	} else {
 		c.discard(used)

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"slices"
+
 	"go.uber.org/zap"
 
 	"stockgate/internal/engine"
@@ -10,29 +12,20 @@ import (
 
 // startAdmin opens the admin listener, if there is to be one. It needs the rest of the server in place.
 func (s *Server) startAdmin() (err error) {
-	s.monitor.Declare(s.cfg.AllRules())
+
 	if s.cfg.Admin == "" {
 		return nil
 	}
-	if s.admin, err = admin.Listen(s.cfg.Admin, s.monitor, inspector{s}, s.log); err == nil {
+	if s.admin, err = admin.Listen(s.cfg.Admin, s.monitor, s, s.log); err == nil {
 		s.log.Info("admin listening", zap.String("address", s.admin.Addr()))
 	}
 	return err
 }
 
-func (s *Server) stopAdmin() {
-	if s.admin != nil {
-		s.admin.Close()
-	}
-}
-
-// inspector is the server as a monitor.Source.
-type inspector struct{ server *Server }
-
-func (i inspector) Status() monitor.Status {
-	s := i.server
+// Status implements monitor.Source.
+func (s *Server) Status() monitor.Status {
 	status := monitor.Status{Rules: s.inForce.Load().AllRules(), Draining: s.drain.Begun(),
-		DatabaseUp:  s.databasesUp(),
+		DatabaseUp:  !slices.ContainsFunc(s.ports, func(p port) bool { return !p.Up() }),
 		Connections: int(s.open.Load()), ConnectionLimit: s.cfg.Limits.Connections,
 		OwnConnections: s.pool.Connections(), OwnConnectionLimit: s.cfg.Limits.OwnConnections,
 		AuditLost: s.audit.Lost()}
@@ -42,8 +35,9 @@ func (i inspector) Status() monitor.Status {
 	return status
 }
 
-func (i inspector) Turns() (all []monitor.Turn) {
-	i.server.engine.Turns(func(t *engine.Turn, waits bool) {
+// Turns implements monitor.Source.
+func (s *Server) Turns() (all []monitor.Turn) {
+	s.engine.Turns(func(t *engine.Turn, waits bool) {
 		turn := monitor.Turn{Rule: t.Rule.Name(), Key: t.Row.Key.Texts(), Waiters: 1}
 		if h := t.Holder; !waits {
 			turn.Waiters, turn.Holder = 0, &monitor.Holder{Account: h.Account, Client: h.Client, Connection: h.Connection, Since: t.Start}

@@ -12,7 +12,6 @@ import (
 	"stockgate/internal/engine"
 	"stockgate/lockmgr"
 	"stockgate/lockmgr/stores"
-	"stockgate/rules"
 )
 
 // closeTimeout bounds the release of leases at shutdown; they expire anyway.
@@ -54,17 +53,6 @@ func (s *Server) emit(r *audit.Record) {
 	case audit.Learnt:
 		s.log.Warn("a client writes from reads on its other connections, so it counts as pooled while that goes on; set connections in the rule to settle that",
 			zap.String("rule", r.Rule), zap.String("account", r.Account), zap.String("client", r.Client))
-	}
-}
-
-// prepare reaches the store, and any other proxies, before the first buyer has to.
-func (l *locks) prepare(inForce []rules.Rule) {
-	for _, rule := range inForce {
-		if rule.ByRoom() {
-			l.manager().Join()
-		} else if rule.TakesTurns() {
-			l.manager()
-		}
 	}
 }
 

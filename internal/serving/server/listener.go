@@ -26,6 +26,14 @@ type frontEnd interface {
 	Up() bool
 }
 
+// port is a front end with its listener, and what the log says of it.
+type port struct {
+	frontEnd
+	net.Listener
+	announcement string
+	rules        int
+}
+
 func listen(address config.Address) (net.Listener, error) {
 	if address.Network != "unix" {
 		return net.Listen(address.Network, address.Address)
@@ -49,9 +57,9 @@ func listen(address config.Address) (net.Listener, error) {
 	return listener, nil
 }
 
-func (s *Server) accept(listener net.Listener, front frontEnd) {
+func (s *Server) accept(p port) {
 	for {
-		client, err := listener.Accept()
+		client, err := p.Accept()
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
@@ -59,7 +67,7 @@ func (s *Server) accept(listener net.Listener, front frontEnd) {
 			s.log.Warn("accepting a connection failed", zap.Error(err))
 			time.Sleep(acceptPause)
 		default:
-			s.clients.Go(func() { s.admit(client, front) })
+			s.clients.Go(func() { s.admit(client, p) })
 		}
 	}
 }

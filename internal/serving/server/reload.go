@@ -16,14 +16,25 @@ func (s *Server) Reload(ctx context.Context, cfg *config.Config) error {
 		s.RejectReload()
 		return err
 	}
-	s.inForce.Store(cfg)
-	s.locks.prepare(cfg.AllRules())
-	s.monitor.Declare(cfg.AllRules())
+	s.declare(cfg)
 	s.monitor.Reloaded(true)
 	if keys := s.cfg.NeedRestart(cfg); keys != nil {
 		s.log.Warn("some changes need a restart", zap.Strings("keys", keys))
 	}
 	return nil
+}
+
+// declare notes the rules in force. It reaches the lock store, and any other proxies, before the first buyer has to.
+func (s *Server) declare(cfg *config.Config) {
+	s.inForce.Store(cfg)
+	for _, rule := range cfg.AllRules() {
+		if rule.ByRoom() {
+			s.locks.manager().Join()
+		} else if rule.TakesTurns() {
+			s.locks.manager()
+		}
+	}
+	s.monitor.Declare(cfg.AllRules())
 }
 
 func (s *Server) replaceRules(ctx context.Context, cfg *config.Config) error {

@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -41,11 +39,10 @@ type Server struct {
 	admin   *admin.Listener // nil unless one is configured
 
 	// Each of these is nil if the file has no use for its protocol.
-	mysqlRules                   *proxy.Rules
-	mysql                        *proxy.Server
-	redis                        *redisproxy.Server
-	mysqlListener, redisListener net.Listener
-	frontEnds                    []frontEnd
+	mysqlRules *proxy.Rules
+	redis      *redisproxy.Server
+	// ports has the one for MySQL last.
+	ports []port
 
 	drain            *drain.State
 	workers, clients sync.WaitGroup
@@ -63,86 +60,64 @@ func Start(ctx context.Context, cfg *config.Config, log *zap.Logger) (*Server, e
 func StartObserved(ctx context.Context, cfg *config.Config, log *zap.Logger, observer proxy.Observer) (*Server, error) {
 	s := &Server{cfg: cfg, log: log, monitor: monitor.New(), drain: drain.New()}
 	s.pool = database.Open(cfg.Backend, cfg.Limits.OwnConnections)
-	s.inForce.Store(cfg)
-	if err := s.assemble(ctx); err != nil {
+	if err := s.assemble(ctx, observer); err != nil {
 		s.drain.Cut()
 		s.stopListening()
 		return nil, errors.Join(err, s.release())
 	}
-	if cfg.ServesRedis {
-		s.serve(s.redisListener, s.redis)
-		log.Info("redis listening", zap.Stringer("address", s.redisListener.Addr()), zap.Int("rules", len(cfg.Keys)))
-	}
-	if cfg.ServesMySQL {
-		s.mysql.Observer = observer
-		s.serve(s.mysqlListener, s.mysql)
-		log.Info("listening", zap.Stringer("address", s.mysqlListener.Addr()), zap.Int("rules", len(cfg.Rules)))
+	for _, p := range s.ports {
+		s.workers.Go(func() { s.accept(p) })
+		s.workers.Go(p.Follow)
+		log.Info(p.announcement, zap.Stringer("address", p.Addr()), zap.Int("rules", p.rules))
 	}
 	return s, nil
 }
 
 // assemble checks the rules first, so that a bad file leaves no audit log behind.
-func (s *Server) assemble(ctx context.Context) error {
-	if err := s.checkRules(ctx); err != nil {
+func (s *Server) assemble(ctx context.Context, observer proxy.Observer) (err error) {
+	cfg := s.cfg
+	if cfg.ServesMySQL {
+		s.mysqlRules, err = proxy.LoadRules(ctx, cfg, s.pool, s.log)
+	}
+	if err == nil && cfg.ServesRedis {
+		err = redisproxy.Verify(ctx, cfg)
+	}
+	if err == nil {
+		err = s.openEngine()
+	}
+	if err == nil && cfg.ServesRedis {
+		s.redis = redisproxy.New(s.drain, cfg, s.engine, s.log)
+		err = s.addPort("redis.listen", cfg.Redis.Listen, port{frontEnd: s.redis, announcement: "redis listening", rules: len(cfg.Keys)})
+	}
+	if err == nil && cfg.ServesMySQL {
+		mysql := proxy.New(s.drain, cfg, s.mysqlRules, s.pool, lockmgr.NewWriter(s.locks.manager), s.engine, s.log)
+		mysql.Observer = observer
+		err = s.addPort("listen", cfg.Listen, port{frontEnd: mysql, announcement: "listening", rules: len(cfg.Rules)})
+	}
+	if err != nil {
 		return err
 	}
-	if err := s.openEngine(); err != nil {
-		return err
-	}
-	if err := s.openFrontEnds(); err != nil {
-		return err
-	}
-	s.locks.prepare(s.cfg.AllRules())
+	s.declare(cfg)
 	return s.startAdmin()
 }
 
-func (s *Server) checkRules(ctx context.Context) (err error) {
-	if s.cfg.ServesMySQL {
-		s.mysqlRules, err = proxy.LoadRules(ctx, s.cfg, s.pool, s.log)
+// addPort starts to listen for a front end. Key names its address in the file.
+func (s *Server) addPort(key string, address config.Address, p port) (err error) {
+	if p.Listener, err = listen(address); err != nil {
+		return fmt.Errorf("%s: %w", key, err)
 	}
-	if err == nil && s.cfg.ServesRedis {
-		err = redisproxy.Verify(ctx, s.cfg)
-	}
-	return err
-}
-
-func (s *Server) openFrontEnds() (err error) {
-	if s.cfg.ServesMySQL {
-		s.mysql = proxy.New(s.drain, s.cfg, s.mysqlRules, s.pool, lockmgr.NewWriter(s.locks.manager), s.engine, s.log)
-		s.frontEnds = append(s.frontEnds, s.mysql)
-		if s.mysqlListener, err = listen(s.cfg.Listen); err != nil {
-			return fmt.Errorf("listen: %w", err)
-		}
-	}
-	if s.cfg.ServesRedis {
-		s.redis = redisproxy.New(s.drain, s.cfg, s.engine, s.log)
-		s.frontEnds = append(s.frontEnds, s.redis)
-		if s.redisListener, err = listen(s.cfg.Redis.Listen); err != nil {
-			return fmt.Errorf("redis.listen: %w", err)
-		}
-	}
+	s.ports = append(s.ports, p)
 	return nil
 }
 
-func (s *Server) serve(listener net.Listener, front frontEnd) {
-	s.workers.Go(func() { s.accept(listener, front) })
-	s.workers.Go(front.Follow)
-}
-
 func (s *Server) stopListening() {
-	for _, listener := range []net.Listener{s.mysqlListener, s.redisListener} {
-		if listener != nil {
-			_ = listener.Close() // accept is its only user
-		}
+	for _, p := range s.ports {
+		_ = p.Close() // accept is its only user
 	}
 }
 
 // Addr is the address that the proxy listens on for MySQL.
-func (s *Server) Addr() string { return s.mysqlListener.Addr().String() }
-
-func (s *Server) databasesUp() bool {
-	return !slices.ContainsFunc(s.frontEnds, func(front frontEnd) bool { return !front.Up() })
-}
+func (s *Server) Addr() string { return s.ports[len(s.ports)-1].Addr().String() }
 
 // ReopenAudit opens the audit log anew, after it has been moved away.
 func (s *Server) ReopenAudit() { s.audit.Reopen() }
@@ -165,7 +140,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 
 // release closes whatever Start has opened.
 func (s *Server) release() error {
-	defer s.stopAdmin()
+	if s.admin != nil {
+		defer s.admin.Close()
+	}
 	if s.engine != nil {
 		s.closeEngine()
 	}

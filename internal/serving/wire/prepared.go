@@ -121,7 +121,7 @@ func (e *Execute) Append(packet []byte) []byte {
 			continue
 		}
 		if p.Type.fixedSize() == 0 {
-			packet = AppendVarUint(packet, uint64(len(p.Value)))
+			packet = mysql.AppendLengthEncodedInteger(packet, uint64(len(p.Value)))
 		}
 		packet = append(packet, p.Value...)
 	}

@@ -160,11 +160,6 @@ func bitmapSize(columns int) uint64 { return uint64(columns+2+7) / 8 }
 
 func bit(bitmap []byte, i int) bool { return bitmap[i/8]>>(i%8)&1 == 1 }
 
-// AppendVarUint appends a length-encoded integer.
-func AppendVarUint(packet []byte, n uint64) []byte {
-	return mysql.AppendLengthEncodedInteger(packet, n)
-}
-
 // Command starts a packet for a command on a prepared statement.
 func Command(buf []byte, command byte, statement uint32) []byte {
 	return binary.LittleEndian.AppendUint32(append(buf, command), statement)

@@ -106,7 +106,7 @@ func (c *Conn) ReplayWarnings(st Statement) (_ Reply, asked bool, _ error) {
 	for _, row := range rows {
 		var packet []byte
 		for _, cell := range row {
-			packet = append(wire.AppendVarUint(packet, uint64(len(cell))), cell...)
+			packet = append(mysql.AppendLengthEncodedInteger(packet, uint64(len(cell))), cell...)
 		}
 		c.client.WritePacket(packet)
 	}
