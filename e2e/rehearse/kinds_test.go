@@ -115,7 +115,7 @@ var kinds = []struct {
     wait: 10s
     in_time: true` + books, stop: "INSERT INTO t3, and left only a draft in t2, with s new"},
 	{name: "the app's own reservation", styles: [2]style{{kept, true}, {pooled, false}},
-		app: stockApp(checkStock+"REPLACE INTO t4 VALUES ({buyer}, 77, {units}, NOW())\nnext\n"+lowerStock+"DELETE FROM t4 WHERE w = {buyer}\n"+saveOrder,
+		app: stockApp("check: SELECT a - (SELECT COALESCE(SUM(q), 0) FROM t4 WHERE t4.p = t1.id) FROM t1 WHERE id = 77\nREPLACE INTO t4 VALUES ({buyer}, 77, {units}, NOW())\nnext\n"+lowerStock+"DELETE FROM t4 WHERE w = {buyer}\n"+saveOrder,
 			"CREATE TABLE t4 (w INT, p INT, q DOUBLE, at DATETIME, PRIMARY KEY (w, p), KEY (p))"),
 		rules: `
   - table: shop.t4
@@ -124,6 +124,11 @@ var kinds = []struct {
     where: at > NOW() - INTERVAL 900 SECOND
     max: (SELECT SUM(s.a) FROM shop.t1 s WHERE s.id = t4.p)
     wait: 10s` + books, stop: "REPLACE INTO t4, and saved nothing"},
+	{name: "cart that only customers save", styles: [2]style{{newEach, false}, {newEach, true}},
+		app: stockApp("SELECT q FROM t4 WHERE w = {buyer} AND p = 77\nINSERT INTO t4 VALUES ({buyer}, 77, {units}, NOW())\nnext\n"+
+			"BEGIN\n"+checkStock+lowerStock+saveOrder+saveLine+"DELETE FROM t4 WHERE w = {buyer}\nCOMMIT",
+			"CREATE TABLE t4 (w INT, p INT, q INT, at DATETIME, PRIMARY KEY (w, p))").with(func(a *app) { a.look = "" }),
+		rules: plainRule, stop: "UPDATE t1, and saved nothing"},
 	{name: "order that holds its cart", styles: [2]style{{newEach, true}, {newEach, false}},
 		app: stockApp(checkStock+"next\norder: INSERT INTO t2 (who, at) VALUES ({buyer}, NOW())\n"+lowerStock+saveLine+"DELETE FROM t4 WHERE w = {buyer}",
 			"CREATE TABLE t4 (id INT AUTO_INCREMENT PRIMARY KEY, w INT, p INT, q INT, KEY (w), KEY (p))").

@@ -28,13 +28,13 @@ func understand(p *purchase, l *limit, earlier *checkout) *checkout {
 	for _, added := range p.inserts() {
 		isLine := len(c.naming(added)) > 0 && (c.used != c.units || len(c.amounts(added)) > 0)
 		isConfirmed := earlier == nil || slices.ContainsFunc(earlier.lines, func(line *change) bool { return line.table == added.table })
-		if isLine && isConfirmed || added == l.take {
+		if isLine && isConfirmed && (!c.isGone(added) || c.isReserved(added)) || added == l.take {
 			c.lines = append(c.lines, added)
 		}
 	}
 	if c.order = c.findOrder(); c.order != nil && c.order.by.index < c.take.by.index {
 		c.lines = slices.DeleteFunc(c.lines, func(line *change) bool {
-			isCart := line.by.index < c.order.by.index && line.by.client != c.order.by.client
+			isCart := line.by.index < c.order.by.index && line.by.client != c.order.by.client && !c.isReserved(line)
 			return isCart || c.isDeleted(line, c.order.by) // some apps write a draft anew on each page
 		})
 	}
@@ -45,21 +45,24 @@ func understand(p *purchase, l *limit, earlier *checkout) *checkout {
 	return c
 }
 
-// findOrder returns the row that a line belongs to, or else the line, or else the first row that the take's connection adds.
-// A line that is deleted again may be a cart's and belong to the customer, so it counts only if there is no other.
+// isReserved reports whether the app checks all of a product's rows in a line's table. It reads a cart only by its customer.
+func (c *checkout) isReserved(line *change) bool {
+	isProduct := func(column string) bool {
+		return slices.ContainsFunc(c.naming(line), func(l link) bool { return l.from == column })
+	}
+	return slices.ContainsFunc(c.checks(line), func(f filter) bool { return f.per == nil || len(f.per) == 1 && isProduct(f.per[0]) })
+}
+
+func (c *checkout) isGone(added *change) bool { return c.isDeleted(added, c.events[len(c.events)-1]) }
+
+// findOrder returns the row that the latest line belongs to, or else a line that stays, or else the first row that the take's connection adds.
 func (c *checkout) findOrder() *change {
-	isGone := func(added *change) bool { return c.isDeleted(added, c.events[len(c.events)-1]) }
-	staying := slices.DeleteFunc(slices.Clone(c.lines), isGone)
-	lines := staying
-	if len(staying) == 0 {
-		lines = c.lines
+	var parents []*change
+	for _, line := range slices.Backward(c.lines) {
+		parents = append(parents, c.parentOf(line))
 	}
-	var found []*change
-	for _, line := range lines {
-		found = append(found, c.parentOf(line))
-	}
-	others := slices.DeleteFunc(c.inserts(), func(added *change) bool { return added.by.client != c.take.by.client || isGone(added) })
-	return cmp.Or(slices.Concat(found, staying, others)...)
+	own := slices.DeleteFunc(c.inserts(), func(added *change) bool { return added.by.client != c.take.by.client })
+	return cmp.Or(slices.DeleteFunc(slices.Concat(parents, c.lines, own), func(added *change) bool { return added == nil || c.isGone(added) })...)
 }
 
 // findGate returns the first write of the order, its lines or the take. If the app has taken a lock before that, the second
@@ -123,7 +126,7 @@ func (c *checkout) amounts(line *change) []string {
 // references lists the columns of a line that hold the key of an earlier row.
 func (c *checkout) references(line, parent *change) (links []link) {
 	id := parent.identity(parent.after)
-	if len(id) != 1 || parent.table == line.table || parent.by.index >= line.by.index || c.isDeleted(parent, line.by) {
+	if len(id) != 1 || parent.table == line.table || parent.by.index >= line.by.index {
 		return nil
 	}
 	for to, value := range id {
@@ -138,6 +141,9 @@ func (c *checkout) references(line, parent *change) (links []link) {
 func (c *checkout) parentOf(line *change) (parent *change) {
 	best := 0
 	for _, earlier := range c.inserts() {
+		if len(c.references(line, earlier)) == 0 || c.isDeleted(earlier, line.by) {
+			continue
+		}
 		score := 1
 		for _, state := range c.finishing(earlier, line) {
 			if score = max(score, 3); word.MatchString(state) { // a number may be a count
@@ -147,7 +153,7 @@ func (c *checkout) parentOf(line *change) (parent *change) {
 		if earlier.by.client == line.by.client {
 			score++
 		}
-		if score > best && len(c.references(line, earlier)) > 0 {
+		if score > best {
 			parent, best = earlier, score
 		}
 	}

@@ -68,6 +68,7 @@ type recorder struct {
 }
 
 func (r *recorder) start(b *barrier) {
+	r.shop.forgetMissing()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.current = &recording{began: time.Now(), barrier: b}

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -52,6 +53,9 @@ type rehearsal struct {
 func Run(ctx context.Context, options Options) (err error) {
 	if _, err := os.Lstat(options.Output); err == nil {
 		return fmt.Errorf("%s exists already, and rehearse overwrites nothing; move it, or name another file with --output", options.Output)
+	}
+	if _, err := os.Stat(filepath.Dir(options.Output)); err != nil {
+		return fmt.Errorf("--output: %w", err)
 	}
 	r := &rehearsal{Options: options, operator: newOperator(ctx, options.In, options.Out)}
 	if r.text, err = config.ReadText(r.Config); err != nil {

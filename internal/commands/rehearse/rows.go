@@ -121,6 +121,13 @@ func (s *shop) table(name rules.TableName) (table, bool) {
 	return t, t.Table != nil
 }
 
+// forgetMissing lets a new GRANT take effect.
+func (s *shop) forgetMissing() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.tables, func(_ rules.TableName, t table) bool { return t.Table == nil })
+}
+
 // querier returns the rows of a SELECT, and none if it fails.
 type querier func(sql string) [][]database.Cell
 

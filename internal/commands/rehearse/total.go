@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"stockgate/internal/common/number"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 )
 
@@ -14,7 +15,9 @@ func (p *purchase) checks(c *change) (found []filter) {
 		return nil
 	}
 	for _, e := range p.before(c.by) {
-		found = append(found, filters(e.statement, c.table, c.after)...)
+		if e.tree.Form == sqlsyntax.Selection || e.tree.Form == sqlsyntax.Insert {
+			found = append(found, filters(e.statement, c.table, c.after)...)
+		}
 	}
 	return found
 }
