@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/common/collect"
 	"stockgate/rules/rewrite"
 )
 
@@ -57,10 +58,6 @@ func (s *batches[K, J]) share(wait waiter, key K, job *J, timeout time.Duration,
 	if led == nil {
 		return cause
 	}
-	jobs := make([]*J, len(led))
-	for i, m := range led {
-		jobs[i] = m.job
-	}
 	done := func() {
 		if led != nil {
 			s.finish(key, led)
@@ -68,7 +65,7 @@ func (s *batches[K, J]) share(wait waiter, key K, job *J, timeout time.Duration,
 		led = nil
 	}
 	defer done()
-	lead(jobs, done)
+	lead(collect.Map(led, func(m *member[J]) *J { return m.job }), done)
 	return nil
 }
 
@@ -76,10 +73,7 @@ func (s *batches[K, J]) enter(wait waiter, key K, own *member[J], timeout time.D
 	s.mu.Lock()
 	queue := s.queues[key]
 	if queue == nil {
-		if s.queues == nil {
-			s.queues = map[K]*batchQueue[J]{}
-		}
-		s.queues[key] = &batchQueue[J]{leader: own}
+		collect.Put(&s.queues, key, &batchQueue[J]{leader: own})
 		s.mu.Unlock()
 		return []*member[J]{own}, nil
 	}

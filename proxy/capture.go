@@ -1,10 +1,11 @@
 package proxy
 
 import (
-	"github.com/go-mysql-org/go-mysql/mysql"
-
 	"bytes"
 
+	"github.com/go-mysql-org/go-mysql/mysql"
+
+	"stockgate/internal/common/collect"
 	"stockgate/internal/engine"
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
@@ -54,7 +55,8 @@ type capture struct {
 	listing bool
 	// remembered counts those of seen that the app has been given, and learned all that it has.
 	remembered, learned int
-	end                 reply
+	// err is how the read ended.
+	err error
 }
 
 // satisfies reports whether there is a result, and it has the row locks that a form asks for.
@@ -63,13 +65,13 @@ func (k *capture) satisfies(form rewrite.Form) bool {
 }
 
 // takeVariables learns the row of a SELECT … INTO.
-func (k *capture) takeVariables(server *backend.Conn) error {
-	result, err := server.Afterwards(&k.end, k.plan.Variables())
+func (k *capture) takeVariables(st *statement) error {
+	result, err := st.backend.Afterwards(&st.end, nil, k.plan.Variables())
 	k.decoder = k.plan.Decoder(nil)
 	if len(result.Rows) == 1 {
 		k.seen = k.decoder.Decode(nil, result.Rows[0])
 	}
-	return err
+	return backend.Fatal(err)
 }
 
 func (k *capture) take(part wire.Part, packet []byte) error {
@@ -96,11 +98,9 @@ func (k *capture) take(part wire.Part, packet []byte) error {
 
 func (k *capture) takeRow(packet []byte) (err error) {
 	if k.decoder == nil {
-		origins := make([]rewrite.ResultColumn, len(k.rows.Columns))
-		for i, column := range k.rows.Columns {
-			origins[i] = rewrite.ResultColumn{Table: k.dialect.Decode(column.Table), Name: k.dialect.Decode(column.Origin)}
-		}
-		k.decoder = k.plan.Decoder(origins)
+		k.decoder = k.plan.Decoder(collect.Map(k.rows.Columns, func(column wire.Column) rewrite.ResultColumn {
+			return rewrite.ResultColumn{Table: k.dialect.Decode(column.Table), Name: k.dialect.Decode(column.Origin)}
+		}))
 	}
 	learning := k.learned <= engine.RowsPerConnection && !k.overflow
 	if learning || k.plan.Hidden > 0 {

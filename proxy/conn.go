@@ -24,9 +24,10 @@ const defaultReadTimeout = 30 * time.Second
 // reply is the final packet of a reply.
 type reply = backend.Reply
 
-// conn is a client's connection with its backend connection. Methods that
-// return an error mean that the connection is over; an error for the app
-// travels in a reply.
+// conn is a client's connection with its backend connection.
+//
+// Each step of a statement returns one error. A backend.Failure is the app's reply. A rules.Refusal becomes one once it is recorded,
+// and the transaction is as it promises. Any other error ends the connection. With none, the reply is the statement's end.
 type conn struct {
 	*login.Session
 	server *Server
@@ -77,15 +78,14 @@ func (c *conn) begin(status uint16) {
 	c.statements, c.fresh = statements{conn: c}, nil
 }
 
-func (c *conn) statement(text []byte, verb sqlsyntax.Verb) *statement {
-	return &statement{backend: c.backend, txn: &c.txn.State, waits: &c.waits, text: text, verb: verb}
+func (c *conn) statement(packet, text []byte, verb sqlsyntax.Verb) *statement {
+	return &statement{backend: c.backend, txn: &c.txn.State, waits: &c.waits, packet: packet, text: text, verb: verb}
 }
 
-// relay runs a command whose text the proxy does not look into, as a statement with this verb.
-func (c *conn) relay(command []byte, verb sqlsyntax.Verb) (reply, error) {
-	st := c.statement(nil, verb)
-	st.packet = command
-	return c.perform(st)
+// run performs a statement, and answers it.
+func (c *conn) run(st *statement) error {
+	err := c.perform(st)
+	return c.answer(st.end, err)
 }
 
 // cut closes both legs. Any goroutine may call it.
@@ -99,7 +99,7 @@ func (c *conn) close() {
 	if c.watcher != nil {
 		c.watcher.Closed()
 	}
-	if c.txn.Committing() {
+	if c.txn.Committing {
 		c.engine.Close(audit.Unknown)
 	} else {
 		c.engine.Close(audit.RolledBack)
@@ -133,23 +133,26 @@ func (c *conn) serve() error {
 
 // readCommand stands in for the server's limits on a packet, since the server sees none of it until it is whole.
 func (c *conn) readCommand() (err error) {
-	var failed reply
+	var failed *backend.Failure
 	c.command, err = c.ReadCommand(c.command[:0], cmp.Or(c.backend.Settings.ReadTimeout, defaultReadTimeout))
 	switch {
 	case errors.Is(err, wire.ErrTooLarge):
-		failed = backend.Failure(mysql.ER_NET_PACKET_TOO_LARGE, "08S01", "stockgate: the packet is larger than 1 GiB")
+		failed = backend.Fail(mysql.ER_NET_PACKET_TOO_LARGE, "08S01", "stockgate: the packet is larger than 1 GiB")
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		failed = backend.Failure(mysql.ER_NET_READ_INTERRUPTED, "08S01", "stockgate: the rest of the packet did not come within net_read_timeout")
+		failed = backend.Fail(mysql.ER_NET_READ_INTERRUPTED, "08S01", "stockgate: the rest of the packet did not come within net_read_timeout")
 	case err == nil && len(c.command) == 0:
 		return wire.ErrMalformed
 	default:
 		return err
 	}
-	return errors.Join(err, c.Client.Send(failed.Packet))
+	return errors.Join(err, c.Client.Send(failed.Packet()))
 }
 
 // answer gives the client a reply's final packet.
 func (c *conn) answer(end reply, err error) error {
+	if failure := backend.FailureIn(err); failure != nil {
+		end.Packet, err = failure.Packet(), nil
+	}
 	if err == nil {
 		c.Client.WritePacket(end.Packet)
 	}
@@ -172,18 +175,18 @@ func (c *conn) dispatch(command []byte) error {
 	case mysql.COM_CHANGE_USER:
 		return c.changeUser(command)
 	case bulkExecute:
-		return c.answer(backend.Failure(mysql.ER_UNKNOWN_COM_ERROR, "08S01", "stockgate: bulk execution was not offered"), nil)
+		return c.answer(reply{}, backend.Fail(mysql.ER_UNKNOWN_COM_ERROR, "08S01", "stockgate: bulk execution was not offered"))
 	case mysql.COM_REFRESH, mysql.COM_SHUTDOWN: // which commit, as DDL does
-		return c.answer(c.relay(command, sqlsyntax.Define))
+		return c.run(c.statement(command, nil, sqlsyntax.Define))
 	}
 	if c.txn.held != nil && command[0] != mysql.COM_PING && command[0] != mysql.COM_RESET_CONNECTION {
-		if failed, err := c.txn.sendHeld(); err != nil || failed.Err != nil {
-			return c.answer(failed, err)
+		if err := c.txn.sendHeld(); err != nil {
+			return c.answer(reply{}, err)
 		}
 	}
 	end, err := c.backend.Exchange(command)
 	c.backend.RanCommand()
-	if err == nil && end.Err == nil {
+	if err == nil {
 		c.noteCommand(command, end)
 	}
 	return c.answer(end, err)
@@ -217,7 +220,7 @@ func (c *conn) changeUser(command []byte) error {
 	}
 	pong, err := c.backend.Command(mysql.COM_PING)
 	c.txn.SetStatus(pong.Status)
-	return err
+	return backend.Fatal(err)
 }
 
 // indirect has the words with which a statement acts on another.
@@ -234,26 +237,24 @@ func (c *conn) query(command []byte) error {
 		return c.runUnseen(command)
 	}
 	for text != nil {
-		st := c.statement(text, sqlsyntax.Neutral) // until the settings say how to read it
-		if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
-			return c.answer(failed, err)
+		st := c.statement(nil, text, sqlsyntax.Neutral) // until the settings say how to read it
+		if err := st.learnSettings(); err != nil {
+			return c.answer(st.end, err)
 		}
 		var compound bool
 		st.text, text, compound = sqlsyntax.Cut(text, c.backend.Settings.Dialect)
 		st.verb, st.more = sqlsyntax.Classify(st.text, c.backend.Settings.Dialect), text != nil
-		end, err := c.performAlone(st, compound)
-		if err := c.answer(end, err); err != nil || end.Err != nil {
-			return err
+		if err := c.performAlone(st, compound); err != nil {
+			return c.answer(st.end, err)
 		}
+		c.Client.WritePacket(st.end.Packet)
 		c.rules.update()
 	}
 	return nil
 }
 
 func (c *conn) runSingle(command []byte) error {
-	st := c.statement(command[1:], sqlsyntax.Classify(command[1:], c.backend.Settings.Dialect))
-	st.packet = command
-	return c.answer(c.perform(st))
+	return c.run(c.statement(command, command[1:], sqlsyntax.Classify(command[1:], c.backend.Settings.Dialect)))
 }
 
 // runUnseen relays several statements that concern no rule as they are, and assumes the most of what they did.
@@ -270,12 +271,13 @@ func (c *conn) runUnseen(command []byte) error {
 		defines = defines || verb == sqlsyntax.Define
 		ends = ends || verb == sqlsyntax.Commit || verb == sqlsyntax.Rollback || verb == sqlsyntax.Begin
 	}
-	end, err := c.relay(command, sqlsyntax.Call)
-	if ends && err == nil && end.Err == nil { // the flags show no end if another transaction has begun
+	st := c.statement(command, nil, sqlsyntax.Call)
+	err := c.perform(st)
+	if ends && err == nil { // the flags show no end if another transaction has begun
 		c.engine.EndTxn(audit.Committed)
 	}
 	if defines {
 		c.rules.refreshAll()
 	}
-	return c.answer(end, err)
+	return c.answer(st.end, err)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 	"golang.org/x/text/unicode/norm"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
@@ -21,26 +22,22 @@ type named struct {
 }
 
 // prepareByName relays PREPARE and remembers the statement's text.
-func (s *statements) prepareByName(st *statement) (reply, error) {
-	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
-		return failed, err
+func (s *statements) prepareByName(st *statement) error {
+	if err := st.learnSettings(); err != nil {
+		return err
 	}
-	parsed := sqlsyntax.Parse(st.text, st.backend.Settings.Dialect)
+	parsed := st.tokens()
 	from := parsed.Find(parsed.All(), "from")
 	name := statementName(parsed, from-1)
 	delete(s.byName, name)
-	text, failed, err := evaluateText(st, parsed, sqlsyntax.Span{From: from + 1, To: parsed.All().To})
-	if err != nil || failed.Err != nil {
-		return failed, err
+	text, err := evaluateText(st, parsed, sqlsyntax.Span{From: from + 1, To: parsed.All().To})
+	if err == nil {
+		err = st.forward()
 	}
-	end, err := st.forward()
-	if err == nil && end.Err == nil {
-		if s.byName == nil {
-			s.byName = map[string]*named{}
-		}
-		s.byName[name] = &named{text, here(st.backend)}
+	if err == nil {
+		collect.Put(&s.byName, name, &named{text, here(st.backend)})
 	}
-	return end, err
+	return err
 }
 
 // statementName folds a name as far as the server does, which ignores case and accents.
@@ -57,70 +54,70 @@ func statementName(parsed *sqlsyntax.Statement, i int) string {
 }
 
 // evaluateText asks the server for the SQL that a literal, a variable or an expression holds.
-func evaluateText(st *statement, parsed *sqlsyntax.Statement, span sqlsyntax.Span) ([]byte, reply, error) {
+func evaluateText(st *statement, parsed *sqlsyntax.Statement, span sqlsyntax.Span) ([]byte, error) {
 	if span.Len() <= 0 {
-		return nil, reply{}, nil // the server will name the mistake
+		return nil, nil // the server will name the mistake
 	}
 	source := string(parsed.Source(span))
 	result, err := st.ask("SELECT CAST(CONVERT((" + source + ") USING " + st.backend.Settings.Dialect.Charset + ") AS BINARY) LIMIT 1")
-	if err != nil || result.Reply.Err != nil {
-		return nil, result.Reply, err
+	if err != nil {
+		return nil, err
 	}
-	return result.Rows[0][0], reply{}, nil
+	return result.Rows[0][0], nil
 }
 
 // resolveExecute turns EXECUTE into the statement that it runs, if the proxy has a stake in that.
-func (s *statements) resolveExecute(st *statement) (failed reply, err error) {
-	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
-		return failed, err
+func (s *statements) resolveExecute(st *statement) (err error) {
+	if err := st.learnSettings(); err != nil {
+		return err
 	}
-	parsed := sqlsyntax.Parse(st.text, st.backend.Settings.Dialect)
+	parsed := st.tokens()
 	all := parsed.All()
 	first, using := parsed.Find(all, "execute")+1, parsed.Find(all, "using")
 	target := s.byName[statementName(parsed, first)]
 	if parsed.Is(first, "immediate") && using > first+1 {
 		target = &named{origin: here(st.backend)}
-		if target.text, failed, err = evaluateText(st, parsed, sqlsyntax.Span{From: first + 1, To: using}); err != nil || failed.Err != nil {
-			return failed, err
+		if target.text, err = evaluateText(st, parsed, sqlsyntax.Span{From: first + 1, To: using}); err != nil {
+			return err
 		}
 	}
 	if target == nil { // a stored routine prepared it, or nothing did
 		st.verb = sqlsyntax.Call
-		return reply{}, nil
+		return nil
 	}
 	inner := sqlsyntax.Parse(target.text, target.origin.dialect)
 	st.verb = sqlsyntax.Classify(target.text, target.origin.dialect)
 	if st.verb == sqlsyntax.Execute || st.verb == sqlsyntax.Prepare {
-		return backend.Failure(mysql.ER_UNSUPPORTED_PS, "HY000", "This command is not supported in the prepared statement protocol yet"), nil
+		return backend.Fail(mysql.ER_UNSUPPORTED_PS, "HY000", "This command is not supported in the prepared statement protocol yet")
 	}
 	plan, _ := s.conn.rules.planText(target.text, target.origin)
 	if plan.Passes() && !plan.NeedsSchema {
 		s.conn.engine.Doubt(plan.Hidden)
 		st.inner = target.text
-		return reply{}, nil
+		return nil
 	}
 	if st.prepared != nil {
-		return backend.Failure(mysql.ER_UNSUPPORTED_PS, "HY000", "stockgate: send EXECUTE of a statement on a protected table as text"), nil
+		return backend.Fail(mysql.ER_UNSUPPORTED_PS, "HY000", "stockgate: send EXECUTE of a statement on a protected table as text")
 	}
 	var values []string
 	if arguments := (sqlsyntax.Span{From: using + 1, To: all.To}); arguments.Len() > 0 {
-		if values, failed, err = evaluateValues(st, string(parsed.Source(arguments))); err != nil || failed.Err != nil {
-			return failed, err
+		if values, err = evaluateValues(st, string(parsed.Source(arguments))); err != nil {
+			return err
 		}
 	}
 	text, fits := inline(inner, values)
 	if !fits {
-		return backend.Failure(mysql.ER_WRONG_ARGUMENTS, "HY000", "Incorrect arguments to EXECUTE"), nil
+		return backend.Fail(mysql.ER_WRONG_ARGUMENTS, "HY000", "Incorrect arguments to EXECUTE")
 	}
 	st.text, st.packet, st.origin = text, nil, &target.origin
-	return reply{}, nil
+	return nil
 }
 
 // evaluateValues returns literals for the values of a list of expressions.
-func evaluateValues(st *statement, list string) ([]string, reply, error) {
+func evaluateValues(st *statement, list string) ([]string, error) {
 	result, err := st.ask("SELECT " + list + " LIMIT 1")
-	if err != nil || result.Reply.Err != nil {
-		return nil, result.Reply, err
+	if err != nil {
+		return nil, err
 	}
 	charset := st.backend.Settings.ResultCharset
 	if charset == "" || charset == "binary" {
@@ -130,7 +127,7 @@ func evaluateValues(st *statement, list string) ([]string, reply, error) {
 	for i, column := range result.Columns {
 		values[i] = spell(column, result.Rows[0][i], charset)
 	}
-	return values, reply{}, nil
+	return values, nil
 }
 
 func spell(column wire.Column, value []byte, charset string) string {

@@ -19,7 +19,7 @@ type engineConn struct{ c *conn }
 func (e engineConn) Txn() engine.Txn {
 	t := &e.c.txn
 	return engine.Txn{Open: t.Open(), Repeatable: t.Repeatable(e.c.backend.Settings.Repeatable),
-		HasSnapshot: t.HasSnapshot(), HasRead: t.HasRead(), HoldsLocks: t.HoldsLocks(), Wrote: t.Wrote()}
+		HasSnapshot: t.HasSnapshot, HasRead: t.HasRead, HoldsLocks: t.HoldsLocks, Wrote: t.Wrote}
 }
 
 func (e engineConn) LockWait() time.Duration { return e.c.rules.cfg.Locks.Wait }

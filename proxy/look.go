@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/database"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/rewrite"
@@ -23,9 +24,16 @@ const (
 	uncommitted isolation = true
 )
 
-var (
-	errBlocked     = errors.New("the proxy's own connections cannot reach the table for now")
-	errOtherServer = errors.New("the proxy's own connections reach another server than the app's")
+// problem keeps a look from giving rows. Whether that stops the app's statement is for the rule to say.
+type problem string
+
+func (p problem) Error() string { return string(p) }
+
+const (
+	errBlocked     problem = "the proxy's own connections cannot reach the table for now"
+	errOtherServer problem = "the proxy's own connections reach another server than the app's"
+	errNotLocked   problem = "LOCK TABLES must name each table of the rule, once and with no alias"
+	errGaveUp      problem = "the look took too long"
 )
 
 // looker looks at rows on the proxy's own connections, which have no snapshot, on behalf of one of the app's.
@@ -66,7 +74,7 @@ type views struct{ committed, latest []rewrite.Cells }
 
 // bothWays looks at both. Unless atOnce is set it keeps that order, so that
 // a transaction which commits between the two cannot show its old rows beside its new bounds.
-func (l looker) bothWays(q query, atOnce bool) (v views, problem error) {
+func (l looker) bothWays(q query, atOnce bool) (v views, err error) {
 	var first sync.WaitGroup
 	var failure error
 	first.Go(func() { v.committed, failure = l.fetch(committed, q) })
@@ -75,9 +83,9 @@ func (l looker) bothWays(q query, atOnce bool) (v views, problem error) {
 			return v, failure
 		}
 	}
-	v.latest, problem = l.fetch(uncommitted, q)
+	v.latest, err = l.fetch(uncommitted, q)
 	first.Wait()
-	return v, cmp.Or(problem, failure)
+	return v, cmp.Or(err, failure)
 }
 
 // look returns errBlocked rather than wait for DDL, and errOtherServer rather than rows that the app's write has no part in.
@@ -94,10 +102,13 @@ func (l looker) fetch(level isolation, q query) ([]rewrite.Cells, error) {
 		session.Since = time.Now()
 		rows, err = l.run(ctx, l.pool.With(session), q)
 	}
-	if errors.Is(err, database.ErrBusy) || database.Code(err) == mysql.ER_LOCK_WAIT_TIMEOUT {
+	switch {
+	case err == nil, errors.Is(err, errOtherServer), errors.Is(err, errBlocked):
+		return rows, err
+	case errors.Is(err, database.ErrBusy), database.Code(err) == mysql.ER_LOCK_WAIT_TIMEOUT:
 		return nil, errBlocked
 	}
-	return rows, err
+	return nil, problem(err.Error())
 }
 
 func (l looker) run(ctx context.Context, pool *database.Pool, q query) (rows []rewrite.Cells, err error) {
@@ -110,18 +121,15 @@ func (l looker) run(ctx context.Context, pool *database.Pool, q query) (rows []r
 			return nil, fmt.Errorf("%w: %q, and not %q", errOtherServer, reached, l.server)
 		}
 		for _, row := range result[1:] {
-			rows = append(rows, cellsOf(row))
+			rows = append(rows, collect.Map(row, cellOf))
 		}
 	}
 	return rows, nil
 }
 
-func cellsOf(row []database.Cell) rewrite.Cells {
-	cells := make(rewrite.Cells, len(row))
-	for i, cell := range row {
-		if !cell.Null {
-			cells[i] = []byte(cell.Text)
-		}
+func cellOf(cell database.Cell) []byte {
+	if cell.Null {
+		return nil
 	}
-	return cells
+	return []byte(cell.Text)
 }

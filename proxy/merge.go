@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/common/collect"
 	"stockgate/proxy/internal/backend"
 	"stockgate/rules/rewrite"
 )
@@ -28,63 +29,61 @@ type mergedWrite struct {
 
 // mergeOutcome has nothing set for a write that is to run alone.
 type mergeOutcome struct {
-	// done is the batch's reply, and warnings what SHOW WARNINGS would say of it.
-	done     *reply
+	// end and err are the batch's reply, and warnings what SHOW WARNINGS would say of it.
+	end      reply
+	err      error
 	warnings *backend.Warnings
 	size     int
-	lost     bool
 }
 
 // run sends the write with others, or else by calling alone. Shared counts the writes whose statement has taken effect together.
-func (m *merges) run(st *statement, rules *planner, write rewrite.Mergeable, alone func() outcome) (o outcome, shared int) {
-	st.txn.SetCommitting(true)
+func (m *merges) run(st *statement, rules *planner, write rewrite.Mergeable, alone func() error) (shared int, err error) {
+	st.txn.Committing = true
 	job, ended := &mergedWrite{write: write}, false
 	cause := m.share(st.waits.during, st.sameEffect(write.Group), job, st.plan.Write.Rule().Hold, func(jobs []*mergedWrite, _ func()) {
 		if len(jobs) == 1 {
-			o, ended = alone(), true
+			err, ended = alone(), true
 			return
 		}
 		var fate mergeOutcome
-		fate, o = m.lead(st, rules, jobs)
+		fate, err = m.lead(st, rules, jobs)
 		for _, job := range jobs {
 			job.mergeOutcome = fate
 		}
-		ended = o.err != nil || o.end.FailedWith(mysql.ER_QUERY_INTERRUPTED)
+		ended = backend.Fatal(err) != nil || backend.FailedWith(err, mysql.ER_QUERY_INTERRUPTED)
 	})
 	switch {
 	case cause != nil:
-		st.txn.SetCommitting(false)
-		return replied(interrupted(cause)), 0
+		st.txn.Committing = false
+		return 0, cause
 	case ended:
-		return o, 0
-	case job.lost:
-		return outcome{err: errMergeLost}, 0
-	case job.done == nil:
-		return alone(), 0
+		return 0, err
+	case job.err == nil && job.size == 0:
+		return 0, alone()
 	}
-	st.backend.Adopt(*job.done, job.warnings)
-	if job.done.Err == nil {
-		shared = job.size
-	}
-	return outcome{end: job.done.Clone()}, shared
+	st.end = job.end.Clone()
+	st.backend.Adopt(st.end, job.warnings)
+	return job.size, job.err
 }
 
 // lead runs a batch, and returns its fate. Unless the server answers, that is unknown.
-func (m *merges) lead(st *statement, rules *planner, jobs []*mergedWrite) (fate mergeOutcome, o outcome) {
+func (m *merges) lead(st *statement, rules *planner, jobs []*mergedWrite) (fate mergeOutcome, err error) {
 	// The table may have got a trigger while the batch queued, or be about to.
 	if m.definitions.Load() > 0 || rules.latest() != rules.ruleSet {
-		return fate, o
+		return fate, nil
 	}
-	writes := make([]rewrite.Mergeable, len(jobs))
-	for i, job := range jobs {
-		writes[i] = job.write
+	writes := collect.Map(jobs, func(job *mergedWrite) rewrite.Mergeable { return job.write })
+	err = st.runAs(writes[0].Merged(writes))
+	switch _, changed := st.end.Matched(st.end.Packet); {
+	case backend.InDoubt(err):
+		return mergeOutcome{err: errMergeLost}, err
+	case backend.FailedWith(err, mysql.ER_LOCK_WAIT_TIMEOUT): // each has sat out the timeout once, as it would have alone
+		fate.err = err
+	case err == nil && changed > 0:
+		fate.end, fate.size = st.end.Clone(), len(jobs)
+	default:
+		return fate, err
 	}
-	end, err := st.runAs(writes[0].Merged(writes), true)
-	fate.size, fate.lost = len(jobs), err != nil || end.Err != nil && !end.Undone()
-	// Each has sat out the timeout once, as it would have alone.
-	if _, changed := end.Matched(end.Packet); err == nil && (end.Err == nil && changed > 0 || end.FailedWith(mysql.ER_LOCK_WAIT_TIMEOUT)) {
-		fate.done = new(end.Clone())
-		fate.warnings, err = st.backend.SaveWarnings(*fate.done)
-	}
-	return fate, replied(end, err)
+	fate.warnings, err = st.backend.SaveWarnings(fate.end, err)
+	return fate, err
 }

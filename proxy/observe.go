@@ -47,10 +47,10 @@ type Outcome struct {
 }
 
 // performWatched is performResolved between the calls of the connection's watcher.
-func (c *conn) performWatched(st *statement) (end reply, err error) {
+func (c *conn) performWatched(st *statement) error {
 	if st.verb == sqlsyntax.Select || st.verb == sqlsyntax.Change {
-		if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
-			return failed, err
+		if err := st.learnSettings(); err != nil {
+			return err
 		}
 	}
 	where := st.where()
@@ -59,13 +59,13 @@ func (c *conn) performWatched(st *statement) (end reply, err error) {
 		bound := *st
 		bound.call = &rewrite.Call{}
 		if err := bound.bind(); err != nil {
-			return reply{}, err
+			return err
 		}
 		seen.Params = bound.call.Args
 	}
 	// An error in a question ends the connection, which its next use shows.
 	ask := func(sql string) (backend.Result, error) { return st.probe(rewrite.Query{Text: []byte(sql)}) }
-	if c.txn.LockedTables() {
+	if c.txn.LockedTables {
 		seen.Ask = func(sql string) []rewrite.Cells {
 			result, _ := ask(sql)
 			return result.Rows
@@ -74,18 +74,19 @@ func (c *conn) performWatched(st *statement) (end reply, err error) {
 	outcome := Outcome{Failure: "the statement was cut short"}
 	defer func() { c.watcher.After(outcome) }()
 	if cause := c.waits.during(func(ctx context.Context) { c.watcher.Hold(ctx, seen) }); cause != nil {
-		return interrupted(cause)
+		return cause
 	}
 	c.watcher.Before()
-	if end, err = c.performResolved(st); err != nil {
-		return end, err
+	err := c.performResolved(st)
+	if backend.Fatal(err) != nil {
+		return err
 	}
-	ask = func(sql string) (backend.Result, error) { return c.backend.Afterwards(&end, sql) }
-	outcome = Outcome{InsertID: end.InsertID, InTransaction: c.txn.Open()}
-	if end.Err != nil {
-		outcome.Failure = end.Err.Message
-	} else if outcome.Rows = end.Affected; sqlsyntax.UpdatedTable(seen.Text, seen.Dialect) != "" {
-		outcome.Rows, _ = end.Matched(end.Packet)
+	ask = func(sql string) (backend.Result, error) { return c.backend.Afterwards(&st.end, err, sql) }
+	outcome = Outcome{InTransaction: c.txn.Open()}
+	if err != nil {
+		outcome.Failure = backend.FailureIn(err).Message
+	} else if outcome.Rows, outcome.InsertID = st.end.Affected, st.end.InsertID; sqlsyntax.UpdatedTable(seen.Text, seen.Dialect) != "" {
+		outcome.Rows, _ = st.end.Matched(st.end.Packet)
 	}
-	return end, nil
+	return err
 }

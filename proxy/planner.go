@@ -82,62 +82,59 @@ func (p *planner) mayName(st *statement) bool {
 	return own.named
 }
 
-// plan gives the statement its plan and its call. Failed is then the statement's error.
-func (p *planner) plan(st *statement) (failed reply, err error) {
+// plan gives the statement its plan and its call.
+func (p *planner) plan(st *statement) error {
 	if p.makePlan(st) != nil {
-		return backend.Failure(mysql.ER_MALFORMED_PACKET, "HY000", "stockgate: the statement's parameters cannot be read"), nil //nolint:nilerr // the app gets the error
+		return backend.Fail(mysql.ER_MALFORMED_PACKET, "HY000", "stockgate: the statement's parameters cannot be read")
 	}
-	if failed, err := p.checkColumns(st); err != nil || failed.Err != nil {
-		return failed, err
+	if st.plan.Write == nil {
+		return nil
+	}
+	if err := p.checkColumns(st); err != nil || st.plan.Write == nil {
+		return err
 	}
 	return p.spellOutStars(st)
 }
 
 // checkColumns plans again if the statement goes by the order of a table's columns, and that has changed behind the proxy's back.
-func (p *planner) checkColumns(st *statement) (failed reply, err error) {
-	if st.plan.Write == nil {
-		return reply{}, nil
-	}
+func (p *planner) checkColumns(st *statement) error {
 	query, names := st.plan.Write.ColumnsProbe(st.call)
 	if names == nil {
-		return reply{}, nil
+		return nil
 	}
 	result, err := st.probe(query)
-	if err != nil || result.Reply.Transient() {
-		return result.Reply, err
+	if backend.Stops(err) {
+		return err
 	}
 	if slices.EqualFunc(result.Columns, names, func(column wire.Column, name string) bool { return column.Name == name }) {
-		return reply{}, nil
+		return nil
 	}
 	p.refresh()
-	return reply{}, p.makePlan(st)
+	return p.makePlan(st)
 }
 
 // spellOutStars plans again if an upsert can be checked only with the columns of its query listed.
-func (p *planner) spellOutStars(st *statement) (failed reply, err error) {
-	if st.plan.Write == nil {
-		return reply{}, nil
-	}
+func (p *planner) spellOutStars(st *statement) error {
 	var stars [][]rewrite.StarColumn
 	for _, query := range st.plan.Write.StarProbes(st.call) {
 		result, err := st.describe(query)
-		if err != nil || result.Reply.Err != nil { // the statement would fail in the same way
-			return result.Reply, err
+		if err != nil { // the statement would fail in the same way
+			return err
 		}
 		stars = append(stars, starColumns(result.Columns, st.backend.Settings.ResultCharset))
 	}
 	if stars == nil {
-		return reply{}, nil
+		return nil
 	}
 	shape := st.plan.Shape
 	st.text, st.packet = st.plan.Write.WithoutStars(st.call, stars), nil
 	if err := p.makePlan(st); err != nil {
-		return reply{}, err
+		return err
 	}
 	// The audit log shows the app's own statement. The plan is shared, so it is copied.
 	own := *st.plan
 	own.Shape, st.plan = shape, &own
-	return reply{}, nil
+	return nil
 }
 
 func starColumns(columns []wire.Column, charset string) (named []rewrite.StarColumn) {
@@ -163,7 +160,7 @@ func (p *planner) makePlan(st *statement) error {
 	if cached && p.mayName(st) {
 		own.plan, own.parsed = st.plan, parsed
 	}
-	st.call = &rewrite.Call{Statement: parsed, Prepared: own != nil, ResultCharset: st.backend.Settings.ResultCharset, LockedTables: st.txn.LockedTables()}
+	st.call = &rewrite.Call{Statement: parsed, Prepared: own != nil, ResultCharset: st.backend.Settings.ResultCharset, LockedTables: st.txn.LockedTables}
 	if own == nil || st.plan.Passes() || st.plan.Refusal != nil {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
@@ -65,8 +66,8 @@ func (s *statements) prepare(command []byte) error {
 	c := s.conn
 	p := &prepared{text: bytes.Clone(command[1:])}
 	if c.rules.MayName(p.text) {
-		if failed, err := c.statement(p.text, sqlsyntax.Prepare).learnSettings(); err != nil || failed.Err != nil {
-			return c.answer(failed, err)
+		if err := c.statement(nil, p.text, sqlsyntax.Prepare).learnSettings(); err != nil {
+			return c.answer(reply{}, err)
 		}
 	}
 	p.verb = sqlsyntax.Classify(p.text, c.backend.Settings.Dialect)
@@ -82,13 +83,10 @@ func (s *statements) prepare(command []byte) error {
 	}
 	s.lastID = 0
 	if answer, err := wire.ParsePrepared(head); err == nil && head[0] == mysql.OK_HEADER {
-		if s.byID == nil {
-			s.byID = map[uint32]*prepared{}
-		}
-		p.id, p.params = answer.ID, answer.Params
-		s.byID[p.id], s.lastID = p, p.id
+		p.id, p.params, s.lastID = answer.ID, answer.Params, answer.ID
+		collect.Put(&s.byID, p.id, p)
 	}
-	return c.answer(c.backend.Relay(mysql.COM_STMT_PREPARE))
+	return c.answer(c.backend.Relay())
 }
 
 // dispatch handles the commands that start with a statement's id.
@@ -134,11 +132,8 @@ func (s *statements) holdLongData(p *prepared, in wire.Reader) error {
 	if s.longData > wire.MaxPacket {
 		return wire.ErrTooLarge
 	}
-	if p.long == nil {
-		p.long = map[int][]byte{}
-	}
 	if p.long[param] == nil {
-		p.long[param] = []byte{}
+		collect.Put(&p.long, param, []byte{})
 	}
 	p.long[param] = append(p.long[param], in.Rest()...)
 	return in.Err()
@@ -157,9 +152,9 @@ func (s *statements) execute(p *prepared, command []byte) error {
 	}
 	p.cursor = nil
 	defer s.dropLongData(p)
-	st := s.conn.statement(p.text, p.verb)
-	st.packet, st.command, st.prepared, st.origin = command, command, p, p.origin
-	return s.conn.answer(s.conn.perform(st))
+	st := s.conn.statement(command, p.text, p.verb)
+	st.command, st.prepared, st.origin = command, p, p.origin
+	return s.conn.run(st)
 }
 
 // cursor holds the rows of a protected read that the client fetches bit by bit.
@@ -173,10 +168,10 @@ func (s *statements) fetch(p *prepared, count uint64) {
 	for _, row := range batch {
 		c.Client.WritePacket(row)
 	}
-	status := c.txn.Status() | mysql.SERVER_STATUS_CURSOR_EXISTS
+	status := c.txn.Status | mysql.SERVER_STATUS_CURSOR_EXISTS
 	p.cursor.rows = rows[len(batch):]
 	if uint64(len(batch)) < count {
-		p.cursor, status = nil, c.txn.Status()|mysql.SERVER_STATUS_LAST_ROW_SEND
+		p.cursor, status = nil, c.txn.Status|mysql.SERVER_STATUS_LAST_ROW_SEND
 	}
 	c.Client.WritePacket(wire.EndOfRows(c.Capabilities, status))
 }

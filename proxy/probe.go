@@ -1,8 +1,11 @@
 package proxy
 
 import (
+	"cmp"
+
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/proxy/internal/backend"
 	"stockgate/rules/rewrite"
 )
 
@@ -16,58 +19,56 @@ type prober struct {
 	lasting bool
 }
 
-func (p *prober) run(probes []rewrite.Probe) outcome {
+func (p *prober) run(probes []rewrite.Probe) error {
 	for _, probe := range probes {
 		result, err := p.st.probe(probe.Query)
 		switch {
-		case err != nil || result.Reply.Transient() || probe.Computes && result.Reply.FailedWith(mysql.ER_DATA_OUT_OF_RANGE):
-			return replied(result.Reply, err)
-		case result.Reply.FailedWith(mysql.ER_BAD_FIELD_ERROR) && p.rules.schemaChanged(): // runChecked tries again
-			return outcome{end: result.Reply}
-		case result.Reply.Err == nil:
+		case backend.Stops(err), probe.Computes && backend.FailedWith(err, mysql.ER_DATA_OUT_OF_RANGE),
+			backend.FailedWith(err, mysql.ER_BAD_FIELD_ERROR) && p.rules.schemaChanged(): // after which runChecked tries again
+			return err
+		case err == nil:
 			probe.Learn(result.Rows)
 		case probe.Fail != nil:
 			probe.Fail()
 		}
 	}
-	return outcome{}
+	return nil
 }
 
 // hold runs probes whose row locks must last until the write.
-func (p *prober) hold(probes []rewrite.Probe) outcome {
+func (p *prober) hold(probes []rewrite.Probe) error {
 	if len(probes) > 0 && p.st.plan.Write.Rule().Enforced() {
-		if o := p.wrap(); o.stops() {
-			return o
+		if err := p.wrap(); err != nil {
+			return err
 		}
 	}
 	return p.run(probes)
 }
 
 // wrap begins a transaction of the proxy's own around a statement under autocommit.
-func (p *prober) wrap() outcome {
-	if p.wrapped || p.st.txn.Open() || p.st.txn.LockedTables() {
-		return outcome{}
+func (p *prober) wrap() error {
+	if p.wrapped || p.st.txn.Open() || p.st.txn.LockedTables {
+		return nil
 	}
-	o := replied(p.st.backend.Exec("START TRANSACTION"))
-	p.wrapped = !o.stops()
-	return o
+	_, err := p.st.backend.Exec("START TRANSACTION")
+	p.wrapped = err == nil
+	return err
 }
 
 // unwrap ends the proxy's own transaction around the statement, if there is one.
-func (p *prober) unwrap(o outcome) outcome {
-	if !p.wrapped || o.err != nil {
-		return o
+func (p *prober) unwrap(failure error) error {
+	if !p.wrapped || backend.Fatal(failure) != nil {
+		return failure
 	}
-	sql := commitSQL
-	if o.stops() {
+	st, sql := p.st, commitSQL
+	if st.txn.Committing = failure == nil; failure != nil {
 		sql = rollBackSQL
 	}
-	p.st.txn.SetCommitting(!o.stops())
-	result, err := p.st.backend.Afterwards(&o.end, sql)
-	if err != nil || result.Reply.Err != nil {
-		return outcome{result.Reply, o.refusal, err}
+	ended, err := st.backend.Afterwards(&st.end, failure, sql)
+	p.lasting = p.lasting || ended.Warnings > 0
+	if failure != nil {
+		return cmp.Or(backend.Fatal(err), failure)
 	}
-	p.lasting = p.lasting || result.Reply.Warnings > 0
-	o.end.SetStatus(o.end.Packet, o.end.Status&^mysql.SERVER_STATUS_IN_TRANS)
-	return o
+	st.end.SetStatus(st.end.Packet, st.end.Status&^mysql.SERVER_STATUS_IN_TRANS)
+	return err
 }

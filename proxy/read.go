@@ -6,8 +6,10 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/engine"
 	"stockgate/internal/serving/wire"
+	"stockgate/proxy/internal/backend"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
@@ -30,10 +32,10 @@ type reading struct {
 }
 
 // read runs a SELECT of protected values, and remembers what the app sees.
-func (c *conn) read(st *statement) (reply, error) {
-	mayWait, failed, err := c.rules.scans.mayWait(st)
-	if err != nil || failed.Err != nil {
-		return failed, err
+func (c *conn) read(st *statement) error {
+	mayWait, err := c.rules.scans.mayWait(st)
+	if err != nil {
+		return err
 	}
 	plan := st.plan.Read
 	snapshots := c.txn.Open() && c.txn.Repeatable(c.backend.Settings.Repeatable)
@@ -44,86 +46,60 @@ func (c *conn) read(st *statement) (reply, error) {
 	return r.run(mayWait)
 }
 
-func (r *reading) run(mayWait bool) (reply, error) {
+func (r *reading) run(mayWait bool) error {
 	plan := r.st.plan.Read
 	if keys := plan.Groups(r.st.call); mayWait && keys != nil {
 		if _, cause := r.turns.Queue(keys); cause != nil {
-			return interrupted(cause)
+			return cause
 		}
 	}
-	var got *capture
-	var failed reply
-	var err error
-	if mayWait && (plan.Has(rules.AllRows) || plan.Has(rules.ScarceRows)) {
-		got, failed, err = r.takeTurns()
-	} else {
-		got, err = r.attempt(rewrite.Form{}, false)
+	if !mayWait || !plan.Has(rules.AllRows) && !plan.Has(rules.ScarceRows) {
+		return r.release(r.attempt(rewrite.Form{}, false))
 	}
-	if err != nil || failed.Err != nil {
-		return failed, err
-	}
-	if got.form.ForUpdate && got.end.Err == nil {
-		r.turns.AddedRowLocks()
-	}
-	if got.end.Err != nil || got.listing {
-		r.turns.End(nil)
-	} else {
-		r.turns.End(got.seen)
-	}
-	return r.release(got)
+	return r.takeTurns()
 }
 
 // takeTurns runs the read until its result is one that it had its turns for. The rows
 // are remembered, so that the next such read can queue first and run once.
-func (r *reading) takeTurns() (got *capture, failed reply, err error) {
+func (r *reading) takeTurns() error {
 	plan := r.st.plan.Read
 	rows, pinned := plan.Pinned(r.st.call)
 	if !pinned {
 		rows, _ = r.rules.readCache.Get(identity(r.st))
 	}
+	var got *capture
 	for attempt := 1; ; attempt++ {
 		again, cause := r.turns.Queue(rows)
 		if cause != nil {
-			failed, err = interrupted(cause)
-			return nil, failed, err
+			return cause
 		}
-		form, failed, err := r.chooseForm(rows, got)
-		if err != nil || failed.Err != nil {
-			return nil, failed, err
+		form, err := r.chooseForm(rows, got)
+		if err != nil {
+			return err
 		}
 		if !again && got.satisfies(form) {
-			return got, reply{}, nil
+			return r.release(got)
 		}
-		if err := r.dropSnapshot(got); err != nil {
-			return nil, reply{}, err
+		if got != nil && r.restarts { // the earlier run has fixed a snapshot from before the turn
+			if err := r.txn.control("ROLLBACK AND CHAIN NO RELEASE"); backend.Fatal(err) != nil {
+				return err
+			}
 		}
-		got, err = r.attempt(form, plan.Repeatable && attempt < attempts)
-		if err != nil || !got.held || got.end.Err != nil {
-			return got, reply{}, err
+		got = r.attempt(form, plan.Repeatable && attempt < attempts)
+		if got.err != nil || !got.held {
+			return r.release(got)
 		}
 		if !pinned && !slices.EqualFunc(rows, got.seen, sameRow) {
-			r.rules.readCache.Add(identity(r.st), rowsOnly(got.seen))
+			r.rules.readCache.Add(identity(r.st), collect.Map(got.seen, rowOnly))
 		}
 		rows = got.seen
 	}
 }
 
-// dropSnapshot restarts the transaction, if it can, when an earlier run has fixed a snapshot from before the turn.
-func (r *reading) dropSnapshot(earlier *capture) (err error) {
-	if earlier != nil && r.restarts {
-		_, err = r.txn.control("ROLLBACK AND CHAIN NO RELEASE")
-	}
-	return err
-}
-
 func sameRow(a, b rules.RowRead) bool { return a.Row == b.Row }
 
-func rowsOnly(reads []rules.RowRead) []rules.RowRead {
-	rows := make([]rules.RowRead, len(reads))
-	for i, read := range reads {
-		rows[i] = rules.RowRead{Rule: read.Rule, Row: read.Row, Total: read.Total}
-	}
-	return rows
+func rowOnly(read rules.RowRead) rules.RowRead {
+	return rules.RowRead{Rule: read.Rule, Row: read.Row, Total: read.Total}
 }
 
 // identity is equal for two reads with the same text and values.
@@ -140,75 +116,81 @@ func identity(st *statement) uint64 {
 }
 
 // attempt runs the read once. If the server rejects what the proxy added, it runs with less.
-func (r *reading) attempt(form rewrite.Form, hold bool) (*capture, error) {
-	got, err := r.capture(form, hold)
-	if err != nil || !got.changed || got.sent || !got.end.Rejected() {
-		return got, err
+func (r *reading) attempt(form rewrite.Form, hold bool) *capture {
+	got := r.capture(form, hold)
+	switch {
+	case !got.changed || got.sent || !backend.Rejected(got.err):
+	case form.ForUpdate:
+		return r.attempt(rewrite.Form{}, false)
+	default:
+		got.err, got.held, got.seen = readBlindly(r.st, r.txn.engine), false, nil
 	}
-	if !form.ForUpdate {
-		got.end, err = readBlindly(r.st, r.txn.engine)
-		got.held, got.seen = false, nil
-		return got, err
-	}
-	return r.attempt(rewrite.Form{}, false)
+	return got
 }
 
 // readBlindly relays a read whose rows cannot be learned.
-func readBlindly(st *statement, session *engine.Session) (reply, error) {
+func readBlindly(st *statement, session *engine.Session) error {
 	st.ownCursor = false
-	end, err := st.forward()
-	if err == nil && end.Err == nil {
+	err := st.forward()
+	if err == nil {
 		session.Doubt(st.plan.Read.Unlearnt())
 	}
-	return end, err
+	return err
 }
 
 // capture runs the read once, in a form. With hold, the client gets none of a small result yet.
-func (r *reading) capture(form rewrite.Form, hold bool) (k *capture, err error) {
+func (r *reading) capture(form rewrite.Form, hold bool) *capture {
 	st, plan := r.st, r.st.plan.Read
 	st.ownCursor = st.prepared != nil && st.execute.Flags&wire.CursorFlag != 0 && !plan.Into
-	query, changed := plan.SQL(st.call, form)
-	k = &capture{plan: plan, dialect: &st.backend.Settings.Dialect, client: r.client, turns: r.turns, engine: r.txn.engine,
-		form: form, changed: changed, forCursor: st.ownCursor, held: hold || st.ownCursor}
+	query := plan.SQL(st.call, form)
+	k := &capture{plan: plan, dialect: &st.backend.Settings.Dialect, client: r.client, turns: r.turns, engine: r.txn.engine,
+		form: form, changed: query.Text != nil, forCursor: st.ownCursor, held: hold || st.ownCursor}
 	k.rows.Binary = st.prepared != nil
 	r.turns.Sending()
-	k.end, err = r.shared.fetch(st, r.rules.cfg.Locks.Hold, k.take, func(take taker) (reply, error) {
-		command, failed, err := st.start(query, changed)
-		if err != nil || failed.Err != nil {
-			return failed, err
+	k.err = r.shared.fetch(st, r.rules.cfg.Locks.Hold, k.take, func(take taker) (err error) {
+		if err = st.start(query); err == nil {
+			st.backend.Ran(st.verb)
+			st.txn.NoteRead(form.ForUpdate)
+			st.end, err = st.backend.Consume(take)
 		}
-		st.backend.Ran(st.verb)
-		st.txn.NoteRead(form.ForUpdate)
-		return st.backend.Consume(command, take)
+		return err
 	})
-	if err != nil {
-		return nil, err
-	}
 	if k.held {
-		k.end = k.end.Clone() // the proxy may ask the server something before it is released
+		st.end = st.end.Clone() // the proxy may ask the server something before it is released
 	}
-	if plan.Into && k.end.Err == nil && k.end.Affected > 0 {
-		err = k.takeVariables(st.backend)
+	if plan.Into && k.err == nil && st.end.Affected > 0 {
+		k.err = k.takeVariables(st)
 	}
 	k.held = k.held && hold && !k.listing && !k.overflow
-	return k, err
+	return k
 }
 
-// release gives the client whatever it has not had, but for the final packet.
-func (r *reading) release(k *capture) (reply, error) {
+// release settles the read's turns, and gives the client whatever it has not had, but for the final packet.
+func (r *reading) release(k *capture) error {
+	if backend.Fatal(k.err) != nil {
+		return k.err
+	}
+	if k.form.ForUpdate && k.err == nil {
+		r.turns.AddedRowLocks()
+	}
+	if k.err != nil || k.listing {
+		r.turns.End(nil)
+	} else {
+		r.turns.End(k.seen)
+	}
 	if k.overflow {
 		return readBlindly(r.st, k.engine)
 	}
 	if k.decoder != nil {
 		k.engine.Doubt(k.decoder.Unlearnt)
 	}
-	switch {
-	case !r.st.ownCursor:
+	switch st := r.st; {
+	case !st.ownCursor:
 		k.flush()
-	case k.end.Err == nil:
-		r.st.prepared.cursor, k.body = &cursor{rows: k.body}, nil
+	case k.err == nil:
+		st.prepared.cursor, k.body = &cursor{rows: k.body}, nil
 		k.flush()
-		k.end.SetStatus(k.end.Packet, k.end.Status|mysql.SERVER_STATUS_CURSOR_EXISTS)
+		st.end.SetStatus(st.end.Packet, st.end.Status|mysql.SERVER_STATUS_CURSOR_EXISTS)
 	}
-	return k.end, nil
+	return k.err
 }

@@ -7,7 +7,9 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/sqlsyntax"
+	"stockgate/proxy/internal/backend"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 	"stockgate/rules/schema"
@@ -15,13 +17,11 @@ import (
 
 // freshTables has the protected tables that a connection has just created or truncated. Its new rows
 // in them are not held to the bounds, so that an old oversell does not stop the restore of a dump.
-type freshTables map[rules.TableName]bool
+type freshTables = map[rules.TableName]bool
 
-// endRestore is called for each planned statement. A read or a change of existing protected rows is no part of a restore.
-func (f *freshTables) endRestore(plan *rewrite.Plan) {
-	if plan.Read != nil || plan.Removal != nil || plan.Write != nil && plan.Write.Insert == nil {
-		*f = nil
-	}
+// endsRestore reports whether a statement reads or changes existing protected rows, which no restore does.
+func endsRestore(plan *rewrite.Plan) bool {
+	return plan.Read != nil || plan.Removal != nil || plan.Write != nil && plan.Write.Insert == nil
 }
 
 // restores reports whether a write inserts into a fresh table.
@@ -35,12 +35,12 @@ func movesRows(ddl *sqlsyntax.Statement) bool {
 }
 
 // define runs DDL, and notes a protected table that it leaves fresh.
-func (c *conn) define(st *statement) (reply, error) {
+func (c *conn) define(st *statement) error {
 	if !c.rules.MayName(st.sql()) {
 		return c.runChecked(st)
 	}
-	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
-		return failed, err
+	if err := st.learnSettings(); err != nil {
+		return err
 	}
 	where := st.where()
 	if c.fresh != nil && movesRows(sqlsyntax.Parse(st.sql(), where.dialect)) {
@@ -53,22 +53,18 @@ func (c *conn) define(st *statement) (reply, error) {
 	}
 	fresh, err := c.rules.wouldEmpty(st, ddl, table)
 	if err != nil {
-		return reply{}, err
+		return err
 	}
-	end, err := c.runChecked(st)
-	if err != nil || end.Err != nil || !fresh {
-		return end, err
+	if err := c.runChecked(st); err != nil || !fresh {
+		return err
 	}
 	if ddl.IfNotExists { // another connection may have been quicker
-		if existed, err := st.backend.Warned(&end, mysql.ER_TABLE_EXISTS_ERROR); err != nil || existed {
-			return end, err
+		if existed, err := st.backend.Warned(&st.end, nil, mysql.ER_TABLE_EXISTS_ERROR); err != nil || existed {
+			return err
 		}
 	}
-	if c.fresh == nil {
-		c.fresh = freshTables{}
-	}
-	c.fresh[c.rules.catalog.Server.Fold(table)] = true
-	return end, nil
+	collect.Put(&c.fresh, c.rules.catalog.Server.Fold(table), true)
+	return nil
 }
 
 // protectedTable returns a table's name as the rules spell it, if they name it.
@@ -90,10 +86,7 @@ func (p *planner) wouldEmpty(st *statement, ddl sqlsyntax.TableDDL, table rules.
 	case ddl.Truncates: // a temporary table may hide it
 		dialect := st.backend.Settings.Dialect
 		result, err := st.ask("SHOW CREATE TABLE " + dialect.Quote(table.Schema) + "." + dialect.Quote(table.Name))
-		if err != nil || result.Reply.Err != nil {
-			return false, err
-		}
-		return strings.HasPrefix(string(result.Rows[0][1]), "CREATE TABLE"), nil
+		return err == nil && strings.HasPrefix(string(result.Rows[0][1]), "CREATE TABLE"), backend.Fatal(err)
 	}
 	return true, nil
 }

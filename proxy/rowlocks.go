@@ -10,6 +10,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"stockgate/internal/serving/wire"
+	"stockgate/proxy/internal/backend"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
@@ -45,75 +46,74 @@ func (s scanCache) recall(key scanKey) (yes, found bool) {
 }
 
 // mayWait reports whether a read may lead to a write, and so may wait for its turn.
-func (s scanCache) mayWait(st *statement) (yes bool, failed reply, err error) {
+func (s scanCache) mayWait(st *statement) (yes bool, err error) {
 	plan := st.plan.Read
-	if plan.Impatient || !st.txn.MayWrite(st.backend.Settings.ReadOnly) || st.txn.LockedTables() {
-		return false, reply{}, nil
+	if plan.Impatient || !st.txn.MayWrite(st.backend.Settings.ReadOnly) || st.txn.LockedTables {
+		return false, nil
 	}
-	if plan.Has(rules.AllRows) && st.txn.HasSnapshot() {
+	if plan.Has(rules.AllRows) && st.txn.HasSnapshot {
 		return s.mayWrite(st)
 	}
-	return true, reply{}, nil
+	return true, nil
 }
 
 // mayWrite is false for an account that may only SELECT. Its transactions keep
 // their snapshot, and MariaDB would let them take row locks that lead to nothing.
-func (s scanCache) mayWrite(st *statement) (yes bool, failed reply, err error) {
+func (s scanCache) mayWrite(st *statement) (yes bool, err error) {
 	key := scanKey{plan: st.plan, settings: st.backend.Settings.Fingerprint}
 	if yes, found := s.recall(key); found {
-		return yes, reply{}, nil
+		return yes, nil
 	}
 	if err := st.backend.SaveCounts(st.forBackend()); err != nil {
-		return false, reply{}, err
+		return false, err
 	}
-	end, err := st.backend.Exec(st.plan.Read.WriteTest(st.call))
-	if err != nil || end.Transient() { // a deadlock with waiting DDL has rolled the transaction back
-		return false, end, err
+	_, err = st.backend.Exec(st.plan.Read.WriteTest(st.call))
+	if backend.Stops(err) { // a deadlock with waiting DDL has rolled the transaction back
+		return false, err
 	}
-	yes = !end.FailedWith(mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR)
+	yes = !backend.FailedWith(err, mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR)
 	s.Add(key, scanVerdict{yes, time.Now()})
-	return yes, reply{}, nil
+	return yes, nil
 }
 
 // chooseForm decides whether a read needs FOR UPDATE to see its rows as they are
 // now, and in which form that locks no more than it must. That may take a plain
 // run first, the scout, to whose rows the locking one can be limited.
-func (r *reading) chooseForm(rows []rules.RowRead, scout *capture) (form rewrite.Form, failed reply, err error) {
+func (r *reading) chooseForm(rows []rules.RowRead, scout *capture) (form rewrite.Form, err error) {
 	plan, settings := r.st.plan.Read, &r.st.backend.Settings
 	keepsSnapshot := settings.StrictSnapshots && r.txn.Repeatable(settings.Repeatable)
 	if !r.txn.Open() || !plan.Has(rules.AllRows) || plan.OwnLock || plan.Derived || keepsSnapshot || !r.turns.NeedsRowLocks(rows) {
-		return form, failed, nil
+		return form, nil
 	}
 	form.ForUpdate = true
 	if plan.LocksOneRow(r.st.call) {
-		return form, failed, nil
+		return form, nil
 	}
-	scans, failed, err := r.rules.scans.scans(r.st, form)
+	scans, err := r.rules.scans.scans(r.st, form)
 	switch {
 	case !scans:
-		return form, failed, err
+		return form, err
 	case scout != nil && scout.decoder != nil && scout.decoder.CanRestrict():
 		form.Only = scout.decoder
-		if scans, failed, err = r.rules.scans.scans(r.st, form); !scans {
-			return form, failed, err
+		if scans, err = r.rules.scans.scans(r.st, form); !scans {
+			return form, err
 		}
 	}
-	return rewrite.Form{}, failed, err // the read stays stale, and the write's own check still holds
+	return rewrite.Form{}, err // the read stays stale, and the write's own check still holds
 }
 
 // scans asks the server whether a locking form would lock a whole table.
-func (s scanCache) scans(st *statement, form rewrite.Form) (scans bool, failed reply, err error) {
+func (s scanCache) scans(st *statement, form rewrite.Form) (scans bool, err error) {
 	key := scanKey{plan: st.plan, restricted: form.Only != nil}
 	if yes, found := s.recall(key); found {
-		return yes, reply{}, nil
+		return yes, nil
 	}
 	form.Explain = true
-	query, _ := st.plan.Read.SQL(st.call, form)
-	plan, err := st.probe(query)
-	if err != nil || plan.Reply.Transient() {
-		return true, plan.Reply, err
-	} else if plan.Reply.Err != nil {
-		return true, reply{}, nil
+	plan, err := st.probe(st.plan.Read.SQL(st.call, form))
+	if backend.Stops(err) {
+		return true, err
+	} else if err != nil {
+		return true, nil
 	}
 	cell := func(row rewrite.Cells, name string) string {
 		if i := slices.IndexFunc(plan.Columns, func(c wire.Column) bool { return strings.EqualFold(c.Name, name) }); i >= 0 {
@@ -128,5 +128,5 @@ func (s scanCache) scans(st *statement, form rewrite.Form) (scans bool, failed r
 			(cell(row, "possible_keys") == "" || estimate > smallTable)
 	})
 	s.Add(key, scanVerdict{scans, time.Now()})
-	return scans, reply{}, nil
+	return scans, nil
 }

@@ -2,11 +2,13 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"time"
 
 	"stockgate/internal/serving/wire"
+	"stockgate/proxy/internal/backend"
 )
 
 // sharedBytes is the largest result that one connection hands to others.
@@ -43,31 +45,32 @@ func (r *sharedResult) replay(take taker) error {
 }
 
 // fetch hands the read's packets to take. They come from another connection, or else from query, which runs it on its own.
-func (s *sharedReads) fetch(st *statement, timeout time.Duration, take taker, query func(taker) (reply, error)) (end reply, err error) {
+func (s *sharedReads) fetch(st *statement, timeout time.Duration, take taker, query func(taker) error) (err error) {
 	if !st.plan.Read.Shareable || !st.txn.Plain() || st.ownCursor {
 		return query(take)
 	}
 	job, led := &sharedRead{}, false
 	cause := s.share(st.waits.during, st.sameEffect(st.values()), job, timeout, func(jobs []*sharedRead, done func()) {
 		led = true
-		end, err = leadReads(jobs, done, take, query)
+		err = leadReads(st, jobs, done, take, query)
 	})
 	switch {
 	case cause != nil:
-		return interrupted(cause)
+		return cause
 	case led:
-		return end, err
+		return err
 	case job.result == nil:
 		return query(take)
 	}
 	st.backend.AdoptRead(job.result.rows)
-	return job.result.end.Clone(), job.result.replay(take)
+	st.end = job.result.end.Clone()
+	return job.result.replay(take)
 }
 
 // leadReads keeps a small result before its own client gets any of it, so that a slow client holds up nobody else.
-func leadReads(jobs []*sharedRead, done func(), take taker, query func(taker) (reply, error)) (reply, error) {
+func leadReads(st *statement, jobs []*sharedRead, done func(), take taker, query func(taker) error) error {
 	kept, alone := &sharedResult{}, len(jobs) == 1
-	end, err := query(func(part wire.Part, packet []byte) error {
+	err := query(func(part wire.Part, packet []byte) error {
 		kept.size += len(packet)
 		if part == wire.PartRow {
 			kept.rows++
@@ -86,17 +89,17 @@ func leadReads(jobs []*sharedRead, done func(), take taker, query func(taker) (r
 		}
 		return take(part, packet)
 	})
-	if err != nil {
-		return end, err
+	if backend.Fatal(err) != nil {
+		return err
 	}
-	if !alone && end.Err == nil && end.Warnings == 0 && kept.size <= sharedBytes {
-		kept.end = end.Clone()
+	if !alone && err == nil && st.end.Warnings == 0 && kept.size <= sharedBytes {
+		kept.end = st.end.Clone()
 		for _, job := range jobs {
 			job.result = kept
 		}
 	}
 	done()
-	return end, kept.replay(take)
+	return cmp.Or(kept.replay(take), err)
 }
 
 // values is equal for two executions of a plan with the same text and parameters.

@@ -4,8 +4,7 @@ import (
 	"bytes"
 	"cmp"
 
-	"github.com/go-mysql-org/go-mysql/mysql"
-
+	"stockgate/internal/common/collect"
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
@@ -40,6 +39,8 @@ type statement struct {
 	execute wire.Execute
 	// ownCursor is set when the proxy serves the cursor that the client asked for.
 	ownCursor bool
+	// end is the final packet of its latest run. An error takes its place.
+	end reply
 }
 
 // sql is the text that the server runs.
@@ -62,16 +63,16 @@ func (st *statement) where() origin {
 	return here(st.backend)
 }
 
-// learnSettings makes the settings known before the statement runs. Failed is then the statement's error.
-func (st *statement) learnSettings() (failed reply, err error) {
+// learnSettings makes the settings known before the statement runs.
+func (st *statement) learnSettings() error {
 	if st.backend.Settings.Known {
-		return reply{}, nil
+		return nil
 	}
-	if failed, err = st.backend.LearnSettings(st.forBackend()); err != nil || failed.Err != nil {
-		return failed, err
+	status, err := st.backend.LearnSettings(st.forBackend())
+	if err == nil {
+		st.txn.SetStatus(status) // the flags of the login are stale if init_connect has turned autocommit off
 	}
-	st.txn.SetStatus(failed.Status) // the flags of the login are stale if init_connect has turned autocommit off
-	return reply{}, nil
+	return err
 }
 
 func (st *statement) mayChangeSettings() bool {
@@ -95,17 +96,21 @@ func (st *statement) insertTable() (table rules.TableName, spelled string) {
 
 // mayRunAgain reports whether a run that has been undone has left no trace. No rollback takes back the rows that the
 // client has been sent, a lasting change to a table with no undo, or a variable that the statement has set.
-func (st *statement) mayRunAgain(sentRows, lasting bool) bool {
-	if sentRows || lasting || !bytes.Contains(st.sql(), []byte(":=")) {
-		return !sentRows && !lasting
+func (st *statement) mayRunAgain(lasting bool) bool {
+	return !st.end.Rows && !lasting && !st.setsVariable()
+}
+
+func (st *statement) setsVariable() bool {
+	if !bytes.Contains(st.sql(), []byte(":=")) {
+		return false
 	}
 	parsed := sqlsyntax.Parse(st.sql(), st.where().dialect)
 	for i := range parsed.All().To {
 		if parsed.Kind(i) == sqlsyntax.Variable && parsed.Is(i+1, ":=") {
-			return false
+			return true
 		}
 	}
-	return true
+	return false
 }
 
 func (st *statement) tokens() *sqlsyntax.Statement {
@@ -119,39 +124,38 @@ func (st *statement) lastName() string {
 }
 
 // forward runs the statement as the app sent it.
-func (st *statement) forward() (reply, error) { return st.runAs(rewrite.Query{}, false) }
+func (st *statement) forward() error { return st.runAs(rewrite.Query{}) }
 
-// runAs runs the statement, as query if it has changed, and relays its reply.
-func (st *statement) runAs(query rewrite.Query, changed bool) (reply, error) {
-	command, failed, err := st.start(query, changed)
-	if err != nil || failed.Err != nil {
-		return failed, err
+// runAs runs the statement as query, and relays its reply.
+func (st *statement) runAs(query rewrite.Query) (err error) {
+	st.end = reply{}
+	if err = st.start(query); err == nil {
+		st.backend.Ran(st.verb)
+		st.end, err = st.backend.Relay()
 	}
-	st.backend.Ran(st.verb)
-	return st.backend.Relay(command)
+	return err
 }
 
-// start sends the statement, as query if it has changed. It returns the command
-// whose reply is to be read, or else the error with which the server failed to prepare it.
-func (st *statement) start(query rewrite.Query, changed bool) (command byte, failed reply, err error) {
+// start sends the statement as query.
+func (st *statement) start(query rewrite.Query) error {
 	switch {
-	case !changed && st.packet != nil && st.prepared != nil:
-		return mysql.COM_STMT_EXECUTE, reply{}, st.executeOwn()
-	case !changed && st.packet != nil:
-		return st.packet[0], reply{}, st.backend.Send(st.packet)
-	case !changed && st.prepared != nil:
+	case query.Text != nil:
+	case st.packet != nil && st.prepared != nil:
+		return st.executeOwn()
+	case st.packet != nil:
+		return st.backend.Send(st.packet)
+	case st.prepared != nil:
 		if err := st.bind(); err != nil {
-			return 0, reply{}, err
+			return err
 		}
 		fallthrough
-	case !changed:
+	default:
 		query = st.asItIs()
 	}
 	if st.prepared == nil {
-		return mysql.COM_QUERY, reply{}, st.backend.SendQuery(query.Text)
+		return st.backend.SendQuery(query.Text)
 	}
-	failed, err = st.backend.SendSubstitute(query, st.execute.Params, st.where().schema)
-	return mysql.COM_STMT_EXECUTE, failed, err
+	return st.backend.SendSubstitute(query, st.execute.Params, st.where().schema)
 }
 
 // asItIs is the app's statement with its bound parameters.
@@ -174,11 +178,10 @@ func (st *statement) probe(query rewrite.Query) (backend.Result, error) {
 		return backend.Result{}, err
 	}
 	st.txn.NoteRead(false)
-	command, failed, err := st.start(query, true)
-	if err != nil || failed.Err != nil {
-		return backend.Result{Reply: failed}, err
+	if err := st.start(query); err != nil {
+		return backend.Result{}, err
 	}
-	return st.backend.Gather(command)
+	return st.backend.Gather()
 }
 
 // describe finds the columns of a query with no rows. A prepared one is not run, since MySQL 5.7 would then name a view and not its alias.
@@ -200,10 +203,9 @@ func (st *statement) bind() (err error) {
 		}
 	}
 	if st.call != nil && st.call.Args == nil {
-		st.call.Args = make([]rewrite.Arg, len(st.execute.Params))
-		for i, param := range st.execute.Params {
-			st.call.Args[i] = rewrite.Arg{Text: param.Text(), String: !param.Type.IsNumber()}
-		}
+		st.call.Args = collect.Map(st.execute.Params, func(param wire.Param) rewrite.Arg {
+			return rewrite.Arg{Text: param.Text(), String: !param.Type.IsNumber()}
+		})
 	}
 	return nil
 }
@@ -229,3 +231,11 @@ func (st *statement) executeOwn() error {
 	}
 	return st.backend.SendExecute(execute)
 }
+
+// matchedNothing is for an UPDATE that has run.
+func (st *statement) matchedNothing() bool {
+	matched, _ := st.end.Matched(st.end.Packet)
+	return matched == 0
+}
+
+func (st *statement) wroteNothing() bool { return st.end.Affected == 0 && !st.end.Rows }

@@ -35,7 +35,7 @@ func (t *total) rule() *rules.Rule { return t.Rule.Rule }
 
 // looksAfter reports whether a total is checked after the write.
 func (w *totalsWrite) looksAfter(t *total) bool {
-	return t.Enforced() && t.Source.Table.Transactional && (!w.txn.LockedTables() || t.CheckAtCommit && w.txn.Open())
+	return t.Enforced() && t.Source.Table.Transactional && (!w.txn.LockedTables || t.CheckAtCommit && w.txn.Open())
 }
 
 // mayUndo reports whether that check may have anything to refuse.
@@ -56,8 +56,8 @@ func (w *totalsWrite) changes() (changes []*rules.Change) {
 }
 
 // keep tells the transaction what a statement that has succeeded has done.
-func (w *totalsWrite) keep(end reply) {
-	if !w.txn.Open() || wroteNothing(end) {
+func (w *totalsWrite) keep() {
+	if !w.txn.Open() || w.st.wroteNothing() {
 		return
 	}
 	for _, t := range w.totals {

@@ -5,137 +5,129 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/common/collect"
+	"stockgate/proxy/internal/backend"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
 
 // around sends the statement and checks it. If its probes prove stale, or it gives way to DDL, it is undone and sent again after new ones.
-func (w *totalsWrite) around(send func() outcome) outcome {
+func (w *totalsWrite) around(send func() error) error {
 	for attempt := 1; ; attempt++ {
-		if o := w.prepareUndo(); o.stops() {
-			return o
+		if err := w.prepareUndo(); err != nil {
+			return err
 		}
-		o := send()
-		mayRepeat := attempt < attempts && w.mayRepeat(o.end)
-		if !mayRepeat || !w.execution.Outdated(o.refusal) {
+		err := send()
+		mayRepeat := attempt < attempts && w.mayRepeat()
+		if !mayRepeat || !w.execution.Outdated(refusalIn(err)) {
 			w.mayYield = mayRepeat && w.probes.wrapped
-			if o, w.mayYield = w.lookAfter(o), false; w.yieldedTo.Empty() {
-				return o
+			if err == nil {
+				err = w.lookAfter()
+			}
+			if w.mayYield = false; w.yieldedTo.Empty() {
+				return err
 			}
 		}
-		if o = w.startOver(); !o.stops() {
-			o = w.look(w.stale() || attempt == attempts-1)
+		if err = w.startOver(); err == nil {
+			err = w.look(w.stale() || attempt == attempts-1)
 		}
-		if o.stops() {
-			return o
+		if err != nil {
+			return err
 		}
 	}
 }
 
 // mayRepeat reports whether the statement has left nothing that cannot be taken back.
-func (w *totalsWrite) mayRepeat(end reply) bool {
-	return w.st.mayRunAgain(end.Rows, w.probes.lasting) && (end.Err != nil || !w.unsaved) && w.execution.MayRepeat() &&
+func (w *totalsWrite) mayRepeat() bool {
+	failed := w.st.end.Packet == nil
+	return w.st.mayRunAgain(w.probes.lasting) && (failed || !w.unsaved) && w.execution.MayRepeat() &&
 		!slices.ContainsFunc(w.totals, func(t *total) bool { return t.Enforced() && !w.looksAfter(t) })
 }
 
 // startOver undoes the statement, and waits for the DDL that it has given way to.
-func (w *totalsWrite) startOver() outcome {
-	ddl := w.yieldedTo
+func (w *totalsWrite) startOver() error {
+	ddl, rule := w.yieldedTo, w.st.plan.Write.Rule()
 	w.revised, w.yieldedTo, w.touched, w.looker.stares = true, rewrite.Look{}, nil, false
-	rule, o := w.st.plan.Write.Rule(), w.undo()
-	switch {
-	// In the app's own transaction the warning may be about an earlier statement.
-	case !o.stops() && w.probes.wrapped && o.end.Warnings > 0:
-		return outcome{refusal: rule.Refusal(rules.Conflict, uncheckedCause)}
-	case o.stops() || ddl.Empty():
-		return o
+	switch lasting, err := w.undo(); {
+	case lasting && w.probes.wrapped: // in the app's own transaction that may be an earlier statement's doing
+		return rule.Refusal(rules.Conflict, uncheckedCause)
+	case err != nil || ddl.Empty():
+		return err
 	}
 	if err := w.unlock(w.locks...); err != nil {
-		return outcome{err: err}
+		return err
 	}
-	if problem := w.awaitDDL(rule, ddl); problem != nil {
-		return w.failed(rule, problem)
-	}
-	return outcome{}
+	return w.failed(rule, w.awaitDDL(rule, ddl))
 }
 
 const savepoint = "SAVEPOINT _sg_total"
 
-func (w *totalsWrite) prepareUndo() outcome {
+func (w *totalsWrite) prepareUndo() error {
 	switch {
 	case w.saved || w.unsaved || !slices.ContainsFunc(w.totals, w.mayUndo):
-		return outcome{}
+		return nil
 	case !w.txn.Open():
 		return w.probes.wrap()
 	}
-	o := replied(w.st.backend.Exec(savepoint))
-	if w.unsaved = o.end.FailedWith(mysql.ER_CHECK_NOT_IMPLEMENTED); w.unsaved {
-		return outcome{}
+	_, err := w.st.backend.Exec(savepoint)
+	if w.saved, w.unsaved = err == nil, backend.FailedWith(err, mysql.ER_CHECK_NOT_IMPLEMENTED); w.unsaved {
+		return nil
 	}
-	w.saved = !o.stops()
-	return o
+	return err
 }
 
-func (w *totalsWrite) undo() outcome {
-	switch {
-	case w.saved:
-		return replied(w.st.backend.Exec("ROLLBACK TO " + savepoint))
-	case w.probes.wrapped:
-		return replied(w.st.backend.Exec("ROLLBACK AND CHAIN NO RELEASE"))
+// undo takes the statement back. Lasting is set if the server warns of changes that stay.
+func (w *totalsWrite) undo() (lasting bool, err error) {
+	var end reply
+	if w.saved {
+		end, err = w.st.backend.Exec("ROLLBACK TO " + savepoint)
+	} else if w.probes.wrapped {
+		end, err = w.st.backend.Exec("ROLLBACK AND CHAIN NO RELEASE")
 	}
-	return outcome{}
+	return end.Warnings > 0, err
 }
 
-func wroteNothing(end reply) bool { return end.Affected == 0 && !end.Rows }
-
-// lookAfter takes the outcome of the write, and undoes one that does not fit.
-func (w *totalsWrite) lookAfter(written outcome) outcome {
-	if written.stops() || wroteNothing(written.end) || !slices.ContainsFunc(w.totals, w.mayUndo) {
-		return written
+// lookAfter follows a write that has succeeded, and undoes one that does not fit.
+func (w *totalsWrite) lookAfter() (err error) {
+	if w.st.wroteNothing() || !slices.ContainsFunc(w.totals, w.mayUndo) {
+		return nil
 	}
-	if err := w.st.backend.SaveDiagnostics(&written.end); err != nil {
-		return outcome{err: err}
+	if err := w.st.backend.SaveDiagnostics(&w.st.end, nil); err != nil {
+		return err
 	}
-	o := w.confirmAll()
-	if !o.stops() {
-		return written
+	unfit := w.confirmAll()
+	if unfit == nil || backend.Fatal(unfit) != nil || !w.txn.Open() { // the proxy's own transaction is rolled back as it ends
+		return unfit
 	}
-	if o.err != nil || !w.txn.Open() { // the proxy's own transaction is rolled back as it ends
-		return o
-	}
-	undone := w.undo()
-	w.probes.lasting = undone.end.Warnings > 0
-	switch {
-	case undone.err != nil:
-		return undone
-	case w.saved && undone.end.Err == nil, o.end.FailedWith(mysql.ER_LOCK_DEADLOCK):
-		return o
+	switch w.probes.lasting, err = w.undo(); {
+	case backend.Fatal(err) != nil:
+		return err
+	case w.saved && err == nil, backend.FailedWith(unfit, mysql.ER_LOCK_DEADLOCK):
+		return unfit
 	}
 	// A conflict rolls back the whole transaction.
-	return outcome{refusal: w.st.plan.Write.Rule().Refusal(rules.Conflict, "the write did not pass, and could not be undone by itself; retry the transaction")}
+	return w.st.plan.Write.Rule().Refusal(rules.Conflict, "the write did not pass, and could not be undone by itself; retry the transaction")
 }
 
 // confirmAll judges what the write has moved. In a transaction it may leave a total for the COMMIT.
-func (w *totalsWrite) confirmAll() outcome {
+func (w *totalsWrite) confirmAll() error {
 	var committing []*rewrite.Group
 	for _, t := range w.totals {
 		if !w.looksAfter(t) || !t.Writes() {
 			continue
 		}
-		groups, problem := w.written(t)
+		groups, err := w.written(t)
 		switch {
-		case problem != nil:
-			return w.failed(t.rule(), problem)
+		case err != nil:
+			return w.failed(t.rule(), err)
 		case !w.txn.Open(): // the commit follows at once
 			committing = append(committing, groups...)
 		case t.CheckAtCommit || w.txn.moves.blocked[t.rule()]:
 			t.owed = true
 		case len(groups) > 0:
-			o, blocked := w.confirm(groups...)
-			if o.stops() {
-				return o
+			if t.owed, err = w.confirm(groups...); err != nil {
+				return err
 			}
-			t.owed = blocked
 		}
 	}
 	return w.beforeCommit(toCheck(committing))
@@ -145,15 +137,12 @@ func (w *totalsWrite) confirmAll() outcome {
 func (w *totalsWrite) written(t *total) ([]*rewrite.Group, error) {
 	if t.Reaches() {
 		w.revised = true
-		if problem := w.findMoves(t, true); problem != nil {
-			return nil, problem
+		if err := w.findMoves(t, true); err != nil {
+			return nil, err
 		}
 	}
-	if w.touched == nil {
-		w.touched = map[lineKey]bool{}
-	}
 	for _, id := range t.moves.Touched {
-		w.touched[lineKey{t.Counter(), id}] = true
+		collect.Put(&w.touched, lineKey{t.Counter(), id}, true)
 	}
 	for _, g := range t.moves.Groups {
 		g.Written, g.AtCommit, g.Crosses = true, t.CheckAtCommit, false

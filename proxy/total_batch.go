@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
@@ -45,7 +46,7 @@ func (b *totalBatches) isRoomy(g *rewrite.Group) bool { return b.streak(g).Load(
 // sharedLook is the result of a look at a group's sums or at its lines.
 type sharedLook struct {
 	committed, latest rules.Tally
-	problem           error
+	err               error
 }
 
 type groupKey struct {
@@ -62,7 +63,7 @@ func (j *groupJudge) share(g *rewrite.Group, q query, fetch func() sharedLook) (
 		}
 	})
 	if cause != nil {
-		seen.problem = cutShort(cause)
+		seen.err = cause
 	}
 	return seen
 }
@@ -71,8 +72,8 @@ func (j *groupJudge) share(g *rewrite.Group, q query, fetch func() sharedLook) (
 func (j *groupJudge) lines(g *rewrite.Group, old int64) sharedLook {
 	q := j.looker.render(g.Lines(old))
 	return j.share(g, q, func() sharedLook {
-		v, problem := j.looker.bothWays(q, false)
-		return sharedLook{rewrite.LinesIn(v.committed), rewrite.LinesIn(v.latest), problem}
+		v, err := j.looker.bothWays(q, false)
+		return sharedLook{rewrite.LinesIn(v.committed), rewrite.LinesIn(v.latest), err}
 	})
 }
 
@@ -86,10 +87,10 @@ func (j *groupJudge) sums(groups []*rewrite.Group) []sharedLook {
 }
 
 func (l looker) sums(q query, groups int) []sharedLook {
-	v, problem := l.bothWays(q, true)
-	results := slices.Repeat([]sharedLook{{problem: problem}}, groups)
+	v, err := l.bothWays(q, true)
+	results := slices.Repeat([]sharedLook{{err: err}}, groups)
 	committed, latest := rewrite.SumsIn(v.committed), rewrite.SumsIn(v.latest)
-	for i := 0; problem == nil && i < groups; i++ {
+	for i := 0; err == nil && i < groups; i++ {
 		results[i].committed, results[i].latest = committed[i], latest[i]
 	}
 	return results
@@ -116,13 +117,10 @@ func (j *groupJudge) sumAmongOthers(g *rewrite.Group, alone query) sharedLook {
 			own.result = &j.looker.sums(alone, 1)[0]
 			return
 		}
-		var all []*rewrite.Group
-		for _, job := range jobs {
-			all = append(all, job.group)
-		}
+		all := collect.Map(jobs, func(job *sumsQuery) *rewrite.Group { return job.group })
 		for i, result := range j.looker.sums(j.looker.render(rewrite.Sums(all...)), len(all)) {
 			// Any other problem may be that of one group, such as a bound with two rows.
-			if result.problem == nil || errors.Is(result.problem, errBlocked) {
+			if result.err == nil || errors.Is(result.err, errBlocked) {
 				jobs[i].result = &result
 			}
 		}

@@ -34,129 +34,125 @@ func (w *totalsWrite) checksItself() bool {
 }
 
 // foresee finds the groups, and refuses a write that will not fit.
-func (w *totalsWrite) foresee() outcome {
-	o := w.look(false)
+func (w *totalsWrite) foresee() error {
+	err := w.look(false)
 	// With no lock, a second click counts the row that the first is still writing.
 	unlocked := slices.ContainsFunc(w.totals, func(t *total) bool { return t.Unlocked() })
-	if o.refusal != nil && o.refusal.Change != nil && (unlocked || w.mayWriteLess()) {
+	if refusal := refusalIn(err); refusal != nil && refusal.Change != nil && (unlocked || w.mayWriteLess()) {
 		if err := w.unlock(w.locks...); err != nil {
-			return outcome{err: err}
+			return err
 		}
 		return w.look(w.mayWriteLess())
 	}
-	return o
+	return err
 }
 
-func (w *totalsWrite) look(pastSnapshot bool) outcome {
-	undoable := !w.txn.LockedTables() && !slices.ContainsFunc(w.st.plan.Write.Totals, func(t *plan.TotalTarget) bool { return !t.Source.Table.Transactional })
+func (w *totalsWrite) look(pastSnapshot bool) error {
+	undoable := !w.txn.LockedTables && !slices.ContainsFunc(w.st.plan.Write.Totals, func(t *plan.TotalTarget) bool { return !t.Source.Table.Transactional })
 	how := rewrite.Probing{InTransaction: w.txn.Open(), Undoable: undoable, First: w.totals == nil, Stale: w.stale(), PastSnapshot: pastSnapshot,
 		Strict: w.st.backend.Settings.Strict, FoundRows: w.st.backend.Capabilities&mysql.CLIENT_FOUND_ROWS != 0}
 	w.totals = nil
 	for _, check := range w.execution.TotalChecks(how) {
-		if o := w.probe(check); o.stops() {
-			return o
+		if err := w.probe(check); err != nil {
+			return err
 		}
 		w.totals = append(w.totals, &total{TotalCheck: check})
 		if check.Repeats && check.Enforced() && undoable && !pastSnapshot {
 			return w.look(true)
 		}
 	}
-	for _, t := range w.totals {
-		if o := w.lookBefore(t); o.stops() {
-			return o
-		}
-	}
-	return outcome{}
+	return each(w.totals, w.lookBefore)
 }
 
 // probe finds the rows that the statement writes.
-func (w *totalsWrite) probe(check *rewrite.TotalCheck) outcome {
+func (w *totalsWrite) probe(check *rewrite.TotalCheck) error {
 	run := w.probes.run
 	if check.Locks {
 		run = w.probes.hold
 	}
-	o := run(check.Probes)
-	if !o.stops() {
-		o = w.probes.hold(check.Holds())
+	err := run(check.Probes)
+	if err == nil {
+		err = w.probes.hold(check.Holds())
 	}
 	switch {
-	case o.stops() || check.Refusal == nil:
+	case err != nil || check.Refusal == nil:
 	case check.Enforced():
-		o.refusal = check.Refusal
+		return check.Refusal
 	default:
 		w.txn.engine.Refuse(check.Refusal, w.st.plan.Shape)
 	}
-	return o
+	return err
 }
 
-func (w *totalsWrite) lookBefore(t *total) outcome {
+func (w *totalsWrite) lookBefore(t *total) error {
 	if !t.Writes() {
-		return outcome{}
+		return nil
 	}
-	if o := w.confirmServer(t); o.stops() {
-		return o
+	if err := w.confirmServer(t); err != nil {
+		return err
 	}
-	problem := w.findMoves(t, false)
+	err := w.findMoves(t, false)
 	groups := toCheck(t.moves.Groups)
-	if problem == nil && len(groups) > 0 && t.Mode != rules.Exempt {
-		problem = w.judgeBefore(t, groups)
+	if err == nil && len(groups) > 0 && t.Mode != rules.Exempt {
+		err = w.judgeBefore(t, groups)
 	}
-	_, isStopped := errors.AsType[stopped](problem)
+	_, isProblem := errors.AsType[problem](err)
 	switch {
-	case problem == nil:
+	case err == nil:
 		return refused(groups...)
-	case isStopped || !w.looksAfter(t):
-		return w.failed(t.rule(), problem)
-	case errors.Is(problem, errOtherServer): // a router may have moved the app's connection. An old primary refuses the write by itself.
+	case !isProblem || !w.looksAfter(t):
+		return w.failed(t.rule(), err)
+	case errors.Is(err, errOtherServer): // a router may have moved the app's connection. An old primary refuses the write by itself.
 		w.st.backend.Settings.ServerIsSure = false
 		return w.confirmServer(t)
 	}
-	return outcome{}
+	return nil
 }
 
 // confirmServer makes sure, once for each connection, which server takes its writes.
-func (w *totalsWrite) confirmServer(t *total) outcome {
+func (w *totalsWrite) confirmServer(t *total) error {
 	settings := &w.st.backend.Settings
 	if settings.ServerIsSure || !t.Enforced() {
-		return outcome{}
+		return nil
 	}
-	o := w.probes.wrap()
-	if !o.stops() {
-		o = replied(w.st.backend.ConfirmServer(w.st.forBackend()))
+	err := w.probes.wrap()
+	if err == nil {
+		err = w.st.backend.ConfirmServer(w.st.forBackend())
 	}
 	w.looker.server = settings.Server
-	return o
+	return err
 }
 
-func (w *totalsWrite) judgeBefore(t *total, groups []*rewrite.Group) (problem error) {
+func (w *totalsWrite) judgeBefore(t *total, groups []*rewrite.Group) (err error) {
 	if t.Enforced() {
-		problem = w.claimNode(t.rule())
+		err = w.claimNode(t.rule())
 	}
 	switch {
-	case problem != nil:
-		return problem
-	case w.txn.LockedTables() && !w.looksAfter(t):
+	case err != nil:
+		return err
+	case w.txn.LockedTables && !w.looksAfter(t):
 		return each(groups, w.judgeUnderLockedTables)
 	case !t.Enforced():
-		_, problem = w.judge(groups)
-		return problem
+		_, err = w.judge(groups)
+		return err
 	case !t.Source.Table.Transactional:
 		return w.judgeUnderLock(groups)
 	case t.CheckAtCommit || w.checksItself() || w.txn.moves.blocked[t.rule()] || w.batches.isRoomy(groups[0]) && !w.looker.ddl.met.happened():
 		w.revised = true
 		return nil
 	}
-	problem = w.awaitKeys(groups)
-	if w.isBlocked(t.rule(), problem) && !w.txn.Open() {
+	err = w.awaitKeys(groups)
+	if w.isBlocked(t.rule(), err) && !w.txn.Open() {
 		return w.awaitDDL(t.rule(), groups[0].Lines(0))
 	}
-	return problem
+	return err
 }
 
-func each(groups []*rewrite.Group, judge func(*rewrite.Group) error) error {
-	for _, g := range groups {
-		if problem := judge(g); problem != nil {
-			return problem
+// each stops at the first error.
+func each[T *total | *rewrite.Group](items []T, judge func(T) error) error {
+	for _, item := range items {
+		if err := judge(item); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -164,11 +160,11 @@ func each(groups []*rewrite.Group, judge func(*rewrite.Group) error) error {
 
 // judgeUnderLock is for MyISAM, which has no undo, and no row locks to wait for. The locks are kept until the write is done.
 func (w *totalsWrite) judgeUnderLock(groups []*rewrite.Group) error {
-	if problem := w.lock(groups...); problem != nil {
-		return problem
+	if err := w.lock(groups...); err != nil {
+		return err
 	}
-	if _, problem := w.judge(groups); !errors.Is(problem, errBlocked) {
-		return problem
+	if _, err := w.judge(groups); !errors.Is(err, errBlocked) {
+		return err
 	}
 	return each(groups, func(g *rewrite.Group) error { return w.judgeInside(g, rewrite.ShareLocks) })
 }
@@ -176,16 +172,16 @@ func (w *totalsWrite) judgeUnderLock(groups []*rewrite.Group) error {
 // awaitKeys judges the groups. Like a unique index, it waits for a once_per key that another transaction is giving up.
 func (w *totalsWrite) awaitKeys(groups []*rewrite.Group) error {
 	rule, patience := groups[0].Rule, w.looker.timeout
-	if w.txn.HoldsLocks() || w.st.plan.Write.Insert == nil { // that transaction may be waiting for this one
+	if w.txn.HoldsLocks || w.st.plan.Write.Insert == nil { // that transaction may be waiting for this one
 		patience = min(patience, rule.Hold)
 	}
 	for began := time.Now(); ; {
-		pending, problem := w.judge(groups)
-		if problem != nil || !pending || !rule.OncePer || rule.During != nil || time.Since(began) > patience {
-			return problem
+		pending, err := w.judge(groups)
+		if err != nil || !pending || !rule.OncePer || rule.During != nil || time.Since(began) > patience {
+			return err
 		}
 		if cause := backOff(w.st, began); cause != nil {
-			return cutShort(cause)
+			return cause
 		}
 	}
 }
@@ -195,7 +191,7 @@ func (w *totalsWrite) mayFindRoom(refusal *rules.Refusal, waited time.Duration) 
 	if refusal == nil || refusal.Reason != rules.Bounds || waited >= refusal.Rule.Wait || refusal.Change == nil {
 		return false
 	}
-	if w.txn.LockedTables() || !w.st.mayRunAgain(w.st.plan.Write.Returns, w.probes.lasting) {
+	if w.txn.LockedTables || w.st.plan.Write.Returns || !w.st.mayRunAgain(w.probes.lasting) {
 		return false
 	}
 	move := refusal.Change

@@ -18,17 +18,17 @@ type cluster struct {
 }
 
 // claimNode makes sure that the app's node is the one that writes, before a sum or a commit.
-func (j *groupJudge) claimNode(rule *rules.Rule) (problem error) {
+func (j *groupJudge) claimNode(rule *rules.Rule) (err error) {
 	if j.cluster.name == "" {
 		return nil
 	}
-	cause := j.st.waits.during(func(ctx context.Context) { problem = j.cluster.writer.Claim(ctx, j.cluster.name, j.looker.server) })
+	cause := j.st.waits.during(func(ctx context.Context) { err = j.cluster.writer.Claim(ctx, j.cluster.name, j.looker.server) })
 	switch {
 	case cause != nil:
-		return cutShort(cause)
-	case problem != nil:
-		j.log.Warn("a total could not be checked", zap.String("rule", rule.Name()), zap.Error(problem))
-		return conflict(rule, problem.Error())
+		return cause
+	case err != nil:
+		j.log.Warn("a total could not be checked", zap.String("rule", rule.Name()), zap.Error(err))
+		return rule.Refusal(rules.Conflict, err.Error())
 	case j.txn.Open() && j.txn.moves.claimed.IsZero():
 		j.txn.moves.claimed, j.txn.moves.claimedFor = time.Now(), rule
 	}
@@ -36,16 +36,16 @@ func (j *groupJudge) claimNode(rule *rules.Rule) (problem error) {
 }
 
 // keepNode comes before a commit. If another node has written since the transaction's sums, they must all be made again.
-func (j *groupJudge) keepNode() outcome {
+func (j *groupJudge) keepNode() error {
 	moves := &j.txn.moves
 	if moves.claimed.IsZero() {
-		return outcome{}
+		return nil
 	}
-	if problem := j.claimNode(moves.claimedFor); problem != nil {
-		return j.failed(moves.claimedFor, problem)
+	if err := j.claimNode(moves.claimedFor); err != nil {
+		return err
 	}
 	if !j.cluster.writer.Covers(j.cluster.name, j.looker.server, moves.claimed) {
 		moves.oweAll()
 	}
-	return outcome{}
+	return nil
 }

@@ -1,9 +1,12 @@
 package proxy
 
 import (
+	"cmp"
 	"slices"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/sqlsyntax"
+	"stockgate/proxy/internal/backend"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
@@ -21,118 +24,113 @@ func byRule(groups []*rewrite.Group) (split [][]*rewrite.Group) {
 }
 
 // rollBackTotals runs ROLLBACK TO SAVEPOINT as a write.
-func (c *conn) rollBackTotals(st *statement) (reply, error) {
-	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
-		return failed, err
+func (c *conn) rollBackTotals(st *statement) error {
+	if err := st.learnSettings(); err != nil {
+		return err
 	}
-	end, err := st.forward()
-	if err != nil || end.Err != nil {
-		return end, err
+	if err := st.forward(); err != nil {
+		return err
 	}
-	j, end := c.groupJudge(st), end.Clone()
+	j := c.groupJudge(st)
+	st.end = st.end.Clone()
 	for _, groups := range byRule(c.txn.moves.rollBackTo(st.lastName())) {
-		o, blocked := outcome{}, c.txn.moves.blocked[groups[0].Rule]
+		var err error
+		blocked := c.txn.moves.blocked[groups[0].Rule]
 		if !blocked {
-			o, blocked = j.confirm(groups...)
+			blocked, err = j.confirm(groups...)
 		}
-		if o.refusal != nil {
-			o.refusal = &rules.Refusal{Rule: o.refusal.Rule, Reason: rules.Conflict, Change: o.refusal.Change,
-				Cause: "the rows that the savepoint would bring back no longer fit; retry the transaction"}
+		if refusal := refusalIn(err); refusal != nil {
+			refusal.Reason, refusal.Cause = rules.Conflict, "the rows that the savepoint would bring back no longer fit; retry the transaction"
 		}
-		if o.stops() {
-			return c.abandon(&j, o, "ROLLBACK TO SAVEPOINT")
+		if err != nil {
+			return j.abandon(err, "ROLLBACK TO SAVEPOINT", c.txn.fail)
 		}
 		if blocked {
 			c.txn.moves.oweAll()
 		}
 	}
-	return end, nil
+	return nil
 }
 
-// abandon rolls back a transaction that has written what does not fit, or could not be checked.
-func (c *conn) abandon(j *groupJudge, o outcome, shape string) (reply, error) {
-	if o.err != nil {
-		return reply{}, o.err
+// abandon rolls back a transaction that has written what does not fit, or could not be checked. Fail does that for a refusal.
+func (j *groupJudge) abandon(err error, shape string, fail func(*rules.Refusal) error) error {
+	if refusal := refusalIn(err); refusal != nil {
+		j.txn.engine.Refuse(refusal, shape)
+		err = fail(refusal)
+	} else if failure := backend.FailureIn(err); failure != nil {
+		err = cmp.Or[error](j.txn.rollBack(), backend.Fail(failure.Code, failure.State, failure.Message))
 	}
-	if o.refusal != nil {
-		c.engine.Refuse(o.refusal, shape)
-	}
-	var err error
-	switch {
-	case o.refusal == nil:
-		o.end.Own, err = true, c.txn.rollBack()
-	case j.st.verb == sqlsyntax.RollbackTo:
-		o.end, err = c.txn.fail(o.refusal)
-	default:
-		o.end, err = c.txn.rollBackAndFail(o.refusal)
-	}
-	return j.release(replied(o.end, err)).reply()
+	return j.release(err)
 }
 
 // commitTotals runs a statement that may commit, once the groups that the transaction still owes a check have passed it.
-func (c *conn) commitTotals(st *statement) (reply, error) {
-	if failed, err := st.learnSettings(); err != nil || failed.Err != nil {
-		return failed, err
+func (c *conn) commitTotals(st *statement) error {
+	if err := st.learnSettings(); err != nil {
+		return err
 	}
 	j := c.groupJudge(st)
-	if o := j.keepNode(); o.stops() {
-		return c.abandon(&j, o, "COMMIT")
+	if err := j.settleDebts(); err != nil {
+		return j.abandon(err, "COMMIT", c.txn.rollBackAndFail)
 	}
-	groups := c.txn.moves.owed(isPlainCommit(st))
-	unchecked := slices.IndexFunc(groups, func(g *rewrite.Group) bool { return g.Rule.CheckAtCommit })
-	if unchecked >= 0 && xaWord.Matches(st.sql()) && (st.verb == sqlsyntax.PrepareCommit || st.verb == sqlsyntax.Commit) { // others would not count the prepared rows
-		refusal := groups[unchecked].Rule.Unsupported("check_at: commit cannot check an XA transaction")
-		return c.abandon(&j, outcome{refusal: refusal}, "COMMIT")
-	}
-	o := j.beforeCommit(groups)
-	if o.stops() {
-		return c.abandon(&j, o, "COMMIT")
-	}
-	c.txn.moves.noteCrossed(groups)
 	if st.verb == sqlsyntax.Call { // which may wait for row locks, and seldom commits
 		if err := j.unlock(j.locks...); err != nil {
-			return reply{}, err
+			return err
 		}
 	}
 	if len(j.locks) > 0 && (st.verb == sqlsyntax.Define || st.verb == sqlsyntax.LockTables) { // which commit first, and may then wait long
-		c.txn.SetCommitting(true)
-		if o = j.release(replied(c.backend.Exec(commitSQL))); o.stops() {
-			return o.reply()
+		c.txn.Committing = true
+		_, err := c.backend.Exec(commitSQL)
+		if err = j.release(err); err != nil {
+			return err
 		}
 	}
-	return j.release(replied(c.runAdmitted(st))).reply()
+	return j.release(c.runAdmitted(st))
+}
+
+// settleDebts makes the checks that the transaction owes.
+func (j *groupJudge) settleDebts() error {
+	if err := j.keepNode(); err != nil {
+		return err
+	}
+	st := j.st
+	groups := j.txn.moves.owed(isPlainCommit(st))
+	unchecked := slices.IndexFunc(groups, func(g *rewrite.Group) bool { return g.Rule.CheckAtCommit })
+	if unchecked >= 0 && xaWord.Matches(st.sql()) && (st.verb == sqlsyntax.PrepareCommit || st.verb == sqlsyntax.Commit) { // others would not count the prepared rows
+		return groups[unchecked].Rule.Unsupported("check_at: commit cannot check an XA transaction")
+	}
+	err := j.beforeCommit(groups)
+	if err == nil {
+		j.txn.moves.noteCrossed(groups)
+	}
+	return err
 }
 
 // beforeCommit judges written groups. The caller then commits or rolls back, and releases the locks.
-func (j *groupJudge) beforeCommit(groups []*rewrite.Group) outcome {
-	if j.txn.LockedTables() && len(groups) > 0 {
-		if problem := each(groups, j.judgeUnderLockedTables); problem != nil {
-			return j.failed(groups[0].Rule, problem)
+func (j *groupJudge) beforeCommit(groups []*rewrite.Group) error {
+	if j.txn.LockedTables && len(groups) > 0 {
+		if err := each(groups, j.judgeUnderLockedTables); err != nil {
+			return j.failed(groups[0].Rule, err)
 		}
 		return refused(groups...)
 	}
-	o, blocked := j.confirmAtCommit(groups...)
-	j.looker.stares = blocked != nil // all that is left after that is to wait for rivals' rows
-	for i := 0; !o.stops() && i < len(blocked); i++ {
-		o = j.confirmPastDDL(blocked[i])
+	blocked, err := j.confirmAtCommit(groups...)
+	if j.looker.stares = blocked != nil; err != nil { // all that is left after DDL is to wait for rivals' rows
+		return err
 	}
-	return o
+	return each(blocked, func(g *rewrite.Group) error { return j.failed(g.Rule, j.confirmPastDDL(g)) })
 }
 
 // confirmAtCommit is confirm, with the locks that are to cover the COMMIT taken first. It returns the groups that DDL kept it from.
-func (j *groupJudge) confirmAtCommit(groups ...*rewrite.Group) (_ outcome, blocked []*rewrite.Group) {
-	kept := slices.DeleteFunc(slices.Clone(groups), func(g *rewrite.Group) bool { return !g.Rule.LocksCommit() })
-	if problem := j.lock(kept...); problem != nil {
-		return j.failed(kept[0].Rule, problem), nil
+func (j *groupJudge) confirmAtCommit(groups ...*rewrite.Group) (blocked []*rewrite.Group, err error) {
+	if err := j.lock(collect.Where(groups, func(g *rewrite.Group) bool { return g.Rule.LocksCommit() })...); err != nil {
+		return nil, err
 	}
 	for _, same := range byRule(groups) {
-		o, isBlocked := j.confirm(same...)
-		if o.stops() {
-			return o, nil
-		}
-		if isBlocked {
+		if isBlocked, err := j.confirm(same...); err != nil {
+			return nil, err
+		} else if isBlocked {
 			blocked = append(blocked, same...)
 		}
 	}
-	return outcome{}, blocked
+	return blocked, nil
 }

@@ -12,24 +12,20 @@ import (
 //
 // Only the transactions that began before the DDL can have rows that it does not see without waiting.
 // It waits for those as a last resort, since two that wait for each other deadlock.
-func (j *groupJudge) confirmPastDDL(g *rewrite.Group) outcome {
-	fits, problem := j.fitsWithoutWaiting(g)
-	if problem != nil {
-		return j.failed(g.Rule, problem)
+func (j *groupJudge) confirmPastDDL(g *rewrite.Group) error {
+	if fits, err := j.fitsWithoutWaiting(g); fits || err != nil {
+		return err
 	}
-	if fits {
-		return outcome{}
-	}
-	if o, blocked := j.confirm(g); !blocked {
-		return o
+	if blocked, err := j.confirm(g); !blocked {
+		return err
 	}
 	return j.confirmByWaiting(g)
 }
 
 // awaitDDL waits, on the app's connection, until a look's tables can be opened. The statement must have written nothing.
 func (j *groupJudge) awaitDDL(rule *rules.Rule, look rewrite.Look) error {
-	_, problem := j.inside(rule, look.Opening(), rewrite.NoLocks)
-	return problem
+	_, err := j.inside(rule, look.Opening(), rewrite.NoLocks)
+	return err
 }
 
 // fitsWithoutWaiting goes by the transaction's snapshot, and by the latest rows that nobody has locked.
@@ -39,39 +35,39 @@ func (j *groupJudge) fitsWithoutWaiting(g *rewrite.Group) (bool, error) {
 	for _, locking := range []rewrite.Locking{rewrite.NoLocks, rewrite.SkipLocked} {
 		switch {
 		case othersLookAgain:
-			if problem := j.judgeInside(g, locking); problem != nil || g.Crosses {
-				return false, problem
+			if err := j.judgeInside(g, locking); err != nil || g.Crosses {
+				return false, err
 			}
 		case g.Rule.OncePer:
 			return false, nil
 		default:
-			if tally, problem := j.sumInside(g, locking); problem != nil || !g.HasRoomToSpare(tally) {
-				return false, problem
+			if tally, err := j.sumInside(g, locking); err != nil || !g.HasRoomToSpare(tally) {
+				return false, err
 			}
 		}
 	}
 	return true, nil
 }
 
-func (j *groupJudge) confirmByWaiting(g *rewrite.Group) outcome {
+func (j *groupJudge) confirmByWaiting(g *rewrite.Group) error {
 	if err := j.unlock(g.Lock); err != nil {
-		return outcome{err: err}
+		return err
 	}
 	if g.Total.Remote { // the DDL may be only on a table of the bounds
-		rows, problem := j.inside(g.Rule, g.Bounds(), rewrite.ShareLocks)
-		if problem != nil {
-			return j.failed(g.Rule, problem)
+		rows, err := j.inside(g.Rule, g.Bounds(), rewrite.ShareLocks)
+		if err != nil {
+			return err
 		}
 		g = g.WithLimits(rewrite.LinesIn(rows).Limits)
-		if o, blocked := j.confirmAtCommit(g); blocked == nil {
-			return o
+		if blocked, err := j.confirmAtCommit(g); blocked == nil {
+			return err
 		}
 		if err := j.unlock(g.Lock); err != nil {
-			return outcome{err: err}
+			return err
 		}
 	}
-	if problem := j.judgeInside(g, rewrite.ShareLocks); problem != nil {
-		return j.failed(g.Rule, problem)
+	if err := j.judgeInside(g, rewrite.ShareLocks); err != nil {
+		return err
 	}
 	return refused(g)
 }

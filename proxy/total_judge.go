@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"stockgate/internal/common/collect"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
@@ -38,50 +40,36 @@ func (c *conn) groupJudge(st *statement) groupJudge {
 		batches: &c.server.totals, log: c.server.log}
 }
 
-// stopped is a problem that is the statement's own outcome: the server's error, KILL, or the loss of the connection.
-type stopped struct{ outcome }
-
-func (stopped) Error() string { return "the statement was stopped" }
-
-func cutShort(cause error) error { return stopped{replied(interrupted(cause))} }
-
-func conflict(rule *rules.Rule, cause string) error {
-	return stopped{outcome{refusal: rule.Refusal(rules.Conflict, cause)}}
-}
-
 const uncheckedCause = "the total could not be checked; retry"
 
-// failed is the outcome of a write whose total could not be checked.
-func (j *groupJudge) failed(rule *rules.Rule, problem error) outcome {
-	if s, ok := errors.AsType[stopped](problem); ok {
-		return s.outcome
+// failed turns a problem into the refusal of a write whose total could not be checked. It passes any other error on.
+func (j *groupJudge) failed(rule *rules.Rule, err error) error {
+	p, isProblem := errors.AsType[problem](err)
+	if !isProblem {
+		return err
 	}
-	j.log.Warn("a total could not be checked", zap.String("rule", rule.Name()), zap.Error(problem))
-	refusal := rule.Refusal(rules.Conflict, uncheckedCause)
+	j.log.Warn("a total could not be checked", zap.String("rule", rule.Name()), zap.Error(err))
 	switch {
 	case !rule.Enforced():
-		return outcome{}
-	case errors.Is(problem, errOtherServer):
-		refusal.Cause = errOtherServer.Error()
-	case errors.Is(problem, errNotLocked):
-		refusal.Reason, refusal.Cause = rules.Unsupported, errNotLocked.Error()
+		return nil
+	case p == errOtherServer:
+		return rule.Refusal(rules.Conflict, p.Error())
+	case p == errNotLocked:
+		return rule.Unsupported(p.Error())
 	}
-	return outcome{refusal: refusal}
+	return rule.Refusal(rules.Conflict, uncheckedCause)
 }
 
-// refused is the outcome for the first of the groups that crosses a bound under an enforced rule, if any does.
-func refused(groups ...*rewrite.Group) outcome {
-	for _, g := range groups {
-		if refusal := rules.Decide(&g.Change, rules.Base{}, g.Rule.Mode).Refusal; refusal != nil {
-			return outcome{refusal: refusal}
-		}
-	}
-	return outcome{}
+// refused returns the refusal for the first of the groups that crosses a bound under an enforced rule, if any does.
+func refused(groups ...*rewrite.Group) error {
+	return each(groups, func(g *rewrite.Group) error {
+		return refusing(rules.Decide(&g.Change, rules.Base{}, g.Rule.Mode).Refusal)
+	})
 }
 
 // toCheck returns the groups that move toward a bound, in the order of their locks.
 func toCheck(groups []*rewrite.Group) []*rewrite.Group {
-	groups = slices.DeleteFunc(slices.Clone(groups), func(g *rewrite.Group) bool { return !g.NeedsCheck() || g.Unlimited })
+	groups = collect.Where(groups, func(g *rewrite.Group) bool { return g.NeedsCheck() && !g.Unlimited })
 	slices.SortFunc(groups, func(a, b *rewrite.Group) int { return strings.Compare(a.Lock, b.Lock) })
 	return groups
 }
@@ -89,55 +77,50 @@ func toCheck(groups []*rewrite.Group) []*rewrite.Group {
 // confirm judges groups of one rule that have been written. Of two writers the later always sees the earlier, and
 // both may see each other. So a writer that does not fit takes the group's lock and looks again. If it still does
 // not fit, it keeps the lock until the caller has undone the write, and the next finds the room.
-func (j *groupJudge) confirm(groups ...*rewrite.Group) (o outcome, blocked bool) {
-	problem := j.claimNode(groups[0].Rule)
-	if problem == nil {
-		problem = j.judgeSteadily(groups...)
+func (j *groupJudge) confirm(groups ...*rewrite.Group) (blocked bool, err error) {
+	err = j.claimNode(groups[0].Rule)
+	if err == nil {
+		err = j.judgeSteadily(groups...)
 	}
 	for _, g := range groups {
 		// A write to MyISAM looks first, under the lock, so it can be missed by a look outside the lock.
-		if problem == nil && (g.Crosses || !g.Total.Transactional()) && !slices.Contains(j.locks, g.Lock) {
-			problem = j.lookAgain(g)
+		if err == nil && (g.Crosses || !g.Total.Transactional()) && !slices.Contains(j.locks, g.Lock) {
+			err = j.lookAgain(g)
 		}
-		if o := refused(g); problem == nil && o.stops() {
-			return o, false
-		}
+		err = cmp.Or(err, refused(g))
 	}
-	if problem == nil || errors.Is(problem, errBlocked) {
-		return outcome{}, problem != nil
+	if errors.Is(err, errBlocked) {
+		return true, nil
 	}
-	return j.failed(groups[0].Rule, problem), false
+	return false, j.failed(groups[0].Rule, err)
 }
 
 func (j *groupJudge) lookAgain(g *rewrite.Group) error {
-	if problem := j.lock(g); problem != nil {
-		return problem
+	if err := j.lock(g); err != nil {
+		return err
 	}
-	problem := j.judgeSteadily(g)
-	if problem == nil && g.Crosses {
+	err := j.judgeSteadily(g)
+	if err == nil && g.Crosses {
 		return nil
 	}
-	if err := j.unlock(g.Lock); err != nil {
-		return stopped{outcome{err: err}}
-	}
-	return problem
+	return cmp.Or(j.unlock(g.Lock), err)
 }
 
 // judgeSteadily is judge for written groups. A look at the latest rows is no snapshot: a rival that lowers the
 // bound and then leaves the group, while it runs, is missed by both. So a group that barely fits must still have the same bound afterwards.
 func (j *groupJudge) judgeSteadily(groups ...*rewrite.Group) error {
 	for attempt := 1; len(groups) > 0; attempt++ {
-		if _, problem := j.judge(groups); problem != nil || attempt == attempts {
-			return problem
+		if _, err := j.judge(groups); err != nil || attempt == attempts {
+			return err
 		}
 		var moved []*rewrite.Group
 		for _, g := range groups {
 			if !g.Total.Remote || g.Crosses || g.Unlimited || g.HasRoomToSpare(rules.Tally{Sum: g.Current, Limits: g.Limits}) {
 				continue
 			}
-			rows, problem := j.looker.look(uncommitted, g.Bounds())
-			if problem != nil {
-				return problem
+			rows, err := j.looker.look(uncommitted, g.Bounds())
+			if err != nil {
+				return err
 			}
 			if rewrite.LinesIn(rows).Limits != g.Limits {
 				moved = append(moved, g)
@@ -149,7 +132,7 @@ func (j *groupJudge) judgeSteadily(groups ...*rewrite.Group) error {
 }
 
 // judge fills in Crosses for groups of one rule. Pending is set if one would fit were the open transactions to commit.
-func (j *groupJudge) judge(groups []*rewrite.Group) (pending bool, problem error) {
+func (j *groupJudge) judge(groups []*rewrite.Group) (pending bool, err error) {
 	j.lookedAt = time.Now()
 	var sums []sharedLook
 	if groups[0].Rule.During == nil {
@@ -158,8 +141,8 @@ func (j *groupJudge) judge(groups []*rewrite.Group) (pending bool, problem error
 	for i, g := range groups {
 		var old int64
 		if sums != nil {
-			if sums[i].problem != nil {
-				return false, sums[i].problem
+			if sums[i].err != nil {
+				return false, sums[i].err
 			}
 			j.batches.noteRoom(g, sums[i].latest)
 			if g.JudgeSums(sums[i].committed, sums[i].latest) {
@@ -167,9 +150,9 @@ func (j *groupJudge) judge(groups []*rewrite.Group) (pending bool, problem error
 			}
 			old = (sums[i].committed.Newest/recentKeys - 1) * recentKeys
 		}
-		undecided, problem := j.judgeLines(g, old)
-		if problem != nil {
-			return false, problem
+		undecided, err := j.judgeLines(g, old)
+		if err != nil {
+			return false, err
 		}
 		pending = pending || undecided
 	}
@@ -180,10 +163,10 @@ func (j *groupJudge) judge(groups []*rewrite.Group) (pending bool, problem error
 const recentKeys = 256
 
 // judgeLines is for a group that its sums do not settle. It adds up the rows up to the key old, unless one of them is being changed.
-func (j *groupJudge) judgeLines(g *rewrite.Group, old int64) (pending bool, problem error) {
+func (j *groupJudge) judgeLines(g *rewrite.Group, old int64) (pending bool, err error) {
 	seen := j.lines(g, old)
-	if seen.problem != nil {
-		return false, seen.problem
+	if seen.err != nil {
+		return false, seen.err
 	}
 	if seen.committed.Print != seen.latest.Print {
 		return j.judgeLines(g, 0)
@@ -193,11 +176,11 @@ func (j *groupJudge) judgeLines(g *rewrite.Group, old int64) (pending bool, prob
 		_, earlier := j.txn.moves.touched[key]
 		return earlier || j.touched[key]
 	}}
-	if pending = g.JudgeLines(t); !pending || !g.Written && !j.txn.Wrote() {
+	if pending = g.JudgeLines(t); !pending || !g.Written && !j.txn.Wrote {
 		return pending, nil
 	}
-	if problem := j.learnOwnWork(g, old, &t); problem != nil {
-		return false, problem
+	if err := j.learnOwnWork(g, old, &t); err != nil {
+		return false, err
 	}
 	return g.JudgeLines(t), nil
 }

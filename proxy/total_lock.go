@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"stockgate/proxy/internal/backend"
+	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
 
@@ -16,7 +18,7 @@ import (
 const locksPerStatement = 100
 
 // lock takes the locks of groups that are in order.
-func (j *groupJudge) lock(groups ...*rewrite.Group) (problem error) {
+func (j *groupJudge) lock(groups ...*rewrite.Group) (err error) {
 	seconds := int(math.Ceil(j.looker.timeout.Seconds()))
 	for chunk := range slices.Chunk(groups, locksPerStatement) {
 		calls := make([]string, len(chunk))
@@ -25,12 +27,12 @@ func (j *groupJudge) lock(groups ...*rewrite.Group) (problem error) {
 		}
 		result, err := j.st.ask("SELECT " + strings.Join(calls, " AND ") + " LIMIT 1")
 		switch {
-		case err != nil || result.Reply.Err != nil:
-			return stopped{replied(result.Reply.Clone(), err)}
+		case err != nil:
+			return err
 		case result.Rows[0][0] == nil:
-			return cutShort(errInterrupted)
+			return errInterrupted
 		case string(result.Rows[0][0]) != "1":
-			return conflict(chunk[0].Rule, "another connection holds the group's lock; retry")
+			return chunk[0].Rule.Refusal(rules.Conflict, "another connection holds the group's lock; retry")
 		}
 	}
 	return nil
@@ -53,16 +55,13 @@ func (j *groupJudge) unlock(names ...string) error {
 		return nil
 	}
 	_, err := j.st.backend.Exec("DO " + strings.Join(calls, ", "))
-	return err
+	return backend.Fatal(err)
 }
 
 // release gives back every lock once the statement is over. If the connection has gone, as after COMMIT RELEASE, the app is still owed the reply.
-func (j *groupJudge) release(o outcome) outcome {
-	if len(j.locks) == 0 || o.err != nil {
-		return o
-	}
-	if j.st.backend.SaveDiagnostics(&o.end) != nil || j.unlock(j.locks...) != nil {
+func (j *groupJudge) release(failure error) error {
+	if len(j.locks) > 0 && (j.st.backend.SaveDiagnostics(&j.st.end, failure) != nil || j.unlock(j.locks...) != nil) {
 		j.st.backend.Close()
 	}
-	return o
+	return failure
 }

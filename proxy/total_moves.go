@@ -9,37 +9,37 @@ import (
 
 // findMoves works out the groups. After the write, a row also counts where it will if another transaction rolls back.
 func (w *totalsWrite) findMoves(t *total, written bool) error {
-	clocks, problem := w.latest(t.rule(), t.Clocks())
-	if problem != nil {
-		return problem
+	clocks, err := w.latest(t.rule(), t.Clocks())
+	if err != nil {
+		return err
 	}
 	t.SetClocks(clocks)
 	look := t.Beyond()
-	if written && !w.txn.moves.blocked[t.rule()] && !w.txn.LockedTables() {
-		if v, problem := w.looker.bothWays(w.looker.render(look), true); !w.isBlocked(t.rule(), problem) {
-			if t.moves = t.Moves(v.latest); problem != nil {
-				return problem
+	if written && !w.txn.moves.blocked[t.rule()] && !w.txn.LockedTables {
+		if v, err := w.looker.bothWays(w.looker.render(look), true); !w.isBlocked(t.rule(), err) {
+			if t.moves = t.Moves(v.latest); err != nil {
+				return err
 			}
 			return w.includeUncertain(t, t.moves.Further(t.Moves(v.committed)))
 		}
 	}
-	rows, problem := w.latest(t.rule(), look)
+	rows, err := w.latest(t.rule(), look)
 	t.moves = t.Moves(rows)
-	if written && !t.IsParent && !w.txn.LockedTables() { // DDL has left only the snapshot to go by
+	if written && !t.IsParent && !w.txn.LockedTables { // DDL has left only the snapshot to go by
 		for _, g := range t.moves.Further(t.MovesIfCounted(rows)) {
 			t.moves.Include(g)
 			g.Unseen = number.Zero
 		}
 	}
-	return problem
+	return err
 }
 
 // includeUncertain takes each group that moves further by the committed rows, unless it is this transaction that has changed those.
 func (w *totalsWrite) includeUncertain(t *total, groups []*rewrite.Group) error {
 	if len(groups) > 0 && w.mayHaveWrittenBeyond(t) {
-		rows, problem := w.inside(t.rule(), t.Beyond(), rewrite.NoLocks)
-		if problem != nil {
-			return problem
+		rows, err := w.inside(t.rule(), t.Beyond(), rewrite.NoLocks)
+		if err != nil {
+			return err
 		}
 		own := t.Moves(rows)
 		groups = slices.DeleteFunc(groups, func(g *rewrite.Group) bool { return own.Delta(g) == t.moves.Delta(g) })
@@ -54,7 +54,7 @@ func (w *totalsWrite) includeUncertain(t *total, groups []*rewrite.Group) error 
 func (w *totalsWrite) mayHaveWrittenBeyond(t *total) bool {
 	switch {
 	case t.FilterHasSubquery || t.AmountHasSubquery || t.Parent == nil:
-		return w.txn.Wrote()
+		return w.txn.Wrote
 	case t.IsParent:
 		return w.txn.moves.wrote[t.Lines.Name]
 	}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"errors"
 	"slices"
 
 	"stockgate/rules"
@@ -16,9 +17,9 @@ func (j *groupJudge) learnOwnWork(g *rewrite.Group, old int64, t *rules.Tallies)
 		j.matchOwnInserts(g, t)
 		return nil
 	}
-	rows, problem := j.inside(g.Rule, g.Lines(old), rewrite.NoLocks)
-	if problem != nil {
-		return problem
+	rows, err := j.inside(g.Rule, g.Lines(old), rewrite.NoLocks)
+	if err != nil {
+		return err
 	}
 	own := rewrite.LinesIn(rows)
 	t.AddOwn(rules.Without(own.Lines, t.Committed.Lines))
@@ -31,20 +32,20 @@ func (j *groupJudge) learnOwnWork(g *rewrite.Group, old int64, t *rules.Tallies)
 	}
 	// It may not see its own line in the total if the parent is newer than its snapshot, nor tell it from an identical one. And a row may expire before its renewal commits.
 	t.AllOwn = !g.Total.Reaches() && g.Total.Lines.Primary != nil && !g.Total.Expires()
-	if problem := j.learnOwnRemovals(g, old, t, own.Lines); problem != nil {
-		return problem
+	if err := j.learnOwnRemovals(g, old, t, own.Lines); err != nil {
+		return err
 	}
 	if own.Limits != t.Latest.Limits || own.Limits == t.Committed.Limits {
 		return nil
 	}
-	if rows, problem = j.looker.look(committed, g.Bounds()); problem == nil && rewrite.LinesIn(rows).Limits == own.Limits {
+	if rows, err = j.looker.look(committed, g.Bounds()); err == nil && rewrite.LinesIn(rows).Limits == own.Limits {
 		t.Committed.Limits = own.Limits // a rival has committed between the looks
 		return nil
 	}
 	// An old snapshot may agree with another transaction's bounds by chance.
-	rows, problem = j.inside(g.Rule, g.Bounds(), rewrite.ShareLocks)
+	rows, err = j.inside(g.Rule, g.Bounds(), rewrite.ShareLocks)
 	t.Committed.Limits = rewrite.LinesIn(rows).Limits
-	return problem
+	return err
 }
 
 // learnOwnRemovals is for rows that have left with no write to the total's tables, as by a cascading delete.
@@ -52,17 +53,17 @@ func (j *groupJudge) learnOwnWork(g *rewrite.Group, old int64, t *rules.Tallies)
 // That locks rivals' rows, so it is only for a transaction that can have done such a thing.
 func (j *groupJudge) learnOwnRemovals(g *rewrite.Group, old int64, t *rules.Tallies, seen []rules.Line) error {
 	gone := slices.DeleteFunc(rules.Without(t.Committed.Lines, slices.Concat(t.Latest.Lines, seen)), t.Own)
-	if len(gone) == 0 || !j.txn.moves.alteredBeyond(g.Total) && (!g.Total.FilterHasSubquery || !j.txn.Wrote()) {
+	if len(gone) == 0 || !j.txn.moves.alteredBeyond(g.Total) && (!g.Total.FilterHasSubquery || !j.txn.Wrote) {
 		return nil
 	}
-	rows, problem := j.insideFor(2*glance, g.Lines(old), rewrite.ShareLocks)
-	if gaveUp(problem) {
+	rows, err := j.insideFor(2*glance, g.Lines(old), rewrite.ShareLocks)
+	if errors.Is(err, errGaveUp) {
 		return nil
 	}
-	if problem == nil {
+	if err == nil {
 		t.AddOwn(rules.Without(gone, rewrite.LinesIn(rows).Lines))
 	}
-	return problem
+	return err
 }
 
 // matchOwnInserts is for a connection that sees everybody's changes. Any uncommitted row of the same amount will do for one that it has inserted.

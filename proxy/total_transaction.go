@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
@@ -30,9 +31,6 @@ type groupMoves struct {
 }
 
 type lineKey struct{ rule, id string }
-
-// mostTouched bounds the memory of one transaction.
-const mostTouched = 100_000
 
 // touch notes the lines that a statement has changed, ahead of its moves.
 func (m *groupMoves) touch(t *total) {
@@ -103,22 +101,11 @@ func (m *groupMoves) oweAll() {
 	}
 }
 
-func (m *groupMoves) block(rule *rules.Rule) {
-	if m.blocked == nil {
-		m.blocked = map[*rules.Rule]bool{}
-	}
-	m.blocked[rule] = true
-}
-
 // mark notes a SAVEPOINT.
 func (m *groupMoves) mark(st *statement) {
-	if m.list == nil {
-		return
+	if m.list != nil {
+		collect.Put(&m.marks, st.lastName(), len(m.list))
 	}
-	if m.marks == nil {
-		m.marks = map[string]int{}
-	}
-	m.marks[st.lastName()] = len(m.list)
 }
 
 // owed returns the net move of each group that must be checked before the commit.

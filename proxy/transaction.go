@@ -23,66 +23,77 @@ type transaction struct {
 	txn.State
 	backend *backend.Conn
 	engine  *engine.Session
-	held    *heldWrite
-	moves   groupMoves
+	// held is the write that waits for the next statement, and taken has the rows written under write_at: commit.
+	held  *heldWrite
+	taken map[rules.Row]bool
+	moves groupMoves
 }
 
 // involved reports whether a rule has a stake in what the connection does next.
 func (t *transaction) involved() bool {
-	return t.engine.Busy(time.Time{}) || t.RollbackOnly() != nil || t.moves.list != nil
+	return t.engine.Busy(time.Time{}) || t.RollbackOnly != nil || t.moves.list != nil
 }
 
 // finish accounts for the end of the transaction.
 func (t *transaction) finish(outcome audit.Outcome) {
 	t.engine.EndTxn(outcome)
 	t.End()
-	t.held, t.moves = nil, groupMoves{}
+	t.held, t.taken, t.moves = nil, nil, groupMoves{}
 }
 
-// control runs a statement of the proxy's that begins or ends a transaction, and reports whether the server took it.
-func (t *transaction) control(sql string) (done bool, err error) {
+// control runs a statement of the proxy's that begins or ends a transaction.
+func (t *transaction) control(sql string) error {
 	end, err := t.backend.Exec(sql)
-	done = err == nil && end.Err == nil
-	if done {
+	if err == nil {
 		t.SetStatus(end.Status)
 	}
-	return done, err
+	return err
 }
 
 // rollBack ends the transaction. One that the server will not roll back so, as under XA, stays rollback-only.
 func (t *transaction) rollBack() error {
-	done, err := t.control(rollBackSQL)
-	if done {
+	err := t.control(rollBackSQL)
+	if err == nil {
 		t.finish(audit.RolledBack)
 	}
-	return err
+	return backend.Fatal(err)
 }
 
-// enforce leaves the transaction as a refusal's error promises. After a conflict that is rolled back. A new
-// one takes its place, since some drivers send no ROLLBACK if they see none open.
-func (t *transaction) enforce(refusal *rules.Refusal) (err error) {
+// enforce leaves the transaction as a refusal's error promises.
+func (t *transaction) enforce(refusal *rules.Refusal) error {
 	switch {
 	case !t.Open():
 		t.finish(audit.RolledBack)
-		return nil
-	case refusal.Reason == rules.Duplicate:
-		return nil
 	case refusal.Reason == rules.Conflict:
-		err = t.rollBack()
-		t.Abort(refusal)
-	default:
+		return t.abort(refusal)
+	case refusal.Reason != rules.Duplicate:
 		t.Refuse(refusal)
+		return t.keepOpen()
 	}
-	if err == nil && t.NeedsBegin() {
-		_, err = t.control("START TRANSACTION")
+	return nil
+}
+
+// abort rolls back, and leaves in the transaction's place one that can only be rolled back.
+func (t *transaction) abort(refusal *rules.Refusal) error {
+	if err := t.rollBack(); err != nil {
+		return err
 	}
-	return err
+	t.Abort(refusal)
+	return t.keepOpen()
+}
+
+// keepOpen is for the drivers that send no ROLLBACK if they see no transaction.
+func (t *transaction) keepOpen() error {
+	if !t.NeedsBegin() {
+		return nil
+	}
+	return backend.Fatal(t.control("START TRANSACTION"))
 }
 
 // fail ends a statement with a refusal that the engine has recorded.
-func (t *transaction) fail(refusal *rules.Refusal) (reply, error) {
+func (t *transaction) fail(refusal *rules.Refusal) error {
 	if err := t.enforce(refusal); err != nil {
-		return reply{}, err
+		return err
 	}
 	return t.signal(refusal, "")
 }
@@ -90,79 +101,79 @@ func (t *transaction) fail(refusal *rules.Refusal) (reply, error) {
 const wasRolledBack = "; the transaction was rolled back"
 
 // rollBackAndFail takes the place of a commit.
-func (t *transaction) rollBackAndFail(refusal *rules.Refusal) (reply, error) {
+func (t *transaction) rollBackAndFail(refusal *rules.Refusal) error {
 	if err := t.rollBack(); err != nil {
-		return reply{}, err
+		return err
 	}
 	return t.signal(refusal, wasRolledBack)
 }
 
-func (t *transaction) signal(refusal *rules.Refusal, suffix string) (reply, error) {
+func (t *transaction) signal(refusal *rules.Refusal, suffix string) error {
 	code, state := refusal.Code()
 	return t.backend.Signal(code, state, refusal.Error()+suffix)
 }
 
 // admit fails a statement that would commit a rollback-only transaction, or write in an aborted one.
-func (t *transaction) admit(st *statement) (failed reply, err error) {
+func (t *transaction) admit(st *statement) error {
 	if t.Commits(st.verb) {
 		t.Refuse(t.engine.Committing())
 	}
-	refusal := t.RollbackOnly()
+	refusal := t.RollbackOnly
 	switch t.Admit(st.verb) {
 	case txn.Fail:
 		return t.signal(refusal, "; the transaction cannot commit, so roll it back")
 	case txn.RollBackAndFail:
 		return t.rollBackAndFail(refusal)
 	case txn.RollBackAndRun:
-		err = t.rollBack()
+		return t.rollBack()
 	case txn.SaveAndRun: // an ORM whose rollback fails may never give its connection back
 		parsed := st.tokens()
-		_, err = t.backend.Exec("SAVEPOINT " + t.backend.Settings.Dialect.Quote(parsed.Name(parsed.All().To-1)))
+		_, err := t.backend.Exec("SAVEPOINT " + t.backend.Settings.Dialect.Quote(parsed.Name(parsed.All().To-1)))
+		return backend.Fatal(err)
 	}
-	return reply{}, err
+	return nil
 }
 
 // statusAfter returns the server's flags after a statement. An error has none, and some errors end the transaction, so then it asks.
-func (t *transaction) statusAfter(st *statement, end *reply) (uint16, error) {
-	if end.Err == nil {
-		return end.Status, nil
+func (t *transaction) statusAfter(st *statement, failure *backend.Failure) (uint16, error) {
+	if failure == nil {
+		return st.end.Status, nil
 	}
 	if !t.Open() && st.verb != sqlsyntax.Call {
-		return t.Status(), nil
+		return t.Status, nil
 	}
-	*end = end.Clone()
 	pong, err := t.backend.Command(mysql.COM_PING)
-	t.backend.KeepRowCount(*end)
-	if pong.Err != nil {
-		return t.Status(), err
+	t.backend.KeepRowCount(reply{})
+	if err != nil {
+		return t.Status, backend.Fatal(err)
 	}
-	return pong.Status, err
+	return pong.Status, nil
 }
 
 // follow notes a statement that the server has answered.
-func (t *transaction) follow(st *statement, end reply, status uint16) {
+func (t *transaction) follow(st *statement, failure *backend.Failure, status uint16) {
 	var code uint16
-	if end.Err != nil {
-		code = end.Err.Code
+	if failure != nil {
+		code = failure.Code
 	}
 	// Under autocommit the statement was its own transaction.
 	if outcome, ended := t.Ended(st.verb, code, status); ended || !t.Open() && t.engine.Writes() > 0 {
 		t.finish(outcome)
 	}
-	t.Note(st.verb, st.sql(), t.backend.Settings.Dialect, end.Err != nil)
-	if st.verb == sqlsyntax.RollbackTo && end.Err == nil {
+	t.Note(st.verb, st.sql(), t.backend.Settings.Dialect, failure != nil)
+	if st.verb == sqlsyntax.RollbackTo && failure == nil {
 		t.engine.UndidInserts()
 	}
 	switch writes := t.engine.Writes(); {
-	case end.Err != nil:
+	case failure != nil:
 		t.engine.Inserted("", 0, false)
 	case st.verb == sqlsyntax.Change:
-		if _, spelled := st.insertTable(); spelled != "" && wroteNothing(end) {
+		if _, spelled := st.insertTable(); spelled != "" && st.wroteNothing() {
 			t.engine.Inserted("", 0, true)
 		} else if spelled != "" {
-			t.engine.Inserted(spelled, end.InsertID, true)
+			t.engine.Inserted(spelled, st.end.InsertID, true)
 		}
-		if !t.Open() && !wroteNothing(end) {
+		if !t.Open() && !st.wroteNothing() {
 			t.engine.Wrote(func() string { return sqlsyntax.WrittenTable(st.sql(), st.where().dialect) })
 		}
 	case !t.TracksSavepoints(writes):

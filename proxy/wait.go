@@ -23,7 +23,7 @@ var (
 	errDrained     = errors.New("the proxy is shutting down")
 	errClientLeft  = errors.New("the client left")
 	errServerLeft  = errors.New("the server closed the connection")
-	errInterrupted = errors.New("the statement was killed")
+	errInterrupted = backend.Fail(mysql.ER_QUERY_INTERRUPTED, "70100", "Query execution was interrupted")
 )
 
 // watch calls event if the leg ends or, unless it waits for the end only, has
@@ -167,12 +167,4 @@ func (w *waits) during(call func(context.Context)) (cause error) {
 		stopServer()
 	}
 	return context.Cause(ctx)
-}
-
-// interrupted is the reply to a statement that was killed, or the end of the connection.
-func interrupted(cause error) (reply, error) {
-	if errors.Is(cause, errInterrupted) {
-		return backend.Failure(mysql.ER_QUERY_INTERRUPTED, "70100", "Query execution was interrupted"), nil
-	}
-	return reply{}, cause
 }

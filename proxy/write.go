@@ -2,27 +2,29 @@ package proxy
 
 import (
 	"cmp"
+	"errors"
 	"time"
 
 	"stockgate/internal/common/audit"
 	"stockgate/internal/engine"
+	"stockgate/proxy/internal/backend"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
 
-// outcome is how a write, or a step on its way, has ended: with a reply, a refusal, or the loss of the connection.
-type outcome struct {
-	end     reply
-	refusal *rules.Refusal
-	err     error
+// refusing returns a refusal, which may be nil, as an error.
+func refusing(refusal *rules.Refusal) error {
+	if refusal == nil {
+		return nil
+	}
+	return refusal
 }
 
-func replied(end reply, err error) outcome { return outcome{end: end, err: err} }
-
-func (o outcome) reply() (reply, error) { return o.end, o.err }
-
-// stops reports whether the write must go no further.
-func (o outcome) stops() bool { return o.err != nil || o.end.Err != nil || o.refusal != nil }
+// refusalIn returns nil for any other error.
+func refusalIn(err error) *rules.Refusal {
+	refusal, _ := errors.AsType[*rules.Refusal](err)
+	return refusal
+}
 
 // writing is one execution of a statement that may change protected values.
 type writing struct {
@@ -39,26 +41,26 @@ type writing struct {
 }
 
 // write finds the rows and their bases, and sends the statement with its checks.
-func (c *conn) write(st *statement) (reply, error) {
+func (c *conn) write(st *statement) error {
 	st.call.Restoring = c.restores(st.plan.Write)
 	for began := time.Now(); ; {
 		execution := st.plan.Write.Execute(st.call)
 		if execution == nil {
 			return st.forward()
 		}
-		w, o := c.try(st, execution)
-		if o.err != nil || !w.totals.mayFindRoom(o.refusal, time.Since(began)) {
-			return w.conclude(o)
+		w, err := c.try(st, execution)
+		if !w.totals.mayFindRoom(refusalIn(err), time.Since(began)) {
+			return w.conclude(err)
 		}
 		w.decisions.Abandon()
 		if cause := backOff(st, began); cause != nil {
-			return interrupted(cause)
+			return cause
 		}
 	}
 }
 
 // try runs a write once. It leaves no lock or transaction of the proxy's own.
-func (c *conn) try(st *statement, execution *rewrite.Execution) (*writing, outcome) {
+func (c *conn) try(st *statement, execution *rewrite.Execution) (*writing, error) {
 	w := &writing{st: st, txn: &c.txn, execution: execution, decisions: c.engine.Write(execution, st.plan.Shape),
 		probes: prober{st: st, rules: &c.rules}, merges: &c.server.merges}
 	w.totals = totalsWrite{groupJudge: c.groupJudge(st), execution: execution, probes: &w.probes}
@@ -69,32 +71,32 @@ func (c *conn) try(st *statement, execution *rewrite.Execution) (*writing, outco
 }
 
 // conclude records the outcome, and returns the app's reply.
-func (w *writing) conclude(o outcome) (end reply, err error) {
-	switch {
-	case o.err != nil:
-		return reply{}, o.err
-	case o.refusal != nil:
-		w.decisions.Refused(o.refusal, func() { end, err = w.txn.fail(o.refusal) })
-		return end, err
-	case o.end.Err == nil:
-		w.totals.keep(o.end)
+func (w *writing) conclude(err error) error {
+	switch refusal := refusalIn(err); {
+	case backend.Fatal(err) != nil:
+	case refusal != nil:
+		w.decisions.Refused(refusal, func() { err = w.txn.fail(refusal) })
+	case err != nil:
+		w.decisions.Done(w.result(err))
+	default:
+		w.totals.keep()
+		w.decisions.Done(w.result(nil))
 	}
-	w.decisions.Done(w.result(o.end))
-	return o.end, nil
+	return err
 }
 
 // remove runs a DELETE of rows with protected columns.
-func (c *conn) remove(st *statement) (end reply, err error) {
+func (c *conn) remove(st *statement) (err error) {
 	firstWrite := c.engine.Writes()
 	defer func() {
-		if end.Err != nil && c.engine.Writes() > firstWrite {
+		if backend.FailureIn(err) != nil && c.engine.Writes() > firstWrite {
 			c.engine.RollbackTo(firstWrite)
 		}
 	}()
 	for _, lookup := range st.plan.Removal.Lookups(st.call, st.txn.Open(), c.engine.WatchesDeletes) {
 		result, err := st.probe(lookup.Query)
-		if err != nil || result.Reply.Transient() {
-			return result.Reply, err
+		if backend.Stops(err) {
+			return err
 		}
 		if refusal := c.engine.Delete(lookup.Rows(result.Rows), st.plan.Shape); refusal != nil {
 			return c.txn.fail(refusal)
@@ -106,13 +108,14 @@ func (c *conn) remove(st *statement) (end reply, err error) {
 	return st.forward()
 }
 
-func (w *writing) result(end reply) engine.Result {
+func (w *writing) result(err error) engine.Result {
+	end := w.st.end
 	result := engine.Result{Matched: end.Affected, Changed: end.Affected, IsUpdate: w.isUpdate(), HasRows: end.Rows,
 		Merged: w.merged, Rule: w.st.plan.Write.Rule()}
 	switch {
-	case end.Err != nil && !w.txn.Open() && !end.Own && !end.Undone():
+	case backend.InDoubt(err) && !w.txn.Open():
 		result.Outcome = audit.Unknown
-	case end.Err != nil:
+	case err != nil:
 		result.Outcome = audit.Failed
 	case result.IsUpdate:
 		result.Matched, result.Changed = end.Matched(end.Packet)
@@ -125,60 +128,56 @@ func (w *writing) isUpdate() bool { return w.st.plan.Write.Update != nil && !w.s
 // locksRows reports whether the probes take the row locks that the write is about to.
 func (w *writing) locksRows() bool { return w.txn.Open() || !w.st.plan.Write.Rule().Enforced() }
 
-func (w *writing) run() outcome {
-	if o := w.findRows(); o.stops() {
-		return o
+func (w *writing) run() error {
+	if err := w.findRows(); err != nil {
+		return err
 	}
 	needsCurrent := w.decisions.FindBases()
-	if end, sent, err := w.observeInOne(); err != nil || sent {
-		return outcome{end, w.decisions.Decide(), err}
+	if sent, err := w.observeInOne(); sent {
+		return cmp.Or(err, refusing(w.decisions.Decide()))
 	}
 	if needsCurrent || w.execution.Unobserved() {
-		if o := w.probes.run(w.execution.CurrentProbes(w.locksRows())); o.stops() {
-			return o
+		if err := w.probes.run(w.execution.CurrentProbes(w.locksRows())); err != nil {
+			return err
 		}
 	}
 	if refusal := cmp.Or(w.decisions.Decide(), w.execution.Refusal()); refusal != nil {
-		return outcome{refusal: refusal}
+		return refusal
 	}
-	if end, held := w.txn.hold(w.st, w.execution, w.decisions); held {
-		return outcome{end: end}
+	if w.txn.hold(w.st, w.execution, w.decisions) {
+		return nil
 	}
 	defer w.decisions.NudgeIfBlocked()()
 	if w.st.plan.Write.Totals == nil {
 		return w.attempt()
 	}
-	o := w.totals.foresee()
-	if w.decisions.Moves(w.totals.changes(), w.totals.lookedAt); o.stops() {
-		return o
+	err := w.totals.foresee()
+	if w.decisions.Moves(w.totals.changes(), w.totals.lookedAt); err != nil {
+		return err
 	}
-	if o = w.totals.around(w.attempt); w.totals.revised {
+	if err = w.totals.around(w.attempt); w.totals.revised {
 		w.decisions.Moves(w.totals.changes(), w.totals.lookedAt)
 	}
-	return o
+	return err
 }
 
-func (w *writing) attempt() outcome {
-	for send := w.send; ; send = w.sendAlone {
-		o := send()
-		if o.err != nil || o.refusal != nil {
-			return o
-		}
-		if o = w.interpret(o.end); o.err != nil || !w.execution.Waive(o.refusal) {
-			return o
-		}
+func (w *writing) attempt() error {
+	err := w.interpret(w.send())
+	for w.execution.Waive(refusalIn(err)) {
+		err = w.interpret(w.sendAlone())
 	}
+	return err
 }
 
 // findRows looks up the rows whose protected columns the statement writes.
-func (w *writing) findRows() outcome {
-	if o := w.probes.run(w.execution.Probes(w.locksRows())); o.stops() {
-		return o
+func (w *writing) findRows() error {
+	if err := w.probes.run(w.execution.Probes(w.locksRows())); err != nil {
+		return err
 	}
 	return w.probes.hold(w.execution.Holds())
 }
 
-func (w *writing) send() (o outcome) {
+func (w *writing) send() (err error) {
 	if !w.txn.Plain() || w.st.backend.Settings.ReadOnly {
 		return w.sendAlone()
 	}
@@ -186,51 +185,45 @@ func (w *writing) send() (o outcome) {
 	if !mergeable {
 		return w.sendAlone()
 	}
-	o, w.merged = w.merges.run(w.st, w.probes.rules, write, w.sendAlone)
-	return o
+	w.merged, err = w.merges.run(w.st, w.probes.rules, write, w.sendAlone)
+	return err
 }
 
-func (w *writing) sendAlone() outcome {
-	query, changed, refusal := w.execution.Guarded()
+func (w *writing) sendAlone() error {
+	query, refusal := w.execution.Guarded()
 	if refusal != nil {
-		return outcome{refusal: refusal}
+		return refusal
 	}
-	w.txn.SetCommitting(!w.txn.Open() && !w.probes.wrapped)
-	return replied(w.st.runAs(query, changed))
+	w.txn.Committing = !w.txn.Open() && !w.probes.wrapped
+	return w.st.runAs(query)
 }
 
 // interpret finds the refusal, if any, that the server's reply stands for.
-func (w *writing) interpret(end reply) outcome {
-	switch {
-	case end.FailedWith(rewrite.GuardErrorCode):
-		end = end.Clone()
-		text, err := w.st.backend.ErrorText(end.Err)
-		return outcome{end, w.execution.GuardError(end.Err.Code, text), err}
-	case end.Err != nil:
-		return outcome{end: end}
+func (w *writing) interpret(err error) error {
+	switch end := w.st.end; {
+	case backend.FailedWith(err, rewrite.GuardErrorCode):
+		text, lost := w.st.backend.ErrorText(backend.FailureIn(err))
+		return cmp.Or(lost, refusing(w.execution.GuardError(rewrite.GuardErrorCode, text)), err)
+	case err != nil:
 	case !w.isUpdate():
-		return outcome{end: end, refusal: w.execution.Overran(end.Affected)}
+		return refusing(w.execution.Overran(end.Affected))
+	case w.st.matchedNothing():
+		return refusing(w.execution.NoMatch())
 	}
-	if matched, _ := end.Matched(end.Packet); matched == 0 {
-		return outcome{end: end, refusal: w.execution.NoMatch()}
-	}
-	return outcome{end: end}
+	return err
 }
 
 // observeInOne spares an observed write its probe. It sends it with the condition that there is nothing
 // to report: the row holds what was read, and stays within its bounds. If that matches no row, sent is false.
-func (w *writing) observeInOne() (end reply, sent bool, err error) {
+func (w *writing) observeInOne() (sent bool, err error) {
 	query, confirm := w.execution.Unremarkable(w.decisions.Base)
 	if confirm == nil {
-		return reply{}, false, nil
+		return false, nil
 	}
-	w.txn.SetCommitting(!w.txn.Open())
-	if end, err = w.st.runAs(query, true); err != nil || end.Err != nil && !end.Rejected() {
-		return end, true, err
-	}
-	if matched, _ := end.Matched(end.Packet); end.Err != nil || matched == 0 {
-		return reply{}, false, nil
+	w.txn.Committing = !w.txn.Open()
+	if err = w.st.runAs(query); err != nil || w.st.matchedNothing() {
+		return err != nil && !backend.Rejected(err), err
 	}
 	confirm()
-	return end, true, nil
+	return true, nil
 }

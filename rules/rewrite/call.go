@@ -33,7 +33,7 @@ type Arg struct {
 	String bool
 }
 
-// Query is SQL to send in the protocol of the Call that it was made from.
+// Query is SQL to send in the protocol of the Call that it was made from. With no Text, it stands for the app's statement as it is.
 type Query struct {
 	Text []byte
 	Args []QueryArg

@@ -200,6 +200,9 @@ func narrow(where sqlsyntax.Span, condition expr) []edit {
 // splice returns the app's statement with edits that do not overlap. Hints,
 // comments and all else stay as the app wrote them.
 func (c *Call) splice(edits []edit) Query {
+	if edits == nil {
+		return Query{}
+	}
 	slices.SortStableFunc(edits, func(a, b edit) int {
 		return cmp.Or(cmp.Compare(a.span.From, b.span.From), cmp.Compare(a.span.To, b.span.To))
 	})
@@ -299,10 +302,10 @@ func (c *Call) appendTokens(q *Query, span sqlsyntax.Span) {
 const deepest = 10_000
 
 // Pin returns the statement with values in place of calls of functions that
-// take no arguments, such as row_count. The columns of its result keep their names.
-func (c *Call) Pin(values map[string]string) (Query, bool) {
+// take no arguments, such as row_count. The columns of its result keep their names. It is nil if there are no such calls.
+func (c *Call) Pin(values map[string]string) []byte {
 	if c.Depth > deepest {
-		return Query{}, false
+		return nil
 	}
 	var edits []edit
 	tree := c.Tree()
@@ -316,5 +319,5 @@ func (c *Call) Pin(values map[string]string) (Query, bool) {
 		}
 		return false
 	})
-	return c.splice(edits), len(edits) > 0
+	return c.splice(edits).Text
 }

@@ -77,28 +77,25 @@ func (s *Execution) Refusal() *rules.Refusal {
 	return nil
 }
 
-// Guarded returns the statement that checks itself. Changed is false if that is the app's statement as it is.
+// Guarded returns the statement that checks itself.
 // Only an insert can meet a refusal here that Refusal has not given.
-func (s *Execution) Guarded() (query Query, changed bool, refusal *rules.Refusal) {
+func (s *Execution) Guarded() (query Query, refusal *rules.Refusal) {
 	if refusal = s.Refusal(); refusal != nil {
-		return Query{}, false, refusal
+		return query, refusal
 	}
 	s.noteCrossings()
 	edits := s.guardSets()
 	if s.w.Insert != nil {
 		more, refusal := s.guardNewRows()
 		if refusal != nil {
-			return Query{}, false, refusal
+			return query, refusal
 		}
 		edits = append(edits, more...)
 	}
 	if u := s.w.Update; u != nil && u.SortedByKey != nil {
 		edits = append(edits, edit{u.Tail, sortedTail(u)})
 	}
-	if len(edits) == 0 {
-		return Query{}, false, nil
-	}
-	return s.call.splice(edits), true, nil
+	return s.call.splice(edits), nil
 }
 
 // decidedSets has the assignments as the verdicts leave them, and says which are not the app's own.

@@ -115,16 +115,6 @@ func (s *Execution) CanWait() bool {
 	}) && len(s.w.Update.Conditions.List) <= len(f.Source.Table.Primary)+1 && !s.w.Update.Limited
 }
 
-// Keys returns those of the rows whose columns the write is known to change.
-func (s *Execution) Keys() (keys []string) {
-	for _, f := range s.findings {
-		for _, c := range f.changes {
-			keys = append(keys, string(c.Row.Key))
-		}
-	}
-	return keys
-}
-
 // Merged returns one statement for a batch of the write's group, to run on the
 // write's own connection. It changes the row only if every write of the batch,
 // run in order, would have; else it fails or matches nothing.

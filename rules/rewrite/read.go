@@ -166,8 +166,8 @@ type Form struct {
 	Explain bool
 }
 
-// SQL returns the statement in a form. Changed is false if that is the app's statement as it is.
-func (r *Read) SQL(call *Call, form Form) (query Query, changed bool) {
+// SQL returns the statement in a form.
+func (r *Read) SQL(call *Call, form Form) Query {
 	var edits []edit
 	if form.Explain {
 		edits = append(edits, insertAt(r.Start, explain(call)))
@@ -184,10 +184,7 @@ func (r *Read) SQL(call *Call, form Form) (query Query, changed bool) {
 	if form.ForUpdate {
 		edits = append(edits, insertAt(r.Query.LockAt, forUpdate(call, r.sources()...)))
 	}
-	if len(edits) == 0 {
-		return Query{}, false
-	}
-	return call.splice(edits), true
+	return call.splice(edits)
 }
 
 // explain asks for a table. MySQL has explain_format from 8.0.32 on, and in version 9 its default became a tree.

@@ -99,7 +99,7 @@ func play(set *Set, sql string, dialect sqlsyntax.Dialect, rows []Cells, base ru
 			c.Verdict = rules.Decide(c, rules.Base{}, c.Rule.Mode)
 		}
 	}
-	o.guarded, _, o.refusal = s.Guarded()
+	o.guarded, o.refusal = s.Guarded()
 	_, _, _ = s.NewRows(), s.NoMatch(), s.Rows()
 	if m, ok := s.Mergeable(); ok {
 		m.Merged(slices.Repeat([]Mergeable{m}, 2))

@@ -3,6 +3,7 @@
 package backend
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -15,8 +16,7 @@ import (
 // keptBuffer is the largest buffer that a connection keeps between commands.
 const keptBuffer = 64 << 10
 
-// Conn belongs to one goroutine. A method that returns an error means that
-// the connection is over; an error for the app travels in a Reply.
+// Conn belongs to one goroutine. An error from the server is a Failure, and any other means that the connection is over.
 type Conn struct {
 	server, client *wire.Conn
 	// Capabilities are those that the client and the server have agreed on.
@@ -26,6 +26,8 @@ type Conn struct {
 	diagnostics
 	// substitutes are the proxy's own prepared statements, the latest used last.
 	substitutes []substitute
+	// sent is the latest command, whose reply is the one to read.
+	sent byte
 	// packet and final are reused: a packet on its way, and a reply's last.
 	packet, final []byte
 }
@@ -51,21 +53,12 @@ func (c *Conn) Close() { _ = c.server.Close() }
 func (c *Conn) EndCommand() { c.packet, c.final = Reuse(c.packet), Reuse(c.final) }
 
 // Reply is the final packet of a reply. It is held back until the proxy has acted on it, and may be
-// replaced by a refusal. Unless it is cloned, it is valid until the next reply is read.
+// replaced by a refusal. Unless it is cloned, it is valid until the next reply is read. That of a Failure has only Rows.
 type Reply struct {
 	Packet []byte
 	wire.OK
-	Err *wire.Error
-	// Own marks an error of the proxy's, which tells nothing of the server's state.
-	Own bool
 	// Rows is set when the reply had a result set.
 	Rows bool
-}
-
-// Failure is an error of the proxy's own.
-func Failure(code uint16, state, message string) Reply {
-	err := &wire.Error{Code: code, State: state, Message: message}
-	return Reply{Packet: err.Packet(), Err: err, Own: true}
 }
 
 // Clone returns a reply that outlasts the next.
@@ -74,36 +67,9 @@ func (r Reply) Clone() Reply {
 	return r
 }
 
-// FailedWith reports whether the reply is one of these errors.
-func (r Reply) FailedWith(codes ...uint16) bool {
-	return r.Err != nil && slices.Contains(codes, r.Err.Code)
-}
-
-// Transient reports whether a query of the proxy's failed for a reason that the
-// app's own statement would have met in its place, so that the error is the app's.
-func (r Reply) Transient() bool {
-	return r.FailedWith(mysql.ER_LOCK_DEADLOCK, mysql.ER_LOCK_WAIT_TIMEOUT, mysql.ER_QUERY_INTERRUPTED, mysql.ER_CHECKREAD,
-		mysql.ER_SERVER_SHUTDOWN, mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED,
-		wire.MariaDBTimeout, wire.MariaDBKilled, wire.MySQLTimeout, wire.MySQLIdledOut)
-}
-
-// Rejected reports whether the server refused a statement before it ran.
-func (r Reply) Rejected() bool {
-	return r.FailedWith(mysql.ER_PARSE_ERROR, mysql.ER_BAD_FIELD_ERROR, mysql.ER_WRONG_FIELD_WITH_GROUP, mysql.ER_MIX_OF_GROUP_FUNC_AND_FIELDS,
-		mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR, mysql.ER_CANT_EXECUTE_IN_READ_ONLY_TRANSACTION,
-		mysql.ER_OPTION_PREVENTS_STATEMENT, mysql.ER_NOT_SUPPORTED_YET, mysql.ER_WRONG_USAGE, mysql.ER_TOO_MANY_FIELDS,
-		mysql.ER_WRONG_NUMBER_OF_COLUMNS_IN_SELECT, mysql.ER_CANT_AGGREGATE_2COLLATIONS, mysql.ER_MAX_PREPARED_STMT_COUNT_REACHED, mysql.ER_TABLE_NOT_LOCKED)
-}
-
-// Undone reports whether an error leaves no doubt that a statement under autocommit did not commit.
-func (r Reply) Undone() bool {
-	return r.Err.State != "08S01" && !r.FailedWith(mysql.ER_ERROR_DURING_COMMIT, mysql.ER_GET_ERRNO, mysql.ER_UNKNOWN_ERROR,
-		mysql.ER_ERROR_ON_WRITE, mysql.ER_BINLOG_LOGGING_IMPOSSIBLE, mysql.ER_UNKNOWN_COM_ERROR, wire.MariaDBKilled, wire.MySQLHookFailed)
-}
-
 // Post buffers a command that has no reply, to go with the next.
 func (c *Conn) Post(command []byte) {
-	c.server.Seq = 0
+	c.server.Seq, c.sent = 0, command[0]
 	c.server.WritePacket(command)
 }
 
@@ -128,13 +94,13 @@ func (c *Conn) Exchange(command []byte) (Reply, error) {
 	if err := c.Send(command); err != nil {
 		return Reply{}, err
 	}
-	return c.Relay(command[0])
+	return c.Relay()
 }
 
 // Relay streams a reply to the client. Rows pass undecoded and are never held whole.
-func (c *Conn) Relay(command byte) (Reply, error) {
-	endless := command == mysql.COM_BINLOG_DUMP || command == mysql.COM_BINLOG_DUMP_GTID
-	return c.follow(command, func(part wire.Part) error {
+func (c *Conn) Relay() (Reply, error) {
+	endless := c.sent == mysql.COM_BINLOG_DUMP || c.sent == mysql.COM_BINLOG_DUMP_GTID
+	return c.follow(func(part wire.Part) error {
 		switch err := c.server.CopyPacket(c.client); {
 		case err != nil:
 			return err
@@ -148,8 +114,8 @@ func (c *Conn) Relay(command byte) (Reply, error) {
 }
 
 // follow reads a reply. Take must move past each packet but the last.
-func (c *Conn) follow(command byte, take func(wire.Part) error) (Reply, error) {
-	reply := wire.NewReply(command, c.Capabilities)
+func (c *Conn) follow(take func(wire.Part) error) (Reply, error) {
+	reply := wire.NewReply(c.sent, c.Capabilities)
 	for {
 		length, head, err := c.server.Peek()
 		if err != nil {
@@ -169,16 +135,13 @@ func (c *Conn) follow(command byte, take func(wire.Part) error) (Reply, error) {
 }
 
 func (c *Conn) readFinal(part wire.Part, reply *wire.Reply) (final Reply, err error) {
-	if c.final, err = c.server.ReadPacket(c.final[:0], wire.MaxPacket); err != nil {
-		return Reply{}, err
+	final.Rows = reply.Columns > 0
+	if c.final, err = c.server.ReadPacket(c.final[:0], wire.MaxPacket); err != nil || part != wire.PartError {
+		final.Packet, final.OK = c.final, reply.OK
+		return final, err
 	}
-	final = Reply{Packet: c.final, Rows: reply.Columns > 0}
-	if part == wire.PartError {
-		final.Err, err = wire.ParseError(c.final)
-	} else {
-		final.OK = reply.OK
-	}
-	return final, err
+	failure, err := wire.ParseError(c.final)
+	return final, cmp.Or[error](err, &Failure{errorPacket: *failure})
 }
 
 // relayFile passes the client's side of LOAD DATA LOCAL, which an empty packet ends.
@@ -201,8 +164,8 @@ func (c *Conn) relayFile() error {
 }
 
 // Consume reads a reply for the proxy's own use, and hands each packet but the last to take.
-func (c *Conn) Consume(command byte, take func(part wire.Part, packet []byte) error) (Reply, error) {
-	return c.follow(command, func(part wire.Part) (err error) {
+func (c *Conn) Consume(take func(part wire.Part, packet []byte) error) (Reply, error) {
+	return c.follow(func(part wire.Part) (err error) {
 		if c.packet, err = c.server.ReadPacket(c.packet[:0], wire.MaxPacket); err != nil {
 			return err
 		}

@@ -44,7 +44,7 @@ func (d *diagnostics) RanCommand() { d.rowCount = "" }
 // KeepRowCount makes ROW_COUNT() answer for this reply.
 func (d *diagnostics) KeepRowCount(reply Reply) {
 	d.rowCount = "-1"
-	if reply.Err == nil && !reply.Rows {
+	if reply.Packet != nil && !reply.Rows {
 		d.rowCount = strconv.FormatUint(reply.Affected, 10)
 	}
 }
@@ -84,10 +84,10 @@ func (c *Conn) SaveCounts(next Statement) error {
 		return nil
 	}
 	result, err := c.query("SELECT FOUND_ROWS(), ROW_COUNT() LIMIT 1")
-	if err == nil && result.Reply.Err == nil {
+	if err == nil {
 		c.keepCounts(result.Rows[0])
 	}
-	return err
+	return Fatal(err)
 }
 
 func (c *Conn) mustSaveCounts(next Statement) bool {
@@ -121,16 +121,19 @@ func (c *Conn) PinCounts(st Statement, probed bool) ([]byte, error) {
 		values["row_count"] = "COALESCE(" + c.rowCount + ", ROW_COUNT())"
 	}
 	call := rewrite.Call{Statement: sqlsyntax.Parse(st.Text, c.Settings.Dialect)}
-	if query, changed := call.Pin(values); changed {
-		return query.Text, nil
-	}
-	return nil, nil
+	return call.Pin(values), nil
 }
 
-// SaveDiagnostics is called before the proxy sends anything between the app's statement and its reply.
-func (c *Conn) SaveDiagnostics(reply *Reply) error {
-	*reply = reply.Clone()
+// SaveDiagnostics is called before the proxy sends anything between the app's statement and its reply, which may be a failure.
+// It returns only a fatal error, and that may be the statement's own.
+func (c *Conn) SaveDiagnostics(reply *Reply, failure error) error {
+	if Fatal(failure) != nil {
+		return failure
+	}
+	if *reply = reply.Clone(); failure != nil {
+		reply.Packet = nil
+	}
 	c.KeepRowCount(*reply)
-	_, err := c.SaveWarnings(*reply)
+	_, err := c.SaveWarnings(*reply, failure)
 	return err
 }

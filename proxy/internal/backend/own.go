@@ -2,6 +2,8 @@ package backend
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -16,7 +18,13 @@ import (
 type Result struct {
 	Columns []wire.Column
 	Rows    []rewrite.Cells
-	Reply   Reply
+	wire.OK
+}
+
+func (r *Result) addColumn(packet []byte) error {
+	column, err := wire.ParseColumn(packet)
+	r.Columns = append(r.Columns, column)
+	return err
 }
 
 // Command sends a command of the proxy's own and keeps only the final packet of its reply.
@@ -24,7 +32,7 @@ func (c *Conn) Command(command ...byte) (Reply, error) {
 	if err := c.Send(command); err != nil {
 		return Reply{}, err
 	}
-	return c.Discard(command[0])
+	return c.Discard()
 }
 
 // AllowMulti turns the server's acceptance of several statements in one command on or off.
@@ -34,12 +42,12 @@ func (c *Conn) AllowMulti(on bool) error {
 		option = mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON
 	}
 	_, err := c.Command(mysql.COM_SET_OPTION, option, 0)
-	return err
+	return Fatal(err)
 }
 
 // Discard reads the reply to a command that has been sent, and keeps only its final packet.
-func (c *Conn) Discard(command byte) (Reply, error) {
-	return c.Consume(command, func(wire.Part, []byte) error { return nil })
+func (c *Conn) Discard() (Reply, error) {
+	return c.Consume(func(wire.Part, []byte) error { return nil })
 }
 
 // OneRowChanged is the reply to an UPDATE that the server has not had yet.
@@ -59,25 +67,24 @@ func (c *Conn) query(sql string) (Result, error) {
 	if err := c.SendQuery([]byte(sql)); err != nil {
 		return Result{}, err
 	}
-	return c.Gather(mysql.COM_QUERY)
+	return c.Gather()
 }
 
 // Gather reads the reply to a command that has been sent.
-func (c *Conn) Gather(command byte) (r Result, err error) {
-	r.Reply, err = c.Consume(command, func(part wire.Part, packet []byte) error {
+func (c *Conn) Gather() (r Result, err error) {
+	end, err := c.Consume(func(part wire.Part, packet []byte) error {
 		switch part {
 		case wire.PartColumn:
-			column, err := wire.ParseColumn(packet)
-			r.Columns = append(r.Columns, column)
-			return err
+			return r.addColumn(packet)
 		case wire.PartRow:
-			rows := wire.Rows{Columns: r.Columns, Binary: command == mysql.COM_STMT_EXECUTE, Keep: len(r.Columns)}
+			rows := wire.Rows{Columns: r.Columns, Binary: c.sent == mysql.COM_STMT_EXECUTE, Keep: len(r.Columns)}
 			cells, _, err := rows.Decode(bytes.Clone(packet), nil, nil)
 			r.Rows = append(r.Rows, cells)
 			return err
 		}
 		return nil
 	})
+	r.OK = end.OK
 	return r, err
 }
 
@@ -96,15 +103,15 @@ func (c *Conn) Ask(next Statement, sql string) (Result, error) {
 		c.keepCounts(r.Rows[0][width:])
 		r.Columns, r.Rows[0] = r.Columns[:width], r.Rows[0][:width]
 	}
-	if err == nil && r.Reply.Err == nil && len(r.Rows) == 0 {
+	if err == nil && len(r.Rows) == 0 {
 		err = wire.ErrMalformed
 	}
 	return r, err
 }
 
 // Afterwards runs a statement of the proxy's between the app's statement and its reply.
-func (c *Conn) Afterwards(reply *Reply, sql string) (Result, error) {
-	if err := c.SaveDiagnostics(reply); err != nil {
+func (c *Conn) Afterwards(reply *Reply, failure error, sql string) (Result, error) {
+	if err := c.SaveDiagnostics(reply, failure); err != nil {
 		return Result{}, err
 	}
 	return c.query(sql)
@@ -115,10 +122,10 @@ const signalledText, longestMessage = 128, 511
 
 // Signal returns an error of the proxy's. The server raises it too, so that SHOW
 // WARNINGS and ROW_COUNT() agree with it and show nothing of a guard.
-func (c *Conn) Signal(code uint16, state, message string) (Reply, error) {
+func (c *Conn) Signal(code uint16, state, message string) error {
 	c.Ran(sqlsyntax.Change)
 	_, err := c.Exec(fmt.Sprintf("SIGNAL SQLSTATE '%s' SET MYSQL_ERRNO = %d, MESSAGE_TEXT = _utf8mb4 x'%x'", state, code, shorten(message, signalledText)))
-	return Failure(code, state, c.Settings.Dialect.Encode(shorten(message, longestMessage))), err
+	return cmp.Or[error](Fatal(err), Fail(code, state, c.Settings.Dialect.Encode(shorten(message, longestMessage))))
 }
 
 func shorten(text string, limit int) string {
@@ -128,27 +135,26 @@ func shorten(text string, limit int) string {
 	return strings.ToValidUTF8(text[:limit-3], "") + "..."
 }
 
-// InSchema runs f with another default database, if it is another.
-func (c *Conn) InSchema(schema string, f func() (Reply, error)) (Reply, error) {
+// InSchema runs f with another default database, if it is another. F must clone a reply that it keeps.
+func (c *Conn) InSchema(schema string, f func() error) error {
 	current := c.Settings.Schema
 	if schema == current || schema == "" || current == "" {
 		return f()
 	}
-	use := func(name string) (Reply, error) {
-		return c.Command(append([]byte{mysql.COM_INIT_DB}, c.Settings.Dialect.Encode(name)...)...)
+	if err := c.use(schema); err != nil {
+		return err
 	}
-	if reply, err := use(schema); err != nil || reply.Err != nil {
-		return reply, err
+	err := f()
+	if Fatal(err) == nil && c.use(current) != nil {
+		return errors.New("the default database could not be set back")
 	}
-	c.Settings.Schema = schema
-	reply, err := f()
-	c.Settings.Schema, reply = current, reply.Clone()
-	if err != nil {
-		return reply, err
+	return err
+}
+
+func (c *Conn) use(schema string) error {
+	_, err := c.Command(append([]byte{mysql.COM_INIT_DB}, c.Settings.Dialect.Encode(schema)...)...)
+	if err == nil {
+		c.Settings.Schema = schema
 	}
-	back, err := use(current)
-	if err == nil && back.Err != nil {
-		err = back.Err
-	}
-	return reply, err
+	return err
 }

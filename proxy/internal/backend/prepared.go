@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -40,11 +41,10 @@ func (c *Conn) SendExecute(execute wire.Execute) error {
 }
 
 // SendSubstitute runs query with the app's parameters, prepared with schema as the default database.
-// Failed is the error with which the server refused to prepare it.
-func (c *Conn) SendSubstitute(query rewrite.Query, params []wire.Param, schema string) (failed Reply, err error) {
-	id, failed, err := c.substitute(query.Text, schema)
-	if err != nil || failed.Err != nil {
-		return failed, err
+func (c *Conn) SendSubstitute(query rewrite.Query, params []wire.Param, schema string) error {
+	id, err := c.substitute(query.Text, schema)
+	if err != nil {
+		return err
 	}
 	execute := wire.Execute{ID: id, Params: make([]wire.Param, len(query.Args))}
 	for i, arg := range query.Args {
@@ -57,62 +57,60 @@ func (c *Conn) SendSubstitute(query rewrite.Query, params []wire.Param, schema s
 			c.PostLongData(id, i, execute.Params[i].Value)
 		}
 	}
-	return Reply{}, c.SendExecute(execute)
+	return c.SendExecute(execute)
 }
 
-func (c *Conn) substitute(text []byte, schema string) (id uint32, failed Reply, err error) {
+func (c *Conn) substitute(text []byte, schema string) (id uint32, err error) {
 	same := func(s substitute) bool {
 		return s.text == string(text) && s.schema == schema && s.dialect == c.Settings.Dialect
 	}
 	if i := slices.IndexFunc(c.substitutes, same); i >= 0 {
 		found := c.substitutes[i]
 		c.substitutes = append(slices.Delete(c.substitutes, i, i+1), found)
-		return found.id, Reply{}, nil
+		return found.id, nil
 	}
 	if len(c.substitutes) == keptSubstitutes {
 		c.Post(wire.Command(nil, mysql.COM_STMT_CLOSE, c.substitutes[0].id))
 		c.substitutes = slices.Delete(c.substitutes, 0, 1)
 	}
-	head, _, failed, err := c.prepare(text, schema)
-	if err == nil && failed.Err == nil {
+	head, _, err := c.prepare(text, schema)
+	if err == nil {
 		c.substitutes = append(c.substitutes, substitute{head.ID, string(text), schema, c.Settings.Dialect})
 	}
-	return head.ID, failed, err
+	return head.ID, err
 }
 
 // Describe returns the columns of a query, which it prepares and does not run.
 func (c *Conn) Describe(text []byte, schema string) (Result, error) {
-	head, definitions, failed, err := c.prepare(text, schema)
-	if err != nil || failed.Err != nil {
-		return Result{Reply: failed}, err
+	head, definitions, err := c.prepare(text, schema)
+	if err != nil {
+		return Result{}, err
 	}
 	c.Post(wire.Command(nil, mysql.COM_STMT_CLOSE, head.ID))
-	definitions = definitions[min(head.Params, len(definitions)):]
-	columns := make([]wire.Column, len(definitions))
-	for i, packet := range definitions {
-		if columns[i], err = wire.ParseColumn(packet); err != nil {
-			return Result{}, err
-		}
+	var r Result
+	for _, packet := range definitions[min(head.Params, len(definitions)):] {
+		err = cmp.Or(err, r.addColumn(packet))
 	}
-	return Result{Columns: columns}, nil
+	return r, err
 }
 
 // prepare returns the first packet of the server's answer, and the definitions of the parameters and then the columns.
-func (c *Conn) prepare(text []byte, schema string) (head wire.Prepared, definitions [][]byte, last Reply, err error) {
+func (c *Conn) prepare(text []byte, schema string) (head wire.Prepared, definitions [][]byte, err error) {
 	var packets [][]byte
-	last, err = c.InSchema(schema, func() (Reply, error) {
-		if err := c.Send(append([]byte{mysql.COM_STMT_PREPARE}, text...)); err != nil {
-			return Reply{}, err
-		}
-		return c.Consume(mysql.COM_STMT_PREPARE, func(_ wire.Part, packet []byte) error {
-			packets = append(packets, slices.Clone(packet))
-			return nil
-		})
-	})
-	if err != nil || last.Err != nil {
-		return head, nil, last, err
+	keep := func(_ wire.Part, packet []byte) error {
+		packets = append(packets, slices.Clone(packet))
+		return nil
 	}
-	packets = append(packets, last.Packet)
+	err = c.InSchema(schema, func() error {
+		if err := c.Send(append([]byte{mysql.COM_STMT_PREPARE}, text...)); err != nil {
+			return err
+		}
+		last, err := c.Consume(keep)
+		return cmp.Or(err, keep(wire.PartEnd, last.Packet))
+	})
+	if err != nil {
+		return head, nil, err
+	}
 	head, err = wire.ParsePrepared(packets[0])
-	return head, slices.DeleteFunc(packets[1:], func(packet []byte) bool { return packet[0] == mysql.EOF_HEADER }), last, err
+	return head, slices.DeleteFunc(packets[1:], func(packet []byte) bool { return packet[0] == mysql.EOF_HEADER }), err
 }

@@ -1,11 +1,11 @@
 package backend
 
 import (
-	"bytes"
 	"strconv"
 	"strings"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/database"
 	"stockgate/internal/sqlsyntax"
 )
@@ -74,40 +74,40 @@ func hasSnapshotIsolation(version int) bool {
 	return listed && version%100 >= first || version >= 110500
 }
 
-// LearnSettings asks for the settings ahead of the app's statement. If the server
+// LearnSettings asks for the settings ahead of the app's statement, and returns the server's flags. If the server
 // refuses to tell, as it does while a password is expired, that error is the statement's.
-func (c *Conn) LearnSettings(next Statement) (Reply, error) {
+func (c *Conn) LearnSettings(next Statement) (status uint16, err error) {
 	dialect := sqlsyntax.Dialect{MariaDB: c.Settings.Dialect.MariaDB, Version: c.Settings.Dialect.Version}
 	result, err := c.Ask(next, settingsQuery(dialect))
-	if err != nil || result.Reply.Err != nil {
-		return result.Reply, err
+	if err != nil {
+		return 0, err
 	}
-	row := result.Rows[0]
-	dialect.Charset = string(row[askedCharset])
-	seconds, _ := strconv.Atoi(string(row[askedReadTimeout])) // always a number
+	row := collect.Map(result.Rows[0], func(cell []byte) string { return string(cell) })
+	dialect.Charset = row[askedCharset]
+	seconds, _ := strconv.Atoi(row[askedReadTimeout]) // always a number
 	c.Settings = Settings{
 		Known:            true,
-		Dialect:          dialect.WithMode(string(row[askedMode])),
-		Schema:           string(row[askedSchema]),
-		TimeZone:         string(row[askedTimeZone]),
-		Server:           string(row[askedServer]),
-		ResultCharset:    string(row[askedResultCharset]),
-		Repeatable:       string(row[askedIsolation]) == "REPEATABLE-READ",
-		ReadsUncommitted: string(row[askedIsolation]) == "READ-UNCOMMITTED",
-		Strict:           bytes.Contains(row[askedMode], []byte("STRICT_")),
-		ReadOnly:         string(row[askedReadOnly]) == "1",
-		StrictSnapshots:  string(row[askedStrictSnapshots]) == "1",
+		Dialect:          dialect.WithMode(row[askedMode]),
+		Schema:           row[askedSchema],
+		TimeZone:         row[askedTimeZone],
+		Server:           row[askedServer],
+		ResultCharset:    row[askedResultCharset],
+		Repeatable:       row[askedIsolation] == "REPEATABLE-READ",
+		ReadsUncommitted: row[askedIsolation] == "READ-UNCOMMITTED",
+		Strict:           strings.Contains(row[askedMode], "STRICT_"),
+		ReadOnly:         row[askedReadOnly] == "1",
+		StrictSnapshots:  row[askedStrictSnapshots] == "1",
 		ReadTimeout:      time.Duration(seconds) * time.Second,
-		Fingerprint:      string(bytes.Join(row, []byte{0})),
+		Fingerprint:      strings.Join(row, "\x00"),
 	}
-	return result.Reply, nil
+	return result.Status, nil
 }
 
 // ConfirmServer asks again which server this is. It is called inside a transaction, which a router sends to the one that takes the writes.
-func (c *Conn) ConfirmServer(next Statement) (Reply, error) {
+func (c *Conn) ConfirmServer(next Statement) error {
 	result, err := c.Ask(next, "SELECT "+database.IdentitySQL(c.Settings.Dialect.MariaDB)+" LIMIT 1")
-	if err == nil && result.Reply.Err == nil {
+	if err == nil {
 		c.Settings.Server, c.Settings.ServerIsSure = string(result.Rows[0][0]), true
 	}
-	return result.Reply, err
+	return err
 }

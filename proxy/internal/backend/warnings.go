@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/rewrite"
@@ -16,20 +17,20 @@ import (
 type Warnings struct{ rows []rewrite.Cells }
 
 // SaveWarnings keeps the warnings of a reply, and returns them.
-func (c *Conn) SaveWarnings(reply Reply) (*Warnings, error) {
+func (c *Conn) SaveWarnings(reply Reply, failure error) (*Warnings, error) {
 	if c.warnings != nil {
 		return c.warnings, nil
-	} else if reply.Warnings == 0 && reply.Err == nil {
+	} else if reply.Warnings == 0 && FailureIn(failure) == nil {
 		return &Warnings{}, nil
 	}
 	result, err := c.query("SHOW WARNINGS")
 	c.warnings = &Warnings{result.Rows}
-	return c.warnings, err
+	return c.warnings, Fatal(err)
 }
 
 // Warned reports whether the reply to the app's statement came with a warning or a note of this code.
-func (c *Conn) Warned(reply *Reply, code uint16) (bool, error) {
-	if err := c.SaveDiagnostics(reply); err != nil || c.warnings == nil {
+func (c *Conn) Warned(reply *Reply, failure error, code uint16) (bool, error) {
+	if err := c.SaveDiagnostics(reply, failure); err != nil || c.warnings == nil {
 		return false, err
 	}
 	return slices.ContainsFunc(c.warnings.rows, func(row rewrite.Cells) bool { return string(row[1]) == strconv.Itoa(int(code)) }), nil
@@ -73,7 +74,7 @@ func (r *Warnings) answer(text []byte, dialect sqlsyntax.Dialect) (rows []rewrit
 }
 
 func (r *Warnings) list(errorsOnly bool) []rewrite.Cells {
-	return slices.DeleteFunc(slices.Clone(r.rows), func(row rewrite.Cells) bool { return errorsOnly && string(row[0]) != "Error" })
+	return collect.Where(r.rows, func(row rewrite.Cells) bool { return !errorsOnly || string(row[0]) == "Error" })
 }
 
 func (r *Warnings) count(errorsOnly bool) []rewrite.Cells {
@@ -93,13 +94,13 @@ func (c *Conn) ReplayWarnings(st Statement) (_ Reply, asked bool, _ error) {
 	if err := c.SendQuery(st.Text); err != nil {
 		return Reply{}, true, err
 	}
-	reply, err := c.Consume(mysql.COM_QUERY, func(part wire.Part, packet []byte) error {
+	reply, err := c.Consume(func(part wire.Part, packet []byte) error {
 		if part != wire.PartRow {
 			c.client.WritePacket(packet)
 		}
 		return nil
 	})
-	if err != nil || reply.Err != nil {
+	if err != nil {
 		c.Ran(sqlsyntax.Neutral)
 		return reply, true, err
 	}

@@ -13,12 +13,12 @@ import (
 
 // State is the one owner of a connection's transaction state. A statement under autocommit is a transaction of its own.
 type State struct {
-	// status has the server's latest flags.
-	status uint16
-	// lockedTables is set between LOCK TABLES and what ends it.
-	lockedTables bool
-	// temporaryTables is set once the app has made one, which may hide a protected table.
-	temporaryTables bool
+	// Status has the server's latest flags.
+	Status uint16
+	// LockedTables is set between LOCK TABLES and what ends it.
+	LockedTables bool
+	// HasTemporaryTables is set once the app has made one, which may hide a protected table.
+	HasTemporaryTables bool
 	// isolation is what SET TRANSACTION asked for; empty for the session's level.
 	isolation string
 	current
@@ -26,25 +26,22 @@ type State struct {
 
 // current is what ends with the transaction.
 type current struct {
-	// snapshot is set once a statement may have fixed what plain reads see, and read once one surely has.
-	snapshot, read bool
-	// locks is set once it may hold row locks, and wrote once it has sent a write of any kind.
-	locks, wrote bool
+	// HasSnapshot is set once a statement may have fixed what plain reads see, and HasRead once one surely has.
+	HasSnapshot, HasRead bool
+	// HoldsLocks is set once it may hold row locks, and Wrote once it has sent a write of any kind.
+	HoldsLocks, Wrote bool
 	// frozen is set by WITH CONSISTENT SNAPSHOT.
 	frozen bool
-
-	// touched has the rows that it has written under write_at: commit, by the rule's name and the row's key.
-	touched map[[2]string]bool
 
 	savepoints []savepoint
 	// saved is set once it has any savepoint, tracked or not.
 	saved bool
-	// rollbackOnly is the refusal that keeps it from committing. After a conflict it
+	// RollbackOnly is the refusal that keeps it from committing. After a conflict it
 	// is aborted as well: its work is rolled back, and it takes no more writes.
-	rollbackOnly *rules.Refusal
+	RollbackOnly *rules.Refusal
 	aborted      bool
-	// committing is set while the server has a statement that may commit it.
-	committing bool
+	// Committing is for the caller to set while the server has a statement that may commit it.
+	Committing bool
 }
 
 // savepoint is tracked only once there is something to undo. So a name that is
@@ -63,18 +60,15 @@ const (
 )
 
 // SetStatus takes the flags of a reply.
-func (t *State) SetStatus(status uint16) { t.status = status & lastingFlags }
-
-// Status returns the session's flags.
-func (t *State) Status() uint16 { return t.status }
+func (t *State) SetStatus(status uint16) { t.Status = status & lastingFlags }
 
 // Active reports whether the server has a transaction open.
-func (t *State) Active() bool { return t.status&mysql.SERVER_STATUS_IN_TRANS != 0 }
+func (t *State) Active() bool { return t.Status&mysql.SERVER_STATUS_IN_TRANS != 0 }
 
 // Open reports whether the next statement is part of a transaction that outlasts it.
 func (t *State) Open() bool { return t.Active() || !t.autocommit() }
 
-func (t *State) autocommit() bool { return t.status&mysql.SERVER_STATUS_AUTOCOMMIT != 0 }
+func (t *State) autocommit() bool { return t.Status&mysql.SERVER_STATUS_AUTOCOMMIT != 0 }
 
 // Repeatable reports whether plain reads share a snapshot, given that they do at the session's own level.
 func (t *State) Repeatable(bySession bool) bool {
@@ -88,79 +82,34 @@ func (t *State) ReadsUncommitted(bySession bool) bool {
 
 // MayWrite is false for a transaction that is read-only, was begun for a consistent view, or has been aborted.
 func (t *State) MayWrite(sessionReadOnly bool) bool {
-	return t.status&mysql.SERVER_STATUS_IN_TRANS_READONLY == 0 && (!sessionReadOnly || t.Active()) && !t.frozen && !t.aborted
+	return t.Status&mysql.SERVER_STATUS_IN_TRANS_READONLY == 0 && (!sessionReadOnly || t.Active()) && !t.frozen && !t.aborted
 }
 
 // Empty reports whether the transaction has done nothing yet that a rollback would undo.
 func (t *State) Empty() bool {
-	return !t.snapshot && !t.saved && !t.frozen && !t.lockedTables && t.rollbackOnly == nil
+	return !t.HasSnapshot && !t.saved && !t.frozen && !t.LockedTables && t.RollbackOnly == nil
 }
 
 // Plain reports whether the next statement runs on its own, as it would on any connection with the same settings.
 func (t *State) Plain() bool {
-	return !t.Open() && !t.lockedTables && !t.temporaryTables && t.isolation == ""
+	return !t.Open() && !t.LockedTables && !t.HasTemporaryTables && t.isolation == ""
 }
-
-// HasSnapshot reports whether a statement may have fixed what plain reads see.
-func (t *State) HasSnapshot() bool { return t.snapshot }
-
-// HasRead reports whether a plain read of a table has fixed that.
-func (t *State) HasRead() bool { return t.read }
-
-// HoldsLocks reports whether the transaction may hold row locks.
-func (t *State) HoldsLocks() bool { return t.locks }
-
-// Wrote reports whether the transaction has sent a write of any kind.
-func (t *State) Wrote() bool { return t.wrote }
-
-// LockedTables reports whether LOCK TABLES is in force.
-func (t *State) LockedTables() bool { return t.lockedTables }
-
-// HasTemporaryTables reports whether the app has made one, which may hide another table.
-func (t *State) HasTemporaryTables() bool { return t.temporaryTables }
-
-// RollbackOnly returns the refusal that keeps the transaction from committing, or nil.
-func (t *State) RollbackOnly() *rules.Refusal { return t.rollbackOnly }
-
-// Committing reports whether the server has a statement that may commit the transaction.
-func (t *State) Committing() bool { return t.committing }
-
-// SetCommitting is called around each such statement.
-func (t *State) SetCommitting(committing bool) { t.committing = committing }
 
 // NoteRead notes a SELECT that the proxy has sent, and whether it added row locks.
-func (t *State) NoteRead(locks bool) { t.snapshot, t.locks = t.Open(), t.locks || locks }
-
-// mostTouched bounds the memory of one transaction.
-const mostTouched = 100_000
-
-// Touch notes rows that the transaction has written.
-func (t *State) Touch(rule string, ids []string) {
-	for _, id := range ids {
-		if t.touched == nil {
-			t.touched = map[[2]string]bool{}
-		}
-		if t.Open() && len(t.touched) < mostTouched {
-			t.touched[[2]string{rule, id}] = true
-		}
-	}
-}
-
-// HasTouched reports whether Touch has had a row.
-func (t *State) HasTouched(rule, id string) bool { return t.touched[[2]string{rule, id}] }
+func (t *State) NoteRead(locks bool) { t.HasSnapshot, t.HoldsLocks = t.Open(), t.HoldsLocks || locks }
 
 // Refuse keeps the transaction from committing.
 func (t *State) Refuse(refusal *rules.Refusal) {
-	if t.rollbackOnly == nil {
-		t.rollbackOnly = refusal
+	if t.RollbackOnly == nil {
+		t.RollbackOnly = refusal
 	}
 }
 
 // Abort marks the transaction that stands in for one which the proxy has rolled back.
-func (t *State) Abort(refusal *rules.Refusal) { t.rollbackOnly, t.aborted = refusal, true }
+func (t *State) Abort(refusal *rules.Refusal) { t.RollbackOnly, t.aborted = refusal, true }
 
 // NeedsBegin reports whether the flags show no transaction, and beginning one would drop no savepoint or table lock.
-func (t *State) NeedsBegin() bool { return !t.Active() && !t.saved && !t.lockedTables }
+func (t *State) NeedsBegin() bool { return !t.Active() && !t.saved && !t.LockedTables }
 
 // MayCommit reports whether a statement of this verb may commit the transaction.
 func MayCommit(verb sqlsyntax.Verb) bool {
@@ -173,7 +122,7 @@ func MayCommit(verb sqlsyntax.Verb) bool {
 
 // Commits is MayCommit, less the statements that change nothing in the present state.
 func (t *State) Commits(verb sqlsyntax.Verb) bool {
-	return MayCommit(verb) && (verb != sqlsyntax.AutocommitOn || !t.autocommit()) && (verb != sqlsyntax.UnlockTables || t.lockedTables)
+	return MayCommit(verb) && (verb != sqlsyntax.AutocommitOn || !t.autocommit()) && (verb != sqlsyntax.UnlockTables || t.LockedTables)
 }
 
 // Admission is what becomes of a statement in a transaction that may not commit.
@@ -191,7 +140,7 @@ const (
 // Admit says whether a statement may run.
 func (t *State) Admit(verb sqlsyntax.Verb) Admission {
 	switch {
-	case t.rollbackOnly == nil:
+	case t.RollbackOnly == nil:
 		return Run
 	case t.aborted && (verb == sqlsyntax.RollbackTo || verb == sqlsyntax.Release):
 		return SaveAndRun
@@ -221,7 +170,7 @@ func (t *State) Ended(verb sqlsyntax.Verb, code, status uint16) (_ audit.Outcome
 		return audit.RolledBack, true
 	case verb == sqlsyntax.Call, verb == sqlsyntax.PrepareCommit, verb == sqlsyntax.Commit:
 		return audit.Unknown, true
-	case code != 0 && !t.committing:
+	case code != 0 && !t.Committing:
 		return audit.RolledBack, true
 	}
 	return audit.Committed, true // DDL commits even if it then fails
@@ -229,7 +178,7 @@ func (t *State) Ended(verb sqlsyntax.Verb, code, status uint16) (_ audit.Outcome
 
 // End forgets the transaction.
 func (t *State) End() {
-	if t.snapshot {
+	if t.HasSnapshot {
 		t.isolation = ""
 	}
 	t.current = current{}
@@ -245,12 +194,12 @@ var (
 
 // Note follows a statement that has run, after any End that it led to.
 func (t *State) Note(verb sqlsyntax.Verb, sql []byte, dialect sqlsyntax.Dialect, failed bool) {
-	t.committing = false
+	t.Committing = false
 	if t.Open() && (verb <= sqlsyntax.Neutral || verb == sqlsyntax.Call || verb == sqlsyntax.Set && selectWord.Matches(sql)) {
-		locking := verb == sqlsyntax.Select && (!t.locks || !t.read) && lockingWords.Matches(sql)
-		t.snapshot, t.read = true, t.read || verb == sqlsyntax.Select && !locking && fromWord.Matches(sql)
-		t.wrote = t.wrote || verb == sqlsyntax.Change || verb == sqlsyntax.Call
-		t.locks = t.locks || t.wrote || locking
+		locking := verb == sqlsyntax.Select && (!t.HoldsLocks || !t.HasRead) && lockingWords.Matches(sql)
+		t.HasSnapshot, t.HasRead = true, t.HasRead || verb == sqlsyntax.Select && !locking && fromWord.Matches(sql)
+		t.Wrote = t.Wrote || verb == sqlsyntax.Change || verb == sqlsyntax.Call
+		t.HoldsLocks = t.HoldsLocks || t.Wrote || locking
 	} else if !t.Open() && verb <= sqlsyntax.Change {
 		t.isolation = ""
 	}
@@ -274,21 +223,21 @@ func (t *State) Note(verb sqlsyntax.Verb, sql []byte, dialect sqlsyntax.Dialect,
 func (t *State) NoteTables(verb sqlsyntax.Verb, sql []byte) {
 	switch verb {
 	case sqlsyntax.LockTables, sqlsyntax.UnlockTables, sqlsyntax.Begin:
-		t.lockedTables = verb == sqlsyntax.LockTables
+		t.LockedTables = verb == sqlsyntax.LockTables
 	case sqlsyntax.Neutral, sqlsyntax.Call:
-		t.temporaryTables = t.temporaryTables || temporaryWord.Matches(sql)
+		t.HasTemporaryTables = t.HasTemporaryTables || temporaryWord.Matches(sql)
 	}
 }
 
 // TracksSavepoints reports whether there is anything that a savepoint could undo, given the count of protected writes.
 func (t *State) TracksSavepoints(writes int) bool {
-	return writes > 0 || t.rollbackOnly != nil || len(t.savepoints) > 0
+	return writes > 0 || t.RollbackOnly != nil || len(t.savepoints) > 0
 }
 
 // Savepoint notes a savepoint, after that many protected writes.
 func (t *State) Savepoint(name string, writes int) {
 	t.savepoints = slices.DeleteFunc(t.savepoints, func(s savepoint) bool { return s.name == name })
-	t.savepoints = append(t.savepoints, savepoint{name, writes, t.rollbackOnly})
+	t.savepoints = append(t.savepoints, savepoint{name, writes, t.RollbackOnly})
 }
 
 // RollbackTo goes back to a savepoint, and returns how many protected writes still stand.
@@ -300,7 +249,7 @@ func (t *State) RollbackTo(name string) (writes int) {
 	}
 	t.savepoints = t.savepoints[:i+1]
 	if !t.aborted {
-		t.rollbackOnly = to.rollbackOnly
+		t.RollbackOnly = to.rollbackOnly
 	}
 	return to.writes
 }
