@@ -31,7 +31,7 @@ const mostTouched = 100_000
 
 // hold answers the write itself if it can wait for the next statement.
 func (t *transaction) hold(st *statement, execution *rewrite.Execution, decisions *engine.Write) (held bool) {
-	if !st.plan.Write.Rule().WriteAtCommit || !t.Open() {
+	if !st.plan.Write.Rule.WriteAtCommit || !t.Open() {
 		return false
 	}
 	// A row's room is known as it is committed, without what this transaction has taken.
@@ -115,7 +115,7 @@ func (t *transaction) heldRefusal(written reply, err error) *rules.Refusal {
 	if written.Affected > 0 {
 		return nil
 	}
-	refusal := held.plan.Write.Rule().Refusal(rules.Bounds, "the write that was held for the commit matched no row")
+	refusal := held.plan.Write.Rule.Refusal(rules.Bounds, "the write that was held for the commit matched no row")
 	if failure := backend.FailureIn(err); failure != nil {
 		refusal.Reason, refusal.Cause = rules.Conflict, "the write that was held for the commit failed: "+failure.Message
 		refusal = cmp.Or(held.execution.GuardError(failure.Code, failure.Message), refusal)

@@ -40,7 +40,7 @@ type mergeOutcome struct {
 func (m *merges) run(st *statement, rules *planner, write rewrite.Mergeable, alone func() error) (shared int, err error) {
 	st.txn.Committing = true
 	job, ended := &mergedWrite{write: write}, false
-	cause := m.share(st.waits.during, st.sameEffect(write.Group), job, st.plan.Write.Rule().Hold, func(jobs []*mergedWrite, _ func()) {
+	cause := m.share(st.waits.during, st.sameEffect(write.Group), job, st.plan.Write.Rule.Hold, func(jobs []*mergedWrite, _ func()) {
 		if len(jobs) == 1 {
 			err, ended = alone(), true
 			return

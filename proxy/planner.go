@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
@@ -115,13 +116,16 @@ func (p *planner) checkColumns(st *statement) error {
 
 // spellOutStars plans again if an upsert can be checked only with the columns of its query listed.
 func (p *planner) spellOutStars(st *statement) error {
-	var stars [][]rewrite.StarColumn
+	var stars [][]rewrite.ResultColumn
 	for _, query := range st.plan.Write.StarProbes(st.call) {
 		result, err := st.describe(query)
 		if err != nil { // the statement would fail in the same way
 			return err
 		}
-		stars = append(stars, starColumns(result.Columns, st.backend.Settings.ResultCharset))
+		results := sqlsyntax.Dialect{Charset: st.backend.Settings.ResultCharset}
+		stars = append(stars, collect.Map(result.Columns, func(column wire.Column) rewrite.ResultColumn {
+			return rewrite.ResultColumn{Table: results.Decode(column.Table), Name: results.Decode(column.Name)}
+		}))
 	}
 	if stars == nil {
 		return nil
@@ -135,14 +139,6 @@ func (p *planner) spellOutStars(st *statement) error {
 	own := *st.plan
 	own.Shape, st.plan = shape, &own
 	return nil
-}
-
-func starColumns(columns []wire.Column, charset string) (named []rewrite.StarColumn) {
-	results := sqlsyntax.Dialect{Charset: charset}
-	for _, column := range columns {
-		named = append(named, rewrite.StarColumn{Table: results.Decode(column.Table), Name: results.Decode(column.Name)})
-	}
-	return named
 }
 
 func (p *planner) makePlan(st *statement) error {

@@ -37,7 +37,7 @@ func (p *prober) run(probes []rewrite.Probe) error {
 
 // hold runs probes whose row locks must last until the write.
 func (p *prober) hold(probes []rewrite.Probe) error {
-	if len(probes) > 0 && p.st.plan.Write.Rule().Enforced() {
+	if len(probes) > 0 && p.st.plan.Write.Rule.Enforced() {
 		if err := p.wrap(); err != nil {
 			return err
 		}

@@ -215,7 +215,7 @@ func (c *conn) protect(st *statement) error {
 	case plan.Refusal != nil:
 		return c.refuseOrObserve(st, plan.Refusal)
 	case plan.Write != nil && outdated:
-		return c.refuseOrObserve(st, plan.Write.Rule().Unsupported("sql_mode or the character set has changed since the statement was prepared; prepare it again"))
+		return c.refuseOrObserve(st, plan.Write.Rule.Unsupported("sql_mode or the character set has changed since the statement was prepared; prepare it again"))
 	case plan.Removal != nil && !outdated:
 		return c.remove(st)
 	case plan.Write != nil:

@@ -46,7 +46,7 @@ func (w *totalsWrite) mayRepeat() bool {
 
 // startOver undoes the statement, and waits for the DDL that it has given way to.
 func (w *totalsWrite) startOver() error {
-	ddl, rule := w.yieldedTo, w.st.plan.Write.Rule()
+	ddl, rule := w.yieldedTo, w.execution.Rule
 	w.revised, w.yieldedTo, w.touched, w.looker.stares = true, rewrite.Look{}, nil, false
 	switch lasting, err := w.undo(); {
 	case lasting && w.probes.wrapped: // in the app's own transaction that may be an earlier statement's doing
@@ -106,7 +106,7 @@ func (w *totalsWrite) lookAfter() (err error) {
 		return unfit
 	}
 	// A conflict rolls back the whole transaction.
-	return w.st.plan.Write.Rule().Refusal(rules.Conflict, "the write did not pass, and could not be undone by itself; retry the transaction")
+	return w.execution.Rule.Refusal(rules.Conflict, "the write did not pass, and could not be undone by itself; retry the transaction")
 }
 
 // confirmAll judges what the write has moved. In a transaction it may leave a total for the COMMIT.

@@ -20,7 +20,7 @@ func (w *totalsWrite) stale() bool {
 
 // mayWriteLess reports whether a statement may add less than a plain read shows, as when an upsert meets a row that is newer than the snapshot.
 func (w *totalsWrite) mayWriteLess() bool {
-	write := w.st.plan.Write
+	write := w.execution
 	if n := write.Insert; n != nil {
 		return w.stale() && (!n.Listed() || n.Upsert || n.Replace || write.Ignores)
 	}
@@ -29,7 +29,7 @@ func (w *totalsWrite) mayWriteLess() bool {
 
 // checksItself reports whether an insert's query may well give no row once it runs. Only the look after it can tell.
 func (w *totalsWrite) checksItself() bool {
-	n := w.st.plan.Write.Insert
+	n := w.execution.Insert
 	return n != nil && (n.OneRow || n.Filters)
 }
 
@@ -48,7 +48,7 @@ func (w *totalsWrite) foresee() error {
 }
 
 func (w *totalsWrite) look(pastSnapshot bool) error {
-	undoable := !w.txn.LockedTables && !slices.ContainsFunc(w.st.plan.Write.Totals, func(t *plan.TotalTarget) bool { return !t.Source.Table.Transactional })
+	undoable := !w.txn.LockedTables && !slices.ContainsFunc(w.execution.Totals, func(t *plan.TotalTarget) bool { return !t.Source.Table.Transactional })
 	how := rewrite.Probing{InTransaction: w.txn.Open(), Undoable: undoable, First: w.totals == nil, Stale: w.stale(), PastSnapshot: pastSnapshot,
 		Strict: w.st.backend.Settings.Strict, FoundRows: w.st.backend.Capabilities&mysql.CLIENT_FOUND_ROWS != 0}
 	w.totals = nil
@@ -172,7 +172,7 @@ func (w *totalsWrite) judgeUnderLock(groups []*rewrite.Group) error {
 // awaitKeys judges the groups. Like a unique index, it waits for a once_per key that another transaction is giving up.
 func (w *totalsWrite) awaitKeys(groups []*rewrite.Group) error {
 	rule, patience := groups[0].Rule, w.looker.timeout
-	if w.txn.HoldsLocks || w.st.plan.Write.Insert == nil { // that transaction may be waiting for this one
+	if w.txn.HoldsLocks || w.execution.Insert == nil { // that transaction may be waiting for this one
 		patience = min(patience, rule.Hold)
 	}
 	for began := time.Now(); ; {
@@ -191,7 +191,7 @@ func (w *totalsWrite) mayFindRoom(refusal *rules.Refusal, waited time.Duration) 
 	if refusal == nil || refusal.Reason != rules.Bounds || waited >= refusal.Rule.Wait || refusal.Change == nil {
 		return false
 	}
-	if w.txn.LockedTables || w.st.plan.Write.Returns || !w.st.mayRunAgain(w.probes.lasting) {
+	if w.txn.LockedTables || w.execution.Returns || !w.st.mayRunAgain(w.probes.lasting) {
 		return false
 	}
 	move := refusal.Change

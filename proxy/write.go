@@ -64,7 +64,7 @@ func (c *conn) try(st *statement, execution *rewrite.Execution) (*writing, error
 	w := &writing{st: st, txn: &c.txn, execution: execution, decisions: c.engine.Write(execution, st.plan.Shape),
 		probes: prober{st: st, rules: &c.rules}, merges: &c.server.merges}
 	w.totals = totalsWrite{groupJudge: c.groupJudge(st), execution: execution, probes: &w.probes}
-	if rule := st.plan.Write.Rule(); rule.Mode == rules.Observe && !c.txn.Open() {
+	if rule := st.plan.Write.Rule; rule.Mode == rules.Observe && !c.txn.Open() {
 		defer c.server.observed.Begin(execution.Rows(), rule.Hold)()
 	}
 	return w, w.totals.release(w.probes.unwrap(w.run()))
@@ -111,7 +111,7 @@ func (c *conn) remove(st *statement) (err error) {
 func (w *writing) result(err error) engine.Result {
 	end := w.st.end
 	result := engine.Result{Matched: end.Affected, Changed: end.Affected, IsUpdate: w.isUpdate(), HasRows: end.Rows,
-		Merged: w.merged, Rule: w.st.plan.Write.Rule()}
+		Merged: w.merged, Rule: w.execution.Rule}
 	switch {
 	case backend.InDoubt(err) && !w.txn.Open():
 		result.Outcome = audit.Unknown
@@ -123,10 +123,10 @@ func (w *writing) result(err error) engine.Result {
 	return result
 }
 
-func (w *writing) isUpdate() bool { return w.st.plan.Write.Update != nil && !w.st.plan.Write.Deletes }
+func (w *writing) isUpdate() bool { return w.execution.Update != nil && !w.execution.Deletes }
 
 // locksRows reports whether the probes take the row locks that the write is about to.
-func (w *writing) locksRows() bool { return w.txn.Open() || !w.st.plan.Write.Rule().Enforced() }
+func (w *writing) locksRows() bool { return w.txn.Open() || !w.execution.Rule.Enforced() }
 
 func (w *writing) run() error {
 	if err := w.findRows(); err != nil {
@@ -148,7 +148,7 @@ func (w *writing) run() error {
 		return nil
 	}
 	defer w.decisions.NudgeIfBlocked()()
-	if w.st.plan.Write.Totals == nil {
+	if w.execution.Totals == nil {
 		return w.attempt()
 	}
 	err := w.totals.foresee()

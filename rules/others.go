@@ -1,6 +1,10 @@
 package rules
 
-import "slices"
+import (
+	"slices"
+
+	"stockgate/internal/common/collect"
+)
 
 // Others is what an app has read of a row's unprotected columns. An ORM writes them all back, and a
 // rebased write must not put old values over what someone else has written since. It is never changed in place.
@@ -16,10 +20,7 @@ type Other struct {
 
 // Find returns a column's value, if it was read.
 func (o Others) Find(column string) (Other, bool) {
-	if i := slices.IndexFunc(o, func(v Other) bool { return v.Column == column }); i >= 0 {
-		return o[i], true
-	}
-	return Other{}, false
+	return collect.First(o, func(v Other) bool { return v.Column == column })
 }
 
 // Over returns o, and from an earlier read the columns that o lacks.

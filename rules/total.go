@@ -3,6 +3,7 @@ package rules
 import (
 	"slices"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 )
 
@@ -183,7 +184,7 @@ func (g *Group) JudgeLines(t Tallies) (pending bool) {
 
 // lines returns those of a tally that are the writer's own, or those that are not.
 func (t Tallies) lines(of Tally, own bool) []Line {
-	return slices.DeleteFunc(slices.Clone(of.Lines), func(l Line) bool { return t.Own(l) != own })
+	return collect.Where(of.Lines, func(l Line) bool { return t.Own(l) == own })
 }
 
 // sums adds up the latest rows: as they are, and as they will be if the other transactions end in the worst way.

@@ -3,6 +3,7 @@ package plan
 import (
 	"slices"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/schema"
 )
@@ -58,11 +59,7 @@ func (sc *scope) condition(term *sqlsyntax.Expr) (c Condition, ok bool) {
 
 // Pin finds the condition that holds a column to one value.
 func (cs Conditions) Pin(at Cell) (Condition, bool) {
-	i := slices.IndexFunc(cs.List, func(c Condition) bool { return c.Cell == at && c.Operator == "=" })
-	if i < 0 {
-		return Condition{}, false
-	}
-	return cs.List[i], true
+	return collect.First(cs.List, func(c Condition) bool { return c.Cell == at && c.Operator == "=" })
 }
 
 // Pins reports whether each of the columns is held to one value, in a way that fits accepts. Fits may be nil.

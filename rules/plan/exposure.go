@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -102,9 +103,7 @@ func (s *Source) exposeAll(shown bool, x exposure) {
 // outputs lists the source's columns, as far as they are known.
 func (s *Source) outputs() (outputs []output) {
 	if s.relation != nil {
-		for _, out := range s.relation.outputs {
-			outputs = append(outputs, out)
-		}
+		outputs = slices.Collect(maps.Values(s.relation.outputs))
 	} else if s.Table != nil {
 		for _, column := range s.Table.Visible() {
 			outputs = append(outputs, output{name: column.Name, table: s.Table, column: column})

@@ -18,6 +18,8 @@ type Insert struct {
 	Unlisted bool
 	// Tuples has the values of each row. For a query it is the one row of its select list, unless the query must be wrapped.
 	Tuples [][]*sqlsyntax.Expr
+	// Overwrites is set for an upsert and a REPLACE.
+	Overwrites bool
 	// End follows the statement's last token.
 	End int
 
@@ -55,7 +57,7 @@ func (sc *scope) planInsert(tree *sqlsyntax.Tree) {
 		return
 	}
 	sc.volatile = tree.Expr().Assigned()
-	n := &Insert{NewRows: tree.New, Into: into, Tuples: tree.New.Tuples, End: tree.To, Query: tree.Query, Volatile: sc.volatile}
+	n := &Insert{NewRows: tree.New, Into: into, Tuples: tree.New.Tuples, Overwrites: tree.New.Upsert || tree.New.Replace, End: tree.To, Query: tree.Query, Volatile: sc.volatile}
 	if sc.sources, sc.insert = []*Source{into}, n; tree.Opaque {
 		sc.refuseAll(unreadableCause)
 	}
@@ -133,7 +135,7 @@ func (sc *scope) incoming(e *sqlsyntax.Expr) (Cell, bool) {
 	case e.Is(sqlsyntax.Function, "values", "value") && len(e.Args) == 1 && e.Args[0].Op == sqlsyntax.Column:
 		column = n.Into.Table.Column(e.Args[0].Last())
 	case e.Op == sqlsyntax.Column && (len(path) == 1 || len(path) == 2 && strings.EqualFold(path[0], n.Alias)):
-		name := path[len(path)-1]
+		name := e.Last()
 		position := slices.IndexFunc(n.Aliases, func(alias string) bool { return strings.EqualFold(alias, name) })
 		if position >= 0 && position < len(n.Columns) && (len(path) == 2 || n.Into.Table.Column(name) == nil) {
 			column = n.Columns[position]

@@ -82,7 +82,7 @@ func (s *Set) Plan(st *sqlsyntax.Statement, tree *sqlsyntax.Tree, database strin
 	p.plan = &Plan{hidden: p.hidden}
 	p.statement(tree)
 	for from, shown := range p.hidden {
-		if read := (rules.HiddenRead{Rule: from.counter.Strictest(), Likely: shown}); !slices.Contains(p.plan.Hidden, read) {
+		if read := (rules.HiddenRead{Rule: from.counter.Strictest, Likely: shown}); !slices.Contains(p.plan.Hidden, read) {
 			p.plan.Hidden = append(p.plan.Hidden, read)
 		}
 	}
@@ -166,7 +166,7 @@ func (p *Plan) Writes() *rules.Rule {
 	case p.Refusal != nil:
 		return p.Refusal.Rule
 	case p.Write != nil && (!p.Write.Deletes || slices.ContainsFunc(p.Write.Totals, func(t *TotalTarget) bool { return t.HasFloor() })):
-		return p.Write.Rule()
+		return p.Write.Rule
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/schema"
@@ -66,10 +67,7 @@ type scope struct {
 // open adds a query's common tables and its tables to the scope.
 func (sc *scope) open(q *sqlsyntax.Query) {
 	for _, table := range q.Common {
-		if sc.common == nil {
-			sc.common = map[string]*relation{}
-		}
-		sc.common[table.Alias] = sc.relation(table.Rows.Query, table.Columns)
+		collect.Put(&sc.common, table.Alias, sc.relation(table.Rows.Query, table.Columns))
 	}
 	for _, table := range q.Tables {
 		sc.sources = append(sc.sources, sc.source(table))

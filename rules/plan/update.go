@@ -86,7 +86,7 @@ func (sc *scope) planDelete(tree *sqlsyntax.Tree) {
 			}
 		}
 		for i := 0; s.Table != nil && len(s.Table.Primary) > 0 && r.Rows.Effect == "" && !tree.Opaque && i < len(s.Table.Counters); i++ {
-			if c := s.Table.Counters[i]; c.Strictest().Enforced() && s.NameOf(c.Column) != "" {
+			if c := s.Table.Counters[i]; c.Strictest.Enforced() && s.NameOf(c.Column) != "" {
 				r.Targets, sc.plan.Removal = append(r.Targets, &ReadTarget{Counter: c, Source: s}), r
 			}
 		}
@@ -111,9 +111,9 @@ func (sc *scope) planMerge(tree *sqlsyntax.Tree, w *Write) *Merge {
 	}
 	t := w.Targets[0]
 	usesColumn := func(r *schema.Rule) bool {
-		return r.Remote || r.Reaches() || slices.Concat(r.Filter, r.Low, r.High).Uses(t.Column)
+		return slices.Concat(r.Filter, r.Low, r.High).Uses(t.Column)
 	}
-	if table := t.Source.Table; !t.Value.Plain || t.IsState() || t.Unsupported != "" || !table.NoTriggers || !table.Transactional || t.Source.relation != nil ||
+	if table := t.Source.Table; !t.Value.Plain || t.Remote || t.Reaches || t.IsState() || t.Unsupported != "" || !table.NoTriggers || !table.Transactional || t.Source.relation != nil ||
 		slices.ContainsFunc(t.Rules, usesColumn) || tree.Expr().Find(ofSession) != nil {
 		return nil
 	}

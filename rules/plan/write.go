@@ -15,6 +15,8 @@ const largestValue = 1 << 18
 
 // Write is the plan of a statement that may change protected values.
 type Write struct {
+	// Rule is one that the statement falls under, an enforced one if there is any.
+	Rule    *rules.Rule
 	Targets []*Target
 	Totals  []*TotalTarget
 	// Sets are the assignments to existing rows of protected tables: an UPDATE's or an upsert's.
@@ -70,17 +72,6 @@ type TotalTarget struct {
 	IsParent bool
 	// Unsupported says why what assignments give to existing rows cannot be worked out.
 	Unsupported string
-}
-
-// Rule returns a rule that the statement falls under, an enforced one if there is any.
-func (w *Write) Rule() (rule *rules.Rule) {
-	for _, t := range w.Targets {
-		rule = rules.Stricter(rule, t.Strictest())
-	}
-	for _, o := range w.Totals {
-		rule = rules.Stricter(rule, o.Rule.Rule)
-	}
-	return rule
 }
 
 const (
@@ -182,7 +173,7 @@ func (sc *scope) finish(w *Write) {
 		}
 		for _, c := range s.Table.Counters {
 			if t := sc.target(w, s, c); t.Carrier >= 0 || w.Insert != nil && (w.Insert.Replace || slices.ContainsFunc(w.Insert.Columns, c.Involves)) {
-				w.Targets = append(w.Targets, t)
+				w.Targets, w.Rule = append(w.Targets, t), rules.Stricter(w.Rule, c.Strictest)
 			}
 		}
 		for _, rule := range s.Table.Totals {
@@ -193,7 +184,7 @@ func (sc *scope) finish(w *Write) {
 			w.addTotal(&TotalTarget{rule, s, s.Table == rule.Parent, sc.uncheckable(w, s, rule.Uses)})
 		}
 	}
-	if len(w.Targets)+len(w.Totals) > 0 {
+	if w.Rule != nil {
 		sc.plan.Write = w
 	}
 }
@@ -205,7 +196,7 @@ func (w *Write) addTotal(t *TotalTarget) {
 	if u := w.Update; u != nil && u.Limited && !u.Joined && t.Enforced() && (!w.Deletes || t.HasFloor()) && !u.Conditions.PinsUnique(t.Source, nil) {
 		u.SortedByKey = t.Source
 	}
-	w.Totals = append(w.Totals, t)
+	w.Totals, w.Rule = append(w.Totals, t), rules.Stricter(w.Rule, t.Rule.Rule)
 }
 
 func (sc *scope) target(w *Write, s *Source, c *schema.Counter) *Target {

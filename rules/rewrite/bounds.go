@@ -125,18 +125,18 @@ const nudge, ample = "1.000123", "1000000000"
 // server is asked whether it depends on that: next to the current value, and where stock is ample. So
 // IF(qty = -1, -1, 9) and LEAST(qty, 9) set it, while qty - 1 and the app's own check IF(qty = 10, 9, qty) do not.
 // Sets are the statement's assignments, and incoming has the row that an upsert tried to insert.
-func (s *Execution) absolute(f *finding, sets []assignment, incoming view) expr {
+func (f *finding) absolute(sets []assignment, incoming view) expr {
 	switch {
 	case f.Own < 0 || f.Value.Relative:
 		return nil
 	case !f.Value.Mentions || f.Column.Kind == schema.Other && !f.IsState():
 		return always
 	}
-	value := s.w.sets[f.Own].value
+	value := f.sets[f.Own].value
 	if f.Value.Inside != nil && !f.IsState() {
 		value = appText(f.Value.Inside)
 	}
-	value = value.with(s.w.after(sets)).replace(incomingPart, incoming)
+	value = value.with(f.after(sets)).replace(incomingPart, incoming)
 	if f.IsState() {
 		return f.ignoresState(value)
 	}

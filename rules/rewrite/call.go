@@ -1,8 +1,6 @@
 package rewrite
 
 import (
-	"slices"
-
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
@@ -87,7 +85,7 @@ func (c *Call) excludes(where plan.Conditions, s *plan.Source, all []*schema.Rul
 		}
 		return "", false
 	}
-	return !slices.ContainsFunc(all, func(rule *schema.Rule) bool { return !rule.Excludes(word) })
+	return schema.Covering(all, word) == nil
 }
 
 // key returns the primary key that conditions pin, if it can be known

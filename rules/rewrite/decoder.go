@@ -100,7 +100,7 @@ func (d *Decoder) decode(seen []rules.RowRead, t *plan.ReadTarget, cells Cells, 
 }
 
 func (d *Decoder) doubt(t *plan.ReadTarget, likely bool) {
-	read := rules.HiddenRead{Rule: t.Strictest(), Likely: likely}
+	read := rules.HiddenRead{Rule: t.Strictest, Likely: likely}
 	if d.keys = nil; !slices.Contains(d.Unlearnt, read) {
 		d.Unlearnt = append(d.Unlearnt, read)
 	}

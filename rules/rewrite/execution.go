@@ -3,6 +3,7 @@ package rewrite
 import (
 	"slices"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
@@ -27,11 +28,7 @@ func newWrite(p *plan.Write) *Write {
 	if p == nil {
 		return nil
 	}
-	w := &Write{Write: p}
-	for _, a := range p.Sets {
-		w.sets = append(w.sets, assignment{a.Cell, a.Value, appText(a.Text)})
-	}
-	return w
+	return &Write{p, collect.Map(p.Sets, func(a plan.Assignment) assignment { return assignment{a.Cell, a.Value, appText(a.Text)} })}
 }
 
 // after gives the values that columns have once sets have run, in terms of
@@ -52,7 +49,7 @@ func (w *Write) after(sets []assignment) view {
 // Execution is one execution of a Write. The caller runs its Probes, fills in a
 // Verdict for each of its Changes, and then sends the Guarded statement.
 type Execution struct {
-	w        *Write
+	*Write
 	call     *Call
 	findings []*finding
 	totals   []*TotalCheck
@@ -76,6 +73,7 @@ type change struct {
 
 // finding is what is known of the rows that one target changes.
 type finding struct {
+	*Execution
 	*plan.Target
 	// current is the column as the row has it, and exactly that as a decimal.
 	current, exactly expr
@@ -84,6 +82,8 @@ type finding struct {
 	repeated map[rules.Key]bool
 	// tupleOf has the first tuple that meets each row.
 	tupleOf map[rules.Key]int
+	// replaced has the change that each tuple of a REPLACE makes to a row under an enforced rule.
+	replaced map[int]*change
 	// existing has the tuples that collide with a row.
 	existing map[int]bool
 	// asks is set when the rows must be probed, and certain when the statement
@@ -101,7 +101,7 @@ type finding struct {
 
 // Execute starts an execution. It returns nil if the call's values put it outside every rule.
 func (w *Write) Execute(call *Call) *Execution {
-	s := &Execution{w: w, call: call}
+	s := &Execution{Write: w, call: call}
 	for _, t := range w.Targets {
 		if !w.excludes(call, t.Source, t.Rules) {
 			s.findings = append(s.findings, s.begin(t))
@@ -122,25 +122,24 @@ func (w *Write) excludes(call *Call, src *plan.Source, all []*schema.Rule) bool 
 		return !enters && call.excludes(w.Update.Conditions, src, all)
 	}
 	for tuple := range w.Insert.Tuples {
-		word := call.tupleWord(w.Insert, tuple)
-		if slices.ContainsFunc(all, func(r *schema.Rule) bool { return !r.Excludes(word) }) {
+		if schema.Covering(all, call.tupleWord(w.Insert, tuple)) != nil {
 			return false
 		}
 	}
-	return len(w.Insert.Tuples) > 0 && !w.Insert.Upsert && !w.Insert.Replace
+	return len(w.Insert.Tuples) > 0 && !w.Insert.Overwrites
 }
 
 func (s *Execution) begin(t *plan.Target) *finding {
 	current := col(t.Source, t.Column)
-	f := &finding{Target: t, current: current, exactly: slices.Clip(decimal(current)), unsupported: t.Unsupported}
-	u, n := s.w.Update, s.w.Insert
+	f := &finding{Execution: s, Target: t, current: current, exactly: slices.Clip(decimal(current)), unsupported: t.Unsupported}
+	u, n := s.Update, s.Insert
 	switch {
 	case f.unsupported != "":
-	case n != nil && !n.Upsert && !n.Replace:
-	case n != nil && n.Listed() && len(n.Tuples) <= probedRows && s.w.probesFit(t.Needs):
-		f.unsupported = s.incomingEffect(t)
+	case n != nil && !n.Overwrites:
+	case n != nil && n.Listed() && len(n.Tuples) <= probedRows && s.probesFit(t.Needs):
+		f.unsupported = f.incomingEffect()
 		f.asks = f.unsupported == ""
-	case u != nil && s.known(f):
+	case u != nil && f.known():
 	case u != nil && u.Effect == "" && len(t.Source.Table.Primary) > 0:
 		f.asks = true
 	case u != nil && f.Value.MaySet && !u.OwnCheck(t, t.Rules[0]):
@@ -148,7 +147,7 @@ func (s *Execution) begin(t *plan.Target) *finding {
 			f.unsupported = "the table has lost its primary key"
 		}
 	default:
-		s.unknownRows(f)
+		f.unknownRows()
 	}
 	return f
 }
@@ -165,17 +164,17 @@ func (w *Write) probesFit(needed func(*schema.Column) bool) bool {
 }
 
 // incomingEffect says why a probe must not evaluate what the tuples write over existing rows, or is "".
-func (s *Execution) incomingEffect(t *plan.Target) string {
-	n := s.w.Insert
+func (f *finding) incomingEffect() string {
+	n := f.Insert
 	used := map[*schema.Column]bool{}
-	for _, a := range s.w.sets {
+	for _, a := range f.sets {
 		for _, p := range a.value {
-			used[p.Column] = used[p.Column] || p.kind == incomingPart && t.Needs(a.Column)
+			used[p.Column] = used[p.Column] || p.kind == incomingPart && f.Needs(a.Column)
 		}
 	}
 	for tuple := range n.Tuples {
-		effect := newRowEffect(n, tuple, func(column *schema.Column) bool { return used[column] || n.Replace && t.Needs(column) })
-		if effect != "" && slices.ContainsFunc(t.Rules, func(r *schema.Rule) bool { return !r.Excludes(s.call.tupleWord(n, tuple)) }) {
+		effect := newRowEffect(n, tuple, func(column *schema.Column) bool { return used[column] || n.Replace && f.Needs(column) })
+		if effect != "" && schema.Covering(f.Rules, f.call.tupleWord(n, tuple)) != nil {
 			return effect
 		}
 	}
@@ -183,10 +182,10 @@ func (s *Execution) incomingEffect(t *plan.Target) string {
 }
 
 // known fills in the one change of an UPDATE that needs no probe.
-func (s *Execution) known(f *finding) bool {
-	u, rule := s.w.Update, f.Rules[0]
-	key, pinned := s.call.key(u.Conditions, f.Source)
-	if !pinned || f.Filtered() || f.remote() || f.reaches() || f.holdsStates() || !rule.Enforced() && (!rule.Fixed || len(s.w.Targets)+len(s.w.Totals) > 1 || f.Own < 0) {
+func (f *finding) known() bool {
+	u, rule := f.Update, f.Rules[0]
+	key, pinned := f.call.key(u.Conditions, f.Source)
+	if !pinned || f.Filtered() || f.Remote || f.Reaches || f.holdsStates() || !rule.Enforced() && (!rule.Fixed || len(f.Targets)+len(f.Totals) > 1 || f.Own < 0) {
 		return false
 	}
 	c := &change{Change: rules.Change{Rule: rule.Rule, Row: rules.Row{Counter: f.Name, Key: key}, Delta: number.Zero, Limits: rule.Limits}}
@@ -194,7 +193,7 @@ func (s *Execution) known(f *finding) bool {
 		if !f.Value.Plain {
 			return false
 		}
-		n, ok := s.call.number(f.Value.Amount)
+		n, ok := f.call.number(f.Value.Amount)
 		if f.Value.Relative {
 			c.Delta = n
 		} else {
@@ -203,7 +202,7 @@ func (s *Execution) known(f *finding) bool {
 		if ok && c.OwnCheck {
 			pin, _ := u.Conditions.Pin(f.At())
 			if ok = pin.IsConstant; ok {
-				c.Current, ok = s.call.number(pin.Constant)
+				c.Current, ok = f.call.number(pin.Constant)
 			}
 		}
 		if !ok {
@@ -215,30 +214,24 @@ func (s *Execution) known(f *finding) bool {
 }
 
 // unknownRows stands one change, with no key, for rows that cannot be listed.
-func (s *Execution) unknownRows(f *finding) {
+func (f *finding) unknownRows() {
 	f.changes, f.existing = nil, nil
-	n := s.w.Insert
+	n := f.Insert
 	if f.Carrier < 0 && !n.Replace {
 		return
 	}
-	c := rules.Change{Rule: f.Strictest(), Row: rules.Row{Counter: f.Name}, Absolute: f.Value.MaySet || n != nil && n.Replace, Bulk: f.matched > rules.FewRows}
-	if u := s.w.Update; u != nil {
+	c := rules.Change{Rule: f.Strictest, Row: rules.Row{Counter: f.Name}, Absolute: f.Value.MaySet || n != nil && n.Replace, Bulk: f.matched > rules.FewRows}
+	if u := f.Update; u != nil {
 		c.Absolute, c.Restock = c.Absolute && !u.OwnCheck(f.Target, f.Rules[0]), f.Value.Uniform
 	} else {
-		c.Bulk = s.imports(f)
+		c.Bulk = f.imports()
 	}
 	f.changes = []*change{{Change: c}}
 }
 
-// remote reports whether a bound has a subquery. The probe then evaluates it, since in the write
-// it would lock the rows that it reads, and on MySQL could not read the written table.
-func (f *finding) remote() bool {
-	return slices.ContainsFunc(f.Rules, func(r *schema.Rule) bool { return r.Remote })
-}
-
 // imports reports whether an insert's values for the column are many, or come from a file or another table.
-func (s *Execution) imports(f *finding) bool {
-	n := s.w.Insert
+func (f *finding) imports() bool {
+	n := f.Insert
 	_, spelled := n.Value(0, f.Column).Constant()
 	return n.Load || len(n.Tuples) > rules.FewRows || n.FromTable && !spelled && !f.Value.Plain
 }

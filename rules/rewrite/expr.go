@@ -3,8 +3,10 @@ package rewrite
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/plan"
@@ -42,53 +44,45 @@ type cell = plan.Cell
 
 // appText turns an expression of the app's into one that can be built on.
 func appText(t plan.Text) expr {
-	if t == nil {
-		return nil
-	}
-	e := make(expr, len(t))
-	for i, piece := range t {
-		switch e[i] = (part{kind: tokensPart, span: piece.Span, Cell: piece.Cell}); {
+	return collect.Map(t, func(piece plan.Piece) part {
+		p := part{kind: tokensPart, span: piece.Span, Cell: piece.Cell}
+		switch {
 		case piece.SQL != "":
-			e[i] = part{text: piece.SQL}
+			return part{text: piece.SQL}
 		case piece.Incoming:
-			e[i].kind = incomingPart
+			p.kind = incomingPart
 		case piece.Borrowed:
-			e[i].kind = borrowedPart
+			p.kind = borrowedPart
 		case piece.Column != nil:
-			e[i].kind = columnPart
+			p.kind = columnPart
 		}
-	}
-	return e
+		return p
+	})
 }
 
 // on binds a rule's expression to one of a statement's tables.
 func on(t schema.Template, s *plan.Source) expr {
-	e := make(expr, len(t))
-	for i, piece := range t {
-		switch e[i].text = piece.Text; {
+	return collect.Map(t, func(piece schema.Piece) part {
+		switch {
 		case piece.OfParent:
-			e[i] = part{kind: columnPart, Cell: parentSource.Cell(piece.Column)}
+			return part{kind: columnPart, Cell: parentSource.Cell(piece.Column)}
 		case piece.Column != nil:
-			e[i] = part{kind: columnPart, Cell: s.Cell(piece.Column)}
+			return part{kind: columnPart, Cell: s.Cell(piece.Column)}
 		case piece.Table != "":
-			e[i] = part{kind: aliasPart, text: piece.Text + "\x00" + piece.Table}
+			return part{kind: aliasPart, text: piece.Text + "\x00" + piece.Table}
 		case piece.IsName:
-			e[i].kind = namePart
+			return part{kind: namePart, text: piece.Text}
 		case piece.LockAt:
-			e[i].kind = lockPart
+			return part{kind: lockPart}
 		}
-	}
-	return e
+		return part{text: piece.Text}
+	})
 }
 
 func col(s *plan.Source, c *schema.Column) expr { return expr{{kind: columnPart, Cell: s.Cell(c)}} }
 
 func cols(s *plan.Source, columns []*schema.Column) []expr {
-	all := make([]expr, len(columns))
-	for i, column := range columns {
-		all[i] = col(s, column)
-	}
-	return all
+	return collect.Map(columns, func(column *schema.Column) expr { return col(s, column) })
 }
 
 func name(parts ...string) (e expr) {
@@ -100,6 +94,8 @@ func name(parts ...string) (e expr) {
 
 func text(sql string) expr            { return expr{{text: sql}} }
 func tokens(span sqlsyntax.Span) expr { return expr{{kind: tokensPart, span: span}} }
+
+func integer(n int) expr { return text(strconv.Itoa(n)) }
 
 var null, always, never = text("NULL"), text("TRUE"), text("FALSE")
 
@@ -144,11 +140,7 @@ func join(separator string, items []expr) expr {
 
 // each puts every item in the place of format's percent sign.
 func each(format string, items []expr) []expr {
-	wrapped := make([]expr, len(items))
-	for i, item := range items {
-		wrapped[i] = sqlf(format, item)
-	}
-	return wrapped
+	return collect.Map(items, func(item expr) expr { return sqlf(format, item) })
 }
 
 func commas(items []expr) expr { return join(", ", items) }
@@ -203,71 +195,88 @@ func (c *Call) splice(edits []edit) Query {
 	if edits == nil {
 		return Query{}
 	}
-	slices.SortStableFunc(edits, func(a, b edit) int {
-		return cmp.Or(cmp.Compare(a.span.From, b.span.From), cmp.Compare(a.span.To, b.span.To))
-	})
-	q := Query{Text: make([]byte, 0, len(c.Raw)+256)}
-	at := 0
+	slices.SortStableFunc(edits, func(a, b edit) int { return cmp.Or(a.span.From-b.span.From, a.span.To-b.span.To) })
+	out, at, end := &renderer{Call: c}, 0, c.All().To
+	out.query.Text = make([]byte, 0, len(c.Raw)+256)
 	copyTo := func(to int) {
 		if at < to {
-			q.Text = append(q.Text, c.Gap(at)...)
-			c.appendTokens(&q, sqlsyntax.Span{From: at, To: to})
+			out.copy(c.Gap(at))
+			out.tokens(sqlsyntax.Span{From: at, To: to})
 		}
 	}
 	for _, e := range edits {
 		copyTo(e.span.From)
-		q.Text = append(q.Text, ' ')
-		c.appendExpr(&q, e.with)
-		q.Text, at = append(q.Text, ' '), e.span.To
+		out.write(" ")
+		out.expr(e.with)
+		out.write(" ")
+		at = e.span.To
 	}
-	end := c.All().To
 	copyTo(end)
-	q.Text = append(q.Text, c.Gap(end)...)
-	return q
+	out.copy(c.Gap(end))
+	return out.query
 }
 
 func (c *Call) render(e expr) Query {
-	var q Query
-	c.appendExpr(&q, e)
-	return q
+	out := renderer{Call: c}
+	out.expr(e)
+	return out.query
 }
 
-func (c *Call) appendExpr(q *Query, e expr) {
+// renderer spells SQL for a call.
+type renderer struct {
+	*Call
+	query Query
+}
+
+func (r *renderer) write(sql string) { r.query.Text = append(r.query.Text, sql...) }
+func (r *renderer) copy(sql []byte)  { r.query.Text = append(r.query.Text, sql...) }
+func (r *renderer) name(name string) { r.write(r.Dialect.Quote(name)) }
+
+func (r *renderer) expr(e expr) {
 	for _, p := range e {
-		switch p.kind {
-		case textPart:
-			q.Text = append(q.Text, p.text...)
-		case namePart:
-			q.Text = append(q.Text, c.Dialect.Quote(p.text)...)
-		case aliasPart:
+		switch {
+		case p.kind == textPart:
+			r.write(p.text)
+		case p.kind == namePart:
+			r.name(p.text)
+		case p.kind == aliasPart:
 			alias, table, _ := strings.Cut(p.text, "\x00")
-			if c.LockedTables {
+			if r.LockedTables {
 				alias = table
 			}
-			q.Text = append(q.Text, c.Dialect.Quote(alias)...)
-		case lockPart:
-			q.Text = append(q.Text, c.lock...)
-		case tokensPart, incomingPart, borrowedPart:
-			q.Text = append(q.Text, ' ')
-			c.appendTokens(q, p.span)
-			q.Text = append(q.Text, ' ')
-		case numberPart:
-			// As a parameter, so that one prepared statement serves every value.
-			if c.Prepared {
-				q.Text, q.Args = append(q.Text, '?'), append(q.Args, QueryArg{Number: p.number})
-			} else {
-				q.Text = append(q.Text, p.number.String()...)
+			r.name(alias)
+		case p.kind == lockPart:
+			r.write(r.lock)
+		case p.kind == numberPart && r.Prepared: // so that one prepared statement serves every value
+			r.write("?")
+			r.query.Args = append(r.query.Args, QueryArg{Number: p.number})
+		case p.kind == numberPart:
+			r.write(p.number.String())
+		case p.kind != columnPart || p.span.Len() > 0: // a column keeps the app's spelling, in case the word is a keyword there: DAY, DATE
+			r.write(" ")
+			r.tokens(p.span)
+			r.write(" ")
+		default:
+			if r.tokens(p.Of.Qualifier); p.Of.Qualifier.Len() == 0 {
+				r.name(p.Of.Name)
 			}
-		case columnPart:
-			// The app's own spelling stays, in case the word is a keyword there: DAY, DATE.
-			if p.span.Len() > 0 {
-				c.appendExpr(q, tokens(p.span))
-				continue
-			}
-			if c.appendTokens(q, p.Of.Qualifier); p.Of.Qualifier.Len() == 0 {
-				q.Text = append(q.Text, c.Dialect.Quote(p.Of.Name)...)
-			}
-			q.Text = append(append(q.Text, '.'), c.Dialect.Quote(p.Of.NameOf(p.Column))...)
+			r.write(".")
+			r.name(p.Of.NameOf(p.Column))
+		}
+	}
+}
+
+func (r *renderer) tokens(span sqlsyntax.Span) {
+	rest := span
+	for i, _ := slices.BinarySearch(r.lockAt, span.From+1); i < len(r.lockAt) && r.lockAt[i] <= span.To; i++ {
+		r.copy(r.Source(sqlsyntax.Span{From: rest.From, To: r.lockAt[i]}))
+		r.write(" LOCK IN SHARE MODE ")
+		rest.From = r.lockAt[i]
+	}
+	r.copy(r.Source(rest))
+	for i := span.From; r.Prepared && i < span.To; i++ {
+		if r.Kind(i) == sqlsyntax.Param {
+			r.query.Args = append(r.query.Args, QueryArg{Param: r.ParamIndex(i)})
 		}
 	}
 }
@@ -282,20 +291,6 @@ func (c *Call) locking(statement *sqlsyntax.Expr) *Call {
 	}
 	slices.Sort(own.lockAt)
 	return &own
-}
-
-func (c *Call) appendTokens(q *Query, span sqlsyntax.Span) {
-	rest := span
-	for i, _ := slices.BinarySearch(c.lockAt, span.From+1); i < len(c.lockAt) && c.lockAt[i] <= span.To; i++ {
-		q.Text = append(append(q.Text, c.Source(sqlsyntax.Span{From: rest.From, To: c.lockAt[i]})...), " LOCK IN SHARE MODE "...)
-		rest.From = c.lockAt[i]
-	}
-	q.Text = append(q.Text, c.Source(rest)...)
-	for i := span.From; c.Prepared && i < span.To; i++ {
-		if c.Kind(i) == sqlsyntax.Param {
-			q.Args = append(q.Args, QueryArg{Param: c.ParamIndex(i)})
-		}
-	}
 }
 
 // deepest is past the nesting that a server takes.

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/rules"
 	"stockgate/rules/plan"
@@ -26,12 +27,8 @@ type Group struct {
 }
 
 func newGroup(r *schema.Rule, values Cells) *Group {
-	texts := make([]string, len(values))
-	for i := range values {
-		texts[i] = string(values[i])
-	}
 	g := &Group{Total: r, values: values}
-	g.Rule, g.Row, g.Delta = r.Rule, rules.Row{Counter: r.Counter(), Key: groupKey(r.Key, texts)}, number.Zero
+	g.Rule, g.Row, g.Delta = r.Rule, rules.Row{Counter: r.Counter(), Key: groupKey(r.Key, collect.Map(values, func(value []byte) string { return string(value) }))}, number.Zero
 	return g
 }
 
@@ -57,11 +54,7 @@ func (s *Set) Group(read rules.RowRead) *Group {
 	}
 	for _, r := range table.Totals {
 		if r.Name() == read.Rule.Name() {
-			values := make(Cells, len(r.Key))
-			for i := range values {
-				values[i] = []byte(read.Row.Key.Values()[i])
-			}
-			g := newGroup(r, values)
+			g := newGroup(r, collect.Map(read.Row.Key.Values()[:len(r.Key)], func(value string) []byte { return []byte(value) }))
 			g.Delta = number.Int(int64(r.Direction()))
 			return g
 		}
@@ -174,8 +167,8 @@ func Sums(groups ...*Group) Look {
 		if len(g.Total.Amount) > 1 {
 			least = sqlf("MIN(%)", amount)
 		}
-		look.add("SELECT "+strconv.Itoa(i)+", %, COALESCE(SUM(%), 0), %, %, %%",
-			commas(bounds), amount, least, mark, newest, g.rows(bounded...))
+		look.add("SELECT %, %, COALESCE(SUM(%), 0), %, %, %%",
+			integer(i), commas(bounds), amount, least, mark, newest, g.rows(bounded...))
 	}
 	return look
 }

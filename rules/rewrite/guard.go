@@ -65,12 +65,12 @@ func (s *Execution) Refusal() *rules.Refusal {
 			case !c.Verdict.UsesBase():
 			case c.repeated:
 				return c.Refusal(rules.Unsupported, "it lists a row twice after reading it; list each row once")
-			case c.rekeyed && !s.alone(f):
+			case c.rekeyed && !f.alone():
 				return c.Refusal(rules.Unsupported, "it changes the keys of several rows first; assign the key last")
 			}
 		}
 		// Where a rule covers only some rows, the server must say if one is written.
-		if rule := f.Strictest(); f.unsupported != "" && rule.Enforced() && (f.Carrier < 0 || f.CoverageUnknown || !f.Filtered() && f.Unsupported != "") {
+		if rule := f.Strictest; f.unsupported != "" && rule.Enforced() && (f.Carrier < 0 || f.CoverageUnknown || !f.Filtered() && f.Unsupported != "") {
 			return rule.Unsupported(f.unsupported)
 		}
 	}
@@ -85,14 +85,14 @@ func (s *Execution) Guarded() (query Query, refusal *rules.Refusal) {
 	}
 	s.noteCrossings()
 	edits := s.guardSets()
-	if s.w.Insert != nil {
+	if s.Insert != nil {
 		more, refusal := s.guardNewRows()
 		if refusal != nil {
 			return query, refusal
 		}
 		edits = append(edits, more...)
 	}
-	if u := s.w.Update; u != nil && u.SortedByKey != nil {
+	if u := s.Update; u != nil && u.SortedByKey != nil {
 		edits = append(edits, edit{u.Tail, sortedTail(u)})
 	}
 	return s.call.splice(edits), nil
@@ -100,20 +100,20 @@ func (s *Execution) Guarded() (query Query, refusal *rules.Refusal) {
 
 // decidedSets has the assignments as the verdicts leave them, and says which are not the app's own.
 func (s *Execution) decidedSets() (sets []assignment, edited []bool) {
-	sets, edited = slices.Clone(s.w.sets), make([]bool, len(s.w.sets))
+	sets, edited = slices.Clone(s.sets), make([]bool, len(s.sets))
 	for _, f := range s.findings {
 		if f.Own < 0 {
 			continue
 		}
-		if value := s.rebased(f, sets[f.Own].value); value != nil {
+		if value := f.rebased(sets[f.Own].value); value != nil {
 			sets[f.Own].value, edited[f.Own] = value, true
 		}
 		for _, i := range f.Others {
-			if value := s.keepOther(f, i, sets[i].value); value != nil {
+			if value := f.keepOther(i, sets[i].value); value != nil {
 				sets[i].value, edited[i] = value, true
 			}
 		}
-		s.noteWritten(f)
+		f.noteWritten()
 	}
 	return sets, edited
 }
@@ -123,7 +123,7 @@ func (s *Execution) guardSets() (edits []edit) {
 	// The checks read the values as they are without other checks around them.
 	plain := slices.Clone(sets)
 	for _, f := range s.findings {
-		if f.Carrier < 0 || !f.Strictest().Enforced() {
+		if f.Carrier < 0 || !f.Strictest.Enforced() {
 			continue
 		}
 		wrap := func(i int, value expr) {
@@ -132,17 +132,17 @@ func (s *Execution) guardSets() (edits []edit) {
 			}
 		}
 		for _, i := range f.Others {
-			wrap(i, s.guardOther(f, i, sets[i].value))
+			wrap(i, f.guardOther(i, sets[i].value))
 		}
-		wrap(f.Carrier, s.guardExisting(f, plain, sets[f.Carrier].value))
+		wrap(f.Carrier, f.guardExisting(plain, sets[f.Carrier].value))
 	}
 	for _, f := range s.findings {
 		f.noteNewStates()
 	}
 	for _, c := range s.totals {
-		if i := s.w.FirstSet(c.Source, c.Uses); i >= 0 && c.Enforced() {
+		if i := s.FirstSet(c.Source, c.Uses); i >= 0 && c.Enforced() {
 			// The guard knows a row by its key, so it goes ahead of any assignment to that.
-			if first := s.w.FirstSet(c.Source, func(column *schema.Column) bool { return slices.Contains(c.Source.Table.Identity, column) }); first >= 0 {
+			if first := s.FirstSet(c.Source, func(column *schema.Column) bool { return slices.Contains(c.Source.Table.Identity, column) }); first >= 0 {
 				i = min(i, first)
 			}
 			sets[i].value, edited[i] = c.guardUnprobed(plain[i:], sets[i].value), true
@@ -157,18 +157,18 @@ func (s *Execution) guardSets() (edits []edit) {
 }
 
 // alone reports whether the statement writes no row but that of the finding's one change.
-func (s *Execution) alone(f *finding) bool {
-	return len(f.changes) == 1 && f.matched == 1 && (s.w.Insert == nil || len(s.w.Insert.Tuples) == 1)
+func (f *finding) alone() bool {
+	return len(f.changes) == 1 && f.matched == 1 && (f.Insert == nil || len(f.Insert.Tuples) == 1)
 }
 
 // perRow picks an expression by the row's key. Rows for which of gives nil,
 // and rows that were not found, get otherwise. It is nil if all do.
-func (s *Execution) perRow(f *finding, of func(*change) expr, otherwise expr) expr {
+func (f *finding) perRow(of func(*change) expr, otherwise expr) expr {
 	var arms []arm
 	for _, c := range f.changes {
 		if e := of(c); c.Row.Key == "" && !f.certain {
 			continue
-		} else if e != nil && (f.certain || c.rekeyed && s.alone(f)) {
+		} else if e != nil && (f.certain || c.rekeyed && f.alone()) {
 			return e
 		} else if e != nil {
 			arms = append(arms, arm{c, e})
@@ -178,7 +178,7 @@ func (s *Execution) perRow(f *finding, of func(*change) expr, otherwise expr) ex
 		return nil
 	}
 	slices.SortStableFunc(arms, func(a, b arm) int { return cmp.Compare(a.hash, b.hash) })
-	found := s.search(f, arms)
+	found := f.search(arms)
 	if len(arms) <= armsPerCase {
 		return sqlf("CASE% ELSE % END", found, otherwise)
 	}
@@ -186,7 +186,7 @@ func (s *Execution) perRow(f *finding, of func(*change) expr, otherwise expr) ex
 	for i := range arms {
 		arms[i].value = always
 	}
-	return sqlf("IF(CASE% END, CASE% END, %)", s.search(f, arms), found, otherwise)
+	return sqlf("IF(CASE% END, CASE% END, %)", f.search(arms), found, otherwise)
 }
 
 type arm struct {
@@ -197,24 +197,24 @@ type arm struct {
 const armsPerCase = 16
 
 // search is the WHEN clauses that find a row's arm. The server tries them in order, so many are halved by their hashes.
-func (s *Execution) search(f *finding, arms []arm) (cases expr) {
+func (f *finding) search(arms []arm) (cases expr) {
 	half := len(arms) / 2
 	for half > 0 && arms[half-1].hash == arms[half].hash {
 		half--
 	}
 	if len(arms) > armsPerCase && half > 0 {
-		return sqlf(" WHEN % < % THEN CASE% END%", keyHash(f.Source), text(strconv.Itoa(arms[half].hash)),
-			s.search(f, arms[:half]), s.search(f, arms[half:]))
+		return sqlf(" WHEN % < % THEN CASE% END%", keyHash(f.Source), integer(arms[half].hash),
+			f.search(arms[:half]), f.search(arms[half:]))
 	}
 	for _, a := range arms {
-		cases = append(cases, sqlf(" WHEN % THEN %", isKey(f.Source, a.Row.Key, s.call), a.value)...)
+		cases = append(cases, sqlf(" WHEN % THEN %", isKey(f.Source, a.Row.Key, f.call), a.value)...)
 	}
 	return cases
 }
 
 // rebased returns the column's new value if some rows do not get the app's own.
-func (s *Execution) rebased(f *finding, own expr) expr {
-	return s.perRow(f, func(c *change) expr {
+func (f *finding) rebased(own expr) expr {
+	return f.perRow(func(c *change) expr {
 		switch v := &c.Verdict; {
 		case !c.Rule.Enforced():
 			return nil
@@ -222,7 +222,7 @@ func (s *Execution) rebased(f *finding, own expr) expr {
 			return f.current
 		case v.Action != rules.Rebased:
 			return nil
-		case f.Column.Unsigned && s.passes(f, c.Rule): // which cannot show the oversell, and must not fail for it
+		case f.Column.Unsigned && f.passes(c.Rule): // which cannot show the oversell, and must not fail for it
 			return sqlf("GREATEST(COALESCE(%, 0) + %, 0)", f.exactly, amount(v.Delta))
 		case f.Column.HoldsText():
 			// The app's own spelling if it is right, and never thirty zeros.
@@ -251,41 +251,41 @@ func (f *finding) moved(delta number.Number, fromNull bool) expr {
 
 // guardExisting wraps the value of the finding's carrier. The check stands at
 // the first assignment that matters, where the column and its bounds are all still old.
-func (s *Execution) guardExisting(f *finding, sets []assignment, value expr) expr {
+func (f *finding) guardExisting(sets []assignment, value expr) expr {
 	if f.unsupported != "" {
 		covered := f.enforced()
 		if f.Refilters {
-			covered = sqlf("(% OR %)", covered, covered.with(s.w.after(sets[f.Carrier:])))
+			covered = sqlf("(% OR %)", covered, covered.with(f.after(sets[f.Carrier:])))
 		}
-		return s.guard(value, f.forEachRow(covered), f.Strictest().Unsupported(f.unsupported))
+		return f.guard(value, f.forEachRow(covered), f.Strictest.Unsupported(f.unsupported))
 	}
-	after := s.w.after(sets[f.Carrier:])
+	after := f.after(sets[f.Carrier:])
 	var inside expr
 	if f.Value.Inside != nil {
-		inside = appText(f.Value.Inside).with(s.w.after(sets[f.Carrier:f.Own]))
+		inside = appText(f.Value.Inside).with(f.after(sets[f.Carrier:f.Own]))
 	}
 	for _, rule := range slices.Backward(f.Rules) {
 		if !rule.Enforced() || f.holdsStates() {
 			continue
 		}
-		bounded := s.bounded(f, rule)
+		bounded := f.bounded(rule)
 		bad, simple := f.movedOutOfBounds(bounded)
 		if rule.Remote {
 			values := f.newValues(f.current.with(after), inside)
-			bad = s.perRow(f, func(c *change) expr {
+			bad = f.perRow(func(c *change) expr {
 				return under(rule, f.covers(rule, after), f.outOfBounds(withLimits(bounded, c.Limits), asItIs, after, values))
 			}, never)
 			unprobed := f.forEachRow(f.covers(rule, after))
-			if known := s.perRow(f, func(c *change) expr { return never }, unprobed); known != nil {
+			if known := f.perRow(func(c *change) expr { return never }, unprobed); known != nil {
 				unprobed = known
 			}
-			value = s.guard(value, unprobed, rule.Refusal(rules.Conflict, "it writes a row whose bounds were not looked up; retry, with fewer rows"))
+			value = f.guard(value, unprobed, rule.Refusal(rules.Conflict, "it writes a row whose bounds were not looked up; retry, with fewer rows"))
 		} else if !simple {
 			bad = under(rule, f.covers(rule, after), f.outOfBounds(bounded, asItIs, after, f.newValues(f.current.with(after), inside)))
 		}
-		value = s.guard(value, bad, f.crossing(rule))
+		value = f.guard(value, bad, f.crossing(rule))
 	}
-	return s.guard(value, s.stale(f, sets), f.refusal(f.Strictest(), rules.Conflict, rules.StaleCause))
+	return f.guard(value, f.stale(sets), f.refusal(f.Strictest, rules.Conflict, rules.StaleCause))
 }
 
 // forEachRow keeps a condition from being a constant, which the server would evaluate even if no row matches.
@@ -305,16 +305,16 @@ func (f *finding) enforced() expr {
 }
 
 // stale is the condition that a row is not as its verdict assumed.
-func (s *Execution) stale(f *finding, sets []assignment) expr {
+func (f *finding) stale(sets []assignment) expr {
 	current, states := f.exactly, f.holdsStates()
 	if states {
 		current = f.current
 	}
 	// A probe of an UPDATE may have found another row than the one it now meets, or none.
-	u := s.w.Update
+	u := f.Update
 	var absolute expr
 	if u != nil && f.asks && len(f.changes) <= 1 && f.Own >= 0 && !u.OwnCheck(f.Target, f.Rules[0]) {
-		absolute = s.absolute(f, sets[f.Carrier:f.Own], asItIs)
+		absolute = f.absolute(sets[f.Carrier:f.Own], asItIs)
 	}
 	// The statement itself may bring a row under the rule.
 	strangers := absolute != nil && (!f.Refilters || f.matched <= len(f.changes))
@@ -322,13 +322,13 @@ func (s *Execution) stale(f *finding, sets []assignment) expr {
 	if strangers {
 		otherwise = sqlf("% AND (%) AND % <=> %", f.enforced(), absolute, current, current)
 	}
-	bad := s.perRow(f, func(c *change) expr {
+	bad := f.perRow(func(c *change) expr {
 		v := &c.Verdict
 		wasNumber := v.Action == rules.Rebased && !v.Base.IsNull()
 		switch {
 		case !c.Rule.Enforced():
 		case v.Action == rules.Checked:
-			return s.movedFrom(f, v.Base, states)
+			return f.movedFrom(v.Base, states)
 		case v.Returns:
 			return f.refilled(v)
 		case wasNumber && f.Column.Kind == schema.Text:
@@ -348,12 +348,12 @@ func (s *Execution) stale(f *finding, sets []assignment) expr {
 }
 
 // movedFrom is the condition that the row no longer holds a base. States says that its values are words.
-func (s *Execution) movedFrom(f *finding, base number.Number, states bool) expr {
+func (f *finding) movedFrom(base number.Number, states bool) expr {
 	switch {
 	case f.IsState():
-		return sqlf("NOT %", s.holds(f, base))
+		return sqlf("NOT %", f.holds(base))
 	case states:
-		return sqlf("NOT (NULLIF(CONCAT(%), '') <=> %)", f.current, s.state(f, base))
+		return sqlf("NOT (NULLIF(CONCAT(%), '') <=> %)", f.current, f.state(base))
 	case f.Column.Kind == schema.Integer: // which compares exactly as it is
 		return sqlf("NOT (% <=> %)", f.current, amount(base))
 	}
@@ -379,9 +379,9 @@ func (f *finding) holdsStates() bool {
 	})
 }
 
-func (s *Execution) state(f *finding, value number.Number) expr {
+func (f *finding) state(value number.Number) expr {
 	if value.IsNull() {
 		return null
 	}
-	return literal(f.Column, value.String(), s.call.ResultCharset)
+	return literal(f.Column, value.String(), f.call.ResultCharset)
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/rules"
 	"stockgate/rules/plan"
 	"stockgate/rules/schema"
@@ -56,11 +57,8 @@ func lineImage(r *schema.Rule, s *plan.Source, v view, counts expr) []expr {
 	return slices.Concat([]expr{counts, digest(r.Key, s, v)}, lineValues(r, s, v), portables(r.Key, s, v))
 }
 
-func portables(columns []*schema.Column, s *plan.Source, v view) (values []expr) {
-	for _, column := range columns {
-		values = append(values, portable(column, col(s, column).with(v)))
-	}
-	return values
+func portables(columns []*schema.Column, s *plan.Source, v view) []expr {
+	return collect.Map(columns, func(column *schema.Column) expr { return portable(column, col(s, column).with(v)) })
 }
 
 // lineValues selects what lineIn reads.

@@ -44,11 +44,11 @@ func (l Look) Statements(site Site) (statements []string) {
 	call := &Call{Statement: &sqlsyntax.Statement{Dialect: site.Dialect}, LockedTables: site.LockedTables, lock: site.clause()}
 	head := "SELECT " + site.Identity + strings.Repeat(", NULL", l.columns-1)
 	for chunk := range slices.Chunk(l.selects, call.perProbe()) {
-		query := Query{Text: []byte(head)}
+		out := renderer{Call: call}
 		for _, member := range chunk {
-			call.appendExpr(&query, sqlf(" UNION ALL (%%)", member, expr{{kind: lockPart}}))
+			out.expr(sqlf(" UNION ALL (%%)", member, expr{{kind: lockPart}}))
 		}
-		statements = append(statements, string(query.Text)+" LIMIT 18446744073709551615")
+		statements = append(statements, head+string(out.query.Text)+" LIMIT 18446744073709551615")
 	}
 	return statements
 }

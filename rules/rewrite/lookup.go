@@ -44,7 +44,7 @@ type Removal plan.Removal
 // They are for those columns whose names wanted accepts.
 func (r *Removal) Lookups(call *Call, lock bool, wanted func(*rules.Rule) bool) (lookups []Lookup) {
 	for _, t := range r.Targets {
-		if !wanted(t.Strictest()) || call.excludes(r.Rows.Conditions, t.Source, t.Rules) {
+		if !wanted(t.Strictest) || call.excludes(r.Rows.Conditions, t.Source, t.Rules) {
 			continue
 		}
 		l := Lookup{target: t}

@@ -26,8 +26,8 @@ type Mergeable struct {
 
 // Mergeable reports whether the write, with its verdict filled in, can be merged.
 func (s *Execution) Mergeable() (Mergeable, bool) {
-	u := s.w.Update
-	if s.w.Merge == nil || len(s.findings) != 1 {
+	u := s.Update
+	if s.Merge == nil || len(s.findings) != 1 {
 		return Mergeable{}, false
 	}
 	f := s.findings[0]
@@ -45,11 +45,11 @@ func (s *Execution) Mergeable() (Mergeable, bool) {
 		return Mergeable{}, false
 	}
 	var ok bool
-	if m.kept, ok = s.mergeOthers(f, c); !ok {
+	if m.kept, ok = f.mergeOthers(c); !ok {
 		return Mergeable{}, false
 	}
 	skip := -1
-	if threshold := s.w.Merge.Threshold; threshold != nil {
+	if threshold := s.Merge.Threshold; threshold != nil {
 		if m.threshold, ok = s.call.number(threshold.Constant); !ok || f.Column.Kind == schema.Text {
 			return Mergeable{}, false
 		}
@@ -76,8 +76,8 @@ func (s *Execution) Mergeable() (Mergeable, bool) {
 // keepsMatching reports whether the row still meets the WHERE after the
 // statement's other assignments, as it does after a whole-row save of its own key.
 func (s *Execution) keepsMatching() bool {
-	for _, a := range s.w.sets {
-		for _, c := range s.w.Update.Conditions.List {
+	for _, a := range s.sets {
+		for _, c := range s.Update.Conditions.List {
 			if c.Cell != a.Cell || c.Cell == s.findings[0].At() {
 				continue
 			}
@@ -97,12 +97,12 @@ func (s *Execution) keepsMatching() bool {
 // CanWait reports whether the write, with its verdict filled in, may be sent later than the app has sent it:
 // it moves one row, which it finds by its key, and asks nothing of that but its room.
 func (s *Execution) CanWait() bool {
-	if s.w.Merge == nil || len(s.findings) != 1 || !s.findings[0].certain {
+	if s.Merge == nil || len(s.findings) != 1 || !s.findings[0].certain {
 		return false
 	}
 	f := s.findings[0]
 	action := f.changes[0].Verdict.Action
-	if threshold := s.w.Merge.Threshold; threshold != nil {
+	if threshold := s.Merge.Threshold; threshold != nil {
 		need, _ := s.call.number(threshold.Constant)
 		// Below 0, a row may have room under the rule and none under the app's own condition.
 		backorders := slices.ContainsFunc(f.Rules, func(r *schema.Rule) bool { return r.Low == nil || r.Limits.Min.Sign() < 0 })
@@ -110,9 +110,9 @@ func (s *Execution) CanWait() bool {
 			return false
 		}
 	}
-	return (action == rules.Relative || action == rules.Rebased) && !slices.ContainsFunc(s.w.Update.Conditions.List, func(c plan.Condition) bool {
+	return (action == rules.Relative || action == rules.Rebased) && !slices.ContainsFunc(s.Update.Conditions.List, func(c plan.Condition) bool {
 		return c.Column != f.Column && (c.Operator != "=" || !slices.Contains(f.Source.Table.Primary, c.Column))
-	}) && len(s.w.Update.Conditions.List) <= len(f.Source.Table.Primary)+1 && !s.w.Update.Limited
+	}) && len(s.Update.Conditions.List) <= len(f.Source.Table.Primary)+1 && !s.Update.Limited
 }
 
 // Merged returns one statement for a batch of the write's group, to run on the
@@ -120,8 +120,8 @@ func (s *Execution) CanWait() bool {
 // run in order, would have; else it fails or matches nothing.
 func (m Mergeable) Merged(batch []Mergeable) Query {
 	s := m.execution
-	f, u := s.findings[0], s.w.Update
-	threshold := s.w.Merge.Threshold
+	f, u := s.findings[0], s.Update
+	threshold := s.Merge.Threshold
 	total, need := number.Zero, batch[0].threshold
 	for _, write := range batch {
 		// The write's condition, in terms of the value before the batch.
@@ -143,9 +143,9 @@ func (m Mergeable) Merged(batch []Mergeable) Query {
 	if !f.certain {
 		same = sqlf("% AND % AND %", same, isKey(f.Source, f.changes[0].Row.Key, s.call), f.enforced())
 	}
-	edits := []edit{{s.w.sets[f.Own].node.Span, value}, insertAt(u.Filter.To, sqlf("AND %", same))}
+	edits := []edit{{s.sets[f.Own].node.Span, value}, insertAt(u.Filter.To, sqlf("AND %", same))}
 	for _, i := range m.kept {
-		edits = append(edits, edit{s.w.sets[i].node.Span, col(f.Source, s.w.sets[i].Column)})
+		edits = append(edits, edit{s.sets[i].node.Span, col(f.Source, s.sets[i].Column)})
 	}
 	if threshold != nil {
 		edits = append(edits, edit{threshold.Value, sqlf("(%)", amount(need))})

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/rules"
 	"stockgate/rules/plan"
@@ -39,73 +40,62 @@ func (r *newRow) guard(s *Execution, at cell, bad expr, refusal *rules.Refusal) 
 
 // guardNewRows holds the rows of an INSERT, REPLACE or LOAD DATA to the bounds.
 func (s *Execution) guardNewRows() (edits []edit, refusal *rules.Refusal) {
-	n := s.w.Insert
-	replaced, states := s.replaced(), map[*finding]bool{}
-	for _, f := range s.findings {
-		states[f] = f.holdsStates()
-	}
+	n := s.Insert
+	s.noteReplaced()
+	counting := collect.Where(s.findings, func(f *finding) bool { return !f.holdsStates() })
 	row := newRow{values: map[*schema.Column]expr{}, checked: map[*schema.Column]expr{}}
 	for row.tuple = range max(len(n.Tuples), 1) {
 		clear(row.values)
 		clear(row.checked)
 		row.spelled = s.newRow(row.tuple)
 		for _, f := range s.findings {
-			if refusal := s.replaceValue(f, &row, replaced[f][row.tuple]); refusal != nil {
+			if refusal := f.replaceValue(&row); refusal != nil {
 				return nil, refusal
 			}
 		}
 		maps.Copy(row.checked, row.values)
-		for _, f := range s.findings {
-			if !states[f] {
-				s.guardNewRow(f, &row, replaced[f][row.tuple])
-			}
+		for _, f := range counting {
+			f.guardNewRow(&row)
 		}
 		for _, c := range s.totals {
 			c.guardNewRow(&row)
 		}
 		if len(row.checked) > 0 && n.Wrapped && n.Borrows {
-			return nil, s.w.Rule().Unsupported("an upsert that uses the columns of its query must list them in a plain SELECT")
+			return nil, s.Rule.Unsupported("an upsert that uses the columns of its query must list them in a plain SELECT")
 		}
 		edits = append(edits, row.edits(s.call, n)...)
 	}
 	return edits, nil
 }
 
-// replacements has, for each protected column, the change that each tuple of a REPLACE makes to a row under an enforced rule.
-type replacements map[*finding]map[int]*change
-
-func (s *Execution) replaced() replacements {
-	if s.w.Insert == nil || !s.w.Insert.Replace {
-		return nil
-	}
-	replaced := replacements{}
+// noteReplaced is for when the probes have run.
+func (s *Execution) noteReplaced() {
 	for _, f := range s.findings {
-		replaced[f] = map[int]*change{}
 		for _, c := range f.changes {
-			if c.Probed && c.Rule.Enforced() {
-				replaced[f][c.tuple] = c
+			if s.Insert != nil && s.Insert.Replace && c.Probed && c.Rule.Enforced() {
+				collect.Put(&f.replaced, c.tuple, c)
 			}
 		}
 	}
-	return replaced
 }
 
 // decidedRow is one of the statement's tuples as the verdicts leave it.
-func (s *Execution) decidedRow(tuple int, replaced replacements) view {
+func (s *Execution) decidedRow(tuple int) view {
 	row := newRow{tuple: tuple, values: map[*schema.Column]expr{}, spelled: s.newRow(tuple)}
 	for _, f := range s.findings {
-		_ = s.replaceValue(f, &row, replaced[f][tuple]) // Guarded gives its refusal
+		_ = f.replaceValue(&row) // Guarded gives its refusal
 	}
 	return row.view
 }
 
 // replaceValue carries out the verdict on a row that REPLACE overwrites. The
 // statement cannot see that row, so its value comes from the probe that locked it.
-func (s *Execution) replaceValue(f *finding, row *newRow, c *change) *rules.Refusal {
+func (f *finding) replaceValue(row *newRow) *rules.Refusal {
+	c := f.replaced[row.tuple]
 	if c == nil {
 		return nil
 	}
-	if s.w.Insert.Value(row.tuple, f.Column) == nil && c.Value != c.Current {
+	if f.Insert.Value(row.tuple, f.Column) == nil && c.Value != c.Current {
 		return c.Refusal(rules.Unsupported, "REPLACE leaves the column out, which would reset it")
 	}
 	switch action := c.Verdict.Action; {
@@ -114,15 +104,15 @@ func (s *Execution) replaceValue(f *finding, row *newRow, c *change) *rules.Refu
 	case action == rules.Rebased:
 		row.values[f.Column] = text(c.Current.Add(c.Verdict.Delta).String())
 	case action == rules.Unchanged && c.Current != c.Value:
-		row.values[f.Column] = s.state(f, c.Current)
+		row.values[f.Column] = f.state(c.Current)
 	}
 	return nil
 }
 
-func (s *Execution) guardNewRow(f *finding, row *newRow, replaced *change) {
-	n := s.w.Insert
-	restored := replaced == nil && s.call.Restoring
-	if !f.Strictest().Enforced() || restored || n.Upsert && f.existing[row.tuple] || len(row.values) == 0 && s.plainlyWithinBounds(f, row.tuple) {
+func (f *finding) guardNewRow(row *newRow) {
+	n, replaced := f.Insert, f.replaced[row.tuple]
+	restored := replaced == nil && f.call.Restoring
+	if !f.Strictest.Enforced() || restored || n.Upsert && f.existing[row.tuple] || len(row.values) == 0 && f.plainlyWithinBounds(row.tuple) {
 		return
 	}
 	// A value may name the columns before it, so the check stands at the last that matters.
@@ -147,18 +137,18 @@ func (s *Execution) guardNewRow(f *finding, row *newRow, replaced *change) {
 	effect := newRowEffect(n, row.tuple, f.Needs)
 	limits, probed := f.newLimits[row.tuple]
 	for _, rule := range f.Rules {
-		covered, bounded := holds(rule.Terms.Own, f.Source, row.view), s.bounded(f, rule)
+		covered, bounded := holds(rule.Terms.Own, f.Source, row.view), f.bounded(rule)
 		switch {
-		case !rule.Enforced() || rule.Excludes(s.call.tupleWord(n, row.tuple)) || f.newOutside[tupleUnder{row.tuple, rule}]:
+		case !rule.Enforced() || rule.Excludes(f.call.tupleWord(n, row.tuple)) || f.newOutside[tupleUnder{row.tuple, rule}]:
 		case rule.Remote && (effect != "" || !probed):
-			row.guard(s, carrier, sqlf("RAND() < 2 AND %", covered), rule.Unsupported(cmp.Or(effect, "the bounds of its rows cannot be looked up beforehand; list the rows")))
+			row.guard(f.Execution, carrier, sqlf("RAND() < 2 AND %", covered), rule.Unsupported(cmp.Or(effect, "the bounds of its rows cannot be looked up beforehand; list the rows")))
 		case effect != "":
-			row.guard(s, carrier, covered, rule.Unsupported(effect))
+			row.guard(f.Execution, carrier, covered, rule.Unsupported(effect))
 		default:
 			if rule.Remote {
 				bounded = withLimits(bounded, limits)
 			}
-			row.guard(s, carrier, under(rule, covered, f.outOfBounds(bounded, before, row.view, []expr{f.number(row.view(f.At()))})), f.crossing(rule))
+			row.guard(f.Execution, carrier, under(rule, covered, f.outOfBounds(bounded, before, row.view, []expr{f.number(row.view(f.At()))})), f.crossing(rule))
 		}
 	}
 }
@@ -173,11 +163,11 @@ func (f *finding) number(value expr) expr {
 
 // plainlyWithinBounds spares an import's rows their checks: it reports whether a
 // tuple's own literals show that no rule can refuse it.
-func (s *Execution) plainlyWithinBounds(f *finding, tuple int) bool {
-	value, spelled := s.tupleNumber(tuple, f.Column)
+func (f *finding) plainlyWithinBounds(tuple int) bool {
+	value, spelled := f.tupleNumber(tuple, f.Column)
 	return !slices.ContainsFunc(f.Rules, func(rule *schema.Rule) bool {
 		within := spelled && rule.Fixed && !rule.Limits.Crossed(number.Number{}, value)
-		return !within && (rule.Low != nil || rule.High != nil) && !rule.Excludes(s.call.tupleWord(s.w.Insert, tuple))
+		return !within && (rule.Low != nil || rule.High != nil) && !rule.Excludes(f.call.tupleWord(f.Insert, tuple))
 	})
 }
 

@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"stockgate/internal/common/number"
@@ -73,7 +72,7 @@ func (c *Call) otherValue(a assignment) (rules.Other, bool) {
 }
 
 var (
-	timeTypes = []string{"date", "datetime", "timestamp", "time", "year"}
+	timeTypes = sqlsyntax.WordSet("date datetime timestamp time year")
 	// A time may be spelled with or without the zeros at its end.
 	zerosOfTime = regexp.MustCompile(`( 00:00:00)?(\.0*)?$`)
 	// PHP shops keep times as seconds since 1970, and Java ones as milliseconds.
@@ -82,7 +81,7 @@ var (
 )
 
 func holdsTime(c *schema.Column, v rules.Other) bool {
-	return slices.Contains(timeTypes, c.Type) || c.Kind == schema.Integer && unixTime.MatchString(v.Text) && timeName.MatchString(c.Name)
+	return timeTypes[c.Type] || c.Kind == schema.Integer && unixTime.MatchString(v.Text) && timeName.MatchString(c.Name)
 }
 
 func same(c *schema.Column, a, b rules.Other) bool {
@@ -94,7 +93,7 @@ func same(c *schema.Column, a, b rules.Other) bool {
 		y, _ := number.Parse(b.Text)
 		return isNumber && x == y
 	}
-	return slices.Contains(timeTypes, c.Type) && zerosOfTime.ReplaceAllString(a.Text, "") == zerosOfTime.ReplaceAllString(b.Text, "")
+	return timeTypes[c.Type] && zerosOfTime.ReplaceAllString(a.Text, "") == zerosOfTime.ReplaceAllString(b.Text, "")
 }
 
 // equals is the condition that e, a value of the column, is what the app has read.
@@ -125,30 +124,30 @@ func (c *change) sparesOthers() bool {
 }
 
 // isStale is the condition, as assignment i sees the row, that the protected column has moved since it was read.
-func (s *Execution) isStale(f *finding, c *change, i int) expr {
+func (f *finding) isStale(c *change, i int) expr {
 	expected := c.Verdict.Base
 	switch {
-	case !s.w.Ordered:
+	case !f.Ordered:
 		return always
 	case i > f.Own:
 		expected = c.Value
 	}
 	if f.IsState() || expected.IsWord() {
-		return sqlf("NOT %", s.holds(f, expected))
+		return sqlf("NOT %", f.holds(expected))
 	}
 	return sqlf("NOT (% <=> %)", f.exactly, amount(expected))
 }
 
 // keepOther returns the value of assignment i, if a stale write is to leave the column as it is.
-func (s *Execution) keepOther(f *finding, i int, value expr) expr {
-	a := s.w.sets[i]
-	return s.perRow(f, func(c *change) expr {
-		switch intent, read := s.intent(a, c); {
+func (f *finding) keepOther(i int, value expr) expr {
+	a := f.sets[i]
+	return f.perRow(func(c *change) expr {
+		switch intent, read := f.intent(a, c); {
 		case !c.sparesOthers():
 		case intent == asRead:
-			return sqlf("IF(%, %, %)", s.isStale(f, c, i), col(f.Source, a.Column), value)
+			return sqlf("IF(%, %, %)", f.isStale(c, i), col(f.Source, a.Column), value)
 		case intent == undecided:
-			return sqlf("IF(% AND %, %, %)", s.isStale(f, c, i), equals(read, a.value, a.Column, s.call), col(f.Source, a.Column), value)
+			return sqlf("IF(% AND %, %, %)", f.isStale(c, i), equals(read, a.value, a.Column, f.call), col(f.Source, a.Column), value)
 		}
 		return nil
 	}, value)
@@ -156,22 +155,22 @@ func (s *Execution) keepOther(f *finding, i int, value expr) expr {
 
 // guardOther fails a stale write in which the app and someone else have both changed the column of assignment i.
 // Under on_oversell: allow the app cannot take a refusal there, so its value stands, as it would directly.
-func (s *Execution) guardOther(f *finding, i int, value expr) expr {
-	a := s.w.sets[i]
-	bad := s.perRow(f, func(c *change) expr {
-		intent, read := s.intent(a, c)
+func (f *finding) guardOther(i int, value expr) expr {
+	a := f.sets[i]
+	bad := f.perRow(func(c *change) expr {
+		intent, read := f.intent(a, c)
 		if !c.sparesOthers() || c.Rule.AllowOversell || intent != changed && intent != undecided {
 			return nil
 		}
-		both := sqlf("% AND NOT %", s.isStale(f, c, i), equals(read, col(f.Source, a.Column), a.Column, s.call))
+		both := sqlf("% AND NOT %", f.isStale(c, i), equals(read, col(f.Source, a.Column), a.Column, f.call))
 		// Two who set a word to the same lose nothing. Two who count to the same number along with the protected column do.
-		written, spelled := s.call.otherValue(a)
+		written, spelled := f.call.otherValue(a)
 		counts := c.Verdict.Action != rules.Unchanged && (a.Column.HoldsNumbers() || strings.ContainsAny(written.Text, "0123456789"))
 		if spelled && !written.Hashed && a.Column.Type != "bit" && !counts {
-			return sqlf("% AND NOT %", both, equals(written, col(f.Source, a.Column), a.Column, s.call))
+			return sqlf("% AND NOT %", both, equals(written, col(f.Source, a.Column), a.Column, f.call))
 		}
 		if intent == undecided {
-			return sqlf("% AND NOT %", both, equals(read, a.value, a.Column, s.call))
+			return sqlf("% AND NOT %", both, equals(read, a.value, a.Column, f.call))
 		}
 		return both
 	}, never)
@@ -180,16 +179,16 @@ func (s *Execution) guardOther(f *finding, i int, value expr) expr {
 	}
 	cause := fmt.Sprintf("the app and someone else have both changed %s since the row was read; read it again and retry", a.Column.Name)
 	if a.Column.HoldsNumbers() {
-		cause += fmt.Sprintf(", or add the rule {table: %s, column: %s} so that both changes count", f.Strictest().Table, a.Column.Name)
+		cause += fmt.Sprintf(", or add the rule {table: %s, column: %s} so that both changes count", f.Strictest.Table, a.Column.Name)
 	}
-	return s.guard(value, bad, f.refusal(f.Strictest(), rules.Conflict, cause))
+	return f.guard(value, bad, f.refusal(f.Strictest, rules.Conflict, cause))
 }
 
 // noteWritten gives each change the other columns as the app knows them once it has written.
-func (s *Execution) noteWritten(f *finding) {
+func (f *finding) noteWritten() {
 	var written rules.Others
 	for _, i := range f.Others {
-		if value, spelled := s.call.otherValue(s.w.sets[i]); spelled {
+		if value, spelled := f.call.otherValue(f.sets[i]); spelled {
 			written = append(written, value)
 		}
 	}
@@ -199,9 +198,9 @@ func (s *Execution) noteWritten(f *finding) {
 }
 
 // mergeOthers lists the assignments that a merged statement must leave out, and reports false if one of them may conflict.
-func (s *Execution) mergeOthers(f *finding, c *change) (kept []int, ok bool) {
+func (f *finding) mergeOthers(c *change) (kept []int, ok bool) {
 	for _, i := range f.Others {
-		switch intent, _ := s.intent(s.w.sets[i], c); {
+		switch intent, _ := f.intent(f.sets[i], c); {
 		case !c.sparesOthers() || intent == unread:
 		case intent == asRead:
 			kept = append(kept, i)

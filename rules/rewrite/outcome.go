@@ -1,8 +1,10 @@
 package rewrite
 
 import (
+	"cmp"
 	"slices"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/rules"
 	"stockgate/rules/schema"
@@ -13,7 +15,7 @@ func (s *Execution) Changes() (changes []*rules.Change) {
 	for _, f := range s.findings {
 		f.noteRepeats()
 		for _, c := range f.changes {
-			c.Bare = len(s.w.sets) == 1
+			c.Bare = len(s.sets) == 1
 			c.Bulk, c.Restock = c.Bulk || len(f.changes) > rules.FewRows, c.Restock || f.Value.Imported
 			changes = append(changes, &c.Change)
 		}
@@ -24,7 +26,7 @@ func (s *Execution) Changes() (changes []*rules.Change) {
 // Foresaw reports whether the probes found as many rows as an UPDATE went on to
 // match. If not, the Changes are not what it did.
 func (s *Execution) Foresaw(matched uint64) bool {
-	u := s.w.Update
+	u := s.Update
 	if slices.ContainsFunc(s.totals, func(c *TotalCheck) bool { return c.bulk }) {
 		return false
 	}
@@ -33,10 +35,10 @@ func (s *Execution) Foresaw(matched uint64) bool {
 
 // Rows identifies the rows of an UPDATE by the text that chooses them; "" for other statements.
 func (s *Execution) Rows() string {
-	if s.w.Update == nil || s.w.Deletes {
+	if s.Update == nil || s.Deletes {
 		return ""
 	}
-	q := s.call.render(selectRows(s.w.Update, nil, nil))
+	q := s.call.render(selectRows(s.Update, nil, nil))
 	for _, arg := range q.Args {
 		q.Text = append(append(q.Text, 0), s.call.Args[arg.Param].Text...)
 	}
@@ -48,7 +50,7 @@ func (s *Execution) Rows() string {
 func (s *Execution) Unchecked() (refusals []*rules.Refusal) {
 	for _, f := range s.findings {
 		if f.unsupported != "" {
-			refusals = append(refusals, f.Strictest().Unsupported(f.unsupported))
+			refusals = append(refusals, f.Strictest.Unsupported(f.unsupported))
 		}
 	}
 	return refusals
@@ -56,49 +58,47 @@ func (s *Execution) Unchecked() (refusals []*rules.Refusal) {
 
 // NewRows returns an entry for each protected column that the statement may give new rows, and for each total that a restore passes by.
 func (s *Execution) NewRows() (added []rules.NewRows) {
-	n := s.w.Insert
+	n := s.Insert
 	for _, f := range s.findings {
 		if n == nil || n.Listed() && len(f.existing) == len(n.Tuples) {
 			continue
 		}
-		rule := f.Rules[0]
-		if i := slices.IndexFunc(f.Rules, func(r *schema.Rule) bool { return !r.Excludes(s.call.tupleWord(n, 0)) }); i > 0 {
-			rule = f.Rules[i]
-		}
+		rule := cmp.Or(schema.Covering(f.Rules, s.call.tupleWord(n, 0)), f.Rules[0])
 		rows := rules.NewRows{Rule: rule.Rule, Row: rules.Row{Counter: f.Name}, Restored: s.call.Restoring}
 		if n.Listed() && len(n.Tuples) == 1 {
-			rows.Value = s.tupleValue(0, f.Counter)
-			rows.Row.Key = s.tupleKey(0)
+			rows.Value = f.firstValue()
+			rows.Row.Key = f.firstKey()
 			rows.Crosses = !rows.Restored && rule.Limits.Crossed(number.Number{}, rows.Value)
 		}
 		added = append(added, rows)
 	}
-	for _, t := range s.w.Totals {
-		if s.call.Restoring && !s.w.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
+	for _, t := range s.Totals {
+		if s.call.Restoring && !s.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
 			added = append(added, rules.NewRows{Rule: t.Rule.Rule, Row: rules.Row{Counter: t.Counter()}, Restored: true})
 		}
 	}
 	return added
 }
 
-// tupleValue is what a tuple spells for a protected column, or NULL.
-func (s *Execution) tupleValue(tuple int, c *schema.Counter) number.Number {
-	value := s.w.Insert.Value(tuple, c.Column)
-	if _, isConstant := value.Constant(); !isConstant || !c.IsState() {
-		n, _ := s.tupleNumber(tuple, c.Column)
+// firstValue is what the first tuple spells for the column, or NULL.
+func (f *finding) firstValue() number.Number {
+	value := f.Insert.Value(0, f.Column)
+	if _, isConstant := value.Constant(); !isConstant || !f.IsState() {
+		n, _ := f.tupleNumber(0, f.Column)
 		return n
 	}
-	spelled, ok := s.call.otherValue(assignment{Cell: s.w.Insert.Into.Cell(c.Column), node: value})
+	spelled, ok := f.call.otherValue(assignment{Cell: f.At(), node: value})
 	if !ok || spelled.Null || spelled.Hashed {
 		return number.Number{}
 	}
-	return valueIn(c, []byte(spelled.Text))
+	return valueIn(f.Counter, []byte(spelled.Text))
 }
 
-func (s *Execution) tupleKey(tuple int) rules.Key {
+// firstKey is the primary key that it spells, or "".
+func (f *finding) firstKey() rules.Key {
 	var values []string
-	for _, column := range s.w.Insert.Into.Table.Primary {
-		n, ok := s.tupleNumber(tuple, column)
+	for _, column := range f.Source.Table.Primary {
+		n, ok := f.tupleNumber(0, column)
 		if !ok || column.Kind != schema.Integer || column.AutoIncrement && n.Sign() == 0 {
 			return ""
 		}
@@ -109,28 +109,28 @@ func (s *Execution) tupleKey(tuple int) rules.Key {
 
 // NoMatch returns the refusal, if a rule asks for one, for a guarded take that matched no row.
 func (s *Execution) NoMatch() *rules.Refusal {
-	u := s.w.Update
+	u := s.Update
 	for _, f := range s.findings {
-		i := slices.IndexFunc(f.Rules, func(r *schema.Rule) bool { return r.RefuseZeroRows && r.Enforced() })
-		if u == nil || i < 0 || f.Own < 0 || !s.mayTake(f, f.Rules[i]) {
+		rule, asks := collect.First(f.Rules, func(r *schema.Rule) bool { return r.RefuseZeroRows && r.Enforced() })
+		if u == nil || !asks || f.Own < 0 || !f.mayTake(rule) {
 			continue
 		}
-		if u.OwnCheck(f.Target, f.Rules[i]) {
-			return f.refusal(f.Rules[i].Rule, rules.Conflict, "the app's own compare-and-set matched no row; read it again and retry")
+		if u.OwnCheck(f.Target, rule) {
+			return f.refusal(rule.Rule, rules.Conflict, "the app's own compare-and-set matched no row; read it again and retry")
 		}
 		if u.Guard.Mentions(f.At()) {
-			return f.refusal(f.Rules[i].Rule, rules.Bounds, "the app's own condition matched no row, and zero_rows is refuse")
+			return f.refusal(rule.Rule, rules.Bounds, "the app's own condition matched no row, and zero_rows is refuse")
 		}
 	}
 	return nil
 }
 
 // mayTake is false for a write that plainly gives stock back.
-func (s *Execution) mayTake(f *finding, rule *schema.Rule) bool {
+func (f *finding) mayTake(rule *schema.Rule) bool {
 	if !f.Value.Plain || !f.Value.Relative {
 		return true
 	}
-	delta, ok := s.call.number(f.Value.Amount)
+	delta, ok := f.call.number(f.Value.Amount)
 	return !ok || delta.Sign()*rule.Direction() >= 0
 }
 

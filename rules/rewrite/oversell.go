@@ -21,16 +21,16 @@ func (s *Execution) Waive(refusal *rules.Refusal) bool {
 
 // passes reports whether the statement runs without a rule's bound. It does so from the start if a failed one could
 // have left something behind: in a variable, with the app, or in a table with no undo. Then only its probes tell what crosses.
-func (s *Execution) passes(f *finding, rule *rules.Rule) bool {
-	if u := s.w.Update; !rule.AllowOversell || u == nil || u.Joined || u.Effect != "" || s.w.Returns || !f.certain && !s.alone(f) {
+func (f *finding) passes(rule *rules.Rule) bool {
+	if u := f.Update; !rule.AllowOversell || u == nil || u.Joined || u.Effect != "" || f.Returns || !f.certain && !f.alone() {
 		return rule.AllowOversell
 	}
-	return slices.Contains(s.waived, rule) || slices.ContainsFunc(s.w.sets, func(a assignment) bool { return a.node.SideEffect(nil) != "" })
+	return slices.Contains(f.waived, rule) || slices.ContainsFunc(f.sets, func(a assignment) bool { return a.node.SideEffect(nil) != "" })
 }
 
 // bounded returns a rule with the bounds that the statement is held to.
-func (s *Execution) bounded(f *finding, rule *schema.Rule) *schema.Rule {
-	if !s.passes(f, rule.Rule) {
+func (f *finding) bounded(rule *schema.Rule) *schema.Rule {
+	if !f.passes(rule.Rule) {
 		return rule
 	}
 	open := *rule
@@ -47,7 +47,7 @@ func (s *Execution) bounded(f *finding, rule *schema.Rule) *schema.Rule {
 func (s *Execution) noteCrossings() {
 	for _, f := range s.findings {
 		for _, rule := range slices.Backward(f.Rules) {
-			if !rule.Enforced() || !s.passes(f, rule.Rule) || f.unsupported != "" || f.holdsStates() {
+			if !rule.Enforced() || !f.passes(rule.Rule) || f.unsupported != "" || f.holdsStates() {
 				continue
 			}
 			for _, c := range f.changes {

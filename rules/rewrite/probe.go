@@ -1,9 +1,11 @@
 package rewrite
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
@@ -45,39 +47,39 @@ type Probe struct {
 // of an UPDATE take the row locks that it is about to take, and so see past a snapshot.
 func (s *Execution) Probes(lock bool) (probes []Probe) {
 	for _, f := range s.findings {
-		if n := s.w.Insert; n != nil && n.Listed() && (f.remote() || f.reaches()) && (!s.call.Restoring || n.Replace) {
-			probes = append(probes, s.limitProbes(f)...)
+		if n := s.Insert; n != nil && n.Listed() && (f.Remote || f.Reaches) && (!s.call.Restoring || n.Replace) {
+			probes = append(probes, f.limitProbes()...)
 		}
 		switch {
 		case !f.asks:
-		case s.w.Update != nil:
-			if lock && (f.reaches() || f.remote()) { // a rule's subquery starts the snapshot, which must not come before the wait for a row
-				probes = append(probes, Probe{Query: s.call.render(s.call.selectLocked(s.w.Update, text("1"), f.Source, lock)), Learn: func([]Cells) {}})
+		case s.Update != nil:
+			if lock && (f.Reaches || f.Remote) { // a rule's subquery starts the snapshot, which must not come before the wait for a row
+				probes = append(probes, Probe{Query: s.call.render(s.call.selectLocked(s.Update, text("1"), f.Source, lock)), Learn: func([]Cells) {}})
 			}
-			probes = append(probes, s.probe(f, s.call.selectLocked(s.w.Update, s.probeList(f, text("0"), asItIs), f.Source, lock)))
+			probes = append(probes, f.probe(s.call.selectLocked(s.Update, f.probeList(text("0"), asItIs), f.Source, lock)))
 		default:
-			tuples := make([]int, len(s.w.Insert.Tuples))
+			tuples := make([]int, len(s.Insert.Tuples))
 			for i := range tuples {
 				tuples[i] = i
 			}
-			probes = append(probes, s.tupleProbes(f, tuples, "")...)
+			probes = append(probes, f.tupleProbes(tuples, "")...)
 		}
 	}
 	return probes
 }
 
 // limitProbes evaluate the subqueries of the rules for new rows.
-func (s *Execution) limitProbes(f *finding) (probes []Probe) {
+func (f *finding) limitProbes() (probes []Probe) {
 	f.newLimits, f.newOutside = map[int]rules.Limits{}, map[tupleUnder]bool{}
 	var selects []expr
-	for tuple := range s.w.Insert.Tuples {
-		if newRowEffect(s.w.Insert, tuple, f.Needs) == "" && (s.w.Insert.Replace || !s.plainlyWithinBounds(f, tuple)) {
-			low, high := bounds(f.Counter, f.Source, s.newRow(tuple))
-			selects = append(selects, sqlf("SELECT %, %, "+strconv.Itoa(tuple)+", %", low, high, f.whichLeave(s.newRow(tuple))))
+	for tuple := range f.Insert.Tuples {
+		if newRowEffect(f.Insert, tuple, f.Needs) == "" && (f.Insert.Replace || !f.plainlyWithinBounds(tuple)) {
+			low, high := bounds(f.Counter, f.Source, f.newRow(tuple))
+			selects = append(selects, sqlf("SELECT %, %, %, %", low, high, integer(tuple), f.whichLeave(f.newRow(tuple))))
 		}
 	}
 	for chunk := range slices.Chunk(selects, tuplesPerProbe) {
-		probes = append(probes, Probe{Query: s.call.render(unionAll(chunk)), Learn: func(rows []Cells) {
+		probes = append(probes, Probe{Query: f.call.render(unionAll(chunk)), Learn: func(rows []Cells) {
 			for _, row := range rows {
 				tuple := row.int(2)
 				f.newLimits[tuple] = row.limits(0)
@@ -96,7 +98,7 @@ func (s *Execution) CurrentProbes(lock bool) (probes []Probe) {
 		if !f.certain {
 			continue
 		}
-		c, query := f.changes[0], s.call.selectLocked(s.w.Update, sqlf("CONCAT(%)", f.current), f.Source, lock)
+		c, query := f.changes[0], s.call.selectLocked(s.Update, sqlf("CONCAT(%)", f.current), f.Source, lock)
 		probes = append(probes, Probe{Query: s.call.render(query), Learn: func(rows []Cells) {
 			if c.Probed = len(rows) > 0; c.Probed {
 				c.Current = number.ParseOrWord(string(rows[0][0]))
@@ -117,13 +119,13 @@ func (c *change) result() number.Number {
 
 // Unobserved reports whether the write is not checked, and has had no probe to say what it does.
 func (s *Execution) Unobserved() bool {
-	return len(s.findings) == 1 && s.findings[0].certain && !s.findings[0].Strictest().Enforced()
+	return len(s.findings) == 1 && s.findings[0].certain && !s.findings[0].Strictest.Enforced()
 }
 
 // Unremarkable returns an Unobserved write with one more condition: that the row holds its base, or for a move, stays within
 // its bounds. If that matches a row, the caller calls confirm. It is nil if the write has no such form.
 func (s *Execution) Unremarkable(base func(change int) rules.Base) (query Query, confirm func()) {
-	if !s.Unobserved() || s.w.Update.Limited {
+	if !s.Unobserved() || s.Update.Limited {
 		return query, nil
 	}
 	f := s.findings[0]
@@ -138,7 +140,7 @@ func (s *Execution) Unremarkable(base func(change int) rules.Base) (query Query,
 	case crosses != nil:
 		condition = sqlf("NOT (%)", crosses)
 	}
-	return s.call.splice(narrow(s.w.Update.Filter, condition)), func() {
+	return s.call.splice(narrow(s.Update.Filter, condition)), func() {
 		if c.Absolute {
 			c.Current, c.Probed, c.Crosses = read, true, c.Limits.Crossed(read, c.Value)
 		}
@@ -170,43 +172,39 @@ func (f *finding) noteRepeats() {
 // that are new are left out, since locking their gaps makes inserts deadlock.
 func (s *Execution) Holds() (probes []Probe) {
 	for _, f := range s.findings {
-		var tuples []int
+		held := map[int]bool{}
 		for tuple := range f.existing {
-			if f.Strictest().Enforced() && (s.w.Insert.Replace || !s.plainlyWithinBounds(f, tuple)) {
-				tuples = append(tuples, tuple)
+			if f.Strictest.Enforced() && (s.Insert.Replace || !f.plainlyWithinBounds(tuple)) {
+				held[tuple] = true
+				delete(f.existing, tuple)
 			}
 		}
-		slices.Sort(tuples)
 		f.changes = slices.DeleteFunc(f.changes, func(c *change) bool {
-			_, again := slices.BinarySearch(tuples, c.tuple)
-			if again {
+			if held[c.tuple] {
 				delete(f.tupleOf, c.Row.Key)
 			}
-			return again
+			return held[c.tuple]
 		})
-		for _, tuple := range tuples {
-			delete(f.existing, tuple)
-		}
-		probes = append(probes, s.tupleProbes(f, tuples, " FOR UPDATE")...)
+		probes = append(probes, f.tupleProbes(slices.Sorted(maps.Keys(held)), " FOR UPDATE")...)
 	}
 	return probes
 }
 
-func (s *Execution) tupleProbes(f *finding, tuples []int, lock string) (probes []Probe) {
-	if len(tuples) > rules.FewRows && lock == "" && !s.call.LockedTables {
-		if probes = s.joinedProbes(f); probes != nil {
+func (f *finding) tupleProbes(tuples []int, lock string) (probes []Probe) {
+	if len(tuples) > rules.FewRows && lock == "" && !f.call.LockedTables {
+		if probes = f.joinedProbes(); probes != nil {
 			return probes
 		}
 	}
-	for chunk := range slices.Chunk(tuples, s.call.perProbe()) {
+	for chunk := range slices.Chunk(tuples, f.call.perProbe()) {
 		var selects []expr
 		for _, tuple := range chunk {
-			if collides := s.collides(tuple); collides != nil {
-				selects = append(selects, sqlf("(SELECT % FROM % WHERE %"+lock+")", s.probeList(f, text(strconv.Itoa(tuple)), s.newRow(tuple)), tokens(f.Source.Reference), collides))
+			if collides := f.collides(tuple); collides != nil {
+				selects = append(selects, sqlf("(SELECT % FROM % WHERE %"+lock+")", f.probeList(integer(tuple), f.newRow(tuple)), tokens(f.Source.Reference), collides))
 			}
 		}
 		if len(selects) > 0 {
-			probes = append(probes, s.probe(f, unionOfEnclosed(selects)))
+			probes = append(probes, f.probe(unionOfEnclosed(selects)))
 		}
 	}
 	return probes
@@ -214,9 +212,9 @@ func (s *Execution) tupleProbes(f *finding, tuples []int, lock string) (probes [
 
 // joinedProbes finds the rows of a long list of constants with one join for each unique key, which
 // the server reads many times faster than a SELECT for each. It returns nil if a value is not a constant.
-func (s *Execution) joinedProbes(f *finding) (probes []Probe) {
+func (f *finding) joinedProbes() (probes []Probe) {
 	const tuplesPerJoin = 2500
-	n, wanted := s.w.Insert, []*schema.Column(nil)
+	n, wanted := f.Insert, []*schema.Column(nil)
 	row := func(at cell) expr {
 		if !slices.Contains(n.Columns, at.Column) {
 			return byDefault(at)
@@ -226,16 +224,16 @@ func (s *Execution) joinedProbes(f *finding) (probes []Probe) {
 		}
 		return sqlf("_sg_new.%", wrappedColumn(slices.Index(wanted, at.Column)))
 	}
-	if len(f.Source.Table.LooseKeys) > 0 || f.remote() {
+	if len(f.Source.Table.LooseKeys) > 0 || f.Remote {
 		return nil
 	}
-	list, keys := s.probeList(f, text("_sg_new._sg_tuple"), row), s.collisions(0, row)
+	list, keys := f.probeList(text("_sg_new._sg_tuple"), row), f.collisions(0, row)
 	selects := make([]expr, len(n.Tuples))
 	for tuple := range n.Tuples {
-		selects[tuple] = text("SELECT " + strconv.Itoa(tuple) + " _sg_tuple")
+		selects[tuple] = sqlf("SELECT % _sg_tuple", integer(tuple))
 		for i, column := range wanted {
 			value := n.Value(tuple, column)
-			if _, constant := value.Constant(); !constant || s.call.Kind(value.From) == sqlsyntax.Bits || column.Collation != "" && !column.HoldsText() {
+			if _, constant := value.Constant(); !constant || f.call.Kind(value.From) == sqlsyntax.Bits || column.Collation != "" && !column.HoldsText() {
 				return nil
 			}
 			selects[tuple] = append(selects[tuple], sqlf(", % %", typed(func(cell) expr { return tokens(value.Span) })(f.Source.Cell(column)), wrappedColumn(i))...)
@@ -243,7 +241,7 @@ func (s *Execution) joinedProbes(f *finding) (probes []Probe) {
 	}
 	for chunk := range slices.Chunk(selects, tuplesPerJoin) {
 		for _, key := range keys {
-			probes = append(probes, s.probe(f, sqlf("SELECT % FROM (%) _sg_new STRAIGHT_JOIN % ON % %", list, join(" UNION ALL ", chunk), tokens(f.Source.Reference), key, probeLimit)))
+			probes = append(probes, f.probe(sqlf("SELECT % FROM (%) _sg_new STRAIGHT_JOIN % ON % %", list, join(" UNION ALL ", chunk), tokens(f.Source.Reference), key, probeLimit)))
 		}
 	}
 	return probes
@@ -277,22 +275,22 @@ const (
 )
 
 // probeList is for a tuple of that number, whose values are those of row.
-func (s *Execution) probeList(f *finding, tuple expr, row view) expr {
-	sets := s.setsFrom(row)
-	after, current := s.w.after(sets), f.current
+func (f *finding) probeList(tuple expr, row view) expr {
+	sets := f.setsFrom(row)
+	after, current := f.after(sets), f.current
 	list := slices.Repeat([]expr{null}, probeKey)
 	list[probeTuple], list[probeRule], list[probeCurrent] = tuple, whichRule(f.Counter, f.Source), sqlf("CONCAT(%)", current)
 	list[probeValue] = sqlf("CONCAT(%)", f.exact(current.with(after)))
 	if f.IsState() {
 		list[probeValue] = sqlf("CONCAT(%)", storedState(f.Column, current.with(after)))
 	}
-	if n := s.w.Insert; n != nil && n.Replace {
+	if n := f.Insert; n != nil && n.Replace {
 		list[probeAbsolute] = always
-	} else if absolute := s.absolute(f, sets[:max(f.Own, 0)], row); absolute != nil {
+	} else if absolute := f.absolute(sets[:max(f.Own, 0)], row); absolute != nil {
 		list[probeAbsolute] = absolute
 	}
 	list[probeHash] = keyHash(f.Source)
-	if f.reaches() {
+	if f.Reaches {
 		list[probeOutside] = sqlf("CONCAT(%, %)", f.whichLeave(asItIs, after), rowID(f.Source))
 	}
 	if f.Rekeys {
@@ -300,25 +298,24 @@ func (s *Execution) probeList(f *finding, tuple expr, row view) expr {
 		list[probeRekeyed] = sqlf("NOT ((%) <=> (%))", key, key.with(after))
 	}
 	// An observed write is not guarded, so what the guard would find is asked here.
-	if i := slices.IndexFunc(f.Rules, func(r *schema.Rule) bool { return !r.Enforced() }); i >= 0 {
-		rule := f.Rules[i]
+	if rule, found := collect.First(f.Rules, func(r *schema.Rule) bool { return !r.Enforced() }); found {
 		if bad := under(rule, covers(rule, f.Source, after), f.outOfBounds(rule, asItIs, after, f.newValues(current.with(after), nil))); bad != nil {
 			list[probeCrosses] = sqlf("(%) IS TRUE", bad)
 		}
 	}
-	if !f.Strictest().Enforced() || f.remote() || f.Strictest().AllowOversell {
+	if !f.Strictest.Enforced() || f.Remote || f.Strictest.AllowOversell {
 		list[probeMin], list[probeMax] = bounds(f.Counter, f.Source, after)
 	}
 	return commas(append(list, keyColumns(f.Source)...))
 }
 
-func (s *Execution) probe(f *finding, query expr) Probe {
+func (f *finding) probe(query expr) Probe {
 	return Probe{
-		Query: s.call.render(query),
-		Learn: func(rows []Cells) { s.learn(f, rows) },
+		Query: f.call.render(query),
+		Learn: func(rows []Cells) { f.learn(rows) },
 		// The statement itself most likely fails the same way, and the app should get that error.
 		Fail: func() {
-			s.unknownRows(f)
+			f.unknownRows()
 			if f.asks = false; len(f.changes) > 0 && f.changes[0].Absolute {
 				f.changes, f.unsupported = nil, "the rows that it writes could not be looked up; the account needs SELECT on the table"
 			}
@@ -326,12 +323,12 @@ func (s *Execution) probe(f *finding, query expr) Probe {
 	}
 }
 
-func (s *Execution) learn(f *finding, rows []Cells) {
+func (f *finding) learn(rows []Cells) {
 	if !f.asks {
 		return
 	}
 	if f.matched += len(rows); len(rows) > probedRows {
-		s.unknownRows(f)
+		f.unknownRows()
 		f.asks = false
 		return
 	}
@@ -341,28 +338,28 @@ func (s *Execution) learn(f *finding, rows []Cells) {
 	for _, row := range rows {
 		key, found := keyIn(f.Source.Table, row[probeKey:])
 		tuple := row.int(probeTuple)
-		if found && s.w.Insert != nil {
+		if found && f.Insert != nil {
 			f.existing[tuple] = true
 		}
 		f.noteOutside(row[probeOutside])
 		rule := ruleAt(f.Counter, row[probeRule])
-		if !found || rule == nil || f.Carrier < 0 && !s.w.Insert.Replace {
+		if !found || rule == nil || f.Carrier < 0 && !f.Insert.Replace {
 			continue
 		}
 		if first, seen := f.tupleOf[key]; !seen {
 			f.tupleOf[key] = tuple
-			f.changes = append(f.changes, s.change(f, rule, rules.Row{Counter: f.Name, Key: key}, tuple, row))
-		} else if s.w.Insert != nil && first != tuple { // an UPDATE writes a row once, however often it joins
+			f.changes = append(f.changes, f.change(rule, rules.Row{Counter: f.Name, Key: key}, tuple, row))
+		} else if f.Insert != nil && first != tuple { // an UPDATE writes a row once, however often it joins
 			f.repeated[key] = f.repeated[key] || row.isTrue(probeAbsolute)
 		}
 	}
 }
 
-func (s *Execution) change(f *finding, rule *schema.Rule, row rules.Row, tuple int, cells Cells) *change {
+func (f *finding) change(rule *schema.Rule, row rules.Row, tuple int, cells Cells) *change {
 	c := &change{tuple: tuple, hash: cells.int(probeHash), rekeyed: cells.isTrue(probeRekeyed), Change: rules.Change{
 		Rule: rule.Rule, Row: row, Probed: true, Computed: f.Value.Computed, Limits: cells.limits(probeMin),
 		Absolute: cells.isTrue(probeAbsolute), Crosses: cells.isTrue(probeCrosses)}}
-	c.OwnCheck = c.Absolute && s.w.Update != nil && s.w.Update.OwnCheck(f.Target, rule)
+	c.OwnCheck = c.Absolute && f.Update != nil && f.Update.OwnCheck(f.Target, rule)
 	c.Current = valueIn(f.Counter, cells[probeCurrent])
 	value := valueIn(f.Counter, cells[probeValue])
 	if f.IsState() {
@@ -374,7 +371,7 @@ func (s *Execution) change(f *finding, rule *schema.Rule, row rules.Row, tuple i
 	}
 	// Text may hold a state or a number, and does not change from a number to a state.
 	switch counts := f.Column.HoldsNumbers() || f.Column.Kind != schema.Other && (!c.Current.IsNull() && !c.Current.IsWord() || !c.Absolute); {
-	case value.IsWord() && counts && (f.Own >= 0 || s.w.Insert != nil):
+	case value.IsWord() && counts && (f.Own >= 0 || f.Insert != nil):
 		f.unsupported = "the value is not a number"
 	case c.Absolute:
 		c.Value = value

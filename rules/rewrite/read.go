@@ -1,10 +1,11 @@
 package rewrite
 
 import (
-	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/rules"
 	"stockgate/rules/plan"
 	"stockgate/rules/schema"
@@ -22,7 +23,9 @@ type Read struct {
 	// Into is set when the values go to variables; Variables then fetches the added ones.
 	Into bool
 
-	hidden expr
+	// hidden selects those columns, and variables lists those that they go to.
+	hidden    expr
+	variables []string
 	// first has the position of each target's columns among the hidden ones; -1 if they are found by their names.
 	first []int
 }
@@ -66,6 +69,7 @@ func (r *Read) addColumns(t *plan.ReadTarget) (first int) {
 	}
 	for _, column := range columns {
 		r.hidden = append(r.hidden, sqlf(", % AS %", column, wrappedColumn(r.Hidden))...)
+		r.variables = append(r.variables, "@_sg"+strconv.Itoa(r.Hidden))
 		r.Hidden++
 	}
 	return first
@@ -119,11 +123,8 @@ func (r *Read) Has(turns rules.Turns) bool {
 }
 
 // Unlearnt lists the protected columns that the read returns, for when its rows cannot be learnt.
-func (r *Read) Unlearnt() (reads []rules.HiddenRead) {
-	for _, t := range r.Targets {
-		reads = append(reads, rules.HiddenRead{Rule: t.Strictest(), Likely: true})
-	}
-	return reads
+func (r *Read) Unlearnt() []rules.HiddenRead {
+	return collect.Map(r.Targets, func(t *plan.ReadTarget) rules.HiddenRead { return rules.HiddenRead{Rule: t.Strictest, Likely: true} })
 }
 
 // Pinned returns the rows that the read will return at most, if the statement itself tells.
@@ -176,7 +177,7 @@ func (r *Read) SQL(call *Call, form Form) Query {
 		edits = append(edits, insertAt(r.Query.List.To, r.hidden))
 	}
 	if r.Into {
-		edits = append(edits, insertAt(r.Query.Into.To, text(", "+r.variables())))
+		edits = append(edits, insertAt(r.Query.Into.To, text(", "+strings.Join(r.variables, ", "))))
 	}
 	if form.Only != nil {
 		edits = append(edits, narrow(r.Query.Filter, form.Only.condition(call))...)
@@ -203,11 +204,7 @@ func forUpdate(call *Call, sources ...*plan.Source) expr {
 	if locksEveryTable(call) {
 		return text(" FOR UPDATE")
 	}
-	names := make([]expr, len(sources))
-	for i, s := range sources {
-		names[i] = tokens(s.Qualifier)
-	}
-	return sqlf(" FOR UPDATE OF %", commas(names))
+	return sqlf(" FOR UPDATE OF %", commas(collect.Map(sources, func(s *plan.Source) expr { return tokens(s.Qualifier) })))
 }
 
 func (r *Read) sources() (sources []*plan.Source) {
@@ -219,23 +216,15 @@ func (r *Read) sources() (sources []*plan.Source) {
 	return sources
 }
 
-func (r *Read) variables() string {
-	names := make([]string, r.Hidden)
-	for i := range names {
-		names[i] = fmt.Sprintf("@_sg%d", i)
-	}
-	return strings.Join(names, ", ")
-}
-
 // Variables selects the hidden columns of a SELECT … INTO that has run.
-func (r *Read) Variables() string { return "SELECT " + r.variables() + " LIMIT 1" }
+func (r *Read) Variables() string { return "SELECT " + strings.Join(r.variables, ", ") + " LIMIT 1" }
 
 // WriteTest returns a statement that touches no row, and that the server
 // refuses to an account which may not write the first column that the read returns.
 func (r *Read) WriteTest(call *Call) string {
-	t, quote := r.Targets[0], call.Dialect.Quote
-	name, column := t.Source.Table.Name, quote(t.Column.Name)
-	return "EXPLAIN UPDATE " + quote(name.Schema) + "." + quote(name.Name) + " SET " + column + " = " + column + " WHERE FALSE LIMIT 0"
+	t := r.Targets[0]
+	column := name(t.Column.Name)
+	return string(call.render(sqlf("EXPLAIN UPDATE % SET % = % WHERE FALSE LIMIT 0", tableName(t.Source.Table), column, column)).Text)
 }
 
 // LocksOneRow reports whether FOR UPDATE plainly locks no more than the row that is read.

@@ -2,7 +2,6 @@ package rewrite
 
 import (
 	"encoding/hex"
-	"slices"
 	"strconv"
 
 	"stockgate/internal/common/number"
@@ -97,7 +96,7 @@ func whichRule(c *schema.Counter, s *plan.Source) expr {
 	}
 	e := text("CASE")
 	for i, rule := range c.Rules {
-		e = append(e, sqlf(" WHEN % THEN %", covers(rule, s, asItIs), text(strconv.Itoa(i)))...)
+		e = append(e, sqlf(" WHEN % THEN %", covers(rule, s, asItIs), integer(i))...)
 	}
 	return append(e, part{text: " END"})
 }
@@ -112,22 +111,22 @@ func ruleAt(c *schema.Counter, cell []byte) *schema.Rule {
 
 // selectRows selects list from the rows that an UPDATE or a DELETE matches, and that meet another condition unless that is nil.
 func selectRows(r *plan.Rows, list, also expr) expr {
-	e := sqlf("% SELECT % FROM %", tokens(r.With), list, tokens(r.From))
+	var where expr
 	switch {
 	case r.Where != nil && also != nil:
-		e = append(e, sqlf(" WHERE (%) AND %", tokens(r.Filter), also)...)
+		where = sqlf(" WHERE (%) AND %", tokens(r.Filter), also)
 	case r.Where != nil:
-		e = append(e, sqlf(" WHERE %", tokens(r.Filter))...)
+		where = sqlf(" WHERE %", tokens(r.Filter))
 	case also != nil:
-		e = append(e, sqlf(" WHERE %", also)...)
+		where = sqlf(" WHERE %", also)
 	}
-	switch {
-	case !r.Limited:
-		return slices.Concat(e, tokens(r.Tail), probeLimit)
-	case r.SortedByKey == nil:
-		return append(e, tokens(r.Tail)...)
+	tail := tokens(r.Tail)
+	if !r.Limited {
+		tail = append(tail, probeLimit...)
+	} else if r.SortedByKey != nil {
+		tail = sortedTail(r)
 	}
-	return append(e, sortedTail(r)...)
+	return sqlf("% SELECT % FROM %%%", tokens(r.With), list, tokens(r.From), where, tail)
 }
 
 // selectLocked is selectRows, which with lock also takes the row locks that the statement will take in s.

@@ -45,8 +45,8 @@ func storedState(column *schema.Column, value expr) expr {
 }
 
 // holds is the condition that the column has exactly this state, whatever its collation takes for equal.
-func (s *Execution) holds(f *finding, state number.Number) expr {
-	return equals(rules.Other{Text: state.String(), Null: state.IsNull()}, f.current, f.Column, s.call)
+func (f *finding) holds(state number.Number) expr {
+	return equals(rules.Other{Text: state.String(), Null: state.IsNull()}, f.current, f.Column, f.call)
 }
 
 // ignoresState is the condition that a value which names the column does not use it in this row, as in the first branch of IF(id = 1, 'sold', state).

@@ -23,12 +23,11 @@ type TotalCheck struct {
 	// Repeats is set if one new row will meet another. The statement then passes its guards only after a look PastSnapshot.
 	Repeats bool
 
+	*Write
 	s   *Execution
-	w   *Write
 	how Probing
-	// sets and replaced have the verdicts on protected columns, which may change what is written.
-	sets     []assignment
-	replaced replacements
+	// decided has the assignments under the verdicts on protected columns, which may change what is written.
+	decided []assignment
 	// call renders the probes.
 	call    *Call
 	outward []*schema.Column
@@ -79,12 +78,12 @@ type Probing struct {
 func (s *Execution) TotalChecks(how Probing) []*TotalCheck {
 	s.totals = nil
 	sets, _ := s.decidedSets()
-	replaced := s.replaced()
-	for _, t := range s.w.Totals {
+	s.noteReplaced()
+	for _, t := range s.Totals {
 		// Only a later write of the same transaction needs to know that a once_per key has been freed.
-		frees := s.w.Deletes && t.OncePer && !how.InTransaction
-		if !frees && !s.call.Restoring && !s.w.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
-			c := &TotalCheck{TotalTarget: t, s: s, w: s.w, how: how, sets: sets, replaced: replaced, call: s.call,
+		frees := s.Deletes && t.OncePer && !how.InTransaction
+		if !frees && !s.call.Restoring && !s.excludes(s.call, t.Source, []*schema.Rule{t.Rule}) {
+			c := &TotalCheck{TotalTarget: t, s: s, Write: s.Write, how: how, decided: sets, call: s.call,
 				outward: t.Outward(t.Source.Table), probed: map[string]string{}, newKeys: map[string]bool{}}
 			if c.plan(); c.Refusal != nil {
 				c.Probes, c.met = nil, nil
@@ -97,15 +96,15 @@ func (s *Execution) TotalChecks(how Probing) []*TotalCheck {
 
 func (c *TotalCheck) refuse(cause string) {
 	// A DELETE that cannot be followed does no harm to a count with no floor.
-	if cause != "" && c.Refusal == nil && (!c.w.Deletes || c.HasFloor()) {
+	if cause != "" && c.Refusal == nil && (!c.Deletes || c.HasFloor()) {
 		c.Refusal = c.Rule.Unsupported(cause)
 	}
 }
 
 func (c *TotalCheck) plan() {
-	u, n := c.w.Update, c.w.Insert
+	u, n := c.Update, c.Insert
 	// A query that locks its rows well ahead of its insert would deadlock with another far more often than it does directly.
-	if reads := c.w.Reads; reads != nil && (c.how.PastSnapshot || n != nil && n.Listed() || u != nil && c.how.Stale) {
+	if reads := c.Reads; reads != nil && (c.how.PastSnapshot || n != nil && n.Listed() || u != nil && c.how.Stale) {
 		c.call = c.call.locking(reads)
 	}
 	switch {
@@ -118,7 +117,7 @@ func (c *TotalCheck) plan() {
 		c.Locks, c.Probes = !c.unlocked, []Probe{c.existingRows()}
 	case n.Load:
 		c.refuse("the groups of its rows cannot be known beforehand; use INSERT")
-	case !c.w.probesFit(c.Uses):
+	case !c.probesFit(c.Uses):
 		c.refuse("its assignments are too long for so many rows; split it")
 	case n.Listed():
 		c.planTuples()
@@ -128,7 +127,7 @@ func (c *TotalCheck) plan() {
 }
 
 // mayGuess reports whether the statement is its own transaction, whose count of rows is known and which can be sent again.
-func (c *TotalCheck) mayGuess() bool { return !c.how.InTransaction && c.how.Undoable && !c.w.Returns }
+func (c *TotalCheck) mayGuess() bool { return !c.how.InTransaction && c.how.Undoable && !c.Returns }
 
 // Unlocked reports whether the probes may have seen a row that another transaction is changing.
 func (c *TotalCheck) Unlocked() bool { return c.unlocked }
@@ -138,41 +137,40 @@ func (c *TotalCheck) Unlocked() bool { return c.unlocked }
 // A probe that locks a row takes the statement's locks early, and a round trip apart, which can deadlock with a rival that directly
 // slips past. But in a transaction a plain read would start the snapshot, so only statements under autocommit are spared that.
 func (c *TotalCheck) mayLeaveUnlocked() bool {
-	switch w := c.w; {
+	switch {
 	case !c.mayGuess() || !c.how.First:
 		return false
-	case w.Deletes:
+	case c.Deletes:
 		return c.Direction() > 0
 	case c.s.findings != nil:
 		return false
-	case w.Insert != nil:
-		return w.Insert.Upsert && len(c.met) == 1 && c.rows == 0 && !c.how.FoundRows
+	case c.Insert != nil:
+		return c.Insert.Upsert && len(c.met) == 1 && c.rows == 0 && !c.how.FoundRows
 	}
-	return !c.w.Update.Joined && c.w.Update.Conditions.PinsUnique(c.Source, nil)
+	return !c.Update.Joined && c.Update.Conditions.PinsUnique(c.Source, nil)
 }
 
 // existingRows finds those of an UPDATE or a DELETE.
 func (c *TotalCheck) existingRows() Probe {
-	w := c.w
 	var after view
 	var changed expr
-	if !w.Deletes {
-		after = c.updated(c.sets)
+	if !c.Deletes {
+		after = c.updated(c.decided)
 	}
-	if !w.Deletes && !w.Update.Limited {
+	if !c.Deletes && !c.Update.Limited {
 		changed = c.changes(after)
 	}
-	return c.probe(append(selectRows(w.Update, commas(c.list(asItIs, after)), changed), c.rowLocks()...))
+	return c.probe(append(selectRows(c.Update, commas(c.list(asItIs, after)), changed), c.rowLocks()...))
 }
 
 // rowLocks ends the probe of an UPDATE or a DELETE. It spares the other tables of a join where it can, since the statement only shares those.
 func (c *TotalCheck) rowLocks() expr {
-	switch w := c.w; {
+	switch {
 	case c.unlocked:
 		return nil
-	case c.how.PastSnapshot, c.how.Stale && w.Deletes && c.Direction() <= 0: // a DELETE has no guard against a stale join
+	case c.how.PastSnapshot, c.how.Stale && c.Deletes && c.Direction() <= 0: // a DELETE has no guard against a stale join
 		return text(" FOR UPDATE")
-	case w.Update.Joined && locksEveryTable(c.call) && !w.Deletes:
+	case c.Update.Joined && locksEveryTable(c.call) && !c.Deletes:
 		return nil
 	}
 	return forUpdate(c.call, c.Source)
@@ -190,8 +188,8 @@ var tooManyRows = fmt.Sprintf("it moves more than %d rows of the total; split it
 
 // mayBeBulk reports whether rows can leave the total unchecked, provided that none has a negative amount.
 func (c *TotalCheck) mayBeBulk() bool {
-	w, floor := c.w, c.Limits.Min
-	return w.Update != nil && (w.Deletes || !w.Update.Limited) && (c.Low == nil || !floor.IsNull() && floor.Sign() <= 0)
+	floor := c.Limits.Min
+	return c.Update != nil && (c.Deletes || !c.Update.Limited) && (c.Low == nil || !floor.IsNull() && floor.Sign() <= 0)
 }
 
 func (c *TotalCheck) bulkProbes() []Probe {
@@ -201,7 +199,7 @@ func (c *TotalCheck) bulkProbes() []Probe {
 			c.refuse(tooManyRows)
 		}
 	}}}
-	if c.w.Deletes {
+	if c.Deletes {
 		return probes
 	}
 	return append(probes, c.existingRows())
@@ -209,7 +207,7 @@ func (c *TotalCheck) bulkProbes() []Probe {
 
 // updated gives a row's values after some assignments, and after ON UPDATE CURRENT_TIMESTAMP.
 func (c *TotalCheck) updated(sets []assignment) view {
-	after := c.w.after(sets)
+	after := c.after(sets)
 	return func(at cell) expr {
 		if value := after(at); value != nil || at.Of != c.Source || !at.Column.AutoUpdated || len(sets) == 0 {
 			return value
@@ -250,7 +248,7 @@ func (c *TotalCheck) image(v view) []expr {
 	if v == nil {
 		return slices.Repeat([]expr{null}, c.imageWidth())
 	}
-	if !c.how.Strict || c.w.Ignores || !c.Source.Table.Transactional {
+	if !c.how.Strict || c.Ignores || !c.Source.Table.Transactional {
 		v = coerced(v)
 	}
 	outward := portables(c.outward, c.Source, v)
@@ -300,7 +298,7 @@ func (c *TotalCheck) learn(rows []Cells) {
 		c.bulk = c.Refusal == nil
 		return
 	}
-	n, width := c.w.Insert, c.imageWidth()
+	n, width := c.Insert, c.imageWidth()
 	c.several = c.several || len(rows) > 1 || c.IsParent || n != nil && len(n.Tuples) > 1
 	for _, row := range rows {
 		id := string(row[listID])
@@ -311,7 +309,7 @@ func (c *TotalCheck) learn(rows []Cells) {
 			continue
 		case again && n != nil && n.Upsert:
 			c.refuse("it lists a row twice; list each row once")
-		case again && (n != nil || c.w.Update.Joined): // an UPDATE writes a row once, however often it joins
+		case again && (n != nil || c.Update.Joined): // an UPDATE writes a row once, however often it joins
 			continue
 		case id != "":
 			c.probed[id] = string(row[listSignature])

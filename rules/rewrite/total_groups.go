@@ -6,9 +6,9 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/schema"
@@ -33,7 +33,7 @@ func (c *TotalCheck) Clocks() Look {
 		}
 		if c.at == nil && c.Writes() {
 			newest := portable(column, sqlf("MAX(%)", col(ownSource(table), column)))
-			look.add("SELECT "+strconv.Itoa(i)+", % FROM %", newest, tableName(table))
+			look.add("SELECT %, % FROM %", integer(i), newest, tableName(table))
 		}
 	}
 	return look
@@ -106,7 +106,7 @@ func (c *TotalCheck) countingImages() (all []Cells) {
 	for _, row := range c.written {
 		all = append(all, row.before, row.after)
 	}
-	return slices.DeleteFunc(all, func(image Cells) bool { return !image.counts() })
+	return collect.Where(all, Cells.counts)
 }
 
 // outwardKey is equal for lines that count alike as far as other rows decide.
@@ -212,11 +212,7 @@ func (c *TotalCheck) Moves(beyond []Cells) Moves {
 
 // MovesIfCounted is Moves if nothing beyond the lines keeps any of them out of the total.
 func (c *TotalCheck) MovesIfCounted(beyond []Cells) Moves {
-	var all []Cells
-	for _, row := range beyond {
-		all = append(all, Cells{row[beyondKey], []byte("1"), row[beyondAmount]})
-	}
-	return c.Moves(all)
+	return c.Moves(collect.Map(beyond, func(row Cells) Cells { return Cells{row[beyondKey], []byte("1"), row[beyondAmount]} }))
 }
 
 // move counts a line's images before and after. A key with a NULL in it is in no group, as in a unique index.
@@ -228,8 +224,8 @@ func (c *TotalCheck) move(m *Moves, row images) {
 		m.Touched = append(m.Touched, row.id)
 	}
 	// A row that IGNORE may skip, or that a later one may overwrite, uses room and gives none.
-	n := c.w.Insert
-	unsure := c.w.Ignores || n != nil && row.id == "" && (n.Upsert || n.Replace) && max(len(n.Tuples), len(c.signatures)) > 1
+	n := c.Insert
+	unsure := c.Ignores || n != nil && row.id == "" && n.Overwrites && max(len(n.Tuples), len(c.signatures)) > 1
 	stays := row.before.counts() && row.after.counts() && bytes.Equal(row.before[imageDigest], row.after[imageDigest])
 	for i, image := range []Cells{row.before, row.after} {
 		if !image.counts() || image[imageDigest] == nil {

@@ -22,7 +22,7 @@ func (s *Execution) Outdated(refusal *rules.Refusal) bool {
 
 // MayRepeat is false for a REPLACE of a protected column, which once undone has lost the lock on the row that it overwrites.
 func (s *Execution) MayRepeat() bool {
-	return s.w.Insert == nil || !s.w.Insert.Replace || s.findings == nil
+	return s.Insert == nil || !s.Insert.Replace || s.findings == nil
 }
 
 // guardUnprobed stops the assignments from moving a row that the probes did not see, or otherwise than they saw. It wraps the value of the first of sets.
@@ -39,7 +39,7 @@ func (c *TotalCheck) guardUnprobed(sets []assignment, value expr) expr {
 		seen = append(seen, quotedID(id))
 	}
 	bad := sqlf("% NOT IN (%) AND %", row, commas(seen), c.changes(after))
-	if c.how.PastSnapshot && c.w.Insert != nil && !c.IsParent && c.Interval == nil {
+	if c.how.PastSnapshot && c.Insert != nil && !c.IsParent && c.Interval == nil {
 		bad = sqlf("% AND NOT %", bad, c.addsToOwnRow(after))
 	}
 	return c.s.guard(value, bad, c.outdated())
@@ -59,7 +59,7 @@ func (c *TotalCheck) addsToOwnRow(after view) expr {
 }
 
 // signs reports whether the values that the statement writes come from rows that can change after the probes.
-func (c *TotalCheck) signs() bool { return c.w.Reads != nil || c.unlocked && !c.w.Deletes }
+func (c *TotalCheck) signs() bool { return c.Reads != nil || c.unlocked && !c.Deletes }
 
 // signature is equal for two writes of a row that do the same to the total. It leaves out new times, since NOW() moves on.
 func (c *TotalCheck) signature(before, after view) expr {
@@ -78,7 +78,7 @@ func (c *TotalCheck) signature(before, after view) expr {
 
 // guardNewRow stops an INSERT … SELECT whose query gives other rows than it gave the probe.
 func (c *TotalCheck) guardNewRow(row *newRow) {
-	n := c.w.Insert
+	n := c.Insert
 	i := slices.IndexFunc(n.Columns, c.Uses)
 	if n.Listed() || !c.Enforced() || c.IsParent || i < 0 {
 		return
@@ -90,25 +90,24 @@ func (c *TotalCheck) guardNewRow(row *newRow) {
 
 // MayOverrun reports whether the statement has no place for a guard against each row that the probes missed.
 func (c *TotalCheck) MayOverrun() bool {
-	w := c.w
-	if n := w.Insert; n != nil {
+	if n := c.Insert; n != nil {
 		return c.Enforced() && (!n.Listed() || n.Replace && c.HasFloor() || c.unlocked)
 	}
-	return c.Enforced() && w.Deletes && c.HasFloor() && len(w.Update.Tables) == 1 && !c.bulk
+	return c.Enforced() && c.Deletes && c.HasFloor() && len(c.Update.Tables) == 1 && !c.bulk
 }
 
 // Overran returns a refusal if such a statement has written more rows than its probes saw.
 func (s *Execution) Overran(affected uint64) *rules.Refusal {
 	for _, c := range s.totals {
-		most := uint64(c.rows)    //nolint:gosec // a count
-		switch n := s.w.Insert; { // a row that is overwritten counts twice
-		case n != nil && (n.Upsert || n.Replace) && c.how.PastSnapshot:
+		most := uint64(c.rows)  //nolint:gosec // a count
+		switch n := s.Insert; { // a row that is overwritten counts twice
+		case n != nil && n.Overwrites && c.how.PastSnapshot:
 			most *= 2
 		case n != nil && n.Upsert:
 			most += uint64(len(c.probed))
 		}
 		// An upsert that has inserted its one row did not find the row that the probes met.
-		missed := c.unlocked && s.w.Insert != nil && len(c.probed) > 0 && affected == 1
+		missed := c.unlocked && s.Insert != nil && len(c.probed) > 0 && affected == 1
 		if c.MayOverrun() && (affected > most || missed) {
 			return c.outdated()
 		}

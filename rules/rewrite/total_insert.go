@@ -5,9 +5,9 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/plan"
@@ -23,22 +23,22 @@ type offer struct {
 }
 
 func (c *TotalCheck) tupleOffer(tuple int) offer {
-	return offer{c.s.decidedRow(tuple, c.replaced), c.s.collides(tuple), offering(c.sets, c.s.newRow(tuple))}
+	return offer{c.s.decidedRow(tuple), c.s.collides(tuple), offering(c.decided, c.s.newRow(tuple))}
 }
 
 // mayMeet reports whether the statement goes on when a new row collides with an existing one.
 func (c *TotalCheck) mayMeet() bool {
-	return c.w.Insert.Upsert || c.w.Insert.Replace || c.w.Ignores
+	return c.Insert.Overwrites || c.Ignores
 }
 
 // marked is the list of a tuple, which starts with its number if it collides, and has its keys if another tuple may.
 func (c *TotalCheck) marked(row view, collides expr, tuple int) expr {
-	list, n := c.list(nil, row), c.w.Insert
+	list, n := c.list(nil, row), c.Insert
 	if collides == nil {
 		return commas(list)
 	}
-	list[listMet] = sqlf("IF(EXISTS (SELECT 1 FROM % WHERE %), "+strconv.Itoa(tuple)+", NULL)", tokens(c.Source.Reference), collides)
-	if (n.Upsert || n.Replace) && (len(n.Tuples) > 1 || !n.Listed() && !n.OneRow) {
+	list[listMet] = sqlf("IF(EXISTS (SELECT 1 FROM % WHERE %), %, NULL)", tokens(c.Source.Reference), collides, integer(tuple))
+	if n.Overwrites && (len(n.Tuples) > 1 || !n.Listed() && !n.OneRow) {
 		var digests []expr
 		for _, key := range sharedKeys(n, tuple) {
 			digests = append(digests, sqlf(fmt.Sprintf("CONCAT('%x', %%)", key.Columns), digest(key.columns, c.Source, row)))
@@ -56,7 +56,7 @@ func (c *TotalCheck) noteKeys(digests []byte) {
 }
 
 func (c *TotalCheck) planTuples() {
-	s, n := c.s, c.w.Insert
+	s, n := c.s, c.Insert
 	var selects []expr
 	for tuple := range n.Tuples {
 		c.refuse(newRowEffect(n, tuple, c.Uses))
@@ -84,7 +84,7 @@ func (c *TotalCheck) planTuples() {
 // isChildless reports whether a tuple is a parent row whose id the server has yet to give out, so that no line can name it.
 func (c *TotalCheck) isChildless(tuple int) bool {
 	childless := c.IsParent && slices.ContainsFunc(c.On, func(p schema.Piece) bool {
-		given := c.w.Insert.Value(tuple, p.Column)
+		given := c.Insert.Value(tuple, p.Column)
 		return p.OfParent && p.Column.AutoIncrement && (given == nil || given.Is(sqlsyntax.Keyword, "null", "default"))
 	})
 	if childless {
@@ -124,9 +124,9 @@ func (c *TotalCheck) addSpelled(tuple int) bool {
 
 // planQuery runs the query of an INSERT … SELECT. Each row comes with what it takes to spell it out as an offer.
 func (c *TotalCheck) planQuery() {
-	s, n := c.s, c.w.Insert
+	s, n := c.s, c.Insert
 	c.refuse(plan.Unrepeatable("the query uses", n.Query.Expr().SideEffect(nil)))
-	row, offered, borrowed := wrappedRow(n), c.offeredColumns(), c.borrowed()
+	row, offered, borrowed := wrappedRow(n), c.offeredColumns(), c.parts(borrowedPart)
 	var collides expr
 	if c.mayMeet() {
 		collides = join(" OR ", s.collisions(0, row))
@@ -155,19 +155,16 @@ func (c *TotalCheck) planQuery() {
 }
 
 // probedQuery is the insert's query, with the borrowed columns at the end of its select list.
-func (c *TotalCheck) probedQuery(borrowed []sqlsyntax.Span) expr {
-	n := c.w.Insert
+func (c *TotalCheck) probedQuery(borrowed []part) expr {
+	n := c.Insert
 	if c.mayGuess() && c.Enforced() && n.OneRow && borrowed == nil { // its WHERE, which may take locks of its own, is left for the statement to run
 		return sqlf("SELECT %", tokens(n.Query.List))
 	}
 	if borrowed == nil {
 		return tokens(n.Source)
 	}
-	items := []expr{tokens(sqlsyntax.Span{From: n.Source.From, To: n.Query.List.To})}
-	for _, span := range borrowed {
-		items = append(items, tokens(span))
-	}
-	return append(commas(items), tokens(sqlsyntax.Span{From: n.Query.List.To, To: n.Source.To})...)
+	columns := collect.Map(borrowed, func(p part) expr { return expr{p} })
+	return sqlf("%, %%", tokens(sqlsyntax.Span{From: n.Source.From, To: n.Query.List.To}), commas(columns), tokens(sqlsyntax.Span{From: n.Query.List.To, To: n.Source.To}))
 }
 
 // offeredColumns lists those of the insert that decide whether a row collides, and what then becomes of the total.
@@ -184,40 +181,33 @@ func (c *TotalCheck) offeredColumns() []*schema.Column {
 		keyed = slices.Concat(keyed, key.Columns, key.Inputs)
 	}
 	incoming := c.parts(incomingPart)
-	return slices.DeleteFunc(slices.Clone(c.w.Insert.Columns), func(column *schema.Column) bool {
+	return collect.Where(c.Insert.Columns, func(column *schema.Column) bool {
 		assigned := slices.ContainsFunc(incoming, func(p part) bool { return p.Column == column })
-		return column == nil || !c.Uses(column) && !assigned && !slices.Contains(keyed, column.Name)
+		return column != nil && (c.Uses(column) || assigned || slices.Contains(keyed, column.Name))
 	})
 }
 
-// borrowed lists the columns of its query that an upsert's assignments name.
-func (c *TotalCheck) borrowed() (spans []sqlsyntax.Span) {
-	for _, p := range c.parts(borrowedPart) {
-		spans = append(spans, p.span)
-	}
-	return spans
-}
-
+// parts lists those of a kind in an upsert's assignments.
 func (c *TotalCheck) parts(kind partKind) (parts []part) {
-	for _, a := range c.w.sets {
-		parts = append(parts, slices.DeleteFunc(slices.Clone(a.value), func(p part) bool { return p.kind != kind })...)
+	for _, a := range c.sets {
+		parts = append(parts, collect.Where(a.value, func(p part) bool { return p.kind == kind })...)
 	}
 	return parts
 }
 
 // queryOffer spells out a row of the query from the values of its offered columns, and then of those that are borrowed.
-func (c *TotalCheck) queryOffer(offered []*schema.Column, borrowed []sqlsyntax.Span, values Cells) offer {
+func (c *TotalCheck) queryOffer(offered []*schema.Column, borrowed []part, values Cells) offer {
 	row := func(at cell) expr {
 		if value := spelledRow(offered, values)(at); value != nil {
 			return value
 		}
 		return byDefault(at)
 	}
-	sets := offering(c.sets, row)
+	sets := offering(c.decided, row)
 	for _, a := range sets {
 		for i, p := range a.value {
 			if p.kind == borrowedPart {
-				a.value[i] = spell(&schema.Column{Charset: "utf8mb4"}, values[len(offered)+slices.Index(borrowed, p.span)])[0]
+				a.value[i] = spell(&schema.Column{Charset: "utf8mb4"}, values[len(offered)+slices.Index(borrowed, p)])[0]
 			}
 		}
 	}
@@ -227,7 +217,7 @@ func (c *TotalCheck) queryOffer(offered []*schema.Column, borrowed []sqlsyntax.S
 // metProbes lock the rows that offers have met, as the statement will, since those may be gone or changed by now.
 // Other offers are left out, since locking their gaps makes inserts deadlock.
 func (c *TotalCheck) metProbes() (probes []Probe) {
-	n, lock := c.w.Insert, " FOR UPDATE"
+	n, lock := c.Insert, " FOR UPDATE"
 	if c.met == nil {
 		return nil
 	}

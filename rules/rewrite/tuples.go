@@ -11,7 +11,7 @@ import (
 
 // newRow gives the values of one of an insert's rows. In LOAD DATA the columns themselves hold them.
 func (s *Execution) newRow(tuple int) view {
-	switch n := s.w.Insert; {
+	switch n := s.Insert; {
 	case n == nil:
 		return asItIs
 	case n.Load:
@@ -20,7 +20,7 @@ func (s *Execution) newRow(tuple int) view {
 		return wrappedRow(n)
 	}
 	return func(at cell) expr {
-		if value := s.w.Insert.Value(tuple, at.Column); value != nil {
+		if value := s.Insert.Value(tuple, at.Column); value != nil {
 			return appText(plan.Assigned(s.call.Statement, value, at.Column, plan.Text{{Span: value.Span}}))
 		}
 		return byDefault(at)
@@ -69,7 +69,7 @@ func (c *Call) tupleWord(n *plan.Insert, tuple int) func(*schema.Column) (string
 }
 
 func (s *Execution) tupleNumber(tuple int, column *schema.Column) (number.Number, bool) {
-	if k, ok := s.w.Insert.Value(tuple, column).Constant(); ok {
+	if k, ok := s.Insert.Value(tuple, column).Constant(); ok {
 		return s.call.number(k)
 	}
 	return number.Number{}, false
@@ -97,7 +97,7 @@ func (s *Execution) collides(tuple int) expr {
 
 // collisions has that condition for each key, with the tuple's values as row gives them.
 func (s *Execution) collisions(tuple int, row view) (keys []expr) {
-	n := s.w.Insert
+	n := s.Insert
 	for _, key := range sharedKeys(n, tuple) {
 		var terms []expr
 		for i, column := range key.columns {
@@ -156,9 +156,9 @@ func sharedKeys(n *plan.Insert, tuple int) (keys []uniqueKey) {
 
 // setsFrom gives the assignments that a new row makes to the one that it collides with.
 func (s *Execution) setsFrom(row view) (sets []assignment) {
-	switch n := s.w.Insert; {
+	switch n := s.Insert; {
 	case n == nil:
-		return s.w.sets
+		return s.sets
 	case n.Replace:
 		for i := range n.Into.Table.Columns {
 			at := n.Into.Cell(&n.Into.Table.Columns[i])
@@ -166,7 +166,7 @@ func (s *Execution) setsFrom(row view) (sets []assignment) {
 		}
 		return sets
 	}
-	return offering(s.w.sets, row)
+	return offering(s.sets, row)
 }
 
 // offering puts a new row's values in the place of VALUES(column).

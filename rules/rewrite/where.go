@@ -1,8 +1,7 @@
 package rewrite
 
 import (
-	"slices"
-
+	"stockgate/internal/common/collect"
 	"stockgate/rules/schema"
 )
 
@@ -13,9 +12,6 @@ type tupleUnder struct {
 	tuple int
 	rule  *schema.Rule
 }
-
-// reaches reports whether the where of one of the column's rules has a subquery.
-func (f *finding) reaches() bool { return slices.ContainsFunc(f.Rules, (*schema.Rule).Reaches) }
 
 // whichLeave selects a digit for each rule: 1 if its subqueries leave the row out, in each of the views.
 func (f *finding) whichLeave(views ...view) expr {
@@ -43,10 +39,7 @@ func (f *finding) leaving(digits []byte) (rules []*schema.Rule) {
 // noteOutside takes the digits of whichLeave, followed by the row's ID.
 func (f *finding) noteOutside(cell []byte) {
 	for _, rule := range f.leaving(cell) {
-		if f.outside == nil {
-			f.outside = map[*schema.Rule][]expr{}
-		}
-		f.outside[rule] = append(f.outside[rule], quotedID(string(cell[len(f.Rules):])))
+		collect.Put(&f.outside, rule, append(f.outside[rule], quotedID(string(cell[len(f.Rules):]))))
 	}
 }
 

@@ -3,6 +3,7 @@ package schema
 import (
 	"slices"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
@@ -27,6 +28,11 @@ type Counter struct {
 	Name   string
 	Column *Column
 	Rules  []*Rule
+	// Strictest is one of them, an enforced one if there is any.
+	Strictest *rules.Rule
+	// Remote is set if a bound has a subquery, and Reaches if a where has. A probe then evaluates it, since
+	// in the write it would lock the rows that it reads, and on MySQL could not read the written table.
+	Remote, Reaches bool
 }
 
 // Rule is a rule bound to its table's definition.
@@ -87,19 +93,20 @@ func (t *Protected) Bind(rule *rules.Rule, parent *Protected) *Rule {
 			parent.Totals = append(parent.Totals, r)
 		}
 	case t.Counter(column) == nil:
-		t.Counters = append(t.Counters, &Counter{Name: rule.Counter(), Column: column, Rules: []*Rule{r}})
+		t.Counters = append(t.Counters, &Counter{Name: rule.Counter(), Column: column})
+		fallthrough
 	default:
-		t.Counter(column).Rules = append(t.Counter(column).Rules, r)
+		c := t.Counter(column)
+		c.Rules, c.Strictest = append(c.Rules, r), rules.Stricter(c.Strictest, rule)
+		c.Remote, c.Reaches = c.Remote || r.Remote, c.Reaches || r.Reaches()
 	}
 	return r
 }
 
 // Counter returns the rules on a column, or nil if it has none.
 func (t *Protected) Counter(column *Column) *Counter {
-	if i := slices.IndexFunc(t.Counters, func(c *Counter) bool { return c.Column == column }); i >= 0 {
-		return t.Counters[i]
-	}
-	return nil
+	c, _ := collect.First(t.Counters, func(c *Counter) bool { return c.Column == column })
+	return c
 }
 
 // RuleOn returns a rule that assigning the column can break, an enforced one if there is any. Nil stands for every column.
@@ -107,7 +114,7 @@ func (t *Protected) RuleOn(column *Column) *rules.Rule {
 	rule := t.Unfit
 	for _, c := range t.Counters {
 		if column == nil || c.Involves(column) {
-			rule = rules.Stricter(rule, c.Strictest())
+			rule = rules.Stricter(rule, c.Strictest)
 		}
 	}
 	for _, total := range t.Totals {
@@ -121,7 +128,7 @@ func (t *Protected) RuleOn(column *Column) *rules.Rule {
 // IsOther reports whether a column is neither in the primary key nor protected by an enforced rule of its own.
 func (t *Protected) IsOther(column *Column) bool {
 	c := t.Counter(column)
-	return column != nil && !slices.Contains(t.Primary, column) && (c == nil || !c.Strictest().Enforced())
+	return column != nil && !slices.Contains(t.Primary, column) && (c == nil || !c.Strictest.Enforced())
 }
 
 // IsState reports whether the column's rules are state rules. The configuration lets them all be, or none.
@@ -142,14 +149,6 @@ func (c *Counter) Needs(column *Column) bool { return c.Involves(column) || c.Fi
 
 // Filtered reports whether some rows of the table may be outside the counter's first rule.
 func (c *Counter) Filtered() bool { return c.Rules[0].Filter != nil }
-
-// Strictest returns one of the counter's rules, an enforced one if there is any.
-func (c *Counter) Strictest() (rule *rules.Rule) {
-	for _, r := range c.Rules {
-		rule = rules.Stricter(rule, r.Rule)
-	}
-	return rule
-}
 
 // Uses reports whether a column, of a total's table or of its parent, has a say in a row's part in it.
 func (r *Rule) Uses(column *Column) bool {
@@ -189,4 +188,10 @@ func (r *Rule) Excludes(word func(*Column) (string, bool)) bool {
 		}
 	}
 	return false
+}
+
+// Covering returns the first of the rules that does not exclude a row with these words, or nil.
+func Covering(all []*Rule, word func(*Column) (string, bool)) *Rule {
+	r, _ := collect.First(all, func(r *Rule) bool { return !r.Excludes(word) })
+	return r
 }

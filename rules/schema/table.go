@@ -4,11 +4,12 @@ package schema
 import (
 	"cmp"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 )
 
@@ -71,8 +72,10 @@ func (c *Column) HoldsNumbers() bool {
 
 // HoldsTimes is true of dates and times.
 func (c *Column) HoldsTimes() bool {
-	return slices.Contains([]string{"date", "datetime", "timestamp", "time"}, c.Type)
+	return timeTypes[c.Type]
 }
+
+var timeTypes = sqlsyntax.WordSet("date datetime timestamp time")
 
 var integerBits = map[string]uint{"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32}
 
@@ -132,12 +135,7 @@ func (t *Table) Column(name string) *Column {
 }
 
 // Named is Column for each of some names.
-func (t *Table) Named(names []string) (columns []*Column) {
-	for _, name := range names {
-		columns = append(columns, t.Column(name))
-	}
-	return columns
-}
+func (t *Table) Named(names []string) []*Column { return collect.Map(names, t.Column) }
 
 // Visible lists the columns that * stands for.
 func (t *Table) Visible() (columns []*Column) {

@@ -34,3 +34,11 @@ func Put[K comparable, V any](m *map[K]V, key K, value V) {
 	}
 	(*m)[key] = value
 }
+
+// First returns the first item that passes a test, or the zero value.
+func First[T any](items []T, test func(T) bool) (first T, found bool) {
+	if i := slices.IndexFunc(items, test); i >= 0 {
+		return items[i], true
+	}
+	return first, false
+}
