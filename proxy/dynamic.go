@@ -30,7 +30,7 @@ func (s *statements) prepareByName(st *statement) error {
 	from := parsed.Find(parsed.All(), "from")
 	name := statementName(parsed, from-1)
 	delete(s.byName, name)
-	text, err := evaluateText(st, parsed, sqlsyntax.Span{From: from + 1, To: parsed.All().To})
+	text, err := evaluateText(st, parsed, sqlsyntax.Span{From: from + 1, To: parsed.Count()})
 	if err == nil {
 		err = st.forward()
 	}
@@ -146,7 +146,7 @@ func spell(column wire.Column, value []byte, charset string) string {
 
 // inline puts values in the places of a statement's parameters.
 func inline(st *sqlsyntax.Statement, values []string) (text []byte, fits bool) {
-	for i := range st.All().To {
+	for i := range st.Count() {
 		text = append(text, st.Gap(i)...)
 		switch {
 		case st.Kind(i) != sqlsyntax.Param:

@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
@@ -29,11 +28,6 @@ func (c *conn) restores(write *rewrite.Write) bool {
 	return write.Insert != nil && c.fresh[c.rules.catalog.Server.Fold(write.Insert.Into.Table.Name)]
 }
 
-// movesRows reports whether DDL may put another table's rows under a name.
-func movesRows(ddl *sqlsyntax.Statement) bool {
-	return ddl.Find(ddl.All(), "rename", "exchange") < ddl.All().To
-}
-
 // define runs DDL, and notes a protected table that it leaves fresh.
 func (c *conn) define(st *statement) error {
 	if !c.rules.MayName(st.sql()) {
@@ -43,8 +37,10 @@ func (c *conn) define(st *statement) error {
 		return err
 	}
 	where := st.where()
-	if c.fresh != nil && movesRows(sqlsyntax.Parse(st.sql(), where.dialect)) {
-		c.fresh = nil
+	if c.fresh != nil {
+		if parsed := sqlsyntax.Parse(st.sql(), where.dialect); parsed.Has(parsed.All(), "rename", "exchange") { // which may put another table's rows under a name
+			c.fresh = nil
+		}
 	}
 	ddl := sqlsyntax.ParseTableDDL(st.sql(), where.dialect)
 	table, protected := c.rules.protectedTable(rules.TableName{Schema: cmp.Or(ddl.Schema, where.schema), Name: ddl.Name})
@@ -69,12 +65,8 @@ func (c *conn) define(st *statement) error {
 
 // protectedTable returns a table's name as the rules spell it, if they name it.
 func (b *ruleSet) protectedTable(name rules.TableName) (_ rules.TableName, found bool) {
-	server, tables := b.catalog.Server, schema.TablesOf(b.cfg.Rules)
-	i := slices.IndexFunc(tables, func(table rules.TableName) bool { return server.Fold(table) == server.Fold(name) })
-	if i < 0 {
-		return rules.TableName{}, false
-	}
-	return tables[i], true
+	fold := b.catalog.Server.Fold
+	return collect.First(schema.TablesOf(b.cfg.Rules), func(table rules.TableName) bool { return fold(table) == fold(name) })
 }
 
 // wouldEmpty reports whether the DDL, if it succeeds, creates or empties the protected table.

@@ -247,7 +247,7 @@ func kill(st *statement, interrupt func(id uint32)) error {
 		return err
 	}
 	parsed := st.tokens()
-	last := parsed.All().To - 1
+	last := parsed.Count() - 1
 	// The end of a killed connection shows on its backend leg.
 	if !parsed.Is(last-1, "query") {
 		return nil

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"stockgate/internal/common/catalog"
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/config"
 	"stockgate/internal/common/database"
 	"stockgate/internal/sqlsyntax"
@@ -103,8 +104,8 @@ func bindRules(cfg *config.Config, cat *schema.Catalog, all []rules.Rule) *ruleS
 
 // claimingIn returns the rules whose orders are saved in a table.
 func (b *ruleSet) claimingIn(table rules.TableName) []*rules.Rule {
-	return slices.DeleteFunc(slices.Clone(b.claiming), func(r *rules.Rule) bool {
-		return !strings.EqualFold(r.Orders.Schema, table.Schema) || !strings.EqualFold(r.Orders.Name, table.Name)
+	return collect.Where(b.claiming, func(r *rules.Rule) bool {
+		return strings.EqualFold(r.Orders.Schema, table.Schema) && strings.EqualFold(r.Orders.Name, table.Name)
 	})
 }
 

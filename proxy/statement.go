@@ -105,7 +105,7 @@ func (st *statement) setsVariable() bool {
 		return false
 	}
 	parsed := sqlsyntax.Parse(st.sql(), st.where().dialect)
-	for i := range parsed.All().To {
+	for i := range parsed.Count() {
 		if parsed.Kind(i) == sqlsyntax.Variable && parsed.Is(i+1, ":=") {
 			return true
 		}
@@ -120,7 +120,7 @@ func (st *statement) tokens() *sqlsyntax.Statement {
 // lastName is that of the savepoint or prepared statement that the statement ends with.
 func (st *statement) lastName() string {
 	parsed := st.tokens()
-	return statementName(parsed, parsed.All().To-1)
+	return statementName(parsed, parsed.Count()-1)
 }
 
 // forward runs the statement as the app sent it.

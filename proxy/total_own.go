@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"stockgate/internal/common/collect"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
@@ -28,7 +29,7 @@ func (j *groupJudge) learnOwnWork(g *rewrite.Group, old int64, t *rules.Tallies)
 		for _, line := range t.Latest.Lines {
 			latest[line] = true
 		}
-		t.AddOwn(slices.DeleteFunc(slices.Clone(own.Lines), func(line rules.Line) bool { return !latest[line] }))
+		t.AddOwn(collect.Where(own.Lines, func(line rules.Line) bool { return latest[line] }))
 	}
 	// It may not see its own line in the total if the parent is newer than its snapshot, nor tell it from an identical one. And a row may expire before its renewal commits.
 	t.AllOwn = !g.Total.Reaches() && g.Total.Lines.Primary != nil && !g.Total.Expires()

@@ -128,7 +128,7 @@ func (t *transaction) admit(st *statement) error {
 		return t.rollBack()
 	case txn.SaveAndRun: // an ORM whose rollback fails may never give its connection back
 		parsed := st.tokens()
-		_, err := t.backend.Exec("SAVEPOINT " + t.backend.Settings.Dialect.Quote(parsed.Name(parsed.All().To-1)))
+		_, err := t.backend.Exec("SAVEPOINT " + t.backend.Settings.Dialect.Quote(parsed.Name(parsed.Count()-1)))
 		return backend.Fatal(err)
 	}
 	return nil

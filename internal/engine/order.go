@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/engine/internal/claims"
 	"stockgate/rules"
 )
@@ -36,8 +37,8 @@ func (s *Session) basket(claiming []*rules.Rule) (reads []rules.RowRead) {
 // request has read, all or none. The refusal, which is recorded, says that one is gone. The error is the cause if a wait was cut short.
 func (s *Session) Order(claiming []*rules.Rule, shape func() string) (_ *rules.Refusal, cause error) {
 	began, basket := time.Now(), s.basket(claiming)
-	if i := slices.IndexFunc(basket, forbidsOrder); i >= 0 {
-		return s.refuseOrder(basket[i], "its request read that nothing was left", shape()), nil
+	if read, found := collect.First(basket, forbidsOrder); found {
+		return s.refuseOrder(read, "its request read that nothing was left", shape()), nil
 	}
 	for _, read := range basket {
 		if read.Spent || !read.Rule.Claims() || slices.Contains(s.ordered, read.Row) {

@@ -4,6 +4,7 @@
 package sqlsyntax
 
 import (
+	"cmp"
 	"strings"
 	"unicode/utf8"
 
@@ -48,6 +49,8 @@ func (d *Dialect) pair(first, second byte) bool {
 	return false
 }
 
+var spaceAtA0 = WordSet("latin1 latin2 latin5 latin7 cp1250 greek hebrew dec8 armscii8 geostd8")
+
 // space reports whether the server skips b between tokens. In some one-byte
 // character sets it skips the no-break space too.
 func (d *Dialect) space(b byte) bool {
@@ -55,10 +58,7 @@ func (d *Dialect) space(b byte) bool {
 	case b == ' ' || within(b, '\t', '\r'):
 		return true
 	case b == 0xa0:
-		switch d.Charset {
-		case "latin1", "latin2", "latin5", "latin7", "cp1250", "greek", "hebrew", "dec8", "armscii8", "geostd8":
-			return true
-		}
+		return spaceAtA0[d.Charset]
 	case b == 0xff:
 		return d.Charset == "cp852" || d.Charset == "cp866" || d.Charset == "keybcs2"
 	}
@@ -72,11 +72,7 @@ var webNames = map[string]string{
 }
 
 func (d *Dialect) encoding() encoding.Encoding {
-	name := d.Charset
-	if web, ok := webNames[name]; ok {
-		name = web
-	}
-	if enc, err := htmlindex.Get(name); err == nil {
+	if enc, err := htmlindex.Get(cmp.Or(webNames[d.Charset], d.Charset)); err == nil {
 		return enc
 	}
 	return encoding.Nop

@@ -1,6 +1,10 @@
 package sqlsyntax
 
-import "strings"
+import (
+	"strings"
+
+	"stockgate/internal/common/collect"
+)
 
 // repeatable has the built-in functions that have no side effect and give one value
 // throughout a statement. Any other name may be a stored function.
@@ -50,15 +54,12 @@ func (e *Expr) SideEffect(assigned map[string]bool) (effect string) {
 func (e *Expr) Assigned() (variables map[string]bool) {
 	e.Find(func(e *Expr) bool {
 		for i := 0; e.Is(Operator, ":=") && i < len(e.Args)-1; i++ {
-			if variables == nil {
-				variables = map[string]bool{}
-			}
 			// A variable that follows another operator is the last operand of that.
 			target := e.Args[i]
 			for target.Op == Operator {
 				target = target.Args[len(target.Args)-1]
 			}
-			variables[target.Name] = true
+			collect.Put(&variables, target.Name, true)
 		}
 		return false
 	})

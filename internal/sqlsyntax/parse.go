@@ -1,5 +1,7 @@
 package sqlsyntax
 
+import "stockgate/internal/common/collect"
+
 // Tree parses the statement. The tree points at tokens by their indexes, so it serves every statement of the same Shape.
 // Its depth, and that of the parser's calls, is in step with Depth, which the caller should look at first.
 func (s *Statement) Tree() *Tree { return s.tree(s.All()) }
@@ -34,13 +36,13 @@ func (s *Statement) tree(span Span) *Tree {
 		t.Form, t.Query = Selection, s.query(span)
 	case p.take("handler"):
 		t.Exprs = []*Expr{p.wholeTable().Expr()}
-	case p.peek("create") && s.Find(span, "table") <= verb+4 && s.Find(span, "select") < span.To: // which copies values
+	case p.peek("create") && s.Find(span, "table") <= verb+4 && s.Has(span, "select"): // which copies values
 		t.Exprs = []*Expr{s.query(Span{s.Find(span, "select"), span.To}).Expr()}
 	case p.peek("set", "do", "call", "{"):
 		t.Exprs = s.scattered(span)
 	}
 	// A semicolon hides a second statement.
-	t.Opaque = t.Opaque || s.Find(span, ";") < span.To
+	t.Opaque = t.Opaque || s.Has(span, ";")
 	return t
 }
 
@@ -181,12 +183,7 @@ func (p *parser) insert(t *Tree) {
 	for more := true; more; more = p.take(",") {
 		p.take("row")
 		inside, ok := p.group("(")
-		values := p.List(inside)
-		tuple := make([]*Expr, len(values))
-		for i, value := range values {
-			tuple[i] = p.Expr(value)
-		}
-		n.Tuples, t.Opaque = append(n.Tuples, tuple), t.Opaque || !ok
+		n.Tuples, t.Opaque = append(n.Tuples, collect.Map(p.List(inside), p.Expr)), t.Opaque || !ok
 	}
 	t.Opaque = t.Opaque || !p.done() || max(len(n.Columns), len(n.Aliases)) > MostColumns
 }

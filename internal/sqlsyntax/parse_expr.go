@@ -1,8 +1,10 @@
 package sqlsyntax
 
 import (
-	"slices"
+	"cmp"
 	"strings"
+
+	"stockgate/internal/common/collect"
 )
 
 // parser reads the tokens from at up to end. It never fails: what it does not know becomes Opaque.
@@ -66,33 +68,24 @@ func (s *Statement) Expr(span Span) *Expr {
 	return all
 }
 
-// The operators' levels, from the loosest.
-const (
-	assignLevel = iota + 1
-	orLevel
-	xorLevel
-	andLevel
-	notLevel
-	compareLevel
-	bitOrLevel
-	bitAndLevel
-	shiftLevel
-	sumLevel
-	productLevel
-	bitXorLevel
-	unaryLevel
-	suffixLevel
-)
+// The levels that the parser names. They are places in operators.
+const notLevel, compareLevel, unaryLevel, suffixLevel = 5, 6, 13, 14
 
-var levels = map[string]int{
-	":=": assignLevel, "or": orLevel, "||": orLevel, "xor": xorLevel, "and": andLevel, "&&": andLevel,
-	"=": compareLevel, "<=>": compareLevel, "<": compareLevel, "<=": compareLevel, ">": compareLevel, ">=": compareLevel,
-	"<>": compareLevel, "!=": compareLevel, "is": compareLevel, "in": compareLevel, "like": compareLevel, "escape": compareLevel,
-	"regexp": compareLevel, "rlike": compareLevel, "between": compareLevel, "sounds": compareLevel, "member": compareLevel,
-	"|": bitOrLevel, "&": bitAndLevel, "<<": shiftLevel, ">>": shiftLevel, "+": sumLevel, "-": sumLevel,
-	"*": productLevel, "/": productLevel, "%": productLevel, "div": productLevel, "mod": productLevel, "^": bitXorLevel,
-	"collate": suffixLevel, "->": suffixLevel, "->>": suffixLevel, "against": suffixLevel,
-}
+// operators has the infix ones by level, from the loosest. A level with none is that of prefixes.
+var operators = []string{1: ":=", "or ||", "xor", "and &&",
+	compareLevel: "= <=> < <= > >= <> != is in like escape regexp rlike between sounds member",
+	"|", "&", "<< >>", "+ -", "* / % div mod", "^",
+	suffixLevel: "collate -> ->> against"}
+
+var levels = func() map[string]int {
+	byWord := map[string]int{}
+	for level, words := range operators {
+		for word := range WordSet(words) {
+			byWord[word] = level
+		}
+	}
+	return byWord
+}()
 
 var synonyms = map[string]string{"||": "or", "&&": "and", "!=": "<>", "-": "+"}
 
@@ -144,9 +137,7 @@ func (p *parser) operands(e *Expr, word string, level int) (name string) {
 	if p.at++; word == "is" {
 		negated = p.take("not")
 	}
-	if name = word; synonyms[word] != "" {
-		name = synonyms[word]
-	}
+	name = cmp.Or(synonyms[word], word)
 	var right *Expr
 	switch word {
 	case "sounds", "member":
@@ -175,9 +166,8 @@ func (p *parser) operands(e *Expr, word string, level int) (name string) {
 	return name
 }
 
-// prefixLevels has the level above which each prefix operator's operand is.
-var prefixLevels = map[string]int{"-": unaryLevel, "+": unaryLevel, "~": unaryLevel, "!": unaryLevel, "binary": unaryLevel,
-	"exists": unaryLevel, "not": notLevel, "interval": notLevel}
+// loosePrefixes has the level above which a prefix operator's operand is, if that is not unaryLevel.
+var loosePrefixes = map[string]int{"not": notLevel, "interval": notLevel}
 
 // prefixed reads an operand. Prefixes nest with no parentheses, so past mostPrefixes they are Opaque.
 func (p *parser) prefixed() *Expr {
@@ -190,7 +180,7 @@ func (p *parser) prefixed() *Expr {
 	if p.prefixes++; p.prefixes > p.Depth+mostPrefixes {
 		e.Op = Opaque
 	} else {
-		e.Args = []*Expr{p.expr(prefixLevels[e.Name])}
+		e.Args = []*Expr{p.expr(cmp.Or(loosePrefixes[e.Name], unaryLevel))}
 	}
 	if p.prefixes--; e.Name == "interval" {
 		p.at = min(p.at+1, p.end) // the unit
@@ -286,11 +276,7 @@ func (p *parser) parenthesised(inside Span) *Expr {
 	if len(items) == 1 {
 		return p.Expr(inside)
 	}
-	row := &Expr{Op: Row}
-	for _, item := range items {
-		row.Args = append(row.Args, p.Expr(item))
-	}
-	return row
+	return &Expr{Op: Row, Args: collect.Map(items, p.Expr)}
 }
 
 // startsQuery tells (SELECT 1) UNION … and (SELECT 1) LIMIT 1 from (SELECT 1) + 1.
@@ -325,7 +311,7 @@ func (p *parser) cases(inside Span) *Expr {
 }
 
 // firstIsWord has the functions whose first argument is a unit or a format.
-var firstIsWord = []string{"extract", "timestampadd", "timestampdiff", "get_format"}
+var firstIsWord = WordSet("extract timestampadd timestampdiff get_format")
 
 // named reads a column, a star or a call.
 func (p *parser) named() *Expr {
@@ -347,7 +333,7 @@ func (p *parser) named() *Expr {
 		e.Args = p.loose(Span{inside.From, p.Find(inside, ",")})
 	case e.Name == "json_table":
 		e.Args = p.loose(Span{inside.From, p.Find(inside, "columns")})
-	case slices.Contains(firstIsWord, e.Name):
+	case firstIsWord[e.Name]:
 		e.Args = p.loose(Span{inside.From + 1, inside.To})
 	default:
 		e.Args = p.loose(inside)
@@ -363,6 +349,9 @@ func (p *parser) named() *Expr {
 	return e
 }
 
+// fillers stand between the expressions of a call or a clause.
+var fillers = strings.Fields(", : distinct both leading trailing from for in order partition by asc desc separator limit")
+
 // loose reads the expressions of a call or a clause, and passes over the words between them.
 func (s *Statement) loose(span Span) (exprs []*Expr) {
 	p := s.parser(span)
@@ -371,7 +360,7 @@ func (s *Statement) loose(span Span) (exprs []*Expr) {
 		case p.peek("as", "using", "with"), p.peek("rows", "range") && (between || p.Is(p.at+1, "between", "unbounded", "current")),
 			between && (p.peek("returning", "null", "absent", "row", "only") || p.peek("in") && p.Is(p.at+1, "boolean", "natural")):
 			return exprs
-		case p.take(",", ":", "distinct", "both", "leading", "trailing", "from", "for", "in", "order", "partition", "by", "asc", "desc", "separator", "limit"):
+		case p.take(fillers...):
 		case between && p.take("offset"), p.peek("all") && !p.Is(p.at+1, "(") && p.take("all"):
 		default:
 			exprs = append(exprs, p.expr(0))

@@ -1,6 +1,9 @@
 package sqlsyntax
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Aggregates has the functions that make one value of many rows.
 var Aggregates = WordSet(`avg bit_and bit_or bit_xor count group_concat json_arrayagg json_objectagg max min
@@ -70,8 +73,8 @@ func (p *parser) names() (names []string) {
 	return names
 }
 
-var selectOptions = []string{"all", "distinct", "distinctrow", "high_priority", "straight_join", "sql_small_result",
-	"sql_big_result", "sql_buffer_result", "sql_cache", "sql_no_cache", "sql_calc_found_rows"}
+var selectOptions = strings.Fields(`all distinct distinctrow high_priority straight_join sql_small_result
+	sql_big_result sql_buffer_result sql_cache sql_no_cache sql_calc_found_rows`)
 
 func (p *parser) selection(q *Query) {
 	for p.take(selectOptions...) {
@@ -134,7 +137,7 @@ func (p *parser) clauses(q *Query) {
 				q.LockAt = at
 			}
 		case "for", "lock":
-			q.Locking, q.Impatient = true, q.Impatient || p.Find(body, "nowait", "skip", "wait") < body.To
+			q.Locking, q.Impatient = true, q.Impatient || p.Has(body, "nowait", "skip", "wait")
 		case "window", "fetch":
 			q.Positional, q.Limited = true, q.Limited || word == "fetch"
 		case "procedure":
@@ -142,7 +145,7 @@ func (p *parser) clauses(q *Query) {
 		default:
 			q.Others = append(q.Others, p.loose(body)...)
 			q.GroupBy, q.Having, q.Limited = q.GroupBy || word == "group", q.Having || word == "having", q.Limited || word == "limit"
-			q.Positional = q.Positional || p.Find(body, "offset") < body.To || word == "limit" && len(p.List(body)) > 1
+			q.Positional = q.Positional || p.Has(body, "offset") || word == "limit" && len(p.List(body)) > 1
 		}
 	}
 	if q.Grouped = q.GroupBy; q.Where == nil {
@@ -199,7 +202,7 @@ func (s *Statement) nestsQuery(i int) bool {
 	return s.startsQuery(s.Inside(i))
 }
 
-var notAliases = []string{"cross", "for", "force", "ignore", "inner", "join", "left", "natural", "on", "right", "straight_join", "use", "using"}
+var notAliases = strings.Fields(`cross for force ignore inner join left natural on right straight_join use using`)
 
 func (p *parser) table() *Table {
 	t := &Table{Lateral: p.Is(p.at-1, "lateral")}

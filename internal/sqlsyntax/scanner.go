@@ -1,6 +1,9 @@
 package sqlsyntax
 
-import "bytes"
+import (
+	"bytes"
+	"strings"
+)
 
 // Kind is a token's class.
 type Kind uint8
@@ -252,7 +255,7 @@ func (s *scanner) skipWhile(test func(byte) bool) {
 	}
 }
 
-var longSymbols = []string{"<=>", "->>", "<=", ">=", "<>", "!=", ":=", "&&", "||", "<<", ">>", "->", `\N`}
+var longSymbols = strings.Fields(`<=> ->> <= >= <> != := && || << >> -> \N`)
 
 func (s *scanner) symbol() Kind {
 	if b := s.peek(0); b != '(' && b != ')' && b != ',' {

@@ -101,6 +101,9 @@ func (s *Statement) token(i int) Token {
 // All spans the whole statement.
 func (s *Statement) All() Span { return Span{0, len(s.tokens)} }
 
+// Count is the number of tokens.
+func (s *Statement) Count() int { return len(s.tokens) }
+
 // Kind returns the class of token i.
 func (s *Statement) Kind(i int) Kind { return s.token(i).Kind }
 
@@ -186,6 +189,9 @@ func (s *Statement) Find(span Span, words ...string) int {
 	}
 	return span.To
 }
+
+// Has reports whether one of words is among the outer tokens of span.
+func (s *Statement) Has(span Span, words ...string) bool { return s.Find(span, words...) < span.To }
 
 // List splits span at its outer commas.
 func (s *Statement) List(span Span) []Span { return s.Split(span, ",") }

@@ -257,9 +257,7 @@ func (t *Tree) Expr() *Expr {
 		all.Args = append(all.Args, item.Expr)
 	}
 	if t.New != nil {
-		for _, tuple := range t.New.Tuples {
-			all.Args = append(all.Args, tuple...)
-		}
+		all.Args = append(all.Args, slices.Concat(t.New.Tuples...)...)
 	}
 	return all
 }

@@ -196,7 +196,7 @@ func (c *Call) splice(edits []edit) Query {
 		return Query{}
 	}
 	slices.SortStableFunc(edits, func(a, b edit) int { return cmp.Or(a.span.From-b.span.From, a.span.To-b.span.To) })
-	out, at, end := &renderer{Call: c}, 0, c.All().To
+	out, at, end := &renderer{Call: c}, 0, c.Count()
 	out.query.Text = make([]byte, 0, len(c.Raw)+256)
 	copyTo := func(to int) {
 		if at < to {

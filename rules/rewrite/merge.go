@@ -56,7 +56,7 @@ func (s *Execution) Mergeable() (Mergeable, bool) {
 		skip = threshold.Constant.Token
 	}
 	group := append([]byte(c.Row.Key), byte(m.delta.Sign()))
-	for i := range s.call.All().To {
+	for i := range s.call.Count() {
 		if s.call.IsValue(i) && i != f.Value.Amount.Token && i != skip {
 			content, isString := s.call.spelled(i)
 			if s.call.Kind(i) != sqlsyntax.Param {

@@ -34,7 +34,7 @@ func CheckExpression(sql string, maySubquery bool) error {
 		return fmt.Errorf("it nests more than %d deep", deepestRule)
 	case has(func(e *sqlsyntax.Expr) bool { return e.Op == sqlsyntax.Opaque && st.Is(e.From, "(") && e.Len() == 1 }):
 		return errors.New("a parenthesis is not closed")
-	case st.Find(st.All(), ",") < st.All().To:
+	case st.Has(st.All(), ","):
 		return errors.New("it has a comma, so it is not one expression; write a decimal with a point, as in 0.5")
 	case has(func(e *sqlsyntax.Expr) bool { return e.Op == sqlsyntax.UserValue || st.Kind(e.From) == sqlsyntax.Param }):
 		return errors.New("it may use no variable or parameter")
@@ -88,7 +88,7 @@ func JoinOf(rule *rules.Rule) (Join, error) {
 	st := sqlsyntax.Parse([]byte("SELECT 1 FROM t JOIN "+rule.Join), sqlsyntax.Dialect{})
 	on := st.Find(st.All(), "on")
 	malformed := errors.New("expected one table and its condition, such as shop.orders o ON o.id = lines.order_id")
-	if st.Depth > deepestRule || on == st.All().To {
+	if st.Depth > deepestRule || on == st.Count() {
 		return Join{}, malformed
 	}
 	q := st.Tree().Query
@@ -97,7 +97,7 @@ func JoinOf(rule *rules.Rule) (Join, error) {
 	}
 	table := q.Tables[1]
 	join := Join{rules.TableName{Schema: cmp.Or(table.Schema, rule.Table.Schema), Name: table.Name}, cmp.Or(table.Alias, table.Name),
-		string(st.Source(sqlsyntax.Span{From: on + 1, To: st.All().To}))}
+		string(st.Source(sqlsyntax.Span{From: on + 1, To: st.Count()}))}
 	if join.Table == rule.Table {
 		return Join{}, errors.New("it names the rule's own table; name the parent of its rows")
 	}
@@ -127,7 +127,7 @@ func Qualified(sql, database string) string {
 		}
 	}
 	var out []byte
-	for i := range st.All().To {
+	for i := range st.Count() {
 		if out = append(out, st.Gap(i)...); bare[i] {
 			out = append(out, st.Dialect.Quote(database)+"."...)
 		}

@@ -145,7 +145,7 @@ func (s *ruleScope) template(sql string) (pieces Template) {
 	st, e := parse(sql)
 	found := spelling{names: map[int]respelling{}, lockAt: map[int]bool{}, newest: map[int]*Column{}}
 	s.findNames(e, nil, &found)
-	for i := 0; i < st.All().To; {
+	for i := 0; i < st.Count(); {
 		if found.lockAt[i] {
 			pieces = append(pieces, Piece{LockAt: true, Newest: found.newest[i-1]})
 		}

@@ -162,7 +162,7 @@ func (s *shop) rename(sql, database, prefix string) string {
 	st := sqlsyntax.Parse([]byte(sql), sqlsyntax.Dialect{})
 	isDatabase := func(i int) bool { return st.IsName(i) && st.Name(i) == shopDatabase && st.Is(i+1, ".") }
 	var out strings.Builder
-	for i := range st.All().To {
+	for i := range st.Count() {
 		out.Write(st.Gap(i))
 		standsForTable := i == 0 || isDatabase(i-2) || st.Is(i-1, "from", "join") || st.Is(i+1, ".")
 		switch {
@@ -184,7 +184,7 @@ func wrap(sql string) string {
 	st := sqlsyntax.Parse([]byte(sql), sqlsyntax.Dialect{})
 	var out strings.Builder
 	lineStart := 0
-	for i := range st.All().To {
+	for i := range st.Count() {
 		if len(st.Gap(i)) > 0 && out.Len()-lineStart > lineWidth && st.Is(i, "from", "left", "join", "where", "and") && !st.Is(i-1, "left") {
 			out.WriteByte('\n')
 			lineStart = out.Len()

@@ -183,18 +183,3 @@ func oneIf(condition bool) int {
 	}
 	return 0
 }
-
-// where returns the items that pass a test.
-func where[T any](items []T, test func(T) bool) (passed []T) {
-	for _, item := range items {
-		if test(item) {
-			passed = append(passed, item)
-		}
-	}
-	return passed
-}
-
-// latest appends an item, and drops the first if there are more than limit.
-func latest[T any](items []T, item T, limit int) []T {
-	return append(items[max(len(items)+1-limit, 0):], item)
-}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/plain"
 )
 
@@ -53,7 +54,7 @@ func (a *analysis) checkInsert(w write) {
 	if k.inserts == 0 || look.counts && k.counted == 0 {
 		k.columns, k.during, k.terms = columns, during, look.terms
 		k.example = Example{look.shape, w.shape(w.All(), 160), a.line}
-		further := where(look.terms, func(t pin) bool { return !pinsColumn(key, t.column) })
+		further := collect.Where(look.terms, func(t pin) bool { return !pinsColumn(key, t.column) })
 		k.filtered = look.conditions > len(key)+len(further)+len(during)
 	}
 	history := a.rows.at(rowID{check: k, key: fmt.Sprint(key)})
@@ -92,7 +93,7 @@ var timeText = regexp.MustCompile(`^(\d{4}-\d\d-\d\d|\d\d:\d\d|\d{10}(\d{3})?$)`
 
 // interval returns the two times of a new row that its look compares, the earlier first.
 func interval(look *read, row []pin) []string {
-	times := where(row, func(field pin) bool {
+	times := collect.Where(row, func(field pin) bool {
 		return containsFold(look.compared, field.column) && timeText.MatchString(field.value)
 	})
 	if len(times) != 2 {
@@ -102,19 +103,14 @@ func interval(look *read, row []pin) []string {
 	return columnsOf(times)
 }
 
-func columnsOf(pins []pin) (names []string) {
-	for _, p := range pins {
-		names = append(names, p.column)
-	}
-	return names
-}
+func columnsOf(pins []pin) []string { return collect.Map(pins, func(p pin) string { return p.column }) }
 
 // rule proposes a total if the app lets a key have several rows, and else once_per.
 func (k *check) rule(id checkID) Rule {
 	// A flag or a state that the new row has too says which rows count, unless nothing else is left of the key.
-	key, terms := where(k.columns, func(name string) bool { return !pinsColumn(k.terms, name) }), k.terms
+	key, terms := collect.Where(k.columns, func(name string) bool { return !pinsColumn(k.terms, name) }), k.terms
 	if key == nil || id.summed == "" && (k.counted == 0 || !slices.ContainsFunc(key, isID)) {
-		key, terms = k.columns, where(terms, func(t pin) bool { return !containsFold(k.columns, t.column) })
+		key, terms = k.columns, collect.Where(terms, func(t pin) bool { return !containsFold(k.columns, t.column) })
 	}
 	r := Rule{Database: id.table.database, Table: id.table.name, Where: conjunction(terms), Writes: k.inserts, Example: k.example}
 	r.weigh(true, 2, plain.Count(k.inserts, "insert")+" followed a look for the same key.")

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 )
 
@@ -88,7 +89,7 @@ func (a *analysis) count(w write, as assignment, key, terms []pin, alone bool) {
 	if own == nil {
 		reads = all
 	}
-	singling := where(reads, func(r *read) bool { return r.singlesOut(as.column) })
+	singling := collect.Where(reads, func(r *read) bool { return r.singlesOut(as.column) })
 	// The example is the first write that followed a read of its own connection, if any did.
 	if n.writes == 0 || n.ownRead == 0 && own != nil {
 		n.spelled, n.example = as.column, Example{Write: as.example, Line: a.line}
@@ -147,7 +148,7 @@ func (n *counter) countValue(as assignment, row *history) {
 		}
 		n.step(change.Sign(), change)
 	}
-	row.values = latest(row.values, as.value, valuesKept)
+	row.values = collect.Latest(row.values, as.value, valuesKept)
 }
 
 func (n *counter) step(sign int, size number.Number) {
@@ -174,11 +175,11 @@ func (c *connection) noteWrite(n *counter) {
 	if c.statements-c.wrote > nearby {
 		c.unsold = nil
 	}
-	c.wrote, c.written = c.statements, latest(c.written, n, nearby)
+	c.wrote, c.written = c.statements, collect.Latest(c.written, n, nearby)
 	if c.inserted > 0 && c.statements-c.inserted <= nearby {
 		n.sold++
 	} else {
-		c.unsold = latest(c.unsold, n, nearby)
+		c.unsold = collect.Latest(c.unsold, n, nearby)
 	}
 }
 

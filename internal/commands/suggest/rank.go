@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/plain"
 )
 
@@ -112,7 +113,7 @@ func (n *counter) rule(id counterID, rows *tableUse, use *columnUse) Rule {
 	r.advise(r.Max != "", fmt.Sprintf("A condition keeps it below %s. If 0 there means no limit, write max: NULLIF(%[1]s, 0).", r.Max))
 	r.advise(r.Max == "" && rises, "If it counts up to a limit, set max.")
 
-	terms := where(n.terms, func(t pin) bool { return t.column != id.key.column })
+	terms := collect.Where(n.terms, func(t pin) bool { return t.column != id.key.column })
 	r.advise(terms != nil, "The app writes only rows with "+conjunction(terms)+". Take that out of where if other rows need protection too.")
 	r.advise(!ownColumn && id.key.value == "", "This is a key-value table whose keys may be private. Add a where on "+id.key.column+".")
 	if id.key.value != "" {

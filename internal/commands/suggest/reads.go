@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/sqlsyntax"
 )
 
@@ -47,7 +48,7 @@ func (r *read) aggregates() bool { return r.counts || len(r.summed) == 1 }
 
 // key returns the fields of a row that the read asked for.
 func (r *read) key(row []pin) []pin {
-	return where(row, func(field pin) bool { return slices.ContainsFunc(r.pins, field.equals) })
+	return collect.Where(row, func(field pin) bool { return slices.ContainsFunc(r.pins, field.equals) })
 }
 
 // reader names a list of reads. With no connection, it is those of all connections.
@@ -89,14 +90,14 @@ func (r *read) addItem(item *expr) {
 // so that a loop does not push the others out.
 func (a *analysis) keep(who reader, r *read, limit int) {
 	list := a.reads.at(who)
-	*list = latest(slices.DeleteFunc(*list, func(old *read) bool {
+	*list = collect.Latest(slices.DeleteFunc(*list, func(old *read) bool {
 		return old.connection == r.connection && old.shape == r.shape && slices.Equal(old.pins, r.pins)
 	}), r, limit)
 }
 
 // recent returns the reads that pass a test and may have returned a row, the latest first.
 func (a *analysis) recent(who reader, row []pin, test func(*read) bool) []*read {
-	found := where(*a.reads.at(who), func(r *read) bool {
+	found := collect.Where(*a.reads.at(who), func(r *read) bool {
 		contradicts := func(field pin) bool { return pinsColumn(r.pins, field.column) && !pinsColumn(r.key(row), field.column) }
 		return a.now.Sub(r.time).Abs() <= remember && test(r) && !slices.ContainsFunc(row, contradicts)
 	})

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/internal/common/plain"
 )
@@ -120,11 +121,7 @@ func nameList(columns []string) string {
 	if columns == nil {
 		return ""
 	}
-	var spelled []string
-	for _, column := range columns {
-		spelled = append(spelled, Scalar(configName(column)))
-	}
-	return "[" + strings.Join(spelled, ", ") + "]"
+	return "[" + strings.Join(collect.Map(collect.Map(columns, configName), Scalar), ", ") + "]"
 }
 
 var (

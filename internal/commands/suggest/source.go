@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/sqlsyntax"
 )
 
@@ -97,7 +98,7 @@ func (src *source) only(e *expr) string {
 func (src *source) columns(e *expr) (names []string) {
 	e.Walk(func(e *expr) bool {
 		if name := src.only(e); name != "" {
-			names = latest(names, name, maxColumns)
+			names = collect.Latest(names, name, maxColumns)
 		}
 		return !e.Is(sqlsyntax.Function, "values", "value")
 	})
@@ -130,7 +131,7 @@ func (a *analysis) addEquality(s statement, src *source, e *expr) {
 			use := a.use(src.table, name)
 			use.key = use.key || value != "0" && (s.Is(0, "select") || !constant)
 			if constant {
-				src.pins = latest(src.pins, pin{name, value}, maxColumns)
+				src.pins = collect.Latest(src.pins, pin{name, value}, maxColumns)
 			}
 		}
 		if choice.Is(sqlsyntax.Keyword, "null") {
@@ -140,7 +141,7 @@ func (a *analysis) addEquality(s statement, src *source, e *expr) {
 		}
 	}
 	if len(spelled) == len(choices) {
-		src.terms = latest(src.terms, pin{name, fmt.Sprintf(termForms[e.Name], strings.Join(spelled, ", "))}, maxColumns)
+		src.terms = collect.Latest(src.terms, pin{name, fmt.Sprintf(termForms[e.Name], strings.Join(spelled, ", "))}, maxColumns)
 	}
 }
 
@@ -151,7 +152,7 @@ func (a *analysis) addComparison(src *source, low, high *expr, alone bool) {
 		low, high = high.Args[1], high.Args[0]
 	}
 	for _, name := range slices.Concat(src.columns(low), src.columns(high)) {
-		src.compared = latest(src.compared, name, maxColumns)
+		src.compared = collect.Latest(src.compared, name, maxColumns)
 		use := a.use(src.table, name)
 		use.compared = true
 		if limit := src.only(high); limit != name && (alone || len(high.Path) > 1) {
@@ -162,14 +163,10 @@ func (a *analysis) addComparison(src *source, low, high *expr, alone bool) {
 
 // conjunction spells terms as a rule's where.
 func conjunction(terms []pin) string {
-	var parts []string
-	for _, t := range terms {
-		parts = append(parts, SQLName(t.column)+" "+t.value)
-	}
-	return strings.Join(parts, " AND ")
+	return strings.Join(collect.Map(terms, func(t pin) string { return SQLName(t.column) + " " + t.value }), " AND ")
 }
 
 // narrowed returns the terms that all statements so far have had. Seen counts those before this one.
 func narrowed(common, terms []pin, seen int) []pin {
-	return where(terms, func(t pin) bool { return seen == 0 || slices.Contains(common, t) })
+	return collect.Where(terms, func(t pin) bool { return seen == 0 || slices.Contains(common, t) })
 }

@@ -19,7 +19,7 @@ type statement struct {
 // paired wrongly, as in a statement that was cut short or sent under an sql_mode that
 // the log does not show, the content of strings would pass for names.
 func (s statement) sound() bool {
-	for i := range s.All().To {
+	for i := range s.Count() {
 		text := s.Text(i)
 		unclosed := strings.IndexByte("'\"`", text[0]) >= 0 && (len(text) < 2 || text[len(text)-1] != text[0])
 		if unclosed || s.Is(i, `\`) || s.Kind(i) == sqlsyntax.String && (s.abuts(i-1, i) || s.abuts(i+1, i+1)) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
 )
@@ -30,7 +31,7 @@ type assignment struct {
 func (a *analysis) update(s statement, tree *sqlsyntax.Tree) {
 	for i, t := range tree.Query.Tables {
 		// Only the catalog knows whose a bare name in a join is; mostly it is the first table's.
-		sets := where(tree.Sets, func(set sqlsyntax.Assignment) bool { return i == 0 || len(set.Path) > 1 })
+		sets := collect.Where(tree.Sets, func(set sqlsyntax.Assignment) bool { return i == 0 || len(set.Path) > 1 })
 		if src := a.source(s, t, tree.Query); src != nil {
 			a.assign(write{s, src, nil}, sets, func(set sqlsyntax.Assignment) string {
 				return fmt.Sprintf("UPDATE %s SET %s = %s%s %s", s.shape(tree.Query.From, 120), SQLName(src.column(set.Path)), s.shape(set.Value.Span, 100),
@@ -87,7 +88,7 @@ func (a *analysis) assign(w write, sets []sqlsyntax.Assignment, example func(sql
 	a.tables.at(w.table).updates += oneIf(assigned != nil)
 	// A compare-and-set pins what it assigns, which is no part of the row's name.
 	unassigned := func(p pin) bool { return !containsFold(assigned, p.column) }
-	row, terms := where(w.pins, unassigned), where(w.terms, unassigned)
+	row, terms := collect.Where(w.pins, unassigned), collect.Where(w.terms, unassigned)
 	if !slices.ContainsFunc(row, func(p pin) bool { return !pinsColumn(terms, p.column) }) {
 		terms = nil // They are all that names the row.
 	}
@@ -100,7 +101,7 @@ func (a *analysis) assign(w write, sets []sqlsyntax.Assignment, example func(sql
 func (w write) assignment(name string, value *expr) assignment {
 	as := assignment{column: name}
 	value.Walk(func(e *expr) bool {
-		amounts := where(e.Args, func(term *expr) bool { return term.Name == "neg" || !containsFold(w.columns(term), name) })
+		amounts := collect.Where(e.Args, func(term *expr) bool { return term.Name == "neg" || !containsFold(w.columns(term), name) })
 		if as.sign == 0 && e.Is(sqlsyntax.Operator, "+") && len(amounts) > 0 && len(amounts) < len(e.Args) {
 			if as.value = w.sum(amounts); as.value.Sign() != 0 {
 				as.sign = as.value.Sign()
@@ -156,12 +157,8 @@ func (w write) isVersion(as assignment) bool {
 }
 
 func valueOf(pins []pin, column string) string {
-	for _, p := range pins {
-		if strings.EqualFold(p.column, column) {
-			return p.value
-		}
-	}
-	return ""
+	p, _ := collect.First(pins, func(p pin) bool { return strings.EqualFold(p.column, column) })
+	return p.value
 }
 
 var quantityText = regexp.MustCompile(`^-?(0|[1-9]\d{0,8})(\.\d{1,30})?$`)

@@ -44,7 +44,7 @@ func (r *Warnings) answer(text []byte, dialect sqlsyntax.Dialect) (rows []rewrit
 		return nil, false
 	}
 	st := sqlsyntax.Parse(text, dialect)
-	size := st.All().To
+	size := st.Count()
 	variable := strings.TrimPrefix(strings.ToLower(string(st.Text(1))), "@@session.")
 	variable = strings.TrimPrefix(variable, "@@")
 	switch {

@@ -211,7 +211,7 @@ func (t *State) Note(verb sqlsyntax.Verb, sql []byte, dialect sqlsyntax.Dialect,
 	case sqlsyntax.Begin:
 		t.frozen = consistentWord.Matches(sql)
 	case sqlsyntax.SetTransaction:
-		if parsed := sqlsyntax.Parse(sql, dialect); parsed.Find(parsed.All(), "level") < parsed.All().To {
+		if parsed := sqlsyntax.Parse(sql, dialect); parsed.Has(parsed.All(), "level") {
 			t.isolation = parsed.Lower(parsed.Find(parsed.All(), "repeatable", "committed", "uncommitted", "serializable"))
 		}
 	case sqlsyntax.Savepoint, sqlsyntax.RollbackTo:

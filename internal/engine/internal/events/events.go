@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"stockgate/internal/common/audit"
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
@@ -55,14 +56,14 @@ func (w *work) next(begun bool) {
 func (s *Source) Inserted(table string, id uint64) {
 	if w := &s.work; id != 0 {
 		w.next(w.takes != nil && w.ids != nil && table == w.ids[0].Table)
-		w.ids = append(w.ids[max(len(w.ids)-keptWork+1, 0):], audit.Inserted{Table: table, ID: id})
+		w.ids = collect.Latest(w.ids, audit.Inserted{Table: table, ID: id}, keptWork)
 	}
 }
 
 // took notes a committed write. A second one to the same row starts the next purchase.
 func (w *work) took(r *audit.Record) {
 	w.next(slices.ContainsFunc(w.takes, func(t audit.Taken) bool { return t.Rule == r.Rule && slices.Equal(t.Key, r.Key) }))
-	w.takes = append(w.takes[max(len(w.takes)-keptWork+1, 0):], audit.Taken{Rule: r.Rule, Key: r.Key, Change: r.Change})
+	w.takes = collect.Latest(w.takes, audit.Taken{Rule: r.Rule, Key: r.Key, Change: r.Change}, keptWork)
 }
 
 // New starts a record.
@@ -109,10 +110,7 @@ func (s *Source) Settled(of rules.RowRead, r *audit.Record, outcome audit.Outcom
 		s.Emit(r)
 		return
 	}
-	if s.sections == nil {
-		s.sections = map[rules.Row]*audit.Record{}
-	}
-	s.sections[of.Row] = r.After(s.sections[of.Row])
+	collect.Put(&s.sections, of.Row, r.After(s.sections[of.Row]))
 }
 
 // Section starts the record of a turn. Reason is why that ended, unless it has had a write.

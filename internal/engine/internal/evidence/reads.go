@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
@@ -129,8 +130,8 @@ type View struct {
 
 // Unused returns the account's reads that no write has used up.
 func (v *View) Unused() []Read {
-	return slices.DeleteFunc(slices.Clone(v.Reads), func(read Read) bool {
-		return read.Client.account != v.account || read.Count == 0 || time.Since(read.At) > Horizon
+	return collect.Where(v.Reads, func(read Read) bool {
+		return read.Client.account == v.account && read.Count != 0 && time.Since(read.At) <= Horizon
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/rules"
 )
 
@@ -118,7 +119,7 @@ func appendNew(steps []step, s step) []step {
 		steps[i] = s
 		return steps
 	}
-	return append(steps[max(len(steps)-keptSteps+1, 0):], s)
+	return collect.Latest(steps, s, keptSteps)
 }
 
 // Refused returns the tables in which the request has committed rows. If there are none, it watches what the request does next.

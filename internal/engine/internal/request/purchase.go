@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/rules"
 )
 
@@ -38,7 +39,7 @@ func (l *Log) Saw(read rules.RowRead) {
 	// Nothing may be left because of its own take, and the order for that may be yet to come.
 	read.ByKey = read.ByKey && !slices.ContainsFunc(p.taken, func(t line) bool { return t.Row == read.Row && t.stamp.request == l.current.request })
 	read.Others, p.refused, p.stamp = nil, false, l.stamp()
-	p.lines = append(p.lines[max(len(p.lines)-basketLines+1, 0):], line{read, time.Now(), p.stamp})
+	p.lines = collect.Latest(p.lines, line{read, time.Now(), p.stamp}, basketLines)
 }
 
 // Basket returns the reads of a column that an order comes from: those of its own request or, if that has made none, of the latest
@@ -84,7 +85,7 @@ func (l *Log) Inserted(order bool) {
 // Took notes a write that moves a protected value. No later order comes from the reads before it.
 func (l *Log) Took(id rules.Row) {
 	taken := slices.DeleteFunc(l.purchase.taken, func(t line) bool { return t.Row == id || t.stamp.request != l.current.request })
-	taken = append(taken[max(len(taken)-basketLines+1, 0):], line{RowRead: rules.RowRead{Row: id}, stamp: l.stamp()})
+	taken = collect.Latest(taken, line{RowRead: rules.RowRead{Row: id}, stamp: l.stamp()}, basketLines)
 	l.purchase = purchase{lines: l.purchase.lines[:0], stamp: l.stamp(), taken: taken}
 }
 

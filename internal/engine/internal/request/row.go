@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
@@ -83,7 +84,7 @@ func (l *Log) Read(read rules.RowRead, step Step, inPool bool) (writes int) {
 	if row.stamp.request != l.current.request || row.Conflicted {
 		row.Left, row.Reads, row.Writes, row.earlier = number.Number{}, 0, 0, nil
 	} else if row.Unused() && row.Value != read.Value && !read.Rule.LatestBase {
-		row.earlier = append(slices.Clip(row.earlier[max(len(row.earlier)-earlierReads+1, 0):]), sighting{row.Value, row.stamp})
+		row.earlier = collect.Latest(slices.Clip(row.earlier), sighting{row.Value, row.stamp}, earlierReads)
 	}
 	if time.Since(row.At) > read.Rule.Remember {
 		row.Others = nil

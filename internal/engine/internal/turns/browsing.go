@@ -4,6 +4,8 @@ import (
 	"hash/maphash"
 	"slices"
 	"sync/atomic"
+
+	"stockgate/internal/common/collect"
 )
 
 // A product page and a checkout can send the same SQL, so the only sign of browsing is that no write follows. A read
@@ -32,7 +34,7 @@ func (r *row) score(shape string) *score {
 	i := slices.IndexFunc(r.scores, func(s score) bool { return s.shape == shape })
 	if i < 0 {
 		overall := &r.queues.shapes[maphash.String(seed, shape)%shapes]
-		r.scores = append(r.scores[max(len(r.scores)-shapesPerRow+1, 0):], score{shape, overall.Load(), overall})
+		r.scores = collect.Latest(r.scores, score{shape, overall.Load(), overall}, shapesPerRow)
 		i = len(r.scores) - 1
 	}
 	s := &r.scores[i]

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"stockgate/internal/common/collect"
 	"stockgate/rules"
 )
 
@@ -20,7 +21,7 @@ func (r *Read) enter(read rules.RowRead) (cause error) {
 		return nil
 	}
 	r.tried = append(r.tried, keyOf(read))
-	h.shown = append(h.shown[max(len(h.shown)-rules.FewRows, 0):], t.RowRead)
+	h.shown = collect.Latest(h.shown, t.RowRead, rules.FewRows+1)
 	if r.hasRun() && read.Spent && (rule.ByRoom() || !mayWait) || h.reenter(t) || h.locked[read.Row] == byWrite {
 		return nil
 	}

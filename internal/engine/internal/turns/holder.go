@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/rules"
 )
 
@@ -48,10 +49,7 @@ func (h *Holder) newTurn(read rules.RowRead) *turn {
 }
 
 func (h *Holder) lock(id rules.Row, by lockedBy) {
-	if h.locked == nil {
-		h.locked = map[rules.Row]lockedBy{}
-	}
-	h.locked[id] = max(h.locked[id], by)
+	collect.Put(&h.locked, id, max(h.locked[id], by))
 }
 
 // hasLocked reports whether the transaction holds a row's lock in the server.
