@@ -79,7 +79,7 @@ func (c *conn) begin(status uint16) {
 }
 
 func (c *conn) statement(packet, text []byte, verb sqlsyntax.Verb) *statement {
-	return &statement{backend: c.backend, txn: &c.txn.State, waits: &c.waits, packet: packet, text: text, verb: verb}
+	return &statement{backend: c.backend, txn: &c.txn.State, waits: &c.waits, packet: packet, Statement: backend.Statement{Text: text, Verb: verb}}
 }
 
 // run performs a statement, and answers it.
@@ -242,8 +242,8 @@ func (c *conn) query(command []byte) error {
 			return c.answer(st.end, err)
 		}
 		var compound bool
-		st.text, text, compound = sqlsyntax.Cut(text, c.backend.Settings.Dialect)
-		st.verb, st.more = sqlsyntax.Classify(st.text, c.backend.Settings.Dialect), text != nil
+		st.Text, text, compound = sqlsyntax.Cut(text, c.backend.Dialect)
+		st.Verb, st.more = sqlsyntax.Classify(st.Text, c.backend.Dialect), text != nil
 		if err := c.performAlone(st, compound); err != nil {
 			return c.answer(st.end, err)
 		}
@@ -254,12 +254,12 @@ func (c *conn) query(command []byte) error {
 }
 
 func (c *conn) runSingle(command []byte) error {
-	return c.run(c.statement(command, command[1:], sqlsyntax.Classify(command[1:], c.backend.Settings.Dialect)))
+	return c.run(c.statement(command, command[1:], sqlsyntax.Classify(command[1:], c.backend.Dialect)))
 }
 
 // runUnseen relays several statements that concern no rule as they are, and assumes the most of what they did.
 func (c *conn) runUnseen(command []byte) error {
-	dialect := c.backend.Settings.Dialect
+	dialect := c.backend.Dialect
 	first, rest, _ := sqlsyntax.Cut(command[1:], dialect)
 	if rest == nil { // the semicolon is in a string or a comment
 		return c.runSingle(command)

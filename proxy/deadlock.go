@@ -14,13 +14,13 @@ import (
 // A write to a total keeps its row locks until the look after it is over. So a deadlock that is rare directly is
 // likelier, and its victim may be any write to the total's tables. An app that ignores errors would lose that write.
 func (c *conn) runPastDeadlocks(st *statement) error {
-	if st.verb != sqlsyntax.Change || c.rules.totalTables == nil || !c.txn.Plain() {
+	if st.Verb != sqlsyntax.Change || c.rules.totalTables == nil || !c.txn.Plain() {
 		return c.runChecked(st)
 	}
 	unplanned := *st
 	for attempt := 1; ; attempt++ {
 		failure := c.runChecked(st)
-		if !backend.FailedWith(failure, mysql.ER_LOCK_DEADLOCK) || attempt == attempts || !c.rules.totalTables.Matches(st.sql()) {
+		if !backend.FailedWith(failure, mysql.ER_LOCK_DEADLOCK) || attempt == attempts || !c.rules.totalTables.Matches(st.SQL()) {
 			return failure
 		}
 		if lasting, err := c.backend.Warned(&st.end, failure, mysql.ER_WARNING_NOT_COMPLETE_ROLLBACK); err != nil || !st.mayRunAgain(lasting) {

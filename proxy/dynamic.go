@@ -59,7 +59,7 @@ func evaluateText(st *statement, parsed *sqlsyntax.Statement, span sqlsyntax.Spa
 		return nil, nil // the server will name the mistake
 	}
 	source := string(parsed.Source(span))
-	result, err := st.ask("SELECT CAST(CONVERT((" + source + ") USING " + st.backend.Settings.Dialect.Charset + ") AS BINARY) LIMIT 1")
+	result, err := st.ask("SELECT CAST(CONVERT((" + source + ") USING " + st.backend.Dialect.Charset + ") AS BINARY) LIMIT 1")
 	if err != nil {
 		return nil, err
 	}
@@ -82,18 +82,18 @@ func (s *statements) resolveExecute(st *statement) (err error) {
 		}
 	}
 	if target == nil { // a stored routine prepared it, or nothing did
-		st.verb = sqlsyntax.Call
+		st.Verb = sqlsyntax.Call
 		return nil
 	}
 	inner := sqlsyntax.Parse(target.text, target.origin.dialect)
-	st.verb = sqlsyntax.Classify(target.text, target.origin.dialect)
-	if st.verb == sqlsyntax.Execute || st.verb == sqlsyntax.Prepare {
+	st.Verb = sqlsyntax.Classify(target.text, target.origin.dialect)
+	if st.Verb == sqlsyntax.Execute || st.Verb == sqlsyntax.Prepare {
 		return backend.Fail(mysql.ER_UNSUPPORTED_PS, "HY000", "This command is not supported in the prepared statement protocol yet")
 	}
 	plan, _ := s.conn.rules.planText(target.text, target.origin)
 	if plan.Passes() && !plan.NeedsSchema {
 		s.conn.engine.Doubt(plan.Hidden)
-		st.inner = target.text
+		st.Inner = target.text
 		return nil
 	}
 	if st.prepared != nil {
@@ -109,7 +109,7 @@ func (s *statements) resolveExecute(st *statement) (err error) {
 	if !fits {
 		return backend.Fail(mysql.ER_WRONG_ARGUMENTS, "HY000", "Incorrect arguments to EXECUTE")
 	}
-	st.text, st.packet, st.origin = text, nil, &target.origin
+	st.Text, st.packet, st.origin = text, nil, &target.origin
 	return nil
 }
 
@@ -119,9 +119,9 @@ func evaluateValues(st *statement, list string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	charset := st.backend.Settings.ResultCharset
+	charset := st.backend.ResultCharset
 	if charset == "" || charset == "binary" {
-		charset = st.backend.Settings.Dialect.Charset
+		charset = st.backend.Dialect.Charset
 	}
 	values := make([]string, len(result.Columns))
 	for i, column := range result.Columns {

@@ -36,7 +36,7 @@ func (e engineConn) Room(read rules.RowRead) (room float64, ok bool) {
 			tally := rewrite.SumsIn(rows)[0]
 			return tally.Limits.Room(tally.Sum, 1, read.Rule.Direction()), true
 		}
-	} else if lookup, look, found := c.rules.Lookup(read, c.backend.Settings.ResultCharset); found {
+	} else if lookup, look, found := c.rules.Lookup(read, c.backend.ResultCharset); found {
 		rows, err = c.looker().look(committed, look)
 		if now := lookup.Rows(rows); len(now) > 0 {
 			room = read.RoomNow(now[0].Value, now[0].Room)

@@ -60,7 +60,7 @@ func (t *transaction) hold(st *statement, execution *rewrite.Execution, decision
 
 // canHold reports whether a write that is sent later will mean the same, and be allowed.
 func (t *transaction) canHold(st *statement) bool {
-	if t.LockedTables || t.HasTemporaryTables || st.where().schema != t.backend.Settings.Schema {
+	if t.LockedTables || t.HasTemporaryTables || st.where().schema != t.backend.Schema {
 		return false
 	}
 	return t.Active() && t.MayWrite(t.backend.Settings.ReadOnly) && t.RollbackOnly == nil && !t.moves.owe(true)
@@ -70,10 +70,10 @@ var xaWord, warningWords = sqlsyntax.NewWatchlist("xa"), sqlsyntax.NewWatchlist(
 
 // settleHeld sends the held write, unless the statement is a ROLLBACK or asks for its warnings. Done is set for a COMMIT that has gone with it.
 func (t *transaction) settleHeld(st *statement, multi bool) (done bool, err error) {
-	switch sql := st.sql(); {
-	case t.held == nil, st.verb == sqlsyntax.Rollback:
-	case st.verb == sqlsyntax.Neutral && warningWords.Matches(sql) && len(sql) < len("SHOW COUNT(*) WARNINGS;"):
-	case st.verb == sqlsyntax.Commit && !xaWord.Matches(sql):
+	switch sql := st.SQL(); {
+	case t.held == nil, st.Verb == sqlsyntax.Rollback:
+	case st.Verb == sqlsyntax.Neutral && warningWords.Matches(sql) && len(sql) < len("SHOW COUNT(*) WARNINGS;"):
+	case st.Verb == sqlsyntax.Commit && !xaWord.Matches(sql):
 		return true, t.commitWithHeld(st, multi)
 	default:
 		err = t.sendHeld()
@@ -83,7 +83,7 @@ func (t *transaction) settleHeld(st *statement, multi bool) (done bool, err erro
 
 func (t *transaction) startHeld() error {
 	if t.held.prepared {
-		return t.backend.SendSubstitute(t.held.query, t.held.params, t.backend.Settings.Schema)
+		return t.backend.SendSubstitute(t.held.query, t.held.params, t.backend.Schema)
 	}
 	return t.backend.SendQuery(t.held.query.Text)
 }
@@ -139,7 +139,7 @@ func (t *transaction) commitWithHeld(st *statement, multi bool) error {
 	var ofCommit error
 	ofWrite := t.startHeld()
 	if ofWrite == nil {
-		ofWrite = t.backend.SendQuery(append([]byte(stopUnlessChanged), st.sql()...))
+		ofWrite = t.backend.SendQuery(append([]byte(stopUnlessChanged), st.SQL()...))
 	}
 	if ofWrite == nil { // an UPDATE's reply is the same in both protocols
 		if written, ofWrite = t.backend.Discard(); backend.Fatal(ofWrite) == nil {
@@ -154,7 +154,7 @@ func (t *transaction) commitWithHeld(st *statement, multi bool) error {
 	if !multi && t.backend.AllowMulti(false) != nil {
 		t.backend.Close()
 	}
-	t.backend.Ran(st.verb)
+	t.backend.Ran(st.Verb)
 	if refusal := t.heldRefusal(written, ofWrite); refusal != nil {
 		return t.rollBackAndFail(refusal)
 	}

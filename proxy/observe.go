@@ -48,13 +48,13 @@ type Outcome struct {
 
 // performWatched is performResolved between the calls of the connection's watcher.
 func (c *conn) performWatched(st *statement) error {
-	if st.verb == sqlsyntax.Select || st.verb == sqlsyntax.Change {
+	if st.Verb == sqlsyntax.Select || st.Verb == sqlsyntax.Change {
 		if err := st.learnSettings(); err != nil {
 			return err
 		}
 	}
 	where := st.where()
-	seen := &Seen{Text: st.sql(), Verb: st.verb, Schema: where.schema, Dialect: where.dialect, InTransaction: c.txn.Open()}
+	seen := &Seen{Text: st.SQL(), Verb: st.Verb, Schema: where.schema, Dialect: where.dialect, InTransaction: c.txn.Open()}
 	if st.prepared != nil {
 		bound := *st
 		bound.call = &rewrite.Call{}

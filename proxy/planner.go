@@ -68,14 +68,14 @@ var triggerWords = sqlsyntax.NewWatchlist("trigger", "rename")
 
 // mayAddTrigger reports whether the statement may leave a protected table with a trigger.
 func (p *planner) mayAddTrigger(st *statement) bool {
-	return st.verb == sqlsyntax.Define && triggerWords.Matches(st.sql()) && p.MayName(st.sql())
+	return st.Verb == sqlsyntax.Define && triggerWords.Matches(st.SQL()) && p.MayName(st.SQL())
 }
 
 // mayName reports whether the statement may name a protected table.
 func (p *planner) mayName(st *statement) bool {
 	own := st.prepared
 	if own == nil {
-		return st.text != nil && st.inner == nil && p.MayName(st.text)
+		return st.Text != nil && st.Inner == nil && p.MayName(st.Text)
 	}
 	if own.checked != p.ruleSet {
 		own.checked, own.named, own.plan = p.ruleSet, p.MayName(own.text), nil
@@ -122,7 +122,7 @@ func (p *planner) spellOutStars(st *statement) error {
 		if err != nil { // the statement would fail in the same way
 			return err
 		}
-		results := sqlsyntax.Dialect{Charset: st.backend.Settings.ResultCharset}
+		results := sqlsyntax.Dialect{Charset: st.backend.ResultCharset}
 		stars = append(stars, collect.Map(result.Columns, func(column wire.Column) rewrite.ResultColumn {
 			return rewrite.ResultColumn{Table: results.Decode(column.Table), Name: results.Decode(column.Name)}
 		}))
@@ -131,7 +131,7 @@ func (p *planner) spellOutStars(st *statement) error {
 		return nil
 	}
 	shape := st.plan.Shape
-	st.text, st.packet = st.plan.Write.WithoutStars(st.call, stars), nil
+	st.Text, st.packet = st.plan.Write.WithoutStars(st.call, stars), nil
 	if err := p.makePlan(st); err != nil {
 		return err
 	}
@@ -148,15 +148,15 @@ func (p *planner) makePlan(st *statement) error {
 	if cached && own.checked == p.ruleSet && own.plan != nil {
 		st.plan, parsed = own.plan, own.parsed
 	} else {
-		st.plan, parsed = p.planText(st.text, where)
+		st.plan, parsed = p.planText(st.Text, where)
 	}
 	if st.plan.NeedsSchema && p.refresh() {
-		st.plan, parsed = p.planText(st.text, where)
+		st.plan, parsed = p.planText(st.Text, where)
 	}
 	if cached && p.mayName(st) {
 		own.plan, own.parsed = st.plan, parsed
 	}
-	st.call = &rewrite.Call{Statement: parsed, Prepared: own != nil, ResultCharset: st.backend.Settings.ResultCharset, LockedTables: st.txn.LockedTables}
+	st.call = &rewrite.Call{Statement: parsed, Prepared: own != nil, ResultCharset: st.backend.ResultCharset, LockedTables: st.txn.LockedTables}
 	if own == nil || st.plan.Passes() || st.plan.Refusal != nil {
 		return nil
 	}

@@ -55,7 +55,7 @@ type origin struct {
 	dialect sqlsyntax.Dialect
 }
 
-func here(c *backend.Conn) origin { return origin{c.Settings.Schema, c.Settings.Dialect} }
+func here(c *backend.Conn) origin { return origin{c.Schema, c.Dialect} }
 
 // readsAlike reports whether text has the same tokens in dialect as it had.
 func (o *origin) readsAlike(text []byte, dialect sqlsyntax.Dialect) bool {
@@ -70,7 +70,7 @@ func (s *statements) prepare(command []byte) error {
 			return c.answer(reply{}, err)
 		}
 	}
-	p.verb = sqlsyntax.Classify(p.text, c.backend.Settings.Dialect)
+	p.verb = sqlsyntax.Classify(p.text, c.backend.Dialect)
 	if c.backend.Settings.Known {
 		p.origin = new(here(c.backend))
 	}

@@ -80,10 +80,8 @@ func (r *reading) takeTurns() error {
 		if !again && got.satisfies(form) {
 			return r.release(got)
 		}
-		if got != nil && r.restarts { // the earlier run has fixed a snapshot from before the turn
-			if err := r.txn.control("ROLLBACK AND CHAIN NO RELEASE"); backend.Fatal(err) != nil {
-				return err
-			}
+		if err := r.dropSnapshot(got); err != nil {
+			return err
 		}
 		got = r.attempt(form, plan.Repeatable && attempt < attempts)
 		if got.err != nil || !got.held {
@@ -96,6 +94,14 @@ func (r *reading) takeTurns() error {
 	}
 }
 
+// dropSnapshot restarts the transaction, if it can, when an earlier run has fixed a snapshot from before the turn.
+func (r *reading) dropSnapshot(earlier *capture) error {
+	if earlier == nil || !r.restarts {
+		return nil
+	}
+	return backend.Fatal(r.txn.control("ROLLBACK AND CHAIN NO RELEASE"))
+}
+
 func sameRow(a, b rules.RowRead) bool { return a.Row == b.Row }
 
 func rowOnly(read rules.RowRead) rules.RowRead {
@@ -106,8 +112,8 @@ func rowOnly(read rules.RowRead) rules.RowRead {
 func identity(st *statement) uint64 {
 	var h maphash.Hash
 	h.SetSeed(seed)
-	_, _ = h.WriteString(st.backend.Settings.Schema) // a Hash never fails
-	_, _ = h.Write(st.text)
+	_, _ = h.WriteString(st.backend.Schema) // a Hash never fails
+	_, _ = h.Write(st.Text)
 	for _, arg := range st.call.Args {
 		maphash.WriteComparable(&h, len(arg.Text))
 		_, _ = h.Write(arg.Text)
@@ -143,13 +149,13 @@ func (r *reading) capture(form rewrite.Form, hold bool) *capture {
 	st, plan := r.st, r.st.plan.Read
 	st.ownCursor = st.prepared != nil && st.execute.Flags&wire.CursorFlag != 0 && !plan.Into
 	query := plan.SQL(st.call, form)
-	k := &capture{plan: plan, dialect: &st.backend.Settings.Dialect, client: r.client, turns: r.turns, engine: r.txn.engine,
+	k := &capture{plan: plan, dialect: &st.backend.Dialect, client: r.client, turns: r.turns, engine: r.txn.engine,
 		form: form, changed: query.Text != nil, forCursor: st.ownCursor, held: hold || st.ownCursor}
 	k.rows.Binary = st.prepared != nil
 	r.turns.Sending()
 	k.err = r.shared.fetch(st, r.rules.cfg.Locks.Hold, k.take, func(take taker) (err error) {
 		if err = st.start(query); err == nil {
-			st.backend.Ran(st.verb)
+			st.backend.Ran(st.Verb)
 			st.txn.NoteRead(form.ForUpdate)
 			st.end, err = st.backend.Consume(take)
 		}

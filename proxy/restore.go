@@ -30,7 +30,7 @@ func (c *conn) restores(write *rewrite.Write) bool {
 
 // define runs DDL, and notes a protected table that it leaves fresh.
 func (c *conn) define(st *statement) error {
-	if !c.rules.MayName(st.sql()) {
+	if !c.rules.MayName(st.SQL()) {
 		return c.runChecked(st)
 	}
 	if err := st.learnSettings(); err != nil {
@@ -38,11 +38,11 @@ func (c *conn) define(st *statement) error {
 	}
 	where := st.where()
 	if c.fresh != nil {
-		if parsed := sqlsyntax.Parse(st.sql(), where.dialect); parsed.Has(parsed.All(), "rename", "exchange") { // which may put another table's rows under a name
+		if parsed := sqlsyntax.Parse(st.SQL(), where.dialect); parsed.Has(parsed.All(), "rename", "exchange") { // which may put another table's rows under a name
 			c.fresh = nil
 		}
 	}
-	ddl := sqlsyntax.ParseTableDDL(st.sql(), where.dialect)
+	ddl := sqlsyntax.ParseTableDDL(st.SQL(), where.dialect)
 	table, protected := c.rules.protectedTable(rules.TableName{Schema: cmp.Or(ddl.Schema, where.schema), Name: ddl.Name})
 	if !protected {
 		return c.runChecked(st)
@@ -76,7 +76,7 @@ func (p *planner) wouldEmpty(st *statement, ddl sqlsyntax.TableDDL, table rules.
 		p.refresh()
 		return p.catalog.Tables[table] == nil, nil
 	case ddl.Truncates: // a temporary table may hide it
-		dialect := st.backend.Settings.Dialect
+		dialect := st.backend.Dialect
 		result, err := st.ask("SHOW CREATE TABLE " + dialect.Quote(table.Schema) + "." + dialect.Quote(table.Name))
 		return err == nil && strings.HasPrefix(string(result.Rows[0][1]), "CREATE TABLE"), backend.Fatal(err)
 	}

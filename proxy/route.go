@@ -36,7 +36,7 @@ func (c *conn) performAlone(st *statement, compound bool) error {
 
 // perform runs the statement and follows its effects. All of the reply but its final packet has been relayed.
 func (c *conn) perform(st *statement) error {
-	if st.verb == sqlsyntax.Execute {
+	if st.Verb == sqlsyntax.Execute {
 		if err := c.statements.resolveExecute(st); err != nil {
 			return err
 		}
@@ -55,7 +55,7 @@ func (c *conn) performResolved(st *statement) error {
 	if err := c.track(st, c.route(st)); err != nil {
 		return err
 	}
-	c.backend.Succeeded(st.forBackend())
+	c.backend.Succeeded(st.Statement)
 	if st.more {
 		st.end.SetStatus(st.end.Packet, st.end.Status|mysql.SERVER_MORE_RESULTS_EXISTS)
 	}
@@ -66,7 +66,7 @@ func (c *conn) route(st *statement) error {
 	if err := c.txn.admit(st); err != nil {
 		return err
 	}
-	if c.txn.Commits(st.verb) && c.txn.moves.owe(isPlainCommit(st)) {
+	if c.txn.Commits(st.Verb) && c.txn.moves.owe(isPlainCommit(st)) {
 		return c.commitTotals(st)
 	}
 	return c.runAdmitted(st)
@@ -79,8 +79,8 @@ func (c *conn) runAdmitted(st *statement) error {
 	if err := c.claim(st); err != nil {
 		return err
 	}
-	c.txn.Committing = txn.MayCommit(st.verb)
-	switch st.verb {
+	c.txn.Committing = txn.MayCommit(st.Verb)
+	switch st.Verb {
 	case sqlsyntax.Prepare:
 		return c.statements.prepareByName(st)
 	case sqlsyntax.Kill:
@@ -121,17 +121,17 @@ func (c *conn) track(st *statement, err error) error {
 		c.txn.moves.noteUpdate(st)
 	}
 	switch {
-	case st.verb == sqlsyntax.Deallocate && err == nil:
+	case st.Verb == sqlsyntax.Deallocate && err == nil:
 		delete(c.statements.byName, st.lastName())
-	case st.verb == sqlsyntax.Define:
-		c.rules.followDDL(st.sql())
+	case st.Verb == sqlsyntax.Define:
+		c.rules.followDDL(st.SQL())
 	}
 	return err
 }
 
 // claim lets the engine hold an INSERT of an order until the stock that it is for is certain.
 func (c *conn) claim(st *statement) error {
-	if st.verb != sqlsyntax.Change || c.rules.claiming == nil || !c.rules.orderTables.Matches(st.sql()) {
+	if st.Verb != sqlsyntax.Change || c.rules.claiming == nil || !c.rules.orderTables.Matches(st.SQL()) {
 		return nil
 	}
 	if err := st.learnSettings(); err != nil {
@@ -142,7 +142,7 @@ func (c *conn) claim(st *statement) error {
 	if len(claiming) == 0 {
 		return nil
 	}
-	text, dialect := st.sql(), st.where().dialect
+	text, dialect := st.SQL(), st.where().dialect
 	refusal, cause := c.engine.Order(claiming, func() string {
 		return dialect.Decode(sqlsyntax.Parse(text[:min(len(text), rewrite.LongestShape)], dialect).Shape(rewrite.LongestShape))
 	})
@@ -155,7 +155,7 @@ func (c *conn) claim(st *statement) error {
 // runChecked protects the statement if it may name a protected table, and else forwards it.
 func (c *conn) runChecked(st *statement) error {
 	if st.prepared == nil {
-		if end, asked, err := c.backend.ReplayWarnings(st.forBackend()); asked {
+		if end, asked, err := c.backend.ReplayWarnings(st.Statement); asked {
 			st.end = end
 			return err
 		}
@@ -166,14 +166,14 @@ func (c *conn) runChecked(st *statement) error {
 			return err
 		}
 	}
-	if st.inner == nil {
-		if pinned, err := c.backend.PinCounts(st.forBackend(), named); err != nil {
+	if st.Inner == nil {
+		if pinned, err := c.backend.PinCounts(st.Statement, named); err != nil {
 			return err
 		} else if pinned != nil {
-			st.text, st.packet = pinned, nil
+			st.Text, st.packet = pinned, nil
 		}
 	}
-	if st.verb == sqlsyntax.Call && st.text != nil { // a routine that the proxy may not read can return anything
+	if st.Verb == sqlsyntax.Call && st.Text != nil { // a routine that the proxy may not read can return anything
 		c.engine.Doubt(c.rules.anyColumn)
 	}
 	if !named {
@@ -190,7 +190,7 @@ func (c *conn) runChecked(st *statement) error {
 
 // protectWhereMade gives the text of an EXECUTE the default database of its PREPARE.
 func (c *conn) protectWhereMade(st *statement) error {
-	if st.origin == nil || st.prepared != nil || st.origin.schema == c.backend.Settings.Schema {
+	if st.origin == nil || st.prepared != nil || st.origin.schema == c.backend.Schema {
 		return c.protect(st)
 	}
 	return c.backend.InSchema(st.origin.schema, func() error {
@@ -210,7 +210,7 @@ func (c *conn) protect(st *statement) error {
 	}
 	c.engine.Doubt(plan.Hidden)
 	// A prepared statement whose text no longer means what it did cannot be rewritten.
-	outdated := st.origin != nil && !st.origin.readsAlike(st.text, c.backend.Settings.Dialect)
+	outdated := st.origin != nil && !st.origin.readsAlike(st.Text, c.backend.Dialect)
 	switch {
 	case plan.Refusal != nil:
 		return c.refuseOrObserve(st, plan.Refusal)
@@ -254,7 +254,7 @@ func kill(st *statement, interrupt func(id uint32)) error {
 	}
 	victim := parsed.Text(last)
 	switch kind := parsed.Kind(last); {
-	case kind == sqlsyntax.Param && st.prepared != nil && st.inner == nil && st.bind() == nil:
+	case kind == sqlsyntax.Param && st.prepared != nil && st.Inner == nil && st.bind() == nil:
 		victim = st.execute.Params[len(st.execute.Params)-1].Text()
 	case kind == sqlsyntax.Variable:
 		st.end = st.end.Clone()

@@ -64,7 +64,7 @@ func (s scanCache) mayWrite(st *statement) (yes bool, err error) {
 	if yes, found := s.recall(key); found {
 		return yes, nil
 	}
-	if err := st.backend.SaveCounts(st.forBackend()); err != nil {
+	if err := st.backend.SaveCounts(st.Statement); err != nil {
 		return false, err
 	}
 	_, err = st.backend.Exec(st.plan.Read.WriteTest(st.call))

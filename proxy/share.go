@@ -105,9 +105,9 @@ func leadReads(st *statement, jobs []*sharedRead, done func(), take taker, query
 // values is equal for two executions of a plan with the same text and parameters.
 func (st *statement) values() string {
 	if st.prepared == nil {
-		return string(st.text)
+		return string(st.Text)
 	}
-	values := append(binary.AppendUvarint(nil, uint64(len(st.text))), st.text...)
+	values := append(binary.AppendUvarint(nil, uint64(len(st.Text))), st.Text...)
 	for _, param := range st.execute.Params {
 		values = fmt.Appendf(values, "%v %t %d:%s", param.Type, param.Null, len(param.Value), param.Value)
 	}

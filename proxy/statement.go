@@ -20,8 +20,7 @@ type statement struct {
 	txn     *txn.State
 	waits   *waits
 
-	text []byte
-	verb sqlsyntax.Verb
+	backend.Statement
 	// packet is the client's own command, if that can be relayed to run the statement.
 	packet []byte
 	// prepared is set in the binary protocol, and command is then the one with the parameters.
@@ -29,8 +28,6 @@ type statement struct {
 	command  []byte
 	// origin is where the text was prepared, if it was. Its names keep their meaning from then.
 	origin *origin
-	// inner is what an EXECUTE runs, if the EXECUTE itself is relayed.
-	inner []byte
 	// more is set when the client's command has further statements.
 	more bool
 
@@ -41,18 +38,6 @@ type statement struct {
 	ownCursor bool
 	// end is the final packet of its latest run. An error takes its place.
 	end reply
-}
-
-// sql is the text that the server runs.
-func (st *statement) sql() []byte {
-	if st.inner != nil {
-		return st.inner
-	}
-	return st.text
-}
-
-func (st *statement) forBackend() backend.Statement {
-	return backend.Statement{Text: st.text, SQL: st.sql(), Verb: st.verb}
 }
 
 // where is the default database and the dialect that give the statement's names their meaning.
@@ -68,7 +53,7 @@ func (st *statement) learnSettings() error {
 	if st.backend.Settings.Known {
 		return nil
 	}
-	status, err := st.backend.LearnSettings(st.forBackend())
+	status, err := st.backend.LearnSettings(st.Statement)
 	if err == nil {
 		st.txn.SetStatus(status) // the flags of the login are stale if init_connect has turned autocommit off
 	}
@@ -76,17 +61,17 @@ func (st *statement) learnSettings() error {
 }
 
 func (st *statement) mayChangeSettings() bool {
-	switch st.verb {
+	switch st.Verb {
 	case sqlsyntax.Set, sqlsyntax.Call, sqlsyntax.Define:
 		return true
 	}
-	return st.verb == sqlsyntax.AutocommitOn && bytes.Contains(st.text, []byte(","))
+	return st.Verb == sqlsyntax.AutocommitOn && bytes.Contains(st.Text, []byte(","))
 }
 
 // insertTable returns the table of an INSERT, and its name as the app spelled it. That is "" for other statements.
 func (st *statement) insertTable() (table rules.TableName, spelled string) {
 	where := st.where()
-	schema, name := sqlsyntax.InsertTable(st.sql(), where.dialect)
+	schema, name := sqlsyntax.InsertTable(st.SQL(), where.dialect)
 	spelled = name
 	if schema != "" {
 		spelled = schema + "." + name
@@ -101,10 +86,10 @@ func (st *statement) mayRunAgain(lasting bool) bool {
 }
 
 func (st *statement) setsVariable() bool {
-	if !bytes.Contains(st.sql(), []byte(":=")) {
+	if !bytes.Contains(st.SQL(), []byte(":=")) {
 		return false
 	}
-	parsed := sqlsyntax.Parse(st.sql(), st.where().dialect)
+	parsed := sqlsyntax.Parse(st.SQL(), st.where().dialect)
 	for i := range parsed.Count() {
 		if parsed.Kind(i) == sqlsyntax.Variable && parsed.Is(i+1, ":=") {
 			return true
@@ -114,7 +99,7 @@ func (st *statement) setsVariable() bool {
 }
 
 func (st *statement) tokens() *sqlsyntax.Statement {
-	return sqlsyntax.Parse(st.sql(), st.backend.Settings.Dialect)
+	return sqlsyntax.Parse(st.SQL(), st.backend.Dialect)
 }
 
 // lastName is that of the savepoint or prepared statement that the statement ends with.
@@ -130,7 +115,7 @@ func (st *statement) forward() error { return st.runAs(rewrite.Query{}) }
 func (st *statement) runAs(query rewrite.Query) (err error) {
 	st.end = reply{}
 	if err = st.start(query); err == nil {
-		st.backend.Ran(st.verb)
+		st.backend.Ran(st.Verb)
 		st.end, err = st.backend.Relay()
 	}
 	return err
@@ -160,7 +145,7 @@ func (st *statement) start(query rewrite.Query) error {
 
 // asItIs is the app's statement with its bound parameters.
 func (st *statement) asItIs() rewrite.Query {
-	query := rewrite.Query{Text: st.text}
+	query := rewrite.Query{Text: st.Text}
 	for i := range st.execute.Params {
 		query.Args = append(query.Args, rewrite.QueryArg{Param: i})
 	}
@@ -169,12 +154,12 @@ func (st *statement) asItIs() rewrite.Query {
 
 // ask runs a SELECT of one row ahead of the statement.
 func (st *statement) ask(sql string) (backend.Result, error) {
-	return st.backend.Ask(st.forBackend(), sql)
+	return st.backend.Ask(st.Statement, sql)
 }
 
 // probe runs a query made from the statement ahead of it.
 func (st *statement) probe(query rewrite.Query) (backend.Result, error) {
-	if err := st.backend.SaveCounts(st.forBackend()); err != nil {
+	if err := st.backend.SaveCounts(st.Statement); err != nil {
 		return backend.Result{}, err
 	}
 	st.txn.NoteRead(false)
@@ -189,7 +174,7 @@ func (st *statement) describe(query rewrite.Query) (backend.Result, error) {
 	if st.prepared == nil {
 		return st.probe(query)
 	}
-	if err := st.backend.SaveCounts(st.forBackend()); err != nil {
+	if err := st.backend.SaveCounts(st.Statement); err != nil {
 		return backend.Result{}, err
 	}
 	return st.backend.Describe(query.Text, st.where().schema)

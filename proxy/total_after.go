@@ -7,7 +7,6 @@ import (
 
 	"stockgate/internal/common/collect"
 	"stockgate/proxy/internal/backend"
-	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
 
@@ -50,7 +49,7 @@ func (w *totalsWrite) startOver() error {
 	w.revised, w.yieldedTo, w.touched, w.looker.stares = true, rewrite.Look{}, nil, false
 	switch lasting, err := w.undo(); {
 	case lasting && w.probes.wrapped: // in the app's own transaction that may be an earlier statement's doing
-		return rule.Refusal(rules.Conflict, uncheckedCause)
+		return rule.Conflict(uncheckedCause)
 	case err != nil || ddl.Empty():
 		return err
 	}
@@ -106,7 +105,7 @@ func (w *totalsWrite) lookAfter() (err error) {
 		return unfit
 	}
 	// A conflict rolls back the whole transaction.
-	return w.execution.Rule.Refusal(rules.Conflict, "the write did not pass, and could not be undone by itself; retry the transaction")
+	return w.execution.Rule.Conflict("the write did not pass, and could not be undone by itself; retry the transaction")
 }
 
 // confirmAll judges what the write has moved. In a transaction it may leave a total for the COMMIT.

@@ -117,7 +117,7 @@ func (w *totalsWrite) confirmServer(t *total) error {
 	}
 	err := w.probes.wrap()
 	if err == nil {
-		err = w.st.backend.ConfirmServer(w.st.forBackend())
+		err = w.st.backend.ConfirmServer(w.st.Statement)
 	}
 	w.looker.server = settings.Server
 	return err

@@ -28,7 +28,7 @@ func (j *groupJudge) claimNode(rule *rules.Rule) (err error) {
 		return cause
 	case err != nil:
 		j.log.Warn("a total could not be checked", zap.String("rule", rule.Name()), zap.Error(err))
-		return rule.Refusal(rules.Conflict, err.Error())
+		return rule.Conflict(err.Error())
 	case j.txn.Open() && j.txn.moves.claimed.IsZero():
 		j.txn.moves.claimed, j.txn.moves.claimedFor = time.Now(), rule
 	}

@@ -72,12 +72,12 @@ func (c *conn) commitTotals(st *statement) error {
 	if err := j.settleDebts(); err != nil {
 		return j.abandon(err, "COMMIT", c.txn.rollBackAndFail)
 	}
-	if st.verb == sqlsyntax.Call { // which may wait for row locks, and seldom commits
+	if st.Verb == sqlsyntax.Call { // which may wait for row locks, and seldom commits
 		if err := j.unlock(j.locks...); err != nil {
 			return err
 		}
 	}
-	if len(j.locks) > 0 && (st.verb == sqlsyntax.Define || st.verb == sqlsyntax.LockTables) { // which commit first, and may then wait long
+	if len(j.locks) > 0 && (st.Verb == sqlsyntax.Define || st.Verb == sqlsyntax.LockTables) { // which commit first, and may then wait long
 		c.txn.Committing = true
 		_, err := c.backend.Exec(commitSQL)
 		if err = j.release(err); err != nil {
@@ -95,7 +95,7 @@ func (j *groupJudge) settleDebts() error {
 	st := j.st
 	groups := j.txn.moves.owed(isPlainCommit(st))
 	unchecked := slices.IndexFunc(groups, func(g *rewrite.Group) bool { return g.Rule.CheckAtCommit })
-	if unchecked >= 0 && xaWord.Matches(st.sql()) && (st.verb == sqlsyntax.PrepareCommit || st.verb == sqlsyntax.Commit) { // others would not count the prepared rows
+	if unchecked >= 0 && xaWord.Matches(st.SQL()) && (st.Verb == sqlsyntax.PrepareCommit || st.Verb == sqlsyntax.Commit) { // others would not count the prepared rows
 		return groups[unchecked].Rule.Unsupported("check_at: commit cannot check an XA transaction")
 	}
 	err := j.beforeCommit(groups)

@@ -31,7 +31,7 @@ func (j *groupJudge) awaitDDL(rule *rules.Rule, look rewrite.Look) error {
 // fitsWithoutWaiting goes by the transaction's snapshot, and by the latest rows that nobody has locked.
 // Unless the other writers will look again under the group's lock, it wants room to spare for theirs.
 func (j *groupJudge) fitsWithoutWaiting(g *rewrite.Group) (bool, error) {
-	othersLookAgain := slices.Contains(j.locks, g.Lock) && rewrite.CanSkipLocked(j.st.backend.Settings.Dialect)
+	othersLookAgain := slices.Contains(j.locks, g.Lock) && rewrite.CanSkipLocked(j.st.backend.Dialect)
 	for _, locking := range []rewrite.Locking{rewrite.NoLocks, rewrite.SkipLocked} {
 		switch {
 		case othersLookAgain:

@@ -21,7 +21,7 @@ func (j *groupJudge) inside(rule *rules.Rule, look rewrite.Look, locking rewrite
 	if j.mayYield {
 		if _, err := j.insideFor(2*glance, look.Opening(), rewrite.NoLocks); errors.Is(err, errGaveUp) {
 			j.yieldedTo = look
-			return nil, rule.Refusal(rules.Conflict, uncheckedCause)
+			return nil, rule.Conflict(uncheckedCause)
 		}
 	}
 	if len(j.locks) > 0 {
@@ -31,7 +31,7 @@ func (j *groupJudge) inside(rule *rules.Rule, look rewrite.Look, locking rewrite
 }
 
 func (j *groupJudge) insideFor(limit time.Duration, look rewrite.Look, locking rewrite.Locking) (rows []rewrite.Cells, err error) {
-	site := rewrite.Site{Dialect: j.st.backend.Settings.Dialect, LockedTables: j.txn.LockedTables, Locking: locking, Identity: "NULL"}
+	site := rewrite.Site{Dialect: j.st.backend.Dialect, LockedTables: j.txn.LockedTables, Locking: locking, Identity: "NULL"}
 	j.txn.NoteRead(locking != rewrite.NoLocks && j.txn.Open())
 	for _, statement := range look.Statements(site) {
 		result, err := j.st.ask(rewrite.Limited(statement, limit, site.Dialect.MariaDB))

@@ -53,11 +53,11 @@ func (j *groupJudge) failed(rule *rules.Rule, err error) error {
 	case !rule.Enforced():
 		return nil
 	case p == errOtherServer:
-		return rule.Refusal(rules.Conflict, p.Error())
+		return rule.Conflict(p.Error())
 	case p == errNotLocked:
 		return rule.Unsupported(p.Error())
 	}
-	return rule.Refusal(rules.Conflict, uncheckedCause)
+	return rule.Conflict(uncheckedCause)
 }
 
 // refused returns the refusal for the first of the groups that crosses a bound under an enforced rule, if any does.

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"stockgate/proxy/internal/backend"
-	"stockgate/rules"
 	"stockgate/rules/rewrite"
 )
 
@@ -32,7 +31,7 @@ func (j *groupJudge) lock(groups ...*rewrite.Group) (err error) {
 		case result.Rows[0][0] == nil:
 			return errInterrupted
 		case string(result.Rows[0][0]) != "1":
-			return chunk[0].Rule.Refusal(rules.Conflict, "another connection holds the group's lock; retry")
+			return chunk[0].Rule.Conflict("another connection holds the group's lock; retry")
 		}
 	}
 	return nil

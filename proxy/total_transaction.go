@@ -47,13 +47,13 @@ func (m *groupMoves) touch(t *total) {
 
 func (m *groupMoves) noteUpdate(st *statement) {
 	const mostTables = 8
-	dialect := st.backend.Settings.Dialect
-	if st.verb != sqlsyntax.Change && st.verb != sqlsyntax.Call || sqlsyntax.IsInsert(st.sql(), dialect) {
+	dialect := st.backend.Dialect
+	if st.Verb != sqlsyntax.Change && st.Verb != sqlsyntax.Call || sqlsyntax.IsInsert(st.SQL(), dialect) {
 		return
 	}
 	var name string
 	if len(m.updated) < mostTables {
-		name = sqlsyntax.UpdatedTable(st.sql(), dialect)
+		name = sqlsyntax.UpdatedTable(st.SQL(), dialect)
 	}
 	if !slices.Contains(m.updated, name) {
 		m.updated = append(m.updated, name)
@@ -87,7 +87,7 @@ func (m groupMove) owes(plainCommit bool) bool {
 }
 
 func isPlainCommit(st *statement) bool {
-	return slices.Contains([]sqlsyntax.Verb{sqlsyntax.Commit, sqlsyntax.Begin, sqlsyntax.AutocommitOn}, st.verb) && !xaWord.Matches(st.sql())
+	return slices.Contains([]sqlsyntax.Verb{sqlsyntax.Commit, sqlsyntax.Begin, sqlsyntax.AutocommitOn}, st.Verb) && !xaWord.Matches(st.SQL())
 }
 
 // owe reports whether such a statement has anything to check.

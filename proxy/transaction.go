@@ -115,21 +115,22 @@ func (t *transaction) signal(refusal *rules.Refusal, suffix string) error {
 
 // admit fails a statement that would commit a rollback-only transaction, or write in an aborted one.
 func (t *transaction) admit(st *statement) error {
-	if t.Commits(st.verb) {
+	if t.Commits(st.Verb) {
 		t.Refuse(t.engine.Committing())
 	}
-	refusal := t.RollbackOnly
-	switch t.Admit(st.verb) {
-	case txn.Fail:
-		return t.signal(refusal, "; the transaction cannot commit, so roll it back")
-	case txn.RollBackAndFail:
-		return t.rollBackAndFail(refusal)
-	case txn.RollBackAndRun:
-		return t.rollBack()
-	case txn.SaveAndRun: // an ORM whose rollback fails may never give its connection back
+	switch refusal, verb := t.RollbackOnly, st.Verb; {
+	case refusal == nil:
+	// The savepoint went with the aborted work. An ORM whose rollback fails may never give its connection back.
+	case t.Aborted && (verb == sqlsyntax.RollbackTo || verb == sqlsyntax.Release):
 		parsed := st.tokens()
-		_, err := t.backend.Exec("SAVEPOINT " + t.backend.Settings.Dialect.Quote(parsed.Name(parsed.Count()-1)))
+		_, err := t.backend.Exec("SAVEPOINT " + t.backend.Dialect.Quote(parsed.Name(parsed.Count()-1)))
 		return backend.Fatal(err)
+	case t.Aborted && verb == sqlsyntax.Begin: // the app starts afresh
+		return t.rollBack()
+	case t.Aborted && verb == sqlsyntax.Change, verb == sqlsyntax.Call: // a routine may or may not commit
+		return t.signal(refusal, "; the transaction cannot commit, so roll it back")
+	case t.Commits(verb):
+		return t.rollBackAndFail(refusal)
 	}
 	return nil
 }
@@ -139,7 +140,7 @@ func (t *transaction) statusAfter(st *statement, failure *backend.Failure) (uint
 	if failure == nil {
 		return st.end.Status, nil
 	}
-	if !t.Open() && st.verb != sqlsyntax.Call {
+	if !t.Open() && st.Verb != sqlsyntax.Call {
 		return t.Status, nil
 	}
 	pong, err := t.backend.Command(mysql.COM_PING)
@@ -157,29 +158,29 @@ func (t *transaction) follow(st *statement, failure *backend.Failure, status uin
 		code = failure.Code
 	}
 	// Under autocommit the statement was its own transaction.
-	if outcome, ended := t.Ended(st.verb, code, status); ended || !t.Open() && t.engine.Writes() > 0 {
+	if outcome, ended := t.Ended(st.Verb, code, status); ended || !t.Open() && t.engine.Writes() > 0 {
 		t.finish(outcome)
 	}
-	t.Note(st.verb, st.sql(), t.backend.Settings.Dialect, failure != nil)
-	if st.verb == sqlsyntax.RollbackTo && failure == nil {
+	t.Note(st.Verb, st.SQL(), t.backend.Dialect, failure != nil)
+	if st.Verb == sqlsyntax.RollbackTo && failure == nil {
 		t.engine.UndidInserts()
 	}
 	switch writes := t.engine.Writes(); {
 	case failure != nil:
 		t.engine.Inserted("", 0, false)
-	case st.verb == sqlsyntax.Change:
+	case st.Verb == sqlsyntax.Change:
 		if _, spelled := st.insertTable(); spelled != "" && st.wroteNothing() {
 			t.engine.Inserted("", 0, true)
 		} else if spelled != "" {
 			t.engine.Inserted(spelled, st.end.InsertID, true)
 		}
 		if !t.Open() && !st.wroteNothing() {
-			t.engine.Wrote(func() string { return sqlsyntax.WrittenTable(st.sql(), st.where().dialect) })
+			t.engine.Wrote(func() string { return sqlsyntax.WrittenTable(st.SQL(), st.where().dialect) })
 		}
 	case !t.TracksSavepoints(writes):
-	case st.verb == sqlsyntax.Savepoint:
+	case st.Verb == sqlsyntax.Savepoint:
 		t.Savepoint(st.lastName(), writes)
-	case st.verb == sqlsyntax.RollbackTo:
+	case st.Verb == sqlsyntax.RollbackTo:
 		t.engine.RollbackTo(t.RollbackTo(st.lastName()))
 	}
 }

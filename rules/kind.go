@@ -81,7 +81,7 @@ func (state) decide(c *Change, base Base, _ Policy) Verdict {
 	if verdict.Action == Unchanged && c.Bare { // it names nothing but the state, so it means that value
 		verdict.Action = Checked
 	}
-	verdict.Delta = number.Number{}
+	verdict.Delta = number.Null
 	return verdict
 }
 

@@ -26,6 +26,9 @@ type Refusal struct {
 // Refusal returns one that is about no row in particular.
 func (r *Rule) Refusal(reason Reason, cause string) *Refusal { return &Refusal{r, reason, cause, nil} }
 
+// Conflict returns the refusal of a statement that may pass if the app tries again.
+func (r *Rule) Conflict(cause string) *Refusal { return r.Refusal(Conflict, cause) }
+
 // Unsupported returns the refusal of a statement that cannot be checked.
 func (r *Rule) Unsupported(cause string) *Refusal { return r.Refusal(Unsupported, cause) }
 

@@ -200,7 +200,7 @@ func (s *Session) Evict() *rules.Refusal {
 	if rule == nil {
 		return nil
 	}
-	refusal := rule.Refusal(rules.Conflict, "the transaction idled on the row's lock for longer than locks.wait and was rolled back; retry it")
+	refusal := rule.Conflict("the transaction idled on the row's lock for longer than locks.wait and was rolled back; retry it")
 	s.Refuse(refusal, "")
 	s.txn.abortedBy = turns.Waited
 	return refusal

@@ -53,7 +53,7 @@ func (w *Write) Done(result Result) {
 			e.record.Rows = result.Changed
 		}
 		if !foreseen { // the rows changed between the probe and the write
-			e.record.Change = number.Number{}
+			e.record.Change = number.Null
 		}
 	}
 	for _, e := range w.changes {

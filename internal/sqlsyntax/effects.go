@@ -35,11 +35,11 @@ func (e *Expr) SideEffect(assigned map[string]bool) (effect string) {
 		switch {
 		case e.Op == Opaque:
 			effect = "SQL that is not understood"
-		case e.Is(Operator, ":="):
+		case e.Applies(":="):
 			effect = "an assignment to a variable"
 		case e.Op == UserValue && assigned[e.Name]:
 			effect = "a variable that the statement assigns"
-		case e.Is(Function, "nextval"), e.Op == Column && len(e.Path) > 1 && strings.EqualFold(e.Last(), "nextval"):
+		case e.Calls("nextval"), e.Op == Column && len(e.Path) > 1 && strings.EqualFold(e.Last(), "nextval"):
 			effect = "a sequence"
 		case e.Op != Function, e.Name == "last_insert_id" && len(e.Args) == 0:
 		case len(e.Path) > 1 || !repeatable[e.Name] && !Aggregates[e.Name]:
@@ -53,7 +53,7 @@ func (e *Expr) SideEffect(assigned map[string]bool) (effect string) {
 // Assigned returns the variables that e sets with :=.
 func (e *Expr) Assigned() (variables map[string]bool) {
 	e.Find(func(e *Expr) bool {
-		for i := 0; e.Is(Operator, ":=") && i < len(e.Args)-1; i++ {
+		for i := 0; e.Applies(":=") && i < len(e.Args)-1; i++ {
 			// A variable that follows another operator is the last operand of that.
 			target := e.Args[i]
 			for target.Op == Operator {
@@ -69,10 +69,10 @@ func (e *Expr) Assigned() (variables map[string]bool) {
 // Conjuncts returns the conditions that must all hold for e to hold. E may be nil.
 func (e *Expr) Conjuncts() (terms []*Expr) {
 	e.Walk(func(e *Expr) bool {
-		if !e.Is(Operator, "and") {
+		if !e.Applies("and") {
 			terms = append(terms, e)
 		}
-		return e.Is(Operator, "and")
+		return e.Applies("and")
 	})
 	return terms
 }
@@ -85,7 +85,7 @@ type Constant struct {
 
 // Constant recognises an expression that is one constant. E may be nil.
 func (e *Expr) Constant() (k Constant, ok bool) {
-	for (e.Is(Operator, "neg") || e.Is(Operator, "+")) && len(e.Args) == 1 {
+	for (e.Applies("neg") || e.Applies("+")) && len(e.Args) == 1 {
 		k.Negated, e = k.Negated != (e.Name == "neg"), e.Args[0]
 	}
 	if e == nil || e.Op != Literal || e.Len() != 1 {

@@ -86,7 +86,7 @@ func (p *parser) selection(q *Query) {
 	p.clauses(q)
 	for _, e := range q.Exprs() {
 		e.Walk(func(e *Expr) bool {
-			window := e.Is(Operator, "over")
+			window := e.Applies("over")
 			q.Positional, q.Grouped = q.Positional || window, q.Grouped || e.Op == Function && Aggregates[e.Name]
 			return !window
 		})

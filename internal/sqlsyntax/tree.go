@@ -48,6 +48,12 @@ func (e *Expr) Is(op Op, names ...string) bool {
 	return e != nil && e.Op == op && slices.Contains(names, e.Name)
 }
 
+// Calls reports whether e is a call of one of the functions.
+func (e *Expr) Calls(names ...string) bool { return e.Is(Function, names...) }
+
+// Applies reports whether e is one of the operators with its operands.
+func (e *Expr) Applies(operators ...string) bool { return e.Is(Operator, operators...) }
+
 // Last returns the last part of a column's or a function's name, as it is spelled.
 func (e *Expr) Last() string { return e.Path[len(e.Path)-1] }
 
@@ -93,9 +99,9 @@ func (e *Expr) Find(matches func(*Expr) bool) (found *Expr) {
 // Choice returns the tests and the results of a CASE, IF, IFNULL or COALESCE. For anything else there are no results.
 func (e *Expr) Choice() (tests, results []*Expr) {
 	switch args := e.Args; {
-	case e.Is(Function, "ifnull", "coalesce", "nvl"):
+	case e.Calls("ifnull", "coalesce", "nvl"):
 		return nil, args
-	case e.Is(Function, "if") && len(args) == 3:
+	case e.Calls("if") && len(args) == 3:
 		return args[:1], args[1:]
 	case e.Op == Case:
 		if e.Name == "case" {

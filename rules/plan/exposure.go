@@ -43,12 +43,12 @@ func (sc *scope) expose(e *sqlsyntax.Expr, shown bool, x exposure) {
 			}
 		case e.Op == sqlsyntax.Subquery:
 			x.addAll(sc.relation(e.Query, nil).all, shown)
-		case e.Is(sqlsyntax.Operator, "exists"), e.Is(sqlsyntax.Function, "count"):
+		case e.Applies("exists"), e.Calls("count"):
 			return false
-		case e.Is(sqlsyntax.Operator, "in", "not in") && e.Args[1].Op == sqlsyntax.Subquery:
+		case e.Applies("in", "not in") && e.Args[1].Op == sqlsyntax.Subquery:
 			sc.expose(e.Args[0], shown, x)
 			return false
-		case e.Is(sqlsyntax.Operator, "over"): // a window leaves each row apart
+		case e.Applies("over"): // a window leaves each row apart
 			for _, arg := range e.Args[0].Args {
 				sc.expose(arg, shown, x)
 			}

@@ -132,7 +132,7 @@ func (sc *scope) incoming(e *sqlsyntax.Expr) (Cell, bool) {
 	}
 	var column *schema.Column
 	switch path := e.Path; {
-	case e.Is(sqlsyntax.Function, "values", "value") && len(e.Args) == 1 && e.Args[0].Op == sqlsyntax.Column:
+	case e.Calls("values", "value") && len(e.Args) == 1 && e.Args[0].Op == sqlsyntax.Column:
 		column = n.Into.Table.Column(e.Args[0].Last())
 	case e.Op == sqlsyntax.Column && (len(path) == 1 || len(path) == 2 && strings.EqualFold(path[0], n.Alias)):
 		name := e.Last()

@@ -64,10 +64,10 @@ func (sc *scope) planSelect(tree *sqlsyntax.Tree) {
 		}
 	}
 	q.Where.Walk(func(e *sqlsyntax.Expr) bool {
-		if e.Is(sqlsyntax.Operator, ":=") {
+		if e.Applies(":=") {
 			sc.expose(e, true, returned)
 		}
-		return !e.Is(sqlsyntax.Operator, ":=")
+		return !e.Applies(":=")
 	})
 	r := &Read{Query: q, Start: tree.From, Conditions: sc.conditions(q.Where), Joined: len(sc.sources) > 1, OwnLock: q.Locking, Impatient: q.Impatient}
 	// SELECT … INTO may overwrite a variable that it reads.

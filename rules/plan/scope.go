@@ -190,7 +190,7 @@ func (sc *scope) text(e *sqlsyntax.Expr, instead map[*sqlsyntax.Expr]*sqlsyntax.
 		}
 		borrowed := at.Column == nil && e.Op == sqlsyntax.Column && sc.insert != nil && sc.insert.Query != nil
 		if at.Column == nil && instead[e] == nil && !borrowed {
-			return !e.Is(sqlsyntax.Function, "default", "values", "value")
+			return !e.Calls("default", "values", "value")
 		}
 		if upTo(e.From); instead[e] != nil {
 			t = append(append(append(t, Piece{SQL: " ("}), sc.text(instead[e], instead)...), Piece{SQL: ") "})

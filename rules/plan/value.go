@@ -46,7 +46,7 @@ func (sc *scope) analyse(set Assignment) Value {
 		tests, results := e.Choice()
 		defaults := tests == nil && results != nil && a.mentions[results[0]] // COALESCE(qty, 0)
 		ignores := slices.ContainsFunc(results, func(result *sqlsyntax.Expr) bool { return !a.mentions[result] })
-		v.MaySet = v.MaySet || !v.Mentions || a.mentions[e] && a.clamps[e] == nil && (ignores && !defaults || e.Is(sqlsyntax.Function, "greatest", "least"))
+		v.MaySet = v.MaySet || !v.Mentions || a.mentions[e] && a.clamps[e] == nil && (ignores && !defaults || e.Calls("greatest", "least"))
 		return a.mentions[e]
 	})
 	if len(a.clamps) > 0 {
@@ -57,7 +57,7 @@ func (sc *scope) analyse(set Assignment) Value {
 
 // scan fills in mentions and clamps.
 func (a *analysis) scan(e *sqlsyntax.Expr) bool {
-	if e.Is(sqlsyntax.Function, "default", "values", "value") {
+	if e.Calls("default", "values", "value") {
 		return false
 	}
 	mentions := a.is(e, a.at)
@@ -72,9 +72,9 @@ func (a *analysis) scan(e *sqlsyntax.Expr) bool {
 		a.clamps[e] = moving
 	}
 	first := true
-	for i := 0; e.Is(sqlsyntax.Operator, "+") && len(e.Args) > 1 && i < len(e.Args); i++ {
+	for i := 0; e.Applies("+") && len(e.Args) > 1 && i < len(e.Args); i++ {
 		term := e.Args[i]
-		if term.Is(sqlsyntax.Operator, "neg") {
+		if term.Applies("neg") {
 			term = term.Args[0]
 		}
 		if moving, fixed := a.options(term); moving != nil && first { // GREATEST(qty, 1) - 1
@@ -91,7 +91,7 @@ func (a *analysis) scan(e *sqlsyntax.Expr) bool {
 // something that does not. It returns one of each, and prefers a move to the bare column.
 func (a *analysis) options(e *sqlsyntax.Expr) (moving, fixed *sqlsyntax.Expr) {
 	tests, results := e.Choice()
-	extreme := e.Is(sqlsyntax.Function, "greatest", "least")
+	extreme := e.Calls("greatest", "least")
 	if extreme {
 		results = e.Args
 	} else if !slices.ContainsFunc(tests, a.mentioned) {
@@ -117,7 +117,7 @@ func (a *analysis) mentioned(e *sqlsyntax.Expr) bool { return a.mentions[e] }
 
 // move recognises the column plus or minus a constant.
 func (a *analysis) move(e *sqlsyntax.Expr) (sqlsyntax.Constant, bool) {
-	if e.Is(sqlsyntax.Operator, "+") && len(e.Args) == 2 && a.is(e.Args[0], a.at) {
+	if e.Applies("+") && len(e.Args) == 2 && a.is(e.Args[0], a.at) {
 		return e.Args[1].Constant()
 	}
 	return sqlsyntax.Constant{}, false

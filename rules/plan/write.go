@@ -144,7 +144,7 @@ func (sc *scope) refuseUnseen(s *Source, name string) {
 // once. It passes on only whole numbers from 0 up, so the rules must ask for those.
 func unreported(value *sqlsyntax.Expr, at Cell) *sqlsyntax.Expr {
 	negative := func(r *schema.Rule) bool { return r.Limits.Min.IsNull() || r.Limits.Min.Sign() < 0 }
-	if c := at.Of.Table.Counter(at.Column); c != nil && value.Is(sqlsyntax.Function, "last_insert_id") && len(value.Args) == 1 &&
+	if c := at.Of.Table.Counter(at.Column); c != nil && value.Calls("last_insert_id") && len(value.Args) == 1 &&
 		at.Column.Kind == schema.Integer && !slices.ContainsFunc(c.Rules, negative) {
 		return value.Args[0]
 	}

@@ -62,7 +62,7 @@ func (c *Call) number(k sqlsyntax.Constant) (number.Number, bool) {
 	content, _ := c.spelled(k.Token)
 	n, ok := number.Parse(string(content))
 	if !ok || n.IsNull() {
-		return number.Number{}, false
+		return number.Null, false
 	}
 	if k.Negated {
 		n = n.Neg()

@@ -22,13 +22,22 @@ type assignment struct {
 	// node is nil for a column that REPLACE overwrites.
 	node  *sqlsyntax.Expr
 	value expr
+	// edited is set once the value is not the app's own.
+	edited bool
+}
+
+// set takes a value that wraps the one before, or nil for none.
+func (a *assignment) set(value expr) {
+	if value != nil && !slices.Equal(value, a.value) {
+		a.value, a.edited = value, true
+	}
 }
 
 func newWrite(p *plan.Write) *Write {
 	if p == nil {
 		return nil
 	}
-	return &Write{p, collect.Map(p.Sets, func(a plan.Assignment) assignment { return assignment{a.Cell, a.Value, appText(a.Text)} })}
+	return &Write{p, collect.Map(p.Sets, func(a plan.Assignment) assignment { return assignment{a.Cell, a.Value, appText(a.Text), false} })}
 }
 
 // after gives the values that columns have once sets have run, in terms of

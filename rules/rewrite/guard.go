@@ -98,43 +98,34 @@ func (s *Execution) Guarded() (query Query, refusal *rules.Refusal) {
 	return s.call.splice(edits), nil
 }
 
-// decidedSets has the assignments as the verdicts leave them, and says which are not the app's own.
-func (s *Execution) decidedSets() (sets []assignment, edited []bool) {
-	sets, edited = slices.Clone(s.sets), make([]bool, len(s.sets))
+// decidedSets has the assignments as the verdicts leave them.
+func (s *Execution) decidedSets() []assignment {
+	sets := slices.Clone(s.sets)
 	for _, f := range s.findings {
 		if f.Own < 0 {
 			continue
 		}
-		if value := f.rebased(sets[f.Own].value); value != nil {
-			sets[f.Own].value, edited[f.Own] = value, true
-		}
+		sets[f.Own].set(f.rebased(sets[f.Own].value))
 		for _, i := range f.Others {
-			if value := f.keepOther(i, sets[i].value); value != nil {
-				sets[i].value, edited[i] = value, true
-			}
+			sets[i].set(f.keepOther(i, sets[i].value))
 		}
 		f.noteWritten()
 	}
-	return sets, edited
+	return sets
 }
 
 func (s *Execution) guardSets() (edits []edit) {
-	sets, edited := s.decidedSets()
+	sets := s.decidedSets()
 	// The checks read the values as they are without other checks around them.
 	plain := slices.Clone(sets)
 	for _, f := range s.findings {
 		if f.Carrier < 0 || !f.Strictest.Enforced() {
 			continue
 		}
-		wrap := func(i int, value expr) {
-			if len(value) != len(sets[i].value) {
-				sets[i].value, edited[i] = value, true
-			}
-		}
 		for _, i := range f.Others {
-			wrap(i, f.guardOther(i, sets[i].value))
+			sets[i].set(f.guardOther(i, sets[i].value))
 		}
-		wrap(f.Carrier, f.guardExisting(plain, sets[f.Carrier].value))
+		sets[f.Carrier].set(f.guardExisting(plain, sets[f.Carrier].value))
 	}
 	for _, f := range s.findings {
 		f.noteNewStates()
@@ -145,11 +136,11 @@ func (s *Execution) guardSets() (edits []edit) {
 			if first := s.FirstSet(c.Source, func(column *schema.Column) bool { return slices.Contains(c.Source.Table.Identity, column) }); first >= 0 {
 				i = min(i, first)
 			}
-			sets[i].value, edited[i] = c.guardUnprobed(plain[i:], sets[i].value), true
+			sets[i].set(c.guardUnprobed(plain[i:], sets[i].value))
 		}
 	}
-	for i, a := range sets {
-		if edited[i] {
+	for _, a := range sets {
+		if a.edited {
 			edits = append(edits, edit{a.node.Span, a.value})
 		}
 	}
@@ -279,7 +270,7 @@ func (f *finding) guardExisting(sets []assignment, value expr) expr {
 			if known := f.perRow(func(c *change) expr { return never }, unprobed); known != nil {
 				unprobed = known
 			}
-			value = f.guard(value, unprobed, rule.Refusal(rules.Conflict, "it writes a row whose bounds were not looked up; retry, with fewer rows"))
+			value = f.guard(value, unprobed, rule.Conflict("it writes a row whose bounds were not looked up; retry, with fewer rows"))
 		} else if !simple {
 			bad = under(rule, f.covers(rule, after), f.outOfBounds(bounded, asItIs, after, f.newValues(f.current.with(after), inside)))
 		}

@@ -166,7 +166,7 @@ func (f *finding) number(value expr) expr {
 func (f *finding) plainlyWithinBounds(tuple int) bool {
 	value, spelled := f.tupleNumber(tuple, f.Column)
 	return !slices.ContainsFunc(f.Rules, func(rule *schema.Rule) bool {
-		within := spelled && rule.Fixed && !rule.Limits.Crossed(number.Number{}, value)
+		within := spelled && rule.Fixed && !rule.Limits.Crossed(number.Null, value)
 		return !within && (rule.Low != nil || rule.High != nil) && !rule.Excludes(f.call.tupleWord(f.Insert, tuple))
 	})
 }

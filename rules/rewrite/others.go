@@ -175,7 +175,7 @@ func (f *finding) guardOther(i int, value expr) expr {
 		return both
 	}, never)
 	if bad == nil {
-		return value
+		return nil
 	}
 	cause := fmt.Sprintf("the app and someone else have both changed %s since the row was read; read it again and retry", a.Column.Name)
 	if a.Column.HoldsNumbers() {

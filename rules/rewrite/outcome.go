@@ -68,7 +68,7 @@ func (s *Execution) NewRows() (added []rules.NewRows) {
 		if n.Listed() && len(n.Tuples) == 1 {
 			rows.Value = f.firstValue()
 			rows.Row.Key = f.firstKey()
-			rows.Crosses = !rows.Restored && rule.Limits.Crossed(number.Number{}, rows.Value)
+			rows.Crosses = !rows.Restored && rule.Limits.Crossed(number.Null, rows.Value)
 		}
 		added = append(added, rows)
 	}
@@ -89,7 +89,7 @@ func (f *finding) firstValue() number.Number {
 	}
 	spelled, ok := f.call.otherValue(assignment{Cell: f.At(), node: value})
 	if !ok || spelled.Null || spelled.Hashed {
-		return number.Number{}
+		return number.Null
 	}
 	return valueIn(f.Counter, []byte(spelled.Text))
 }

@@ -35,10 +35,10 @@ func (f *finding) bounded(rule *schema.Rule) *schema.Rule {
 	}
 	open := *rule
 	if rule.Oversells(-1) {
-		open.Low, open.Limits.Min = nil, number.Number{}
+		open.Low, open.Limits.Min = nil, number.Null
 	}
 	if rule.Oversells(1) {
-		open.High, open.Limits.Max = nil, number.Number{}
+		open.High, open.Limits.Max = nil, number.Null
 	}
 	return &open
 }

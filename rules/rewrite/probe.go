@@ -162,7 +162,7 @@ func (w *Write) ColumnsProbe(call *Call) (query Query, names []string) {
 func (f *finding) noteRepeats() {
 	for _, c := range f.changes {
 		if absolute, repeated := f.repeated[c.Row.Key]; repeated {
-			c.repeated, c.Absolute, c.Delta = true, c.Absolute || absolute, number.Number{}
+			c.repeated, c.Absolute, c.Delta = true, c.Absolute || absolute, number.Null
 		}
 	}
 }

@@ -19,7 +19,7 @@ func valueIn(c *schema.Counter, cell []byte) number.Number {
 	case !c.IsState():
 		return number.ParseOrWord(string(cell))
 	case cell == nil:
-		return number.Number{}
+		return number.Null
 	}
 	return number.Word(spellState(c.Column, string(cell)))
 }

@@ -77,7 +77,7 @@ type Probing struct {
 // TotalChecks returns a new entry for each total that the statement falls under. The Changes must have their verdicts.
 func (s *Execution) TotalChecks(how Probing) []*TotalCheck {
 	s.totals = nil
-	sets, _ := s.decidedSets()
+	sets := s.decidedSets()
 	s.noteReplaced()
 	for _, t := range s.Totals {
 		// Only a later write of the same transaction needs to know that a once_per key has been freed.

@@ -100,7 +100,7 @@ func (c *TotalCheck) addSpelled(tuple int) bool {
 	}
 	spelled := func(column *schema.Column) (number.Number, bool) {
 		n, ok := c.s.tupleNumber(tuple, column)
-		inRange := column.Kind == schema.Integer && !column.Range().Crossed(number.Number{}, n)
+		inRange := column.Kind == schema.Integer && !column.Range().Crossed(number.Null, n)
 		return n, ok && inRange && n.Scale() == 0 && (n.Sign() != 0 || !column.AutoIncrement)
 	}
 	amount, ok := number.Int(1), true

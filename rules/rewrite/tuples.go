@@ -72,7 +72,7 @@ func (s *Execution) tupleNumber(tuple int, column *schema.Column) (number.Number
 	if k, ok := s.Insert.Value(tuple, column).Constant(); ok {
 		return s.call.number(k)
 	}
-	return number.Number{}, false
+	return number.Null, false
 }
 
 // newRowEffect says why a tuple's values for some columns must not be evaluated twice, or is "".

@@ -51,7 +51,7 @@ func CheckExpression(sql string, maySubquery bool) error {
 // amountOf turns COUNT(*), COUNT(x) or SUM(x) into what one row adds. It returns "" for anything else.
 func amountOf(total string) string {
 	st, e := parse(total)
-	if !e.Is(sqlsyntax.Function, "count", "sum") || len(e.Args) != 1 || st.Is(e.From+2, "distinct") {
+	if !e.Calls("count", "sum") || len(e.Args) != 1 || st.Is(e.From+2, "distinct") {
 		return ""
 	}
 	switch arg := string(st.Source(e.Args[0].Span)); {

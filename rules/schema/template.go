@@ -127,7 +127,7 @@ func (s *ruleScope) newestIn(q *sqlsyntax.Query) *Column {
 		return nil
 	}
 	item := q.Items[0]
-	if !item.Is(sqlsyntax.Function, "max") || len(item.Args) != 1 || item.Args[0].Op != sqlsyntax.Column {
+	if !item.Calls("max") || len(item.Args) != 1 || item.Args[0].Op != sqlsyntax.Column {
 		return nil
 	}
 	switch (rules.TableName{Schema: cmp.Or(q.Tables[0].Schema, s.Table.Schema), Name: q.Tables[0].Name}) {

@@ -86,7 +86,7 @@ func (t *Table) requiredWords(where string) map[*Column]string {
 	words := map[*Column]string{}
 	st, e := parse(where)
 	for _, term := range e.Conjuncts() {
-		if !term.Is(sqlsyntax.Operator, "=") || term.Args[0].Op != sqlsyntax.Column || len(term.Args[0].Path) > 1 || term.Args[1].Len() != 1 || st.Kind(term.Args[1].From) != sqlsyntax.String {
+		if !term.Applies("=") || term.Args[0].Op != sqlsyntax.Column || len(term.Args[0].Path) > 1 || term.Args[1].Len() != 1 || st.Kind(term.Args[1].From) != sqlsyntax.String {
 			continue
 		}
 		column := t.Column(term.Args[0].Path[0])

@@ -157,7 +157,7 @@ func (n *counter) step(sign int, size number.Number) {
 		st = &n.down
 	}
 	if st.count > 0 && size != st.size {
-		size = number.Number{}
+		size = number.Null
 	}
 	*st = steps{st.count + 1, size}
 }

@@ -27,7 +27,7 @@ func (a *analysis) formOf(s statement) *form {
 	f := &form{Tree: s.Tree()}
 	var tested *sqlsyntax.Query // that of the latest EXISTS
 	f.Opaque = f.Opaque || f.Expr().Find(func(e *expr) bool {
-		if e.Is(sqlsyntax.Operator, "exists") {
+		if e.Applies("exists") {
 			tested = e.Args[0].Query
 		}
 		if q := e.Query; q != nil {

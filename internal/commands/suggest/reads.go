@@ -78,8 +78,8 @@ func (r *read) addItem(item *expr) {
 	r.starred = r.starred || item.Op == sqlsyntax.Star && (len(item.Path) == 0 || strings.EqualFold(item.Last(), r.alias))
 	r.returns = append(r.returns, r.columns(item)...)
 	item.Walk(func(e *expr) bool {
-		r.tallies = r.tallies || e.Is(sqlsyntax.Function, "count")
-		if e.Is(sqlsyntax.Function, "sum") {
+		r.tallies = r.tallies || e.Calls("count")
+		if e.Calls("sum") {
 			r.summed = append(r.summed, r.columns(e)...)
 		}
 		return true

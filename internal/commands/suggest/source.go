@@ -67,7 +67,7 @@ func (a *analysis) source(s statement, t *sqlsyntax.Table, q *sqlsyntax.Query) *
 			a.addEquality(s, src, condition)
 		}
 		clause.Walk(func(e *expr) bool {
-			if e.Is(sqlsyntax.Operator, "<", "<=", ">", ">=") {
+			if e.Applies("<", "<=", ">", ">=") {
 				high := oneIf(e.Name[0] == '<')
 				a.addComparison(src, e.Args[1-high], e.Args[high], len(q.Tables) == 1)
 			}
@@ -100,7 +100,7 @@ func (src *source) columns(e *expr) (names []string) {
 		if name := src.only(e); name != "" {
 			names = collect.Latest(names, name, maxColumns)
 		}
-		return !e.Is(sqlsyntax.Function, "values", "value")
+		return !e.Calls("values", "value")
 	})
 	return names
 }
@@ -148,7 +148,7 @@ func (a *analysis) addEquality(s statement, src *source, e *expr) {
 // addComparison notes low < high. Both "used + 1 <= total" and "0 < total - used" give used a limit.
 // Alone says that the statement has no other table, to which a bare name could belong.
 func (a *analysis) addComparison(src *source, low, high *expr, alone bool) {
-	if low.Op == sqlsyntax.Literal && high.Is(sqlsyntax.Operator, "+") && len(high.Args) == 2 && high.Args[1].Name == "neg" {
+	if low.Op == sqlsyntax.Literal && high.Applies("+") && len(high.Args) == 2 && high.Args[1].Name == "neg" {
 		low, high = high.Args[1], high.Args[0]
 	}
 	for _, name := range slices.Concat(src.columns(low), src.columns(high)) {

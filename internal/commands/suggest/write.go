@@ -102,16 +102,16 @@ func (w write) assignment(name string, value *expr) assignment {
 	as := assignment{column: name}
 	value.Walk(func(e *expr) bool {
 		amounts := collect.Where(e.Args, func(term *expr) bool { return term.Name == "neg" || !containsFold(w.columns(term), name) })
-		if as.sign == 0 && e.Is(sqlsyntax.Operator, "+") && len(amounts) > 0 && len(amounts) < len(e.Args) {
+		if as.sign == 0 && e.Applies("+") && len(amounts) > 0 && len(amounts) < len(e.Args) {
 			if as.value = w.sum(amounts); as.value.Sign() != 0 {
 				as.sign = as.value.Sign()
 			} else {
-				as.sign, as.value = 1-2*oneIf(amounts[0].Name == "neg"), number.Number{}
+				as.sign, as.value = 1-2*oneIf(amounts[0].Name == "neg"), number.Null
 			}
 		}
 		return true
 	})
-	if as.sign == 0 || value.Find(func(e *expr) bool { return e.Is(sqlsyntax.Operator, "interval") }) != nil {
+	if as.sign == 0 || value.Find(func(e *expr) bool { return e.Applies("interval") }) != nil {
 		return assignment{column: name, value: w.amount(value)}
 	}
 	return as
@@ -123,11 +123,11 @@ func (w write) amount(e *expr) number.Number {
 	switch {
 	case constant:
 		return quantity(text)
-	case e.Is(sqlsyntax.Operator, "neg"):
+	case e.Applies("neg"):
 		if positive := w.sum(e.Args); !positive.IsNull() {
 			return positive.Neg()
 		}
-	case e.Is(sqlsyntax.Operator, "+"), e.Is(sqlsyntax.Function, "values", "value") && len(e.Args) == 1:
+	case e.Applies("+"), e.Calls("values", "value") && len(e.Args) == 1:
 		return w.sum(e.Args)
 	case e.Op == sqlsyntax.Case: // An ORM's bulk update has a value for each row. Take the first.
 		_, results := e.Choice()
@@ -135,7 +135,7 @@ func (w write) amount(e *expr) number.Number {
 	case e.Op == sqlsyntax.Column: // of an upsert's new row
 		return quantity(valueOf(w.inserted, e.Last()))
 	}
-	return number.Number{}
+	return number.Null
 }
 
 func (w write) sum(terms []*expr) number.Number {

@@ -22,6 +22,9 @@ const (
 // Equal numbers are equal under ==, however they were spelled.
 type Number struct{ text string }
 
+// Null is no number, and the zero value.
+var Null Number
+
 // Zero is the number 0.
 var Zero = Number{"0"}
 

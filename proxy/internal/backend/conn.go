@@ -22,7 +22,7 @@ type Conn struct {
 	// Capabilities are those that the client and the server have agreed on.
 	Capabilities uint32
 	// Settings are the session's, as far as they are known.
-	Settings Settings
+	Settings
 	diagnostics
 	// substitutes are the proxy's own prepared statements, the latest used last.
 	substitutes []substitute

@@ -20,9 +20,18 @@ type diagnostics struct {
 
 // Statement is one of the app's.
 type Statement struct {
-	// Text is what it sent, and SQL what the server runs: for an EXECUTE, the prepared text.
-	Text, SQL []byte
-	Verb      sqlsyntax.Verb
+	Text []byte
+	// Inner is what an EXECUTE runs, if the EXECUTE itself is relayed.
+	Inner []byte
+	Verb  sqlsyntax.Verb
+}
+
+// SQL is the text that the server runs.
+func (st Statement) SQL() []byte {
+	if st.Inner != nil {
+		return st.Inner
+	}
+	return st.Text
 }
 
 var countFunctions = sqlsyntax.NewWatchlist("found_rows", "row_count")
@@ -70,8 +79,8 @@ func (c *Conn) Succeeded(st Statement) {
 
 // setsFoundRows is true of MySQL's UPDATE too, which leaves the rows that it matched.
 func (c *Conn) setsFoundRows(st Statement) bool {
-	if st.Verb == sqlsyntax.Change && !c.Settings.Dialect.MariaDB {
-		for first := range sqlsyntax.Names(st.SQL, c.Settings.Dialect) {
+	if st.Verb == sqlsyntax.Change && !c.Dialect.MariaDB {
+		for first := range sqlsyntax.Names(st.SQL(), c.Dialect) {
 			return strings.EqualFold(first, "update")
 		}
 	}
@@ -120,7 +129,7 @@ func (c *Conn) PinCounts(st Statement, probed bool) ([]byte, error) {
 	if c.rowCount != "" {
 		values["row_count"] = "COALESCE(" + c.rowCount + ", ROW_COUNT())"
 	}
-	call := rewrite.Call{Statement: sqlsyntax.Parse(st.Text, c.Settings.Dialect)}
+	call := rewrite.Call{Statement: sqlsyntax.Parse(st.Text, c.Dialect)}
 	return call.Pin(values), nil
 }
 

@@ -8,7 +8,7 @@ import (
 // ErrorText returns the message of the last statement's error, readable as ASCII. With results in
 // utf16 and the like, the server cuts the packet's text at its first zero byte, but SHOW ERRORS has it all.
 func (c *Conn) ErrorText(failure *Failure) (string, error) {
-	switch c.Settings.ResultCharset {
+	switch c.ResultCharset {
 	case "ucs2", "utf16", "utf16le", "utf32":
 	default:
 		return failure.Message, nil

@@ -125,7 +125,7 @@ const signalledText, longestMessage = 128, 511
 func (c *Conn) Signal(code uint16, state, message string) error {
 	c.Ran(sqlsyntax.Change)
 	_, err := c.Exec(fmt.Sprintf("SIGNAL SQLSTATE '%s' SET MYSQL_ERRNO = %d, MESSAGE_TEXT = _utf8mb4 x'%x'", state, code, shorten(message, signalledText)))
-	return cmp.Or[error](Fatal(err), Fail(code, state, c.Settings.Dialect.Encode(shorten(message, longestMessage))))
+	return cmp.Or[error](Fatal(err), Fail(code, state, c.Dialect.Encode(shorten(message, longestMessage))))
 }
 
 func shorten(text string, limit int) string {
@@ -137,7 +137,7 @@ func shorten(text string, limit int) string {
 
 // InSchema runs f with another default database, if it is another. F must clone a reply that it keeps.
 func (c *Conn) InSchema(schema string, f func() error) error {
-	current := c.Settings.Schema
+	current := c.Schema
 	if schema == current || schema == "" || current == "" {
 		return f()
 	}
@@ -152,9 +152,9 @@ func (c *Conn) InSchema(schema string, f func() error) error {
 }
 
 func (c *Conn) use(schema string) error {
-	_, err := c.Command(append([]byte{mysql.COM_INIT_DB}, c.Settings.Dialect.Encode(schema)...)...)
+	_, err := c.Command(append([]byte{mysql.COM_INIT_DB}, c.Dialect.Encode(schema)...)...)
 	if err == nil {
-		c.Settings.Schema = schema
+		c.Schema = schema
 	}
 	return err
 }

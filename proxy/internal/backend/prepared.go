@@ -62,7 +62,7 @@ func (c *Conn) SendSubstitute(query rewrite.Query, params []wire.Param, schema s
 
 func (c *Conn) substitute(text []byte, schema string) (id uint32, err error) {
 	same := func(s substitute) bool {
-		return s.text == string(text) && s.schema == schema && s.dialect == c.Settings.Dialect
+		return s.text == string(text) && s.schema == schema && s.dialect == c.Dialect
 	}
 	if i := slices.IndexFunc(c.substitutes, same); i >= 0 {
 		found := c.substitutes[i]
@@ -75,7 +75,7 @@ func (c *Conn) substitute(text []byte, schema string) (id uint32, err error) {
 	}
 	head, _, err := c.prepare(text, schema)
 	if err == nil {
-		c.substitutes = append(c.substitutes, substitute{head.ID, string(text), schema, c.Settings.Dialect})
+		c.substitutes = append(c.substitutes, substitute{head.ID, string(text), schema, c.Dialect})
 	}
 	return head.ID, err
 }
@@ -97,16 +97,16 @@ func (c *Conn) Describe(text []byte, schema string) (Result, error) {
 // prepare returns the first packet of the server's answer, and the definitions of the parameters and then the columns.
 func (c *Conn) prepare(text []byte, schema string) (head wire.Prepared, definitions [][]byte, err error) {
 	var packets [][]byte
-	keep := func(_ wire.Part, packet []byte) error {
-		packets = append(packets, slices.Clone(packet))
-		return nil
-	}
 	err = c.InSchema(schema, func() error {
 		if err := c.Send(append([]byte{mysql.COM_STMT_PREPARE}, text...)); err != nil {
 			return err
 		}
-		last, err := c.Consume(keep)
-		return cmp.Or(err, keep(wire.PartEnd, last.Packet))
+		last, err := c.Consume(func(_ wire.Part, packet []byte) error {
+			packets = append(packets, slices.Clone(packet))
+			return nil
+		})
+		packets = append(packets, last.Clone().Packet)
+		return err
 	})
 	if err != nil {
 		return head, nil, err

@@ -77,7 +77,7 @@ func hasSnapshotIsolation(version int) bool {
 // LearnSettings asks for the settings ahead of the app's statement, and returns the server's flags. If the server
 // refuses to tell, as it does while a password is expired, that error is the statement's.
 func (c *Conn) LearnSettings(next Statement) (status uint16, err error) {
-	dialect := sqlsyntax.Dialect{MariaDB: c.Settings.Dialect.MariaDB, Version: c.Settings.Dialect.Version}
+	dialect := sqlsyntax.Dialect{MariaDB: c.Dialect.MariaDB, Version: c.Dialect.Version}
 	result, err := c.Ask(next, settingsQuery(dialect))
 	if err != nil {
 		return 0, err
@@ -105,7 +105,7 @@ func (c *Conn) LearnSettings(next Statement) (status uint16, err error) {
 
 // ConfirmServer asks again which server this is. It is called inside a transaction, which a router sends to the one that takes the writes.
 func (c *Conn) ConfirmServer(next Statement) error {
-	result, err := c.Ask(next, "SELECT "+database.IdentitySQL(c.Settings.Dialect.MariaDB)+" LIMIT 1")
+	result, err := c.Ask(next, "SELECT "+database.IdentitySQL(c.Dialect.MariaDB)+" LIMIT 1")
 	if err == nil {
 		c.Settings.Server, c.Settings.ServerIsSure = string(result.Rows[0][0]), true
 	}

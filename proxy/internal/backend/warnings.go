@@ -87,7 +87,7 @@ func (c *Conn) ReplayWarnings(st Statement) (_ Reply, asked bool, _ error) {
 	if c.warnings == nil {
 		return Reply{}, false, nil
 	}
-	rows, asked := c.warnings.answer(st.Text, c.Settings.Dialect)
+	rows, asked := c.warnings.answer(st.Text, c.Dialect)
 	if !asked {
 		return Reply{}, false, nil
 	}

@@ -37,9 +37,9 @@ type current struct {
 	// saved is set once it has any savepoint, tracked or not.
 	saved bool
 	// RollbackOnly is the refusal that keeps it from committing. After a conflict it
-	// is aborted as well: its work is rolled back, and it takes no more writes.
+	// is Aborted as well: its work is rolled back, and it takes no more writes.
 	RollbackOnly *rules.Refusal
-	aborted      bool
+	Aborted      bool
 	// Committing is for the caller to set while the server has a statement that may commit it.
 	Committing bool
 }
@@ -82,7 +82,7 @@ func (t *State) ReadsUncommitted(bySession bool) bool {
 
 // MayWrite is false for a transaction that is read-only, was begun for a consistent view, or has been aborted.
 func (t *State) MayWrite(sessionReadOnly bool) bool {
-	return t.Status&mysql.SERVER_STATUS_IN_TRANS_READONLY == 0 && (!sessionReadOnly || t.Active()) && !t.frozen && !t.aborted
+	return t.Status&mysql.SERVER_STATUS_IN_TRANS_READONLY == 0 && (!sessionReadOnly || t.Active()) && !t.frozen && !t.Aborted
 }
 
 // Empty reports whether the transaction has done nothing yet that a rollback would undo.
@@ -106,7 +106,7 @@ func (t *State) Refuse(refusal *rules.Refusal) {
 }
 
 // Abort marks the transaction that stands in for one which the proxy has rolled back.
-func (t *State) Abort(refusal *rules.Refusal) { t.RollbackOnly, t.aborted = refusal, true }
+func (t *State) Abort(refusal *rules.Refusal) { t.RollbackOnly, t.Aborted = refusal, true }
 
 // NeedsBegin reports whether the flags show no transaction, and beginning one would drop no savepoint or table lock.
 func (t *State) NeedsBegin() bool { return !t.Active() && !t.saved && !t.LockedTables }
@@ -123,35 +123,6 @@ func MayCommit(verb sqlsyntax.Verb) bool {
 // Commits is MayCommit, less the statements that change nothing in the present state.
 func (t *State) Commits(verb sqlsyntax.Verb) bool {
 	return MayCommit(verb) && (verb != sqlsyntax.AutocommitOn || !t.autocommit()) && (verb != sqlsyntax.UnlockTables || t.LockedTables)
-}
-
-// Admission is what becomes of a statement in a transaction that may not commit.
-type Admission uint8
-
-// The admissions.
-const (
-	Run             Admission = iota
-	Fail                      // and the transaction stays
-	RollBackAndFail           // in the place of a commit
-	RollBackAndRun            // the app starts afresh
-	SaveAndRun                // the statement names a savepoint that went with the aborted work
-)
-
-// Admit says whether a statement may run.
-func (t *State) Admit(verb sqlsyntax.Verb) Admission {
-	switch {
-	case t.RollbackOnly == nil:
-		return Run
-	case t.aborted && (verb == sqlsyntax.RollbackTo || verb == sqlsyntax.Release):
-		return SaveAndRun
-	case t.aborted && verb == sqlsyntax.Begin:
-		return RollBackAndRun
-	case t.aborted && verb == sqlsyntax.Change, verb == sqlsyntax.Call: // a routine may or may not commit
-		return Fail
-	case t.Commits(verb):
-		return RollBackAndFail
-	}
-	return Run
 }
 
 // Ended takes the flags after a statement, and says how the transaction ended, if it did. The flags tell
@@ -248,7 +219,7 @@ func (t *State) RollbackTo(name string) (writes int) {
 		to = t.savepoints[i]
 	}
 	t.savepoints = t.savepoints[:i+1]
-	if !t.aborted {
+	if !t.Aborted {
 		t.RollbackOnly = to.rollbackOnly
 	}
 	return to.writes

@@ -99,7 +99,7 @@ func (s *Source) Settled(of rules.RowRead, r *audit.Record, outcome audit.Outcom
 	r.Outcome = outcome
 	switch {
 	case outcome == audit.NoMatch || outcome == audit.Failed:
-		r.Change = number.Number{}
+		r.Change = number.Null
 	case outcome != audit.RolledBack && r.Change.Sign() != 0 && !of.Rule.IsTotal():
 		s.work.took(r)
 	}

@@ -15,11 +15,11 @@ func (s *Source) Change(c *rules.Change, base rules.Base, shape string) *audit.R
 	r.Read, r.Wrote, r.Change = c.Verdict.Base, c.Value, c.Verdict.Delta
 	switch {
 	case c.Rule.OncePer:
-		r.Reason, r.Change = insert, number.Number{}
+		r.Reason, r.Change = insert, number.Null
 	case c.Rule.IsTotal():
 		r.Read = c.Current
 	case base.Certainty == rules.Assumed:
-		r.Reason, r.Read = string(rules.Blind), number.Number{}
+		r.Reason, r.Read = string(rules.Blind), number.Null
 	}
 	if c.Rule.Mode == rules.Observe && (!c.Rule.OncePer || c.Crosses) {
 		observe(r, c, base)
@@ -40,7 +40,7 @@ func observe(r *audit.Record, c *rules.Change, base rules.Base) {
 	if base.Certainty == rules.Known || base.Certainty == rules.Likely || base.Guessed {
 		r.Read, r.Observed.LostUpdate = base.Value, c.Probed && base.Value != c.Current
 	}
-	r.Change = number.Number{}
+	r.Change = number.Null
 	if c.Probed && !c.Rule.State {
 		r.Change = c.Value.Sub(c.Current)
 	}

@@ -82,7 +82,7 @@ func (l *Log) Facts(id rules.Row, inPool bool) Facts {
 func (l *Log) Read(read rules.RowRead, step Step, inPool bool) (writes int) {
 	row := l.row(read.Row)
 	if row.stamp.request != l.current.request || row.Conflicted {
-		row.Left, row.Reads, row.Writes, row.earlier = number.Number{}, 0, 0, nil
+		row.Left, row.Reads, row.Writes, row.earlier = number.Null, 0, 0, nil
 	} else if row.Unused() && row.Value != read.Value && !read.Rule.LatestBase {
 		row.earlier = collect.Latest(slices.Clip(row.earlier), sighting{row.Value, row.stamp}, earlierReads)
 	}
@@ -90,7 +90,7 @@ func (l *Log) Read(read rules.RowRead, step Step, inPool bool) (writes int) {
 		row.Others = nil
 	}
 	if len(read.Others) > 0 {
-		row.Left, row.Others = number.Number{}, read.Others.Over(row.Others)
+		row.Left, row.Others = number.Null, read.Others.Over(row.Others)
 	}
 	if !row.Unused() || row.Value != read.Value || inPool && row.stamp.transaction != l.current.transaction {
 		writes = 1
@@ -123,7 +123,7 @@ func (l *Log) Wrote(c *rules.Change) (undo func()) {
 }
 
 func (r *Row) become(step Step, value number.Number) {
-	r.Last, r.Before, r.Value, r.Left, r.earlier = step, r.Value, value, number.Number{}, nil
+	r.Last, r.Before, r.Value, r.Left, r.earlier = step, r.Value, value, number.Null, nil
 	r.Writes++
 }
 
