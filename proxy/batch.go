@@ -148,5 +148,5 @@ type sameEffect struct {
 
 func (st *statement) sameEffect(values string) sameEffect {
 	const shapeReplies = mysql.CLIENT_FOUND_ROWS | mysql.CLIENT_SESSION_TRACK | mysql.CLIENT_DEPRECATE_EOF
-	return sameEffect{st.plan, values, st.backend.Settings.Fingerprint, st.backend.Capabilities & shapeReplies, st.prepared != nil}
+	return sameEffect{st.plan, values, st.backend.Fingerprint, st.backend.Capabilities & shapeReplies, st.prepared != nil}
 }

@@ -134,7 +134,7 @@ func (c *conn) serve() error {
 // readCommand stands in for the server's limits on a packet, since the server sees none of it until it is whole.
 func (c *conn) readCommand() (err error) {
 	var failed *backend.Failure
-	c.command, err = c.ReadCommand(c.command[:0], cmp.Or(c.backend.Settings.ReadTimeout, defaultReadTimeout))
+	c.command, err = c.ReadCommand(c.command[:0], cmp.Or(c.backend.ReadTimeout, defaultReadTimeout))
 	switch {
 	case errors.Is(err, wire.ErrTooLarge):
 		failed = backend.Fail(mysql.ER_NET_PACKET_TOO_LARGE, "08S01", "stockgate: the packet is larger than 1 GiB")
@@ -197,7 +197,7 @@ func (c *conn) noteCommand(command []byte, end reply) {
 	argument := wire.NewReader(command[1:])
 	switch command[0] {
 	case mysql.COM_INIT_DB:
-		c.backend.Settings.Known = false
+		c.backend.SettingsKnown = false
 	case mysql.COM_SET_OPTION:
 		c.multi = argument.Uint(2) == mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON
 	case mysql.COM_RESET_CONNECTION:

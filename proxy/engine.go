@@ -18,7 +18,7 @@ type engineConn struct{ c *conn }
 
 func (e engineConn) Txn() engine.Txn {
 	t := &e.c.txn
-	return engine.Txn{Open: t.Open(), Repeatable: t.Repeatable(e.c.backend.Settings.Repeatable),
+	return engine.Txn{Open: t.Open(), Repeatable: t.Repeatable(e.c.backend.Repeatable),
 		HasSnapshot: t.HasSnapshot, HasRead: t.HasRead, HoldsLocks: t.HoldsLocks, Wrote: t.Wrote}
 }
 

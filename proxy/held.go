@@ -63,7 +63,7 @@ func (t *transaction) canHold(st *statement) bool {
 	if t.LockedTables || t.HasTemporaryTables || st.where().schema != t.backend.Schema {
 		return false
 	}
-	return t.Active() && t.MayWrite(t.backend.Settings.ReadOnly) && t.RollbackOnly == nil && !t.moves.owe(true)
+	return t.Active() && t.MayWrite(t.backend.ReadOnly) && t.RollbackOnly == nil && !t.moves.owe(true)
 }
 
 var xaWord, warningWords = sqlsyntax.NewWatchlist("xa"), sqlsyntax.NewWatchlist("warnings", "errors")

@@ -71,7 +71,7 @@ func (s *statements) prepare(command []byte) error {
 		}
 	}
 	p.verb = sqlsyntax.Classify(p.text, c.backend.Dialect)
-	if c.backend.Settings.Known {
+	if c.backend.SettingsKnown {
 		p.origin = new(here(c.backend))
 	}
 	if err := c.backend.Send(command); err != nil {

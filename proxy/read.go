@@ -38,7 +38,7 @@ func (c *conn) read(st *statement) error {
 		return err
 	}
 	plan := st.plan.Read
-	snapshots := c.txn.Open() && c.txn.Repeatable(c.backend.Settings.Repeatable)
+	snapshots := c.txn.Open() && c.txn.Repeatable(c.backend.Repeatable)
 	restarts := snapshots && c.txn.Empty() && !plan.OwnLock && !plan.Has(rules.AllRows)
 	turns := c.engine.Read(engine.Query{Shape: st.plan.Shape, OwnLock: plan.OwnLock, ByKey: plan.ByKey, MayWait: mayWait && c.watcher == nil,
 		MayRepeat: plan.Repeatable && (!snapshots || restarts)})

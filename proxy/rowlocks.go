@@ -48,7 +48,7 @@ func (s scanCache) recall(key scanKey) (yes, found bool) {
 // mayWait reports whether a read may lead to a write, and so may wait for its turn.
 func (s scanCache) mayWait(st *statement) (yes bool, err error) {
 	plan := st.plan.Read
-	if plan.Impatient || !st.txn.MayWrite(st.backend.Settings.ReadOnly) || st.txn.LockedTables {
+	if plan.Impatient || !st.txn.MayWrite(st.backend.ReadOnly) || st.txn.LockedTables {
 		return false, nil
 	}
 	if plan.Has(rules.AllRows) && st.txn.HasSnapshot {
@@ -60,7 +60,7 @@ func (s scanCache) mayWait(st *statement) (yes bool, err error) {
 // mayWrite is false for an account that may only SELECT. Its transactions keep
 // their snapshot, and MariaDB would let them take row locks that lead to nothing.
 func (s scanCache) mayWrite(st *statement) (yes bool, err error) {
-	key := scanKey{plan: st.plan, settings: st.backend.Settings.Fingerprint}
+	key := scanKey{plan: st.plan, settings: st.backend.Fingerprint}
 	if yes, found := s.recall(key); found {
 		return yes, nil
 	}

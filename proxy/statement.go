@@ -50,7 +50,7 @@ func (st *statement) where() origin {
 
 // learnSettings makes the settings known before the statement runs.
 func (st *statement) learnSettings() error {
-	if st.backend.Settings.Known {
+	if st.backend.SettingsKnown {
 		return nil
 	}
 	status, err := st.backend.LearnSettings(st.Statement)

@@ -19,6 +19,8 @@ type totalsWrite struct {
 	totals []*total
 	// saved is set once the statement has its savepoint, and revised if its moves or their sums are known better after it than before.
 	saved, revised bool
+	// repeats is set if one of its new rows will meet another, so that it may add less than they do.
+	repeats bool
 	// unsaved is set if the transaction can have no savepoint, as after it has used an Aria table.
 	unsaved bool
 }

@@ -15,7 +15,7 @@ import (
 
 // stale reports whether a plain read may show older rows than a write will see.
 func (w *totalsWrite) stale() bool {
-	return w.txn.Open() && w.txn.Repeatable(w.st.backend.Settings.Repeatable)
+	return w.txn.Open() && w.txn.Repeatable(w.st.backend.Repeatable)
 }
 
 // mayWriteLess reports whether a statement may add less than a plain read shows, as when an upsert meets a row that is newer than the snapshot.
@@ -27,10 +27,10 @@ func (w *totalsWrite) mayWriteLess() bool {
 	return write.Reads != nil && w.stale()
 }
 
-// checksItself reports whether an insert's query may well give no row once it runs. Only the look after it can tell.
+// checksItself reports whether an insert may well add fewer rows than it offers. Only the look after it can tell.
 func (w *totalsWrite) checksItself() bool {
 	n := w.execution.Insert
-	return n != nil && (n.OneRow || n.Filters)
+	return n != nil && (n.OneRow || n.Filters || w.repeats)
 }
 
 // foresee finds the groups, and refuses a write that will not fit.
@@ -50,7 +50,7 @@ func (w *totalsWrite) foresee() error {
 func (w *totalsWrite) look(pastSnapshot bool) error {
 	undoable := !w.txn.LockedTables && !slices.ContainsFunc(w.execution.Totals, func(t *plan.TotalTarget) bool { return !t.Source.Table.Transactional })
 	how := rewrite.Probing{InTransaction: w.txn.Open(), Undoable: undoable, First: w.totals == nil, Stale: w.stale(), PastSnapshot: pastSnapshot,
-		Strict: w.st.backend.Settings.Strict, FoundRows: w.st.backend.Capabilities&mysql.CLIENT_FOUND_ROWS != 0}
+		Strict: w.st.backend.Strict, FoundRows: w.st.backend.Capabilities&mysql.CLIENT_FOUND_ROWS != 0}
 	w.totals = nil
 	for _, check := range w.execution.TotalChecks(how) {
 		if err := w.probe(check); err != nil {
@@ -58,6 +58,7 @@ func (w *totalsWrite) look(pastSnapshot bool) error {
 		}
 		w.totals = append(w.totals, &total{TotalCheck: check})
 		if check.Repeats && check.Enforced() && undoable && !pastSnapshot {
+			w.repeats = true
 			return w.look(true)
 		}
 	}
@@ -103,7 +104,7 @@ func (w *totalsWrite) lookBefore(t *total) error {
 	case !isProblem || !w.looksAfter(t):
 		return w.failed(t.rule(), err)
 	case errors.Is(err, errOtherServer): // a router may have moved the app's connection. An old primary refuses the write by itself.
-		w.st.backend.Settings.ServerIsSure = false
+		w.st.backend.ServerIsSure = false
 		return w.confirmServer(t)
 	}
 	return nil

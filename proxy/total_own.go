@@ -14,7 +14,7 @@ import (
 
 // learnOwnWork finds the rows of a group that the transaction has inserted or removed. If it has moved the bounds, it puts those in the place of the committed ones.
 func (j *groupJudge) learnOwnWork(g *rewrite.Group, old int64, t *rules.Tallies) error {
-	if j.txn.ReadsUncommitted(j.st.backend.Settings.ReadsUncommitted) {
+	if j.txn.ReadsUncommitted(j.st.backend.ReadsUncommitted) {
 		j.matchOwnInserts(g, t)
 		return nil
 	}

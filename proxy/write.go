@@ -178,7 +178,7 @@ func (w *writing) findRows() error {
 }
 
 func (w *writing) send() (err error) {
-	if !w.txn.Plain() || w.st.backend.Settings.ReadOnly {
+	if !w.txn.Plain() || w.st.backend.ReadOnly {
 		return w.sendAlone()
 	}
 	write, mergeable := w.execution.Mergeable()

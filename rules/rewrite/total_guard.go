@@ -12,7 +12,7 @@ import (
 const outdatedCause = "the rows that it writes changed while they were checked; retry"
 
 func (c *TotalCheck) outdated() *rules.Refusal {
-	return c.Rule.Conflict(outdatedCause)
+	return c.Conflict(outdatedCause)
 }
 
 // Outdated reports whether a refusal says only that the probes of totals were stale, so that the statement may pass with new ones.

@@ -13,7 +13,7 @@ import (
 // Settings are the session's variables that matter to the proxy. It asks the
 // server for them when it needs them, and again after anything that may have changed them.
 type Settings struct {
-	Known            bool
+	SettingsKnown    bool
 	Dialect          sqlsyntax.Dialect
 	Schema, TimeZone string
 	// ResultCharset is empty when results come in each column's own.
@@ -86,7 +86,7 @@ func (c *Conn) LearnSettings(next Statement) (status uint16, err error) {
 	dialect.Charset = row[askedCharset]
 	seconds, _ := strconv.Atoi(row[askedReadTimeout]) // always a number
 	c.Settings = Settings{
-		Known:            true,
+		SettingsKnown:    true,
 		Dialect:          dialect.WithMode(row[askedMode]),
 		Schema:           row[askedSchema],
 		TimeZone:         row[askedTimeZone],
@@ -107,7 +107,7 @@ func (c *Conn) LearnSettings(next Statement) (status uint16, err error) {
 func (c *Conn) ConfirmServer(next Statement) error {
 	result, err := c.Ask(next, "SELECT "+database.IdentitySQL(c.Dialect.MariaDB)+" LIMIT 1")
 	if err == nil {
-		c.Settings.Server, c.Settings.ServerIsSure = string(result.Rows[0][0]), true
+		c.Server, c.ServerIsSure = string(result.Rows[0][0]), true
 	}
 	return err
 }
