@@ -37,7 +37,9 @@ func (r *rehearsal) learn(browsing *recording) (*checkout, error) {
 			return readings[0], nil
 		case doubt == "":
 		case isLast:
-			r.say("Cannot tell. " + doubt + "\nWrite the rule from docs/recipes.md, and rehearse with it.")
+			if r.say("Cannot tell. " + doubt); p.changes != nil {
+				r.say("Write the rule from docs/recipes.md, and rehearse with it.")
+			}
 			return nil, ErrNotSafe
 		default:
 			r.say("  " + doubt)
