@@ -84,7 +84,7 @@ func (b *barrier) arrive(e *event) (ready func() bool, first bool) {
 // holds reports whether a wait goes on.
 func (b *barrier) holds(r *recorder, rec *recording, ready func() bool, first bool) (holds bool) {
 	r.edit(rec, func() {
-		if b.over.Load() || ready() {
+		if ready() || b.over.Load() {
 			return
 		}
 		i := slices.IndexFunc(rec.events, func(e *event) bool { return (e.isRefused() || e.isBlocked()) && b.isBuyers(e) })

@@ -101,7 +101,7 @@ func (r *rehearsal) rehearse() error {
 	if err != nil {
 		return err
 	}
-	r.say("  Saw " + plain.Count(len(browsing.events), "statement") + ", which count as browsing.\n\n2. Buy")
+	r.say("  Saw " + plain.Count(len(browsing.events), "statement") + ". That is browsing.\n\n2. Buy")
 	c, err := r.learn(browsing)
 	if err != nil {
 		return err
