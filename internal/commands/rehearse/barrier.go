@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"stockgate/internal/common/collect"
 )
 
 // A statement of the checkout that runs for this long is waiting for a lock of the buyer who is held.
@@ -87,11 +89,11 @@ func (b *barrier) holds(r *recorder, rec *recording, ready func() bool, first bo
 		if ready() || b.over.Load() {
 			return
 		}
-		i := slices.IndexFunc(rec.events, func(e *event) bool { return (e.isRefused() || e.isBlocked()) && b.isBuyers(e) })
-		if holds = i < 0; holds || rec.events[i].isRefused() {
+		other, found := collect.First(rec.events, func(e *event) bool { return (e.isRefused() || e.isBlocked()) && b.isBuyers(e) })
+		if holds = !found; holds || other.isRefused() {
 			return
 		}
-		if b.blocked = rec.events[i]; first {
+		if b.blocked = other; first {
 			b.blockedAt = b.blocked.label
 		}
 	})

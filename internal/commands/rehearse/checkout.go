@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/schema"
 )
@@ -110,7 +111,7 @@ func (c *checkout) naming(line *change) (links []link) {
 			}
 		}
 	}
-	if indexed := slices.DeleteFunc(slices.Clone(links), func(l link) bool { return !line.isIndexed(l.from) }); len(indexed) > 0 {
+	if indexed := collect.Where(links, func(l link) bool { return line.isIndexed(l.from) }); indexed != nil {
 		return indexed
 	}
 	return links
@@ -162,7 +163,7 @@ func (c *checkout) parentOf(line *change) (parent *change) {
 
 // later lists the changes to a new row that come after another change.
 func (c *checkout) later(added, after *change) []*change {
-	return slices.DeleteFunc(slices.Clone(c.changes), func(other *change) bool { return other.by.index <= after.by.index || !added.concerns(other) })
+	return collect.Where(c.changes, func(other *change) bool { return other.by.index > after.by.index && added.concerns(other) })
 }
 
 // isDeleted reports whether a new row is gone again once a statement has run.
@@ -203,7 +204,7 @@ func (c *checkout) isCommittedFirst(added *change) bool {
 // reads reports whether a statement is a SELECT of the limit's table, and of its column if it has one.
 func (c *checkout) reads(e *event) bool {
 	shows := func(x *sqlsyntax.Expr) bool {
-		return x.Op == sqlsyntax.Star || x.Op == sqlsyntax.Column && strings.EqualFold(x.Path[len(x.Path)-1], c.rule.Column)
+		return x.Op == sqlsyntax.Star || x.Op == sqlsyntax.Column && strings.EqualFold(x.Last(), c.rule.Column)
 	}
 	return e.tree.Form == sqlsyntax.Selection && len(filters(e.statement, c.take.table, nil)) > 0 && (c.rule.Column == "" || e.tree.Expr().Find(shows) != nil)
 }

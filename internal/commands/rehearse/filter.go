@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/schema"
@@ -108,5 +109,5 @@ func (f filter) during(r row) []string {
 }
 
 func and(conditions ...string) string {
-	return strings.Join(slices.DeleteFunc(slices.Clone(conditions), func(c string) bool { return c == "" }), " AND ")
+	return strings.Join(collect.Where(conditions, func(c string) bool { return c != "" }), " AND ")
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/database"
 	"stockgate/internal/common/number"
 )
@@ -97,8 +98,8 @@ func (p *purchase) readings(limits []*limit, earlier []*checkout) (readings []*c
 			doubt = fmt.Sprintf("The purchase took from %v, but that has %v left now, and not 1.", l, room)
 			continue
 		}
-		if i := slices.IndexFunc(earlier, func(e *checkout) bool { return l.isLike(e.limit) }); i >= 0 {
-			confirmed = append(confirmed, understand(p, l, earlier[i]))
+		if like, found := collect.First(earlier, func(e *checkout) bool { return l.isLike(e.limit) }); found {
+			confirmed = append(confirmed, understand(p, l, like))
 		} else {
 			readings = append(readings, understand(p, l, nil))
 		}
@@ -125,7 +126,7 @@ func (c *checkout) dropUncertainPlans(isLast bool) (doubt string) {
 	all := slices.Clone(c.plans)
 	for _, p := range all {
 		isTwin := func(other plan) bool { return other.isReservation() && other[0].Table == p[0].Table }
-		if len(slices.DeleteFunc(slices.Clone(all), func(other plan) bool { return !isTwin(other) })) < 2 {
+		if len(collect.Where(all, isTwin)) < 2 {
 			continue
 		}
 		if !isLast {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
@@ -60,7 +61,7 @@ func (p *purchase) limits(inFile []rules.Rule) (found []*limit) {
 			}
 		}
 		if slices.ContainsFunc(found, hasTimes) { // a look at all of a room's bookings is no check
-			return slices.DeleteFunc(found, func(l *limit) bool { return !hasTimes(l) })
+			return collect.Where(found, hasTimes)
 		} else if found != nil {
 			return found
 		}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 )
@@ -29,7 +30,7 @@ func (c *checkout) makePlans() (plans []plan) {
 			}
 		}
 	}
-	lines := slices.DeleteFunc(slices.Clone(c.lines), func(line *change) bool { return !c.isCommittedFirst(line) })
+	lines := collect.Where(c.lines, c.isCommittedFirst)
 	for _, line := range lines {
 		add(c.ownReservations(line))
 	}

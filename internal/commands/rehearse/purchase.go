@@ -3,6 +3,7 @@ package rehearse
 import (
 	"slices"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 )
 
@@ -42,7 +43,7 @@ func (r *recording) count(label string) (n int) {
 
 // inserts lists the rows that only a purchase adds.
 func (p *purchase) inserts() []*change {
-	return slices.DeleteFunc(slices.Clone(p.changes), func(c *change) bool { return c.before != nil })
+	return collect.Where(p.changes, func(c *change) bool { return c.before == nil })
 }
 
 // isAmount reports whether a purchase may use up so much: what was bought, or one use of something.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/database"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy"
@@ -38,12 +39,7 @@ func parse(seen *proxy.Seen) *statement {
 		s.params = append(s.params, bytes.Clone(param.Text[:min(len(param.Text), longestValue*utf8.UTFMax)]))
 	}
 	s.tree = s.Tree()
-	s.tree.Expr().Find(func(e *sqlsyntax.Expr) bool {
-		if e.Query != nil {
-			s.queries = append(s.queries, e.Query)
-		}
-		return false
-	})
+	s.queries = s.tree.Expr().Queries()
 	return s
 }
 
@@ -56,8 +52,10 @@ func (s *statement) sources() (tables []*sqlsyntax.Table) {
 	for _, query := range s.queries {
 		tables = append(tables, query.Tables...)
 	}
-	return slices.DeleteFunc(tables, func(t *sqlsyntax.Table) bool { return t.Rows != nil || strings.EqualFold(t.Name, "dual") })
+	return collect.Where(tables, isStored)
 }
+
+func isStored(t *sqlsyntax.Table) bool { return t.Rows == nil && !t.IsDual() }
 
 // targets lists the tables whose rows the statement may change.
 func (s *statement) targets() []*sqlsyntax.Table {
@@ -65,7 +63,7 @@ func (s *statement) targets() []*sqlsyntax.Table {
 	case sqlsyntax.Insert:
 		return []*sqlsyntax.Table{s.tree.New.Into}
 	case sqlsyntax.Update, sqlsyntax.Delete:
-		return slices.DeleteFunc(slices.Clone(s.tree.Query.Tables), func(t *sqlsyntax.Table) bool { return t.Rows != nil })
+		return collect.Where(s.tree.Query.Tables, isStored)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/rules"
 )
@@ -60,7 +61,7 @@ func judge(b *barrier, run *recording) *race {
 
 // countTakes counts the statements that look like the take, whatever became of them. One buyer may send several.
 func (l *limit) countTakes(rec *recording) int {
-	return len(slices.DeleteFunc(slices.Clone(rec.events), func(e *event) bool { return !l.isTake(e) }))
+	return len(collect.Where(rec.events, l.isTake))
 }
 
 // countOrder looks at an order as it is now.
