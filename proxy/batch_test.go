@@ -7,6 +7,12 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"stockgate/proxy/internal/backend"
+	"stockgate/proxy/internal/txn"
+	"stockgate/rules"
+	"stockgate/rules/plan"
+	"stockgate/rules/rewrite"
 )
 
 // batchRig runs jobs that are told apart by the size in their outcome. Each batch stays in flight until it gets a token.
@@ -87,6 +93,53 @@ func TestAnOvertakenBatchStartsNoOther(t *testing.T) {
 		r.want(t, 3)
 		if err := errors.Join(<-second, <-third); err != nil || len(r.queues) > 0 {
 			t.Errorf("got %v, with %d queues left", err, len(r.queues))
+		}
+	})
+}
+
+// behindPanic returns the error of a job that queues behind one which is to panic as their leader. The first job keeps them queued until its work is done.
+func behindPanic(run func(work func()) error) error {
+	proceed, got := make(chan struct{}), make(chan error)
+	for _, job := range []func(){
+		func() { _ = run(func() { <-proceed }) },
+		func() {
+			defer func() { _ = recover() }()
+			_ = run(func() { panic("a bug") })
+		},
+		func() { got <- run(func() {}) },
+	} {
+		go job()
+		synctest.Wait()
+	}
+	close(proceed)
+	return <-got
+}
+
+func TestALeadersPanicPassesNoWrite(t *testing.T) {
+	rule := &rules.Rule{Hold: time.Second}
+	newStatement := func() *statement {
+		return &statement{backend: &backend.Conn{}, txn: &txn.State{}, waits: &waits{}}
+	}
+	synctest.Test(t, func(t *testing.T) {
+		shared, g := &totalBatches{}, &rewrite.Group{}
+		g.Rule = rule
+		err := behindPanic(func(work func()) error {
+			j := groupJudge{st: newStatement(), batches: shared}
+			return j.share(g, query{statements: []string{"SELECT"}}, func() sharedLook { work(); return sharedLook{} }).err
+		})
+		if err == nil {
+			t.Error("a look that never ended was taken for an empty group with no bounds")
+		}
+
+		m, update := &merges{}, &rewrite.Plan{Write: &rewrite.Write{Write: &plan.Write{Rule: rule}}}
+		err = behindPanic(func(work func()) error {
+			st := newStatement()
+			st.plan = update
+			_, err := m.run(st, nil, rewrite.Mergeable{}, func() error { work(); return nil }) // a leader panics for want of rules
+			return err
+		})
+		if !errors.Is(err, errMergeLost) {
+			t.Errorf("a write whose batch may have been sent got %v", err)
 		}
 	})
 }

@@ -45,11 +45,13 @@ func (m *merges) run(st *statement, rules *planner, write rewrite.Mergeable, alo
 			err, ended = alone(), true
 			return
 		}
-		var fate mergeOutcome
+		fate := mergeOutcome{err: errMergeLost} // which stands after a panic
+		defer func() {
+			for _, job := range jobs {
+				job.mergeOutcome = fate
+			}
+		}()
 		fate, err = m.lead(st, rules, jobs)
-		for _, job := range jobs {
-			job.mergeOutcome = fate
-		}
 		ended = backend.Fatal(err) != nil || backend.FailedWith(err, mysql.ER_QUERY_INTERRUPTED)
 	})
 	switch {

@@ -56,6 +56,7 @@ type groupKey struct {
 
 // share runs fetch, unless the same query is about to be run for another write.
 func (j *groupJudge) share(g *rewrite.Group, q query, fetch func() sharedLook) (seen sharedLook) {
+	seen.err = problem("the look was cut short") // which stands if its leader panics
 	cause := j.batches.groups.share(j.st.waits.during, groupKey{j.looker.viewpoint, q.statements[0]}, &seen, g.Rule.Hold, func(jobs []*sharedLook, _ func()) {
 		result := fetch()
 		for _, job := range jobs {
