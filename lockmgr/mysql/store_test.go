@@ -36,7 +36,7 @@ func open(t *testing.T, backend config.Backend, table rules.TableName) *mysql.St
 func TestProxiesCreateTheTableAtOnce(t *testing.T) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
 		schema, admin := db.Schema(t)
-		table := rules.TableName{Schema: schema, Name: "it's `{key}` \\ löcks"}
+		table := rules.TableName{Schema: schema, Name: "it's `$key` \\ löcks"}
 		for _, drop := range []string{"DROP TABLE " + database.Ident(schema, table.Name), "DROP DATABASE " + schema, "DO 0"} {
 			if err := open(t, locktest.Backend(db), table).Check(t.Context()); err != nil {
 				t.Fatal(err)
