@@ -59,7 +59,7 @@ var kinds = []struct {
 		app:   stockApp(checkStock + "LOCK TABLES t1 WRITE, t2 WRITE\n" + lowerStock + saveOrder + "UNLOCK TABLES").with(func(a *app) { a.look = "SELECT 1" }),
 		rules: plainRule, stop: "UPDATE t1, and saved nothing"},
 	{name: "order committed first", styles: [2]style{{kept, true}, {newEach, false}},
-		app:   stockApp(checkStock + saveOrder + saveLine + setStock),
+		app:   stockApp(checkStock + "next\n" + checkStock + saveOrder + saveLine + setStock),
 		rules: plainRule + "\n    orders: shop.t2\n    zero_rows: refuse", stop: "INSERT INTO t2, and saved nothing"},
 	{name: "no rows and no matter", styles: [2]style{{newEach, true}, {kept, false}},
 		app:   stockApp("BEGIN\n" + checkStock + "UPDATE t1 SET a = a - {units} WHERE id = 77 AND a >= {units}\n" + saveOrder + saveLine + "COMMIT"),

@@ -33,6 +33,8 @@ type stage struct {
 	dir            string
 	options        rehearse.Options
 	screen         screen
+	// beforeBuying, if set, starts each --buy.
+	beforeBuying func()
 }
 
 // screen is what the rehearsal has printed.
@@ -127,6 +129,9 @@ func (st *stage) step(name string, units int) error {
 	case "look":
 		return st.serve(st.look, units)
 	case "buy":
+		if st.beforeBuying != nil {
+			st.beforeBuying()
+		}
 		return st.checkOut(units)
 	}
 	for statement := range strings.SplitSeq(strings.ReplaceAll(st.restock, "{units}", fmt.Sprint(units)), ";") {

@@ -22,10 +22,22 @@ func TestSaysWhyItIsNotSafe(t *testing.T) {
 			shown: []string{"the app ignored the refusal at UPDATE t1, and the second buyer went on as the first did.", "on_oversell: allow"}},
 		{name: "the order is saved, and never changes",
 			app:   stockApp(checkStock + saveOrder + saveLine + "next\n" + lowerStock),
-			shown: []string{"The other was stopped at UPDATE t1, after saving rows in t2, t3.", "Not safe."}},
+			shown: []string{"The other was stopped at UPDATE t1, after saving something with INSERT INTO t2, INSERT INTO t3.", "Not safe."}},
 		{name: "the order is paid before the take",
 			app:   stockApp(checkStock + saveOrder + saveLine + "next\nUPDATE t2 SET s = 'paid' WHERE id = {order}\n" + lowerStock),
 			shown: []string{"With rules", "Not safe."}},
+		{name: "the cart becomes the order",
+			app:   stockApp(checkStock + "UPDATE t2 SET s = 'placed' WHERE id = {order}\n" + lowerStock).with(func(a *app) { a.look = saveOrder + saveLine }),
+			shown: []string{"stopped at UPDATE t1, after saving something with UPDATE t2."}},
+		{name: "a procedure saves the order",
+			app:   stockApp(checkStock+"CALL place({buyer})\n"+lowerStock, "CREATE PROCEDURE place(w INT) INSERT INTO t2 (who) VALUES (w)"),
+			shown: []string{"stopped at UPDATE t1, after saving something with CALL."}},
+		{name: "a booking includes its last day",
+			app:   seatApp("b DATE, e DATE", "b <= '2030-05-03' AND e >= '2030-05-01'", "'2030-05-01', '2030-05-03'"),
+			shown: []string{"Cannot tell."}},
+		{name: "the check leaves out rows by another table",
+			app:   seatApp("o INT", "NOT EXISTS (SELECT 1 FROM stock_left x WHERE x.id = t4.o)", "5"),
+			shown: []string{"Cannot tell."}},
 		{name: "the app is correct",
 			app:   stockApp("BEGIN\ncheck: SELECT a FROM t1 WHERE id = 77 FOR UPDATE\n" + saveOrder + saveLine + setStock + "COMMIT"),
 			shown: []string{"Without rules   one buyer ordered. The app stopped the other by itself.", "no rule fired", "shows no need for a rule"}},
@@ -89,7 +101,6 @@ func TestCompletesTheFilesRule(t *testing.T) {
     mode: auto
     connections: dedicated
     orders: shop.t2
-    zero_rows: refuse
   - table: shop.stock_left
     column: stock
     message: Sold out.

@@ -18,14 +18,28 @@ const markPrefix = "stockgate:mark:"
 //go:embed raise.lua
 var raiseLua string
 
+var raiseScript = goredis.NewScript(raiseLua)
+
 // Raise implements lockmgr.Store. It pipelines one command for each key, since
 // on a Cluster the keys of one command must share a slot.
 func (s *Store) Raise(ctx context.Context, marks []lockmgr.Mark) error {
-	pipe := s.client.Pipeline()
-	for _, mark := range lockmgr.Storable(marks) {
-		pipe.Eval(ctx, raiseLua, []string{markPrefix + string(mark.Key)}, mark.Value.String(), (mark.Life + time.Millisecond - 1).Milliseconds())
+	batch := lockmgr.Storable(marks)
+	send := func(withScript bool) error {
+		pipe, eval := s.client.Pipeline(), raiseScript.EvalSha
+		if withScript {
+			eval = raiseScript.Eval
+		}
+		for _, mark := range batch {
+			eval(ctx, pipe, []string{markPrefix + string(mark.Key)}, mark.Value.String(), (mark.Life + time.Millisecond - 1).Milliseconds())
+		}
+		_, err := pipe.Exec(ctx)
+		return err
 	}
-	if _, err := pipe.Exec(ctx); err != nil {
+	err := send(false)
+	if errors.Is(err, goredis.ErrNoScript) || goredis.HasErrorPrefix(err, "NOSCRIPT") { // a server that is new to the script
+		err = send(true)
+	}
+	if err != nil {
 		return fmt.Errorf("redis: %w", err)
 	}
 	return nil

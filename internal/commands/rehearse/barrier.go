@@ -3,11 +3,14 @@ package rehearse
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"stockgate/internal/common/collect"
+	"stockgate/internal/sqlsyntax"
 )
 
 // A statement of the checkout that runs for this long is waiting for a lock of the buyer who is held.
@@ -71,7 +74,7 @@ func (b *barrier) arrive(e *event) (ready func() bool, first bool) {
 	switch isTakeFirst := b.gate == b.take.by; {
 	case isTakeFirst && b.isTake(e), !isTakeFirst && e.label == b.gate.label:
 		if b.atGate++; b.atGate == 1 {
-			return func() bool { b.met = b.atGate > 1; return b.met }, true
+			return func() bool { return b.atGate > 1 }, true
 		} else if b.atGate == 2 && !isTakeFirst {
 			return func() bool { return b.atTake > 0 }, false
 		}
@@ -86,7 +89,7 @@ func (b *barrier) arrive(e *event) (ready func() bool, first bool) {
 // holds reports whether a wait goes on.
 func (b *barrier) holds(r *recorder, rec *recording, ready func() bool, first bool) (holds bool) {
 	r.edit(rec, func() {
-		if ready() || b.over.Load() {
+		if b.met = b.met || first && ready(); ready() || b.over.Load() {
 			return
 		}
 		other, found := collect.First(rec.events, func(e *event) bool { return (e.isRefused() || e.isBlocked()) && b.isBuyers(e) })
@@ -107,8 +110,21 @@ func (e *event) isBlocked() bool {
 
 // isBuyers reports whether the purchase had a statement like this one. A background job's that is slow or refused says nothing of the race.
 func (c *checkout) isBuyers(e *event) bool {
-	const enough = 200
-	return slices.ContainsFunc(c.events, func(alone *event) bool {
-		return alone.label == e.label && (alone.changes != nil || alone.Shape(enough) == e.Shape(enough))
+	return c.hasShape(e) || c.count(e.label) > 0
+}
+
+// isTake reports whether a statement of another purchase is the take. Its form may differ, as when the last unit also sets a flag.
+func (c *checkout) isTake(e *event) bool {
+	own := c.take.by
+	if e.label != own.label || e.shape != own.shape && c.browsing.hasShape(e) {
+		return false
+	}
+	for _, name := range append(slices.Collect(maps.Values(c.key)), c.marker) {
+		if c.rule.OncePer == nil && name != "" && own.mentions(own.All(), name) && !e.mentions(e.All(), name) {
+			return false
+		}
+	}
+	return e.tree.New != nil || slices.ContainsFunc(e.tree.Sets, func(set sqlsyntax.Assignment) bool {
+		return c.rule.Column == "" || strings.EqualFold(set.Path[len(set.Path)-1], c.rule.Column)
 	})
 }

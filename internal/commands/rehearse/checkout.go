@@ -20,14 +20,19 @@ type checkout struct {
 	// gate is where two buyers are made to meet.
 	gate  *event
 	plans []plan
+	// earlier is the same from an earlier purchase, or nil.
+	earlier *checkout
 }
 
 // understand takes the same limit's checkout from an earlier purchase, if there is one. What has played no part
 // in that plays none now, which leaves out a background job's rows and columns that are equal by chance.
 func understand(p *purchase, l *limit, earlier *checkout) *checkout {
-	c := &checkout{purchase: p, limit: l}
+	c := &checkout{purchase: p, limit: l, earlier: earlier}
 	for _, added := range p.inserts() {
-		isLine := len(c.naming(added)) > 0 && (c.used != c.units || len(c.amounts(added)) > 0)
+		isLine := len(c.naming(added)) > 0 && len(c.amounts(added)) > 0
+		if c.used != c.units { // it has no amount to tell it from a job's row, so it must come from the buyer's connection
+			isLine = len(c.naming(added)) > 0 && (added.by.client == l.take.by.client || c.readsFirst(added))
+		}
 		isConfirmed := earlier == nil || slices.ContainsFunc(earlier.lines, func(line *change) bool { return line.table == added.table })
 		if isLine && isConfirmed && (!c.isGone(added) || c.isReserved(added)) || added == l.take {
 			c.lines = append(c.lines, added)
@@ -106,13 +111,14 @@ func (c *checkout) naming(line *change) (links []link) {
 		value, known := c.take.after[column.Name]
 		_, isKey := c.key[column.Name]
 		if known && value != c.marker && (isKey || c.marker != "" && c.take.isIndexed(column.Name) && column.Name != c.rule.Column) {
-			for _, from := range line.holding(value) {
+			froms := line.holding(value)
+			if indexed := collect.Where(froms, line.isIndexed); indexed != nil {
+				froms = indexed
+			}
+			for _, from := range froms {
 				links = append(links, link{from, column.Name})
 			}
 		}
-	}
-	if indexed := collect.Where(links, func(l link) bool { return line.isIndexed(l.from) }); indexed != nil {
-		return indexed
 	}
 	return links
 }
@@ -130,12 +136,25 @@ func (c *checkout) references(line, parent *change) (links []link) {
 	if len(id) != 1 || parent.table == line.table || parent.by.index >= line.by.index {
 		return nil
 	}
+	if parent.serial() == "" && parent.by.client != line.by.client { // it may be a job's, and equal by chance each time
+		return nil
+	}
 	for to, value := range id {
 		for _, from := range line.holding(value) {
-			links = append(links, link{from, to})
+			if l := (link{from, to}); c.earlier == nil || c.earlier.hasReference(line.table, l, parent.table) {
+				links = append(links, l)
+			}
 		}
 	}
 	return links
+}
+
+func (c *checkout) hasReference(from table, l link, to table) bool {
+	return slices.ContainsFunc(c.lines, func(line *change) bool {
+		return line.table == from && slices.ContainsFunc(c.inserts(), func(parent *change) bool {
+			return parent.table == to && line.after[l.from] == parent.after[l.to]
+		})
+	})
 }
 
 // parentOf finds a line's order. Where several rows have that id, it prefers one that is finished later, and then one from the line's own connection.
@@ -203,10 +222,11 @@ func (c *checkout) isCommittedFirst(added *change) bool {
 
 // reads reports whether a statement is a SELECT of the limit's table, and of its column if it has one.
 func (c *checkout) reads(e *event) bool {
+	isLimits := func(named *sqlsyntax.Table) bool { return e.is(named, c.take.table) }
 	shows := func(x *sqlsyntax.Expr) bool {
 		return x.Op == sqlsyntax.Star || x.Op == sqlsyntax.Column && strings.EqualFold(x.Last(), c.rule.Column)
 	}
-	return e.tree.Form == sqlsyntax.Selection && len(filters(e.statement, c.take.table, nil)) > 0 && (c.rule.Column == "" || e.tree.Expr().Find(shows) != nil)
+	return e.tree.Form == sqlsyntax.Selection && slices.ContainsFunc(e.sources(), isLimits) && (c.rule.Column == "" || e.tree.Expr().Find(shows) != nil)
 }
 
 // readsFirst reports whether a write's own connection has read the limit's table before it.

@@ -2,6 +2,7 @@ package rehearse
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"stockgate/internal/common/collect"
@@ -90,7 +91,7 @@ func (p *purchase) readings(limits []*limit, earlier []*checkout) (readings []*c
 	case len(p.events) == 0:
 		return nil, "No SQL came through the proxy. Give the app its address and port; localhost means the server's own socket."
 	case len(limits) == 0:
-		return nil, fmt.Sprintf("Nothing that the purchase saved was a booking, or moved by %v or by 1 and had as much left as it should.", p.units)
+		return nil, fmt.Sprintf("Nothing that the purchase saved moved by %v or by 1 and had as much left as it should, or is a booking that a rule can describe.", p.units)
 	}
 	var confirmed []*checkout
 	for _, l := range limits {
@@ -110,14 +111,31 @@ func (p *purchase) readings(limits []*limit, earlier []*checkout) (readings []*c
 	switch {
 	case readings == nil:
 		return nil, doubt
-	case len(readings) == 1, readings[0].rule.Column != "" && readings[0].rule.Max == "": // the later ones are copies of the first
+	case len(readings) == 1:
 		return readings, ""
+	case readings[0].rule.Column != "" && readings[0].rule.Max == "":
+		return []*checkout{source(readings)}, ""
 	}
 	doubt = "Several rules fit so far:"
 	for _, c := range readings {
 		doubt += "\n" + indent(encode(c.rule.node()))
 	}
 	return readings, doubt
+}
+
+// source picks, of counters that fall together, the one that the others are copies or sums of. That is the
+// first to be written, unless a later one's row belongs to that row, as a size belongs to its product.
+func source(counters []*checkout) *checkout {
+	best := counters[0]
+	for _, c := range counters[1:] {
+		for _, id := range best.key {
+			isCopy := slices.Equal(slices.Collect(maps.Values(c.key)), []string{id})
+			if len(best.key) == 1 && c.take.holding(id) != nil && !isCopy {
+				best = c
+			}
+		}
+	}
+	return best
 }
 
 // dropUncertainPlans says which table's columns can still be read in two ways. No race would show which is right,

@@ -8,7 +8,6 @@ import (
 
 	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
-	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/schema"
 )
@@ -36,17 +35,6 @@ func (l *limit) measure(s *shop) (room number.Number) {
 
 func (l *limit) String() string {
 	return strings.TrimSpace(l.take.Name.String() + " " + l.key.join("%s=%s", " ", strings.TrimSpace))
-}
-
-// isTake reports whether a statement of another purchase is the take. Its form may differ, as when the last unit also sets a flag.
-func (l *limit) isTake(e *event) bool {
-	own := l.take.by
-	if e.label != own.label || l.marker != "" && own.mentions(own.All(), l.marker) && !e.mentions(e.All(), l.marker) {
-		return false
-	}
-	return e.tree.New != nil || slices.ContainsFunc(e.tree.Sets, func(set sqlsyntax.Assignment) bool {
-		return l.rule.Column == "" || strings.EqualFold(set.Path[len(set.Path)-1], l.rule.Column)
-	})
 }
 
 // limits returns what the purchase may have used up. Each has moved by the amount bought, or by one, and has
@@ -117,29 +105,26 @@ func (p *purchase) counters(c *change, sign int) (found []limit) {
 // or those that the app's own write is limited to, such as tracked products.
 func (p *purchase) scope(c *change, counter *schema.Column) (where, marker string) {
 	var conditions []string
-	for _, f := range filters(c.by.statement, c.table, c.before) {
-		conditions = f.where
+	for _, f := range p.filters(c.by.statement, c.table, c.before) {
+		conditions = collect.Where(f.states, func(state string) bool { return !strings.HasPrefix(state, sqlName(counter.Name)+" ") })
 	}
-	holdsOtherThings := counter.HoldsText() &&
-		p.shop.query(fmt.Sprintf("SELECT 1 FROM %s WHERE %s REGEXP '[^0-9. -]' LIMIT 1", c.sql(), sqlName(counter.Name))) != nil
 	for _, column := range c.Columns {
 		value := c.after[column.Name]
 		condition := sqlName(column.Name) + " = " + literal(value)
 		switch {
 		case !column.HoldsText() || column.Name == counter.Name || value == "":
-		case p.isSaved(value): // an order names the product by it
-			conditions = slices.DeleteFunc(conditions, func(other string) bool { return other == condition })
 		case slices.Contains(conditions, condition):
 			marker = value
-		case holdsOtherThings && marker == "":
+		case marker == "" && counter.HoldsText() && p.isOneNameOfMany(c.table, counter, condition):
 			conditions, marker = append(conditions, condition), value
 		}
 	}
-	return and(slices.DeleteFunc(conditions, func(other string) bool { return strings.HasPrefix(other, sqlName(counter.Name)+" ") })...), marker
+	return and(conditions...), marker
 }
 
-func (p *purchase) isSaved(value string) bool {
-	return slices.ContainsFunc(p.inserts(), func(c *change) bool { return len(c.holding(value)) > 0 })
+// isOneNameOfMany reports whether a column of text holds other things than numbers: mostly, or at all if many rows have the name.
+func (p *purchase) isOneNameOfMany(t table, column *schema.Column, name string) bool {
+	return p.shop.number(fmt.Sprintf("AVG(%s REGEXP '[^0-9. -]') >= IF(SUM(%s) > 1, 0.0001, 0.5) FROM %s", sqlName(column.Name), name, t.sql())) == one
 }
 
 // holding lists the columns of a new row that have a value, apart from one that the server has numbered.

@@ -17,12 +17,13 @@ func (c *checkout) makePlans() (plans []plan) {
 		return nil
 	}
 	plain := c.rule
+	plain.why = c.coverage()
 	if c.isAbsolute() {
 		plain.Connections = string(c.connections())
 	}
 	books := plain
 	books.Mode, books.OnOversell = string(rules.Rewrite), "allow"
-	books.why = "The take comes too late to refuse, so this only keeps the count true."
+	books.why = "The take comes too late to refuse, so this only keeps the count true.\n" + plain.why
 	add := func(reservations []rule) {
 		for _, held := range reservations {
 			if p := (plan{held, books}); !slices.ContainsFunc(plans, p.startsLike) {
@@ -37,10 +38,7 @@ func (c *checkout) makePlans() (plans []plan) {
 	if c.isCommittedFirst(c.order) {
 		isOneRequest := c.order.by.client == c.take.by.client
 		if plain.Column != "" && (isOneRequest && c.readsFirst(c.order) || c.mayBePooled()) {
-			claim := plain
-			claim.Orders, claim.ZeroRows, claim.Connections = c.order.spelled(), "refuse", string(c.connections())
-			claim.why = "The order is committed before the take, so it is refused if the stock has gone."
-			plans = append(plans, plan{claim})
+			plans = append(plans, plan{c.claim(plain)})
 		}
 		for _, removal := range c.changes {
 			if isOneRequest {
@@ -52,6 +50,18 @@ func (c *checkout) makePlans() (plans []plan) {
 		add(c.unfinishedOrders(line))
 	}
 	return append(plans, plan{plain})
+}
+
+// claim adds the table of orders to the rule on a column.
+func (c *checkout) claim(r rule) rule {
+	r.Orders, r.Connections = c.order.spelled(), string(c.connections())
+	r.why = "The order is committed before the take, so it is refused if the stock has gone.\n" + r.why
+	own := c.order.by.client
+	if own.opened.Before(c.began) || slices.ContainsFunc(c.events[:c.order.by.index], func(e *event) bool { return e.client != own && c.reads(e) }) {
+		r.ZeroRows = "refuse" // the app's check may have been in an earlier request
+		r.why += "\nWith zero_rows, it is also refused if its request reads any sold-out row by its key."
+	}
+	return r
 }
 
 // isAbsolute reports whether the take writes a value that the app has worked out. Only then does it matter which read that came from.
@@ -79,4 +89,17 @@ func (c *checkout) connections() rules.Connections {
 		return rules.Pooled
 	}
 	return ""
+}
+
+// coverage says what one purchase cannot show.
+func (c *checkout) coverage() string {
+	switch {
+	case c.rule.Column == "" && c.rule.Where != "":
+		return "The where is from the app's own check. If it names one thing and not a state, group by that column instead."
+	case c.rule.Column == "":
+		return ""
+	case c.rule.Where != "":
+		return "It covers only the rows that match where. Leave out any that may be sold with nothing left."
+	}
+	return "It covers every row. Add a where if some may be sold with nothing left."
 }

@@ -23,7 +23,8 @@ type event struct {
 	client *client
 	// index is its place in the step.
 	index int
-	label string
+	// shape is its start, without the values.
+	label, shape string
 	// txn is equal for the statements of one transaction. Under autocommit each has its own.
 	txn *event
 	// underLock is set under LOCK TABLES.
@@ -38,7 +39,10 @@ type event struct {
 	waited bool
 }
 
-func (e *event) hasSaved() bool { return slices.ContainsFunc(e.changes, (*change).lasts) }
+// hasSaved reports whether it has written rows for good. A procedure may have.
+func (e *event) hasSaved() bool {
+	return e.committed && (e.outcome.Rows > 0 && e.targets() != nil || e.label == "CALL") || slices.ContainsFunc(e.changes, (*change).lasts)
+}
 
 func (e *event) isRefused() bool {
 	return e.outcome != nil && strings.HasPrefix(e.outcome.Failure, "stockgate:")
@@ -53,6 +57,10 @@ type recording struct {
 	barrier *barrier
 	// unseen has the tables that were written, and that the proxy's account cannot see.
 	unseen []rules.TableName
+}
+
+func (r *recording) hasShape(e *event) bool {
+	return slices.ContainsFunc(r.events, func(own *event) bool { return own.shape == e.shape })
 }
 
 func (r *recording) isFull() bool { return len(r.events) >= mostStatements || r.size >= mostBytes }
@@ -129,7 +137,7 @@ func (c *client) isClosedBy(t time.Time) bool {
 
 func (c *client) Hold(ctx context.Context, seen *proxy.Seen) {
 	s := parse(seen)
-	e := &event{statement: s, client: c, label: s.label(), underLock: seen.Ask != nil}
+	e := &event{statement: s, client: c, label: s.label(), shape: s.Shape(longestValue), underLock: seen.Ask != nil}
 	c.mu.Lock()
 	rec := c.current
 	if rec == nil || rec.isFull() {

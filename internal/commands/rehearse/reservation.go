@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules/schema"
 )
@@ -59,7 +60,7 @@ func (l link) join(line, parent *change) string {
 
 // reserving returns the rules under which the rows like a line that meet a condition hold no more than is left. There are none without a condition.
 func (c *checkout) reserving(line *change, join, where, why string) (found []rule) {
-	if where == "" || c.rule.OncePer != nil || len(c.rule.Per) > 1 {
+	if where == "" || c.rule.OncePer != nil {
 		return nil
 	}
 	totals := []string{"COUNT(*)"}
@@ -70,12 +71,39 @@ func (c *checkout) reserving(line *change, join, where, why string) (found []rul
 		}
 	}
 	for _, total := range totals {
-		for _, l := range c.naming(line) {
-			found = append(found, rule{Table: line.spelled(), Total: total, Per: []string{l.from}, Join: join, Where: where,
-				Max: c.room(row{l.to: line.qualified(l.from)}), Wait: "10s", why: why})
+		for _, links := range c.keysIn(line) {
+			held, key := rule{Table: line.spelled(), Total: total, Join: join, Where: where, Wait: "10s", why: why}, row{}
+			if c.marker == "" { // a part of the key that the line lacks stays as it was in the purchase
+				key = c.key.literals()
+			}
+			for _, l := range links {
+				held.Per, key[l.to] = append(held.Per, l.from), line.qualified(l.from)
+			}
+			if held.Max = c.room(key); len(key) > len(links) {
+				held.why += "\nIts max names one part of the key, so rows with another there have no limit."
+			}
+			found = append(found, held)
 		}
 	}
 	return found
+}
+
+// keysIn returns each way in which a line may name the limit's row, with one link for each column of that row.
+func (c *checkout) keysIn(line *change) [][]link {
+	all := c.naming(line)
+	ways := [][]link{nil}
+	for _, column := range c.take.Columns {
+		var longer [][]link
+		for _, l := range collect.Where(all, func(l link) bool { return l.to == column.Name }) {
+			for _, way := range ways {
+				longer = append(longer, append(slices.Clone(way), l))
+			}
+		}
+		if longer != nil {
+			ways = longer
+		}
+	}
+	return collect.Where(ways, func(way []link) bool { return way != nil })
 }
 
 // comesWithTake reports whether a change is in the take's transaction, or later in its request as far as the connections show.

@@ -47,6 +47,10 @@ func (s *statement) nameOf(t *sqlsyntax.Table) rules.TableName {
 	return rules.TableName{Schema: cmp.Or(t.Schema, s.schema), Name: t.Name}
 }
 
+func (s *statement) is(named *sqlsyntax.Table, t table) bool {
+	return strings.EqualFold(s.nameOf(named).String(), t.Name.String())
+}
+
 // sources lists the tables that the statement's queries name.
 func (s *statement) sources() (tables []*sqlsyntax.Table) {
 	for _, query := range s.queries {
@@ -107,14 +111,36 @@ func (s *statement) valueAt(i int) (string, bool) {
 	return "", false
 }
 
-// mentions reports whether a literal or a parameter in the span holds a value.
-func (s *statement) mentions(span sqlsyntax.Span, value string) bool {
+// values lists what the literals and parameters in a span hold.
+func (s *statement) values(span sqlsyntax.Span) (values []string) {
 	for i := span.From; i < span.To; i++ {
-		if text, ok := s.valueAt(i); ok && same(text, value) {
-			return true
+		if value, known := s.valueAt(i); known {
+			values = append(values, value)
 		}
 	}
-	return false
+	return values
+}
+
+func (s *statement) mentions(span sqlsyntax.Span, value string) bool {
+	return slices.ContainsFunc(s.values(span), func(own string) bool { return same(own, value) })
+}
+
+// unqualified writes a condition on one table for a rule on that table.
+func (s *statement) unqualified(span sqlsyntax.Span) string {
+	var sql strings.Builder
+	for i := span.From; i < span.To; i++ {
+		if i > span.From && len(s.Gap(i)) > 0 {
+			sql.WriteByte(' ')
+		}
+		switch {
+		case s.Is(i, "."), s.Is(i+1, "."):
+		case s.Kind(i) == sqlsyntax.Name:
+			sql.WriteString(sqlName(s.Name(i)))
+		default:
+			sql.WriteString(s.renderToken(i))
+		}
+	}
+	return sql.String()
 }
 
 // render writes a part of the statement so that it means the same on any connection.

@@ -1,9 +1,9 @@
 package rehearse
 
 import (
-	"fmt"
 	"slices"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
@@ -16,7 +16,7 @@ func (p *purchase) checks(c *change) (found []filter) {
 	}
 	for _, e := range p.before(c.by) {
 		if e.tree.Form == sqlsyntax.Selection || e.tree.Form == sqlsyntax.Insert {
-			found = append(found, filters(e.statement, c.table, c.after)...)
+			found = append(found, p.filters(e.statement, c.table, c.after)...)
 		}
 	}
 	return found
@@ -24,16 +24,14 @@ func (p *purchase) checks(c *change) (found []filter) {
 
 // groups returns the ways in which a new row may count toward a total: as the app's checks pick rows, or by any one column if none shows how.
 func (p *purchase) groups(c *change) (found []filter) {
-	checks := p.checks(c)
-	for _, f := range checks {
-		if f.per != nil && f.times == nil && !slices.ContainsFunc(found, func(g filter) bool { return fmt.Sprint(f) == fmt.Sprint(g) }) {
-			found = append(found, f)
-		}
+	checks := collect.Where(p.checks(c), func(f filter) bool { return !f.partial && f.times == nil })
+	if named := collect.Where(checks, func(f filter) bool { return f.per != nil }); named != nil {
+		return named
 	}
-	if found == nil && checks != nil {
+	for _, f := range checks {
 		for _, column := range c.Columns {
-			if !column.AutoIncrement && c.isIndexed(column.Name) {
-				found = append(found, filter{per: []string{column.Name}})
+			if f.per = []string{column.Name}; !column.AutoIncrement && c.isIndexed(column.Name) {
+				found = append(found, f)
 			}
 		}
 	}
@@ -47,7 +45,7 @@ func (p *purchase) totals(c *change) (found []*limit) {
 	}
 	for _, f := range p.groups(c) {
 		total := func(expression string, used number.Number) limit {
-			l := limit{rule: rule{Table: c.spelled(), Total: expression, Per: f.per, Where: and(f.where...)}, take: c, used: used, key: c.after.only(f.per...)}
+			l := limit{rule: rule{Table: c.spelled(), Total: expression, Per: f.per, Where: f.where()}, take: c, used: used, key: c.after.only(f.per...)}
 			l.room = func(key row) string { return sum("IFNULL("+expression+", 0)", c.table, key, l.rule.Where) }
 			return l
 		}
@@ -115,7 +113,7 @@ func (p *purchase) bookings(c *change) (found []*limit) {
 		return nil
 	}
 	for _, f := range p.checks(c) {
-		l := &limit{rule: rule{Table: c.spelled(), OncePer: f.per, During: f.during(c.after), Where: and(f.where...)},
+		l := &limit{rule: rule{Table: c.spelled(), OncePer: f.per, During: f.during(c.after), Where: f.where()},
 			take: c, used: one, key: c.after.only(f.per...)}
 		rivals := l.rule.Where
 		if during := l.rule.During; during != nil {
@@ -125,7 +123,7 @@ func (p *purchase) bookings(c *change) (found []*limit) {
 			l.rule.CheckAt = "commit"
 		}
 		l.room = func(key row) string { return sum("1 - COUNT(*)", c.table, key, rivals) }
-		if f.per != nil && (f.times == nil) == (l.rule.During == nil) && l.measure(p.shop) == number.Zero {
+		if f.per != nil && !f.partial && (f.times == nil) == (l.rule.During == nil) && l.measure(p.shop) == number.Zero {
 			found = append(found, l)
 		}
 	}

@@ -40,7 +40,7 @@ func judge(b *barrier, run *recording) *race {
 			r.refusal = e
 		}
 		// A write that loses another's update changes nothing, and still counts.
-		if b.isTake(e) && e.outcome != nil && e.outcome.Rows > 0 && (e.committed || !b.take.Transactional) {
+		if b.isTake(e) && e.outcome != nil && (e.outcome.Rows > 0 || e.tree.Sets != nil && e.tree.New != nil && e.outcome.Failure == "") && (e.committed || !b.take.Transactional) {
 			r.takes++
 		}
 		for _, c := range e.changes {
@@ -60,8 +60,8 @@ func judge(b *barrier, run *recording) *race {
 }
 
 // countTakes counts the statements that look like the take, whatever became of them. One buyer may send several.
-func (l *limit) countTakes(rec *recording) int {
-	return len(collect.Where(rec.events, l.isTake))
+func (c *checkout) countTakes(rec *recording) int {
+	return len(collect.Where(rec.events, c.isTake))
 }
 
 // countOrder looks at an order as it is now.
@@ -145,11 +145,11 @@ func (r *race) withRules(inForce string) (outcome, advice string) {
 	case r.orders == 1 && len(r.drafts) > 0 && (r.marked || !r.isTake(r.refusal)):
 		outcome = fmt.Sprintf("left only a draft in %s, with %s", r.order.Name.Name, r.drafts[0].join("%s %s", " and ", strings.TrimSpace))
 	case saved != nil:
-		return fmt.Sprintf("one buyer ordered. The other was stopped at %s, after saving rows in %s.", stop, strings.Join(saved, ", ")), stopEarlier
+		return fmt.Sprintf("one buyer ordered. The other was stopped at %s, after saving something with %s.", stop, strings.Join(saved, ", ")), stopEarlier
 	default:
 		outcome = "saved nothing"
 	}
-	if !r.left.IsNull() && r.left != number.Zero {
+	if r.room != nil && r.left != number.Zero {
 		return "one buyer ordered " + r.lastUnit() + ", and not 0.", "Something else has changed it meanwhile. Rehearse again."
 	}
 	return fmt.Sprintf("one buyer ordered. The other was stopped at %s, and %s.", stop, outcome), ""
@@ -168,25 +168,44 @@ func (r *race) whyNoRule(inForce string) string {
 // repeated reports whether the race has saved twice what a statement saves for one buyer.
 func (r *race) repeated(label string) bool { return r.run.count(label) > r.count(label) }
 
-// saved lists the tables in which the refused buyer has left rows, from the gate on.
-func (r *race) saved() (tables []string) {
+// saved lists the writes of the refused buyer that have lasted: new rows from the gate on, and whatever else
+// its connection does only in a purchase, between its last look at the limit and the refusal.
+func (r *race) saved() (labels []string) {
 	for _, added := range r.inserts() {
-		if r.isOwn(added) && added.by.index >= r.gate.index && r.repeated(added.by.label) && !slices.Contains(tables, added.Name.Name) {
-			tables = append(tables, added.Name.Name)
+		if r.isOwn(added) && added.by.index >= r.gate.index && r.repeated(added.by.label) {
+			labels = append(labels, added.by.label)
 		}
 	}
-	if r.orders+len(r.drafts) > 1 && tables == nil && r.order != nil {
-		return []string{r.order.Name.Name}
+	stop := r.events[r.stopAlone()]
+	for _, e := range slices.Backward(r.events[:stop.index]) {
+		if e.client != stop.client {
+			continue
+		} else if r.reads(e) {
+			break
+		}
+		isLike := func(other *event) bool { return other.shape == e.shape && other.hasSaved() }
+		if e.tree.New == nil && !r.browsing.hasShape(e) && len(collect.Where(r.run.events, isLike)) > len(collect.Where(r.events, isLike)) {
+			labels = append(labels, e.label)
+		}
 	}
-	return tables
+	if labels == nil && r.orders+len(r.drafts) > 1 && r.order != nil {
+		return []string{r.order.by.label}
+	}
+	return slices.Compact(labels)
+}
+
+// stopAlone returns the place of the refused statement in the purchase that ran alone.
+func (r *race) stopAlone() int {
+	stop := slices.IndexFunc(r.events, func(e *event) bool { return e.label == r.refusal.label && e.changes != nil })
+	if stop < 0 || r.isTake(r.refusal) {
+		return r.take.by.index
+	}
+	return stop
 }
 
 // wentOn reports whether the refused buyer has done what follows the refusal in a purchase.
 func (r *race) wentOn() bool {
-	stop := slices.IndexFunc(r.events, func(e *event) bool { return e.label == r.refusal.label && e.changes != nil })
-	if stop < 0 || r.isTake(r.refusal) {
-		stop = r.take.by.index
-	}
+	stop := r.stopAlone()
 	following := slices.DeleteFunc(r.inserts(), func(c *change) bool { return c.by.index <= stop || c.by.label == r.refusal.label || !r.isOwn(c) })
 	reachedTake := stop < r.take.by.index && r.countTakes(r.run) >= 2*r.countTakes(r.recording)
 	if r.takes > 1 || r.orders > 1 && len(r.finished) > 0 || reachedTake {

@@ -87,12 +87,12 @@ func (s *Server) assemble(ctx context.Context, observer proxy.Observer) (err err
 	}
 	if err == nil && cfg.ServesRedis {
 		s.redis = redisproxy.New(s.drain, cfg, s.engine, s.log)
-		err = s.addPort("redis.listen", cfg.Redis.Listen, port{frontEnd: s.redis, announcement: "redis listening", rules: len(cfg.Keys)})
+		err = s.addPort("redis listening", "redis.listen", cfg.Redis.Listen, port{frontEnd: s.redis, rules: len(cfg.Keys)})
 	}
 	if err == nil && cfg.ServesMySQL {
 		mysql := proxy.New(s.drain, cfg, s.mysqlRules, s.pool, lockmgr.NewWriter(s.locks.manager), s.engine, s.log)
 		mysql.Observer = observer
-		err = s.addPort("listen", cfg.Listen, port{frontEnd: mysql, announcement: "listening", rules: len(cfg.Rules)})
+		err = s.addPort("listening", "listen", cfg.Listen, port{frontEnd: mysql, rules: len(cfg.Rules)})
 	}
 	if err != nil {
 		return err
@@ -102,7 +102,8 @@ func (s *Server) assemble(ctx context.Context, observer proxy.Observer) (err err
 }
 
 // addPort starts to listen for a front end. Key names its address in the file.
-func (s *Server) addPort(key string, address config.Address, p port) (err error) {
+func (s *Server) addPort(announcement, key string, address config.Address, p port) (err error) {
+	p.announcement = announcement
 	if p.Listener, err = listen(address); err != nil {
 		return fmt.Errorf("%s: %w", key, err)
 	}
