@@ -172,9 +172,12 @@ func (c *client) Before() {
 	c.edit(c.rec, func() { e.began = time.Now() })
 }
 
+// Waiting may come while Hold is still setting the event, so it reads that under the mutex.
 func (c *client) Waiting() {
-	if e := c.event; e != nil {
-		c.edit(c.rec, func() { e.waited = !e.began.IsZero() })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if e := c.event; e != nil && c.rec == c.current {
+		e.waited = !e.began.IsZero()
 	}
 }
 
