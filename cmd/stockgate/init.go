@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 
@@ -10,6 +9,7 @@ import (
 
 	"stockgate/internal/commands/setup"
 	"stockgate/internal/commands/suggest"
+	"stockgate/internal/common/config"
 )
 
 func initCommand() *cobra.Command {
@@ -46,8 +46,8 @@ It is written nowhere, and no file is ever overwritten.`,
 			if err != nil {
 				return err
 			}
-			if _, err := os.Lstat(path); err == nil {
-				return fmt.Errorf("%s exists already, and init overwrites nothing; move it, or name another file with --output", path)
+			if err := config.CheckNew(path, "init"); err != nil {
+				return err
 			}
 			if len(args) == 2 {
 				options.Analyze = func(how suggest.Options) (*suggest.Report, error) { return analyzeLog(args[1], how) }

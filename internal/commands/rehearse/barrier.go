@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -89,7 +88,11 @@ func (b *barrier) arrive(e *event) (ready func() bool, first bool) {
 // holds reports whether a wait goes on.
 func (b *barrier) holds(r *recorder, rec *recording, ready func() bool, first bool) (holds bool) {
 	r.edit(rec, func() {
-		if b.met = b.met || first && ready(); ready() || b.over.Load() {
+		if ready() {
+			b.met = b.met || first
+			return
+		}
+		if b.over.Load() {
 			return
 		}
 		other, found := collect.First(rec.events, func(e *event) bool { return (e.isRefused() || e.isBlocked()) && b.isBuyers(e) })
@@ -125,6 +128,6 @@ func (c *checkout) isTake(e *event) bool {
 		}
 	}
 	return e.tree.New != nil || slices.ContainsFunc(e.tree.Sets, func(set sqlsyntax.Assignment) bool {
-		return c.rule.Column == "" || strings.EqualFold(set.Path[len(set.Path)-1], c.rule.Column)
+		return c.rule.Column == "" || c.isCounter(set)
 	})
 }

@@ -29,12 +29,8 @@ type checkout struct {
 func understand(p *purchase, l *limit, earlier *checkout) *checkout {
 	c := &checkout{purchase: p, limit: l, earlier: earlier}
 	for _, added := range p.inserts() {
-		isLine := len(c.naming(added)) > 0 && len(c.amounts(added)) > 0
-		if c.used != c.units { // it has no amount to tell it from a job's row, so it must come from the buyer's connection
-			isLine = len(c.naming(added)) > 0 && (added.by.client == l.take.by.client || c.readsFirst(added))
-		}
 		isConfirmed := earlier == nil || slices.ContainsFunc(earlier.lines, func(line *change) bool { return line.table == added.table })
-		if isLine && isConfirmed && (!c.isGone(added) || c.isReserved(added)) || added == l.take {
+		if c.mayBeLine(added) && isConfirmed && (!c.isGone(added) || c.isReserved(added)) || added == l.take {
 			c.lines = append(c.lines, added)
 		}
 	}
@@ -49,6 +45,18 @@ func understand(p *purchase, l *limit, earlier *checkout) *checkout {
 		return p.isReservation() && earlier != nil && !slices.ContainsFunc(earlier.plans, p.startsLike)
 	})
 	return c
+}
+
+// mayBeLine reports whether a new row names the product, with the amount bought. Where a purchase uses
+// up one whatever its amount, only its connection tells the row from a job's.
+func (c *checkout) mayBeLine(added *change) bool {
+	switch {
+	case len(c.naming(added)) == 0:
+		return false
+	case c.used == c.units:
+		return len(c.amounts(added)) > 0
+	}
+	return added.by.client == c.take.by.client || c.readsFirst(added)
 }
 
 // isReserved reports whether the app checks all of a product's rows in a line's table. It reads a cart only by its customer.

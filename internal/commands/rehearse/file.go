@@ -2,9 +2,7 @@ package rehearse
 
 import (
 	"cmp"
-	"errors"
 	"maps"
-	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -12,6 +10,7 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"stockgate/internal/commands/suggest"
+	"stockgate/internal/common/config"
 	"stockgate/rules"
 )
 
@@ -145,21 +144,7 @@ func (p plan) complete(text string, c *checkout) (whole, concerned string) {
 // enforce takes a rule out of observe mode, into the mode that init has named in a comment.
 func enforce(entry *yaml.Node) {
 	if mode := valueOf(entry, "mode"); strings.EqualFold(mode.Value, string(rules.Observe)) {
-		_, named, _ := strings.Cut(mode.LineComment, "to enforce it, write ")
+		_, named, _ := strings.Cut(mode.LineComment, config.EnforceWith)
 		mode.Value, mode.LineComment = cmp.Or(named, string(rules.Auto)), ""
 	}
-}
-
-// create writes a new file with the permissions of the configuration, which may hold a password.
-func create(path, text, like string) error {
-	info, err := os.Stat(like)
-	if err != nil {
-		return err
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm())
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(text)
-	return errors.Join(err, file.Close())
 }

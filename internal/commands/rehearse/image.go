@@ -84,10 +84,7 @@ func newRows(s *statement, t table) (rows []map[string]*sqlsyntax.Expr) {
 		}
 	}
 	if insert.Columns != nil {
-		columns = nil
-		for _, name := range insert.Columns {
-			columns = append(columns, t.Column(name))
-		}
+		columns = t.Named(insert.Columns)
 	}
 	for _, tuple := range tuples[:min(len(tuples), mostRows)] {
 		values := map[string]*sqlsyntax.Expr{}

@@ -8,6 +8,7 @@ import (
 
 	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
+	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/schema"
 )
@@ -35,6 +36,11 @@ func (l *limit) measure(s *shop) (room number.Number) {
 
 func (l *limit) String() string {
 	return strings.TrimSpace(l.take.Name.String() + " " + l.key.join("%s=%s", " ", strings.TrimSpace))
+}
+
+// isCounter reports whether an assignment is to the limit's column.
+func (l *limit) isCounter(set sqlsyntax.Assignment) bool {
+	return strings.EqualFold(set.Path[len(set.Path)-1], l.rule.Column)
 }
 
 // limits returns what the purchase may have used up. Each has moved by the amount bought, or by one, and has

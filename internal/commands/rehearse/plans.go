@@ -2,7 +2,6 @@ package rehearse
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"stockgate/internal/common/collect"
@@ -40,8 +39,8 @@ func (c *checkout) makePlans() (plans []plan) {
 		if plain.Column != "" && (isOneRequest && c.readsFirst(c.order) || c.mayBePooled()) {
 			plans = append(plans, plan{c.claim(plain)})
 		}
-		for _, removal := range c.changes {
-			if isOneRequest {
+		if isOneRequest {
+			for _, removal := range c.changes {
 				add(c.orderedCarts(removal))
 			}
 		}
@@ -67,7 +66,7 @@ func (c *checkout) claim(r rule) rule {
 // isAbsolute reports whether the take writes a value that the app has worked out. Only then does it matter which read that came from.
 func (c *checkout) isAbsolute() bool {
 	return slices.ContainsFunc(c.take.by.tree.Sets, func(set sqlsyntax.Assignment) bool {
-		return strings.EqualFold(set.Path[len(set.Path)-1], c.rule.Column) && set.Value.Op == sqlsyntax.Literal
+		return c.isCounter(set) && set.Value.Op == sqlsyntax.Literal
 	})
 }
 

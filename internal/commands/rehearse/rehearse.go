@@ -51,8 +51,8 @@ type rehearsal struct {
 
 // Run returns nil only if two buyers have raced safely, and the rules are written.
 func Run(ctx context.Context, options Options) (err error) {
-	if _, err := os.Lstat(options.Output); err == nil {
-		return fmt.Errorf("%s exists already, and rehearse overwrites nothing; move it, or name another file with --output", options.Output)
+	if err := config.CheckNew(options.Output, "rehearse"); err != nil {
+		return err
 	}
 	if _, err := os.Stat(filepath.Dir(options.Output)); err != nil {
 		return fmt.Errorf("--output: %w", err)
@@ -188,7 +188,11 @@ func (r *rehearsal) finish(p plan, safe *race) error {
 		p[0].InTime = true
 	}
 	text, _ := p.complete(r.text, safe.checkout)
-	if err := create(r.Output, text, r.Config); err != nil {
+	source, err := os.Stat(r.Config)
+	if err != nil {
+		return err
+	}
+	if err := config.Create(r.Output, text, source.Mode().Perm()); err != nil { // it may hold a password
 		return err
 	}
 	r.say("Safe. The rules are in " + r.Output + ".")

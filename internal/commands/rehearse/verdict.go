@@ -39,12 +39,11 @@ func judge(b *barrier, run *recording) *race {
 		if r.refusal == nil && e.isRefused() && b.isBuyers(e) {
 			r.refusal = e
 		}
-		// A write that loses another's update changes nothing, and still counts.
-		if b.isTake(e) && e.outcome != nil && (e.outcome.Rows > 0 || e.tree.Sets != nil && e.tree.New != nil && e.outcome.Failure == "") && (e.committed || !b.take.Transactional) {
+		if b.isTake(e) && b.hasTaken(e) {
 			r.takes++
 		}
 		for _, c := range e.changes {
-			if b.order != nil && c.table == b.order.table && c.before == nil {
+			if b.order != nil && c.table == b.order.table && c.before == nil && c.lasts() {
 				r.countOrder(c)
 			}
 		}
@@ -59,6 +58,15 @@ func judge(b *barrier, run *recording) *race {
 	return r
 }
 
+// hasTaken reports whether a take has gone through for good. One that loses another's update changes nothing, and still counts.
+func (c *checkout) hasTaken(e *event) bool {
+	if e.outcome == nil || !e.committed && c.take.Transactional {
+		return false
+	}
+	isUpsert := e.tree.Sets != nil && e.tree.New != nil // which then reports no rows
+	return e.outcome.Rows > 0 || isUpsert && e.outcome.Failure == ""
+}
+
 // countTakes counts the statements that look like the take, whatever became of them. One buyer may send several.
 func (c *checkout) countTakes(rec *recording) int {
 	return len(collect.Where(rec.events, c.isTake))
@@ -67,7 +75,7 @@ func (c *checkout) countTakes(rec *recording) int {
 // countOrder looks at an order as it is now.
 func (r *race) countOrder(added *change) {
 	found := r.shop.find(added.table, added.identity(added.after))
-	if found == nil || !added.lasts() || slices.ContainsFunc(r.counted, func(other row) bool { return maps.Equal(other, found[0]) }) {
+	if found == nil || slices.ContainsFunc(r.counted, func(other row) bool { return maps.Equal(other, found[0]) }) {
 		return
 	}
 	r.counted = append(r.counted, found[0])

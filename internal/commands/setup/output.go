@@ -1,15 +1,14 @@
 package setup
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
 	"stockgate/internal/commands/suggest"
 	"stockgate/internal/common/catalog"
+	"stockgate/internal/common/config"
 	"stockgate/internal/common/database"
 	"stockgate/internal/common/plain"
 )
@@ -73,15 +72,7 @@ protect:%s%s`, d.listen(), suggest.Scalar(d.Address.Address), suggest.Scalar(acc
 
 // Create writes the configuration to a new file. It fails if anything is at path, a link included.
 func (d *Draft) Create(path, account string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(d.YAML(account))
-	if err = errors.Join(err, file.Close()); err != nil {
-		return errors.Join(err, os.Remove(path))
-	}
-	return nil
+	return config.Create(path, d.YAML(account), 0o644)
 }
 
 // Grants returns the statements that give an account what the rules and the default lock store need.

@@ -134,7 +134,7 @@ func (s *shop) adapt(rule yaml.Node, database, prefix string, enforce bool) (str
 		value.Anchor = ""
 		switch key := pair[0].Value; {
 		case key == "mode" && !enforce:
-			mode.LineComment = "to enforce it, write " + value.Value
+			mode.LineComment = config.EnforceWith + value.Value
 			continue
 		case slices.Contains([]string{"table", "orders", "total", "join", "where", "min", "max"}, key):
 			value.Value = strings.ReplaceAll(s.rename(value.Value, database, prefix), "${", "$${")
