@@ -43,6 +43,8 @@ type app struct {
 	ignoresErrors bool
 	// serial has it serve one buyer at a time.
 	serial bool
+	// closesLate has the close of a request's connection reach the proxy only after the next request.
+	closesLate bool
 }
 
 // connections is how an app gets one for a request.
@@ -93,6 +95,7 @@ type request struct {
 	db            *sql.DB
 	inTransaction bool
 	values        map[string]string
+	unclosed      []*sql.DB
 }
 
 func (r *request) connect() (err error) {
@@ -112,12 +115,22 @@ func (r *request) disconnect() {
 		_, _ = r.db.Exec("ROLLBACK") // the connection may be gone
 		_, _ = r.db.Exec("UNLOCK TABLES")
 	}
-	if r.connections == newEach {
-		_ = r.db.Close()
-	} else {
+	switch {
+	case r.connections != newEach:
 		r.idle <- r.db
+	case r.closesLate:
+		r.unclosed = append(r.unclosed, r.db)
+	default:
+		_ = r.db.Close()
 	}
 	r.db, r.inTransaction = nil, false
+}
+
+func (r *request) end() {
+	r.disconnect()
+	for _, db := range r.unclosed {
+		_ = db.Close()
+	}
 }
 
 var placeholder = regexp.MustCompile(`\{\w+\}`)
@@ -183,7 +196,7 @@ func (s *server) serve(script string, units int) error {
 	// The app's clock is in another zone than the server's.
 	r := &request{server: s, values: map[string]string{"{units}": fmt.Sprint(units), "{buyer}": fmt.Sprint(buyer), "{order}": "0",
 		"{email}": fmt.Sprintf("private%d@example.com", buyer), "{now}": time.Now().UTC().Add(-8 * time.Hour).Format(time.DateTime)}}
-	defer r.disconnect()
+	defer r.end()
 	for line := range strings.Lines(script) {
 		if line = strings.TrimSpace(line); line == "" {
 			continue

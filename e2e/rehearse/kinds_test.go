@@ -104,7 +104,7 @@ var kinds = []struct {
 		rules: "\n  - table: shop.t4\n    once_per: [p, q]\n    where: s = 'sold'\n    check_at: commit", stop: "COMMIT, and saved nothing"},
 	{name: "unpaid order", styles: [2]style{{newEach, false}, {newEach, true}},
 		app: stockApp(checkStock + saveOrder + saveLine + "next\n" + lowerStock + "UPDATE t2 SET s = 'paid' WHERE id = {order}").
-			with(func(a *app) { a.orders += " WHERE s = 'paid'" }),
+			with(func(a *app) { a.orders, a.closesLate = a.orders+" WHERE s = 'paid'", true }),
 		rules: `
   - table: shop.t3
     total: SUM(z)

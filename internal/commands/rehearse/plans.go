@@ -73,7 +73,7 @@ func (c *checkout) isAbsolute() bool {
 func (c *checkout) mayBePooled() bool {
 	take := c.take.by
 	return slices.ContainsFunc(c.events[:take.index], func(e *event) bool {
-		return c.reads(e) && e.client != take.client && !e.client.isClosedBy(take.began)
+		return c.reads(e) && e.client != take.client && !c.hasLeft(e.client, take)
 	})
 }
 

@@ -2,6 +2,7 @@ package rehearse
 
 import (
 	"slices"
+	"time"
 
 	"stockgate/internal/common/collect"
 	"stockgate/internal/common/number"
@@ -60,4 +61,11 @@ func (p *purchase) roomAfter(used number.Number) number.Number {
 // before lists the statements that the app has sent up to one, and that one. By hand, its check may have come while browsing.
 func (p *purchase) before(e *event) []*event {
 	return slices.Concat(p.browsing.events, p.events[:e.index+1])
+}
+
+// hasLeft reports whether a connection's request was over before a statement on another. The news of a close may come
+// later than the next request does. So it is enough that it has closed by now, and sent nothing since the other was opened.
+func (p *purchase) hasLeft(earlier *client, next *event) bool {
+	overlaps := func(e *event) bool { return e.client == earlier && e.began.After(next.client.opened) }
+	return earlier.isClosedBy(next.began) || earlier.isClosedBy(time.Now()) && !slices.ContainsFunc(p.events, overlaps)
 }

@@ -109,7 +109,7 @@ func (c *checkout) keysIn(line *change) [][]link {
 // comesWithTake reports whether a change is in the take's transaction, or later in its request as far as the connections show.
 func (c *checkout) comesWithTake(other *change) bool {
 	take := c.take.by
-	return other.by.txn == take.txn || other.by.index > take.index && !take.client.isClosedBy(other.by.began)
+	return other.by.txn == take.txn || other.by.index > take.index && !c.hasLeft(take.client, other.by)
 }
 
 // release returns the condition under which a row still holds a line's units, or "" if the purchase shows none.
