@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"stockgate/examples/sale"
+	"stockgate/internal/common/collect"
 )
 
 var schema = []string{
@@ -26,8 +27,9 @@ var schema = []string{
 
 // buyer is one request at a time on a connection of its own.
 type buyer struct {
-	id   int
-	conn sale.Conn
+	// Its own items are as far apart as there are buyers.
+	id, buyers int
+	conn       sale.Conn
 	// pool gives new connections.
 	pool  *sql.DB
 	redis *redis.Client
@@ -40,6 +42,8 @@ type app struct {
 	serve func(ctx context.Context, b *buyer, item int) error
 	// takes is the units that a request takes, and orders the orders that it makes.
 	takes, orders, claims int
+	// onState is set if what it changes is the version, as a state.
+	onState bool
 }
 
 var errGaveUp = errors.New("the run ended before the buyer got through")
@@ -139,6 +143,63 @@ func claim(locked bool) func(context.Context, *buyer, int) error {
 			return []sale.Statement{{SQL: "INSERT INTO claims (item) VALUES (" + strconv.Itoa(item) + ")"}}, err
 		})
 	}
+}
+
+// basket lists some of the buyer's own items, from one on.
+func (b *buyer) basket(first, lines int) (items []int) {
+	for line := range lines {
+		items = append(items, (first+line*b.buyers)%(manyRows/b.buyers*b.buyers))
+	}
+	return items
+}
+
+func listOf(items []int) string {
+	return strings.Join(collect.Map(items, strconv.Itoa), ", ")
+}
+
+// stateChange reads the state of some rows, and sets the next.
+func stateChange(rows int) app {
+	return app{onState: true, serve: func(ctx context.Context, b *buyer, item int) error {
+		where := " WHERE id IN (" + listOf(b.basket(item, rows)) + ")"
+		if rows == 1 {
+			where = " WHERE id = " + strconv.Itoa(item)
+		}
+		var id, state int
+		err := b.conn.QueryRowContext(ctx, "SELECT id, version FROM stock"+where).Scan(&id, &state)
+		if err == nil {
+			_, err = b.conn.ExecContext(ctx, "UPDATE stock SET version = "+strconv.Itoa(state+1)+where)
+		}
+		return err
+	}}
+}
+
+// orderFirst reads each line's stock, commits the order, and then takes the stock.
+func orderFirst(lines int) app {
+	return app{takes: lines, orders: 1, serve: func(ctx context.Context, b *buyer, first int) error {
+		return sale.CheckThenWrite(ctx, b.conn, false, func() ([]sale.Statement, error) {
+			writes := []sale.Statement{{SQL: "INSERT INTO orders (item) VALUES (" + strconv.Itoa(first) + ")"}}
+			for _, item := range b.basket(first, lines) {
+				stock := sale.Stock{Table: "stock", Item: item}
+				qty, err := stock.Read(ctx, b.conn, "")
+				if err != nil {
+					return nil, err
+				}
+				writes = append(writes, stock.Set("?", qty-1))
+			}
+			return writes, nil
+		})
+	}}
+}
+
+// booking adds a claim on each of some items, in one transaction.
+func booking(rows int) app {
+	return app{claims: rows, serve: func(ctx context.Context, b *buyer, first int) error {
+		return sale.CheckThenWrite(ctx, b.conn, true, func() ([]sale.Statement, error) {
+			return collect.Map(b.basket(first, rows), func(item int) sale.Statement {
+				return sale.Statement{SQL: "INSERT INTO claims (item) VALUES (" + strconv.Itoa(item) + ")"}
+			}), nil
+		})
+	}}
 }
 
 func conditionalUpdate(ctx context.Context, b *buyer, item int) error {

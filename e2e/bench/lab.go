@@ -13,7 +13,9 @@ import (
 	"slices"
 	"time"
 
+	"stockgate/internal/common/collect"
 	"stockgate/internal/testbed"
+	"stockgate/internal/testbed/relay"
 )
 
 const (
@@ -135,17 +137,34 @@ type route struct {
 	addrs   []string
 	proxies []*testbed.Proxy
 	haproxy *exec.Cmd
+	// network delays the last leg. It is nil for a pair with no delay.
+	network *relay.Relay
 }
 
-func (l *lab) route(ctx context.Context, db *database, s side, secure bool) (r *route, err error) {
+func (r *route) pids() []int {
+	if r.haproxy != nil {
+		return []int{r.haproxy.Process.Pid}
+	}
+	return collect.Map(r.proxies, (*testbed.Proxy).PID)
+}
+
+func (l *lab) route(ctx context.Context, db *database, p pair, s side) (r *route, err error) {
 	r = &route{}
+	server := db.Addr
+	if p.delay > 0 {
+		if r.network, err = relay.Start(db.Addr); err != nil {
+			return nil, err
+		}
+		r.network.SetDelay(p.delay)
+		server = r.network.Addr
+	}
 	switch {
 	case s.haproxy:
-		err = r.startHAProxy(ctx, l.dir, db.Addr)
+		err = r.startHAProxy(ctx, l.dir, server)
 	case s.proxies == 0:
-		r.addrs = []string{db.Addr}
+		r.addrs = []string{server}
 	default:
-		err = r.startProxies(ctx, l, db, s, secure)
+		err = r.startProxies(ctx, l, testbed.ProxyConfig{Database: db.Database, Backend: server}, s, p.tls)
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.close())
@@ -153,16 +172,18 @@ func (l *lab) route(ctx context.Context, db *database, s side, secure bool) (r *
 	return r, nil
 }
 
-func (r *route) startProxies(ctx context.Context, l *lab, db *database, s side, secure bool) error {
+func (r *route) startProxies(ctx context.Context, l *lab, cfg testbed.ProxyConfig, s side, secure bool) error {
 	const rule = "- {table: %s.%s, column: qty, %s}\n"
 	rules := fmt.Sprintf(rule, shop, "stock", s.rule)
 	for i := 1; i < s.rules; i++ {
 		rules += fmt.Sprintf(rule, shop, otherStock(i), s.rule)
 	}
 	if s.app.claims > 0 {
-		rules = fmt.Sprintf("- {table: %s.claims, total: COUNT(*), per: [item], max: (SELECT qty FROM stock s WHERE s.id = claims.item)}", shop)
+		rules = fmt.Sprintf("- {table: %s.claims, total: COUNT(*), per: [item], max: (SELECT qty FROM stock s WHERE s.id = claims.item), %s}", shop, s.rule)
+	} else if s.app.onState {
+		rules = fmt.Sprintf("- {table: %s.stock, state: version}", shop)
 	}
-	cfg := testbed.ProxyConfig{Database: db.Database, Store: s.store, Protect: rules}
+	cfg.Store, cfg.Protect = s.store, rules
 	if secure {
 		cfg.BackendCA, cfg.Extra = l.certs.CA, fmt.Sprintf("tls: {cert: %q, key: %q}", l.certs.Cert, l.certs.Key)
 	}
@@ -215,6 +236,9 @@ func (r *route) close() (err error) {
 	if r.haproxy != nil {
 		err = errors.Join(err, r.haproxy.Process.Kill())
 		_ = r.haproxy.Wait() // it reports the kill
+	}
+	if r.network != nil {
+		err = errors.Join(err, r.network.Close())
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"github.com/redis/go-redis/v9"
 
 	"stockgate/examples/sale"
@@ -23,6 +24,8 @@ type sample struct {
 	p50, p99 time.Duration
 	// refused counts the requests that met error 1213 and were sent again.
 	refused int
+	// proxy and server are the processor time that each has spent on a request.
+	proxy, server time.Duration
 }
 
 // comparison is all the rounds of a pair.
@@ -47,7 +50,7 @@ func (l *lab) compare(ctx context.Context, p pair, opts options) (comparison, er
 			return c, err
 		}
 		c.ourRuns, c.theirRuns = append(c.ourRuns, ours), append(c.theirRuns, theirs)
-		progress(fmt.Sprintf("%s, round %d: %.0f against %.0f a second", p.id, round+1, ours.rate, theirs.rate))
+		progress(fmt.Sprintf("%s, round %d: %v against %v", p.id, round+1, ours, theirs))
 	}
 	return c, nil
 }
@@ -61,7 +64,7 @@ func (l *lab) measure(ctx context.Context, p pair, s side, length time.Duration)
 	if err := db.stock(ctx, p); err != nil {
 		return sample{}, err
 	}
-	route, err := l.route(ctx, db, s, p.tls)
+	route, err := l.route(ctx, db, p, s)
 	if err != nil {
 		return sample{}, err
 	}
@@ -72,8 +75,12 @@ func (l *lab) measure(ctx context.Context, p pair, s side, length time.Duration)
 		return sample{}, err
 	}
 
-	from := time.Now().Add(warmUp)
+	from := time.Now()
+	if !p.cold {
+		from = from.Add(warmUp)
+	}
 	until := from.Add(length)
+	proxy, server := processorTime(route.pids()...), processorTime(db.PID())
 	defer time.AfterFunc(time.Until(until), crowd.stop).Stop()
 	// Each buyer has rows of its own, if there are enough.
 	tallies, err := crowd.shop(ctx, s.app, func(b *buyer, n int) (int, bool) {
@@ -83,7 +90,23 @@ func (l *lab) measure(ctx context.Context, p pair, s side, length time.Duration)
 		return sample{}, err
 	}
 	result, served := summarise(tallies, from, until)
+	requests := time.Duration(max(served, 1))
+	result.proxy, result.server = (processorTime(route.pids()...)-proxy)/requests, (processorTime(db.PID())-server)/requests
 	return result, db.checkBooks(ctx, p, s.app, served)
+}
+
+// processorTime is what some processes have used so far. It is 0 on a system with no /proc.
+func processorTime(pids ...int) (used time.Duration) {
+	for _, pid := range pids {
+		process, err := procfs.NewProc(pid)
+		if err != nil {
+			return 0
+		}
+		if stat, err := process.Stat(); err == nil {
+			used += time.Duration(stat.CPUTime() * float64(time.Second))
+		}
+	}
+	return used
 }
 
 // summarise counts the sales that ended within the measured time. Its latencies
@@ -145,7 +168,7 @@ func (l *lab) gather(ctx context.Context, db *database, r *route, p pair, buyers
 			return c, err
 		}
 		c.conns = append(c.conns, conn)
-		c.buyers = append(c.buyers, &buyer{id: id, conn: conn, pool: c.pools[id%len(c.pools)], redis: c.redis, over: over})
+		c.buyers = append(c.buyers, &buyer{id: id, buyers: buyers, conn: conn, pool: c.pools[id%len(c.pools)], redis: c.redis, over: over})
 	}
 	return c, nil
 }

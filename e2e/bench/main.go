@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -27,7 +28,7 @@ func main() {
 	only := flag.String("only", "", "run only the measurements whose id matches this regular expression")
 	flag.IntVar(&opts.rounds, "rounds", 5, "how often each pair runs")
 	flag.DurationVar(&opts.length, "length", 2*time.Second, "how long each run is measured")
-	flag.StringVar(&opts.chart, "chart", "", "write a chart of the targets to this SVG file")
+	flag.StringVar(&opts.chart, "chart", "", "write a chart of the main pairs to this SVG file")
 	flag.IntVar(&opts.purchases, "purchases", 1_000_000, "how many distinct rows the memory measurement buys")
 	flag.Parse()
 
@@ -50,7 +51,7 @@ func run(ctx context.Context, opts options) (err error) {
 	defer func() { err = errors.Join(err, lab.close()) }()
 
 	var headline []comparison
-	for i, group := range groups() {
+	for _, group := range groups() {
 		var results []comparison
 		for _, p := range group.pairs {
 			if !opts.only.MatchString(p.id) {
@@ -61,10 +62,11 @@ func run(ctx context.Context, opts options) (err error) {
 				return fmt.Errorf("%s: %w", p.id, err)
 			}
 			results = append(results, result)
+			if slices.Contains(charted, p.id) {
+				headline = append(headline, result)
+			}
 		}
-		if printTable(group.title, results); i == 0 {
-			headline = results
-		}
+		printTable(group.title, results)
 	}
 	if err := lab.measureMemory(ctx, opts); err != nil {
 		return err

@@ -36,7 +36,7 @@ func (l *lab) withProxy(ctx context.Context, buyers, rows int, f func(context.Co
 	if err := db.stock(ctx, pair{rows: rows}); err != nil {
 		return err
 	}
-	route, err := l.route(ctx, db, side{proxies: 1}, false)
+	route, err := l.route(ctx, db, pair{}, side{proxies: 1})
 	if err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func measureDistinct(ctx context.Context, db *database, c *crowd, proxy *testbed
 		sizes = append(sizes, fmt.Sprintf("%d MB after %d", size, (stage+1)*each*len(c.buyers)))
 		progress("distinct: " + sizes[stage])
 	}
-	fmt.Printf("Purchases of distinct rows, `lock` on `redis`: %s\n\n", strings.Join(sizes, ", "))
+	fmt.Printf("Purchases of distinct rows: %s\n\n", strings.Join(sizes, ", "))
 	return db.checkBooks(ctx, pair{}, racy, stages*each*len(c.buyers))
 }
 

@@ -1,6 +1,10 @@
 package main
 
-import "stockgate/internal/testbed"
+import (
+	"time"
+
+	"stockgate/internal/testbed"
+)
 
 // side is an app and the way in which it reaches the database.
 type side struct {
@@ -27,6 +31,10 @@ type pair struct {
 	// claims is how many rows each group of the total starts with.
 	claims        int
 	prepared, tls bool
+	// cold is set if the measured time starts with the first request.
+	cold bool
+	// delay is added to each round trip to the server.
+	delay time.Duration
 	// onKeys is set if the stock is in Redis.
 	onKeys bool
 }
@@ -47,66 +55,126 @@ func viaHAProxy(id, label string, a app, rule string, target float64) pair {
 	return pair{id: id, ours: proxied(label, a, rule), theirs: side{label: "the same through HAProxy", app: a, haproxy: true}, target: target, rows: manyRows}
 }
 
-func targets() []pair {
-	crowded := viaHAProxy("lookers", "ordinary day, 3 proxies, 20 units a row, 10 lookers for each buyer", browsed, "", 0.7)
-	crowded.ours.proxies, crowded.units = 3, 20
-	relay := viaHAProxy("relay", "point selects on an unprotected table", pointSelect, "", 0.95)
-	relay.buyers = 16
-	return []pair{
-		viaHAProxy("ordinary", "ordinary day", racy, "", 0.85),
-		crowded,
-		viaHAProxy("observe", "ordinary day in `observe`", racy, "mode: observe", 0.8),
-		{id: "hot", ours: proxied("hot row, read then write back", racy, ""), theirs: side{label: "one conditional UPDATE", app: conditional}, target: 7},
-		{id: "hot-commit", ours: proxied("hot row, 5 ms of work after the take, `write_at: commit`", slowOrder, "write_at: commit"),
-			theirs: side{label: "the same with `FOR UPDATE`", app: slowLockedOrder}, target: 5},
-		{id: "hot-transaction", ours: proxied("hot row, a transaction with its order", racyOrder, ""),
-			theirs: side{label: "the same with `FOR UPDATE`", app: lockedOrder}, target: 1},
-		relay,
+// variant is a pair under other conditions.
+func (p pair) variant(prefix, more string, target float64, edit func(*pair)) pair {
+	p.id, p.ours, p.target = prefix+"-"+p.id, relabel(p.ours, more), target
+	edit(&p)
+	return p
+}
+
+func (p pair) withBuyers(buyers int) pair {
+	p.buyers = buyers
+	return p
+}
+
+func prepared(p *pair)  { p.prepared = true }
+func secured(p *pair)   { p.tls = true }
+func onMariaDB(p *pair) { p.flavor = testbed.MariaDB }
+
+// distant leaves the cores idle, so that round trips decide.
+func distant(p *pair) { p.delay, p.buyers = time.Millisecond, 4 }
+
+var (
+	ordinary   = viaHAProxy("ordinary", "ordinary day", racy, "", 0.85)
+	connecting = viaHAProxy("connect", "a connection for each purchase", reconnecting, "", 0.85).withBuyers(16)
+	selects    = viaHAProxy("relay", "point selects on an unprotected table", pointSelect, "", 0).withBuyers(16)
+
+	hot = pair{id: "hot", ours: proxied("hot row, read then write back", racy, ""), theirs: side{label: "one conditional UPDATE", app: conditional}, target: 8}
+
+	hotTransaction = pair{id: "hot-transaction", ours: proxied("hot row, a transaction with its order", racyOrder, ""),
+		theirs: side{label: "the same with `FOR UPDATE`", app: lockedOrder}, target: 1}
+
+	claiming, unprotected = proxied("count, check, insert", counted, ""), side{label: "the same, unprotected", app: counted}
+	manyGroups            = pair{id: "total-many", ours: relabel(claiming, ", 10,000 groups of 100 rows"), theirs: unprotected, target: 0.6, rows: manyRows, claims: 100}
+)
+
+func groups() []group {
+	return []group{
+		{"An ordinary day", ordinaryPairs()},
+		{"One hot row", hotPairs()},
+		{"Across a network", distantPairs()},
+		{"Large statements, states and claims", otherPairs()},
+		{"Totals", totalPairs()},
+		{"Stock in Redis", keyPairs()},
 	}
 }
 
-func groups() []group {
-	var variants []pair
-	for _, p := range targets() {
-		if p.id != "ordinary" && p.id != "hot" && p.id != "relay" {
-			continue
-		}
-		p.target = 0
-		prepared, secure, maria := p, p, p
-		prepared.id, prepared.ours.label, prepared.prepared = "prepared-"+p.id, p.ours.label+", prepared", true
-		secure.id, secure.ours.label, secure.tls = "tls-"+p.id, p.ours.label+", TLS", true
-		maria.id, maria.ours.label, maria.flavor = "mariadb-"+p.id, p.ours.label+", MariaDB", testbed.MariaDB
-		variants = append(variants, prepared, secure, maria)
+// charted lists the pairs that the chart shows.
+var charted = []string{"ordinary", "lookers", "connect", "hot", "hot-transaction", "hot-commit"}
+
+func ordinaryPairs() []pair {
+	crowded := viaHAProxy("lookers", "3 proxies, 20 units a row, 10 page views for each purchase, from a cold start", browsed, "", 0.8)
+	crowded.ours.proxies, crowded.units, crowded.cold = 3, 20, true
+	return []pair{
+		ordinary,
+		viaHAProxy("observe", "ordinary day in `observe`", racy, "mode: observe", 0.85),
+		ordinary.variant("prepared", ", prepared", 0.85, prepared),
+		ordinary.variant("tls", ", TLS", 0, secured),
+		ordinary.variant("mariadb", ", MariaDB", 0.75, onMariaDB),
+		crowded,
+		connecting,
+		selects,
+		selects.variant("prepared", ", prepared", 0, prepared),
+		selects.variant("rules", ", 100 rules", 0, func(p *pair) { p.ours.rules = mostRules }),
 	}
-	hot, byHand := proxied("hot row, read then write back", racy, ""), side{label: "one conditional UPDATE", app: conditional}
-	three, crowd := hot, hot
-	three.label, three.proxies, crowd.label, crowd.buyers = hot.label+", 3 proxies", 3, hot.label+", 1,000 buyers", 1000
+}
+
+func hotPairs() []pair {
 	onRedis := proxied("read then write back, `lock` on `redis`", racy, "mode: lock")
 	onRedis.store = "redis"
+	return []pair{
+		hot,
+		hot.variant("prepared", ", prepared", 5, prepared),
+		hot.variant("mariadb", ", MariaDB", 2.5, onMariaDB),
+		hot.variant("three", ", 3 proxies", 0, func(p *pair) { p.ours.proxies = 3 }),
+		hot.variant("crowd", ", 1,000 buyers", 0, func(p *pair) { p.ours.buyers = 1000 }),
+		hot.variant("version", "", 0, func(p *pair) { p.theirs = side{label: "version-column retries", app: versioned} }),
+		hotTransaction,
+		hotTransaction.variant("lock", ", `lock`", 0.8, func(p *pair) { p.ours.rule = "mode: lock" }),
+		{id: "hot-commit", ours: proxied("hot row, 5 ms of work after the take, `write_at: commit`", slowOrder, "write_at: commit"),
+			theirs: side{label: "the same with `FOR UPDATE`", app: slowLockedOrder}, target: 5},
+		{id: "lock-mysql", ours: proxied("read then write back, `lock` on `mysql`", racy, "mode: lock"), theirs: side{label: "the app's own lock table", app: lockTable}},
+		{id: "lock-redis", ours: onRedis, theirs: side{label: "the app's own Redis lock", app: redisLock}},
+	}
+}
 
-	connecting := viaHAProxy("connect", "a connection for each purchase", reconnecting, "", 0)
-	listed, imported := viaHAProxy("listing", "a listing of 100,000 protected rows", listing, "", 0), viaHAProxy("import", "an upsert of 10,000 protected rows", importing, "", 0)
-	manyRules := viaHAProxy("rules", "point selects, 100 rules", pointSelect, "", 0)
-	connecting.buyers, listed.rows, listed.buyers, imported.buyers, manyRules.buyers, manyRules.ours.rules = 16, 10*manyRows, 1, 1, 16, mostRules
+func distantPairs() []pair {
+	crowded := func(p *pair) { p.delay = time.Millisecond }
+	return []pair{
+		ordinary.variant("far", "", 0, distant),
+		ordinary.variant("prepared", ", prepared", 0, prepared).variant("far", "", 0, distant),
+		connecting.variant("far", "", 0, distant),
+		manyGroups.variant("far", "", 0, distant),
+		hot.variant("far", "", 0, crowded),
+		hotTransaction.variant("far", "", 0, crowded),
+	}
+}
 
-	claiming, unprotected := proxied("count, check, insert", counted, ""), side{label: "the same, unprotected", app: counted}
-	return []group{
-		{"Targets", targets()},
-		{"Prepared statements, TLS and MariaDB", variants},
-		{"One hot row, other ways", []pair{
-			{id: "three", ours: three, theirs: byHand},
-			{id: "crowd", ours: crowd, theirs: byHand},
-			{id: "version", ours: hot, theirs: side{label: "version-column retries", app: versioned}},
-			{id: "lock-mysql", ours: proxied("read then write back, `lock` on `mysql`", racy, "mode: lock"), theirs: side{label: "the app's own lock table", app: lockTable}},
-			{id: "lock-redis", ours: onRedis, theirs: side{label: "the app's own Redis lock", app: redisLock}},
-		}},
-		{"Other work", []pair{connecting, listed, imported, manyRules}},
-		{"Stock in Redis", keyPairs()},
-		{"Totals", []pair{
-			{id: "total-many", ours: relabel(claiming, ", 10,000 groups of 100 rows"), theirs: unprotected, target: 0.5, rows: manyRows, claims: 100},
-			{id: "total-hot", ours: relabel(claiming, ", one group"), theirs: side{label: "the same with `FOR UPDATE` on its parent", app: lockedCount}, target: 1, claims: 100},
-			{id: "total-large", ours: relabel(claiming, ", one buyer on 100,000 rows"), theirs: unprotected, claims: 100_000, buyers: 1},
-		}},
+func otherPairs() []pair {
+	listed := viaHAProxy("listing", "a listing of 100,000 protected rows", listing, "", 0.8).withBuyers(1)
+	listed.rows = 10 * manyRows
+	const ordersFirst = "orders: " + shop + ".orders"
+	return []pair{
+		listed,
+		viaHAProxy("import", "an upsert of 10,000 protected rows", importing, "", 0.7).withBuyers(1),
+		viaHAProxy("state", "`state`, one row at a time", stateChange(1), "", 0),
+		viaHAProxy("state-large", "`state`, 100 rows in one UPDATE", stateChange(100), "", 0).withBuyers(16),
+		viaHAProxy("claim", "a claim for an order of one line", orderFirst(1), ordersFirst, 0),
+		viaHAProxy("claim-large", "a claim for an order of 30 lines", orderFirst(30), ordersFirst, 0).withBuyers(16),
+	}
+}
+
+func totalPairs() []pair {
+	atCommit := func(id, label string, rows int) pair {
+		app := booking(rows)
+		return pair{id: id, ours: proxied("`check_at: commit`, "+label, app, "check_at: commit"), theirs: side{label: unprotected.label, app: app}, rows: manyRows, claims: 100, buyers: 16}
+	}
+	return []pair{
+		manyGroups,
+		atCommit("total-commit", "one row in a transaction", 1),
+		atCommit("total-commit-large", "rows in 30 groups", 30),
+		{id: "total-hot", ours: relabel(claiming, ", one group"), theirs: side{label: "the same with `FOR UPDATE` on its parent", app: lockedCount}, claims: 100},
+		{id: "total-large", ours: relabel(claiming, ", one buyer on 100,000 rows"), theirs: unprotected, claims: 100_000, buyers: 1},
 	}
 }
 

@@ -15,12 +15,14 @@ func median[T cmp.Ordered](values []T) T { return slices.Sorted(slices.Values(va
 // typical is the median of each figure over the rounds, with the refusals of all.
 func typical(runs []sample) (s sample) {
 	var rates []float64
-	var p50s, p99s []time.Duration
+	var p50s, p99s, proxies, servers []time.Duration
 	for _, run := range runs {
 		rates, p50s, p99s = append(rates, run.rate), append(p50s, run.p50), append(p99s, run.p99)
+		proxies, servers = append(proxies, run.proxy), append(servers, run.server)
 		s.refused += run.refused
 	}
 	s.rate, s.p50, s.p99 = median(rates), median(p50s), median(p99s)
+	s.proxy, s.server = median(proxies), median(servers)
 	return s
 }
 
@@ -48,18 +50,21 @@ func verdict(met bool) string {
 
 func (s sample) String() string {
 	text := fmt.Sprintf("%.0f/s, %.1f ms, %.1f ms", s.rate, s.p50.Seconds()*1000, s.p99.Seconds()*1000)
+	if s.server > 0 {
+		text += fmt.Sprintf(", %d + %d µs", s.proxy.Microseconds(), s.server.Microseconds())
+	}
 	if s.refused > 0 {
 		text += fmt.Sprintf(", %d retries", s.refused)
 	}
 	return text
 }
 
-// printTable writes Markdown, ready for the manual.
+// printTable writes Markdown.
 func printTable(title string, results []comparison) {
 	if len(results) == 0 {
 		return
 	}
-	fmt.Printf("## %s\n\n| Through stockgate | Against | Ratio (range) | Target | Ours: rate, p50, p99 | Theirs |\n| --- | --- | --- | --- | --- | --- |\n", title)
+	fmt.Printf("## %s\n\n| Through stockgate | Against | Ratio (range) | Target | Ours: rate, p50, p99, processor time of proxy + server | Theirs |\n| --- | --- | --- | --- | --- | --- |\n", title)
 	for _, c := range results {
 		ratios := c.ratios()
 		fmt.Printf("| %s | %s | %.2fx (%.2f to %.2f) | %s | %s | %s |\n", c.ours.label, c.theirs.label,

@@ -71,6 +71,9 @@ func (d *Database) DSN(addr, schema, params string) string {
 	return dsn
 }
 
+// PID is the server's process id. Only the process that has started it knows that.
+func (d *Database) PID() int { return d.process.cmd.Process.Pid }
+
 // Restart crashes the server if it still runs, and returns once it has
 // recovered on the same address.
 func (d *Database) Restart() error {

@@ -1,5 +1,5 @@
 // Package relay stands between two of a test's own processes on loopback, and
-// hangs, goes down, turns to another server, or breaks their connection at a chosen statement.
+// delays, hangs, goes down, turns to another server, or breaks their connection at a chosen statement.
 package relay
 
 import (
@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // Moment is the point in a statement's round trip at which its connection is cut.
@@ -57,6 +58,8 @@ type Relay struct {
 	target   atomic.Pointer[string]
 	trap     atomic.Pointer[Trap]
 	flowing  sync.RWMutex
+	delay    atomic.Int64
+	trips    atomic.Int64
 
 	mu      sync.Mutex
 	down    bool
@@ -99,6 +102,12 @@ func (r *Relay) Close() error { return r.listener.Close() }
 
 // PointAt sends new connections to another target. Open ones stay where they are.
 func (r *Relay) PointAt(target string) { r.target.Store(&target) }
+
+// SetDelay makes each round trip on a new connection take that much longer.
+func (r *Relay) SetDelay(delay time.Duration) { r.delay.Store(int64(delay)) }
+
+// Trips counts the round trips so far. Commands that are sent together are one.
+func (r *Relay) Trips() int { return int(r.trips.Load()) }
 
 // Set replaces the relay's trap. The channel is closed once the trap has acted.
 func (r *Relay) Set(trap Trap) <-chan struct{} {
@@ -144,6 +153,8 @@ type link struct {
 	client, server net.Conn
 	// atReply is a trap that waits for the server's answer.
 	atReply atomic.Pointer[Trap]
+	// asked is set from a request until the start of its reply.
+	asked atomic.Bool
 }
 
 func (r *Relay) serve(client net.Conn, target string) {
@@ -157,11 +168,37 @@ func (r *Relay) serve(client net.Conn, target string) {
 	}
 	l := &link{relay: r, client: client, server: server}
 	go l.pump(server, l.reply)
-	l.pump(client, l.request)
+	if delay := time.Duration(r.delay.Load()); delay > 0 {
+		l.pumpLate(delay)
+	} else {
+		l.pump(client, l.request)
+	}
+}
+
+// pumpLate goes on reading while requests are held back, as a network would.
+func (l *link) pumpLate(delay time.Duration) {
+	type request struct {
+		data []byte
+		due  time.Time
+	}
+	late := make(chan request, 64)
+	go func() {
+		defer close(late)
+		read(l.client, func(data []byte) { late <- request{bytes.Clone(data), time.Now().Add(delay)} })
+	}()
+	for next := range late {
+		time.Sleep(time.Until(next.due))
+		l.request(next.data)
+	}
+	l.cut()
 }
 
 func (l *link) pump(from net.Conn, pass func([]byte)) {
-	defer l.cut()
+	read(from, pass)
+	l.cut()
+}
+
+func read(from net.Conn, pass func([]byte)) {
 	buffer := make([]byte, 16<<10)
 	for {
 		n, err := from.Read(buffer)
@@ -173,6 +210,7 @@ func (l *link) pump(from net.Conn, pass func([]byte)) {
 }
 
 func (l *link) request(packet []byte) {
+	l.asked.Store(true)
 	trap := l.relay.trap.Load()
 	if trap == nil || !trap.matches(packet) || !l.relay.trap.CompareAndSwap(trap, nil) {
 		l.send(l.server, packet)
@@ -199,6 +237,9 @@ func (l *link) request(packet []byte) {
 }
 
 func (l *link) reply(packet []byte) {
+	if l.asked.Swap(false) {
+		l.relay.trips.Add(1)
+	}
 	trap := l.atReply.Swap(nil)
 	if trap == nil || trap.Cut == Answered {
 		l.send(l.client, packet)
