@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -9,6 +10,8 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/common/collect"
+	"stockgate/internal/common/shard"
+	"stockgate/proxy/internal/backend"
 	"stockgate/rules/rewrite"
 )
 
@@ -25,7 +28,9 @@ type job interface {
 //
 // A statement in flight may never return, as when its server has vanished. So
 // after a timeout the queue goes ahead without it, and the server orders the two.
-type batches[K comparable, J job] struct {
+type batches[K comparable, J job] [shard.Count]batchShard[K, J]
+
+type batchShard[K comparable, J job] struct {
 	mu sync.Mutex
 	// queues has an entry for each key with a batch in flight.
 	queues map[K]*batchQueue[J]
@@ -39,8 +44,8 @@ type batchQueue[J job] struct {
 
 type member[J job] struct {
 	job *J
-	// told gets the batch that the member leads, which starts with itself, or nil once its leader has filled in its job.
-	told chan []*member[J]
+	// leads gets true if the member is to lead the next batch, and false once its leader has filled in its job.
+	leads chan bool
 }
 
 // waiter is how a member blocks: as waits.during does, or uninterrupted.
@@ -53,7 +58,8 @@ func uninterrupted(call func(context.Context)) error {
 
 // share returns once a job has been in a batch. If it is first in that, lead is called to fill in all the jobs. The others go on
 // when lead returns, or before that if it calls done. The error is the cause if the statement was killed or its connection lost while it queued.
-func (s *batches[K, J]) share(wait waiter, key K, job *J, timeout time.Duration, lead func(jobs []*J, done func())) error {
+func (b *batches[K, J]) share(wait waiter, key K, job *J, timeout time.Duration, lead func(jobs []*J, done func())) error {
+	s := &b[shard.Of(key)]
 	led, cause := s.enter(wait, key, &member[J]{job: job}, timeout)
 	if led == nil {
 		return cause
@@ -69,7 +75,7 @@ func (s *batches[K, J]) share(wait waiter, key K, job *J, timeout time.Duration,
 	return nil
 }
 
-func (s *batches[K, J]) enter(wait waiter, key K, own *member[J], timeout time.Duration) (led []*member[J], cause error) {
+func (s *batchShard[K, J]) enter(wait waiter, key K, own *member[J], timeout time.Duration) (led []*member[J], cause error) {
 	s.mu.Lock()
 	queue := s.queues[key]
 	if queue == nil {
@@ -77,31 +83,52 @@ func (s *batches[K, J]) enter(wait waiter, key K, own *member[J], timeout time.D
 		s.mu.Unlock()
 		return []*member[J]{own}, nil
 	}
-	own.told, queue.waiting = make(chan []*member[J], 1), append(queue.waiting, own)
+	own.leads, queue.waiting = make(chan bool, 1), append(queue.waiting, own)
 	s.mu.Unlock()
 
-	left := false
-	cause = wait(func(ctx context.Context) {
-		overdue := time.NewTimer(timeout)
-		defer overdue.Stop()
-		select {
-		case led = <-own.told:
-			return
-		case <-overdue.C:
-		case <-ctx.Done():
-		}
-		if left = s.stopWaiting(queue, own, ctx.Err() != nil); !left {
-			led = <-own.told
-		}
-	})
-	if left {
+	leads, cause := s.await(wait, queue, own, timeout)
+	if !leads {
 		return nil, cause
 	}
+	runtime.Gosched() // so that the statements which have arrived, and are yet to be looked at, can join
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	led, queue.waiting = append([]*member[J]{own}, queue.waiting...), nil
 	return led, nil
 }
 
+// briefWait is as long as a member waits before it begins to mind KILL and its connection. Most waits are shorter, and so cheaper.
+const briefWait = 20 * time.Millisecond
+
+func (s *batchShard[K, J]) await(wait waiter, queue *batchQueue[J], own *member[J], timeout time.Duration) (leads bool, cause error) {
+	timer := time.NewTimer(min(briefWait, timeout))
+	defer timer.Stop()
+	select {
+	case leads = <-own.leads:
+		return leads, nil
+	case <-timer.C:
+		timer.Reset(timeout - briefWait)
+	}
+	left := false
+	cause = wait(func(ctx context.Context) {
+		select {
+		case leads = <-own.leads:
+			return
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+		if left = s.stopWaiting(queue, own, ctx.Err() != nil); !left {
+			leads = <-own.leads
+		}
+	})
+	if left {
+		return false, cause
+	}
+	return leads, nil
+}
+
 // stopWaiting takes a member out of the queue if it wants to leave, and else starts its batch. It does neither if that has started.
-func (s *batches[K, J]) stopWaiting(queue *batchQueue[J], own *member[J], leave bool) (left bool) {
+func (s *batchShard[K, J]) stopWaiting(queue *batchQueue[J], own *member[J], leave bool) (left bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch i := slices.Index(queue.waiting, own); {
@@ -110,38 +137,39 @@ func (s *batches[K, J]) stopWaiting(queue *batchQueue[J], own *member[J], leave 
 		queue.waiting = slices.Delete(queue.waiting, i, i+1)
 		return true
 	default:
-		queue.start()
+		queue.start(i)
 	}
 	return false
 }
 
 // finish starts the key's next batch, unless this one has been overtaken, and lets this one's members go on.
-func (s *batches[K, J]) finish(key K, led []*member[J]) {
+func (s *batchShard[K, J]) finish(key K, led []*member[J]) {
 	s.mu.Lock()
 	switch queue := s.queues[key]; {
 	case queue == nil || queue.leader != led[0]:
 	case len(queue.waiting) == 0:
 		delete(s.queues, key)
 	default:
-		queue.start()
+		queue.start(0)
 	}
 	s.mu.Unlock()
 	for _, other := range led[1:] {
-		other.told <- nil
+		other.leads <- false
 	}
 }
 
-func (q *batchQueue[J]) start() {
-	q.leader = q.waiting[0]
-	q.leader.told <- q.waiting
-	q.waiting = nil
+// start has one of the waiters lead them all.
+func (q *batchQueue[J]) start(leader int) {
+	q.leader = q.waiting[leader]
+	q.waiting = slices.Delete(q.waiting, leader, leader+1)
+	q.leader.leads <- true
 }
 
 // sameEffect is equal for statements that do the same on their connections, and get the same packets back.
 type sameEffect struct {
 	plan         *rewrite.Plan
 	values       string
-	settings     string
+	settings     backend.Fingerprint
 	capabilities uint32
 	prepared     bool
 }

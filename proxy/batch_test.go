@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"stockgate/internal/common/shard"
 	"stockgate/proxy/internal/backend"
 	"stockgate/proxy/internal/txn"
 	"stockgate/rules"
@@ -72,8 +73,8 @@ func TestJobsThatQueueShareTheNextBatch(t *testing.T) {
 			t.Error("a member went on before its batch was over")
 		}
 		r.proceed <- struct{}{}
-		if err := errors.Join(<-first, <-third, <-fourth); err != nil || len(r.queues) > 0 {
-			t.Errorf("got %v, with %d queues left", err, len(r.queues))
+		if err := errors.Join(<-first, <-third, <-fourth); err != nil || len(r.batches[shard.Of("row")].queues) > 0 {
+			t.Errorf("got %v, with %d queues left", err, len(r.batches[shard.Of("row")].queues))
 		}
 	})
 }
@@ -91,8 +92,8 @@ func TestAnOvertakenBatchStartsNoOther(t *testing.T) {
 		}
 		close(r.proceed)
 		r.want(t, 3)
-		if err := errors.Join(<-second, <-third); err != nil || len(r.queues) > 0 {
-			t.Errorf("got %v, with %d queues left", err, len(r.queues))
+		if err := errors.Join(<-second, <-third); err != nil || len(r.batches[shard.Of("row")].queues) > 0 {
+			t.Errorf("got %v, with %d queues left", err, len(r.batches[shard.Of("row")].queues))
 		}
 	})
 }

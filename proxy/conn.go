@@ -197,7 +197,7 @@ func (c *conn) noteCommand(command []byte, end reply) {
 	argument := wire.NewReader(command[1:])
 	switch command[0] {
 	case mysql.COM_INIT_DB:
-		c.backend.SettingsKnown = false
+		c.Schema, c.backend.SettingsKnown = string(argument.Rest()), false
 	case mysql.COM_SET_OPTION:
 		c.multi = argument.Uint(2) == mysql.MYSQL_OPTION_MULTI_STATEMENTS_ON
 	case mysql.COM_RESET_CONNECTION:

@@ -22,6 +22,8 @@ type statements struct {
 	conn   *conn
 	byID   map[uint32]*prepared
 	lastID uint32
+	// closed has those that the app has closed and the server still has, the latest last.
+	closed []*prepared
 	// byName has those of PREPARE.
 	byName map[string]*named
 	// longData counts the bytes held for parameters.
@@ -41,6 +43,12 @@ type prepared struct {
 	// long holds long data back until it is known which statement will run.
 	long   map[int][]byte
 	cursor *cursor
+	hasRun bool
+
+	// answer has the server's packets for the prepare, if they can be given again under the same rules and settings.
+	answer    [][]byte
+	madeUnder *ruleSet
+	settings  backend.Fingerprint
 
 	// named and the plan hold for the rule set in checked.
 	checked *ruleSet
@@ -59,34 +67,62 @@ func here(c *backend.Conn) origin { return origin{c.Schema, c.Dialect} }
 
 // readsAlike reports whether text has the same tokens in dialect as it had.
 func (o *origin) readsAlike(text []byte, dialect sqlsyntax.Dialect) bool {
-	return o.dialect == dialect || !bytes.ContainsAny(text, `"\[`) && sqlsyntax.IsASCII(string(text))
+	return o.dialect == dialect || readsAlikeAnywhere(text)
 }
 
-func (s *statements) prepare(command []byte) error {
-	c := s.conn
-	p := &prepared{text: bytes.Clone(command[1:])}
-	if c.rules.MayName(p.text) {
-		if err := c.statement(nil, p.text, sqlsyntax.Prepare).learnSettings(); err != nil {
-			return c.answer(reply{}, err)
-		}
+func readsAlikeAnywhere(text []byte) bool {
+	return !bytes.ContainsAny(text, `"\[`) && sqlsyntax.IsASCII(string(text))
+}
+
+func (s *statements) prepare(command []byte) (err error) {
+	p := s.reopen(command[1:])
+	if s.lastID = 0; p == nil {
+		p = &prepared{text: bytes.Clone(command[1:])}
+		err = s.conn.answer(s.prepareAnew(p, command))
 	}
-	p.verb = sqlsyntax.Classify(p.text, c.backend.Dialect)
+	if p.id != 0 {
+		s.lastID = p.id
+		collect.Put(&s.byID, p.id, p)
+	}
+	return err
+}
+
+// prepareAnew gives the statement its id, unless the server refuses it.
+func (s *statements) prepareAnew(p *prepared, command []byte) (reply, error) {
+	c := s.conn
+	named := c.rules.MayName(p.text)
+	if named && !c.backend.SettingsKnown {
+		c.backend.LearnSettingsAhead(backend.Statement{Text: p.text, Verb: sqlsyntax.Prepare}, func(status uint16) error {
+			c.txn.SetStatus(status)
+			return nil
+		})
+	}
+	if named {
+		s.foresee(p.text)
+	}
+	if err := c.backend.Send(command); err != nil {
+		return reply{}, err
+	}
+	keeps := named && p.mayBeKept()
+	head, last, err := c.backend.ReadPrepared(func(packet []byte) {
+		c.Client.WritePacket(packet)
+		if keeps {
+			p.answer = append(p.answer, bytes.Clone(packet))
+		}
+	})
+	if err != nil {
+		return last, err
+	}
+	p.id, p.params, p.verb = head.ID, head.Params, sqlsyntax.Classify(p.text, c.backend.Dialect)
 	if c.backend.SettingsKnown {
 		p.origin = new(here(c.backend))
 	}
-	if err := c.backend.Send(command); err != nil {
-		return err
+	if keeps && head.Warnings == 0 {
+		p.answer, p.madeUnder, p.settings = append(p.answer, bytes.Clone(last.Packet)), c.rules.ruleSet, c.backend.Fingerprint
+	} else {
+		p.answer = nil
 	}
-	_, head, err := c.Backend.Peek()
-	if err != nil {
-		return err
-	}
-	s.lastID = 0
-	if answer, err := wire.ParsePrepared(head); err == nil && head[0] == mysql.OK_HEADER {
-		p.id, p.params, s.lastID = answer.ID, answer.Params, answer.ID
-		collect.Put(&s.byID, p.id, p)
-	}
-	return c.answer(c.backend.Relay())
+	return last, nil
 }
 
 // dispatch handles the commands that start with a statement's id.
@@ -114,8 +150,7 @@ func (s *statements) dispatch(command []byte) error {
 		s.fetch(p, in.Uint(4))
 		return nil
 	case command[0] == mysql.COM_STMT_CLOSE:
-		delete(s.byID, id)
-		s.dropLongData(p)
+		return s.close(p)
 	case command[0] == mysql.COM_STMT_RESET:
 		p.cursor = nil
 		s.dropLongData(p)
@@ -154,7 +189,17 @@ func (s *statements) execute(p *prepared, command []byte) error {
 	defer s.dropLongData(p)
 	st := s.conn.statement(command, p.text, p.verb)
 	st.command, st.prepared, st.origin = command, p, p.origin
-	return s.conn.run(st)
+	if wire.AsksForCursor(command) { // which only a close may free
+		p.answer = nil
+	}
+	if err := s.conn.run(st); err != nil {
+		return err
+	}
+	if p.named && !p.hasRun {
+		s.noteSubstitutes(p, st.substitutes)
+	}
+	p.hasRun = true
+	return s.trim()
 }
 
 // cursor holds the rows of a protected read that the client fetches bit by bit.

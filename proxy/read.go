@@ -88,7 +88,7 @@ func (r *reading) takeTurns() error {
 			return r.release(got)
 		}
 		if !pinned && !slices.EqualFunc(rows, got.seen, sameRow) {
-			r.rules.readCache.Add(identity(r.st), collect.Map(got.seen, rowOnly))
+			r.rules.readCache.Put(identity(r.st), collect.Map(got.seen, rowOnly))
 		}
 		rows = got.seen
 	}
@@ -146,7 +146,7 @@ func readBlindly(st *statement, session *engine.Session) error {
 
 // capture runs the read once, in a form. With hold, the client gets none of a small result yet.
 func (r *reading) capture(form rewrite.Form, hold bool) *capture {
-	st, plan := r.st, r.st.plan.Read
+	st, plan := r.st, r.st.plan.Read.For(r.st.call)
 	st.ownCursor = st.prepared != nil && st.execute.Flags&wire.CursorFlag != 0 && !plan.Into
 	query := plan.SQL(st.call, form)
 	k := &capture{plan: plan, dialect: &st.backend.Dialect, client: r.client, turns: r.turns, engine: r.txn.engine,
@@ -154,6 +154,9 @@ func (r *reading) capture(form rewrite.Form, hold bool) *capture {
 	k.rows.Binary = st.prepared != nil
 	r.turns.Sending()
 	k.err = r.shared.fetch(st, r.rules.cfg.Locks.Hold, k.take, func(take taker) (err error) {
+		if !st.backend.SettingsKnown {
+			st.backend.ConfirmSettingsAhead(st.txn.Status)
+		}
 		if err = st.start(query); err == nil {
 			st.backend.Ran(st.Verb)
 			st.txn.NoteRead(form.ForUpdate)

@@ -161,8 +161,11 @@ func (c *conn) runChecked(st *statement) error {
 		}
 	}
 	named := c.rules.mayName(st)
-	if named {
-		if err := st.learnSettings(); err != nil {
+	if named && !c.backend.SettingsKnown {
+		if done, err := c.readOnAGuess(st); done {
+			return err
+		}
+		if err := c.learnSettings(st); err != nil {
 			return err
 		}
 	}
@@ -181,11 +184,16 @@ func (c *conn) runChecked(st *statement) error {
 	}
 	unplanned := *st
 	err := c.protectWhereMade(st)
-	if backend.FailedWith(err, mysql.ER_BAD_FIELD_ERROR) && !st.end.Rows && c.rules.refresh() { // our own SQL may have named a column that is gone
+	if namesLostColumn(st, err) && c.rules.refresh() {
 		*st = unplanned
 		return c.protectWhereMade(st)
 	}
 	return err
+}
+
+// namesLostColumn reports whether our own SQL may have failed for a column that is gone.
+func namesLostColumn(st *statement, err error) bool {
+	return backend.FailedWith(err, mysql.ER_BAD_FIELD_ERROR) && !st.end.Rows
 }
 
 // protectWhereMade gives the text of an EXECUTE the default database of its PREPARE.

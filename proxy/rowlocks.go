@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
-	lru "github.com/hashicorp/golang-lru/v2"
 
+	"stockgate/internal/common/shard"
 	"stockgate/internal/serving/wire"
 	"stockgate/proxy/internal/backend"
 	"stockgate/rules"
@@ -27,7 +27,7 @@ const (
 type scanKey struct {
 	plan       *rewrite.Plan
 	restricted bool
-	settings   string
+	settings   backend.Fingerprint
 }
 
 type scanVerdict struct {
@@ -37,7 +37,7 @@ type scanVerdict struct {
 
 // scanCache has the server's answers to those questions.
 type scanCache struct {
-	*lru.Cache[scanKey, scanVerdict]
+	shard.Cache[scanKey, scanVerdict]
 }
 
 func (s scanCache) recall(key scanKey) (yes, found bool) {
@@ -72,7 +72,7 @@ func (s scanCache) mayWrite(st *statement) (yes bool, err error) {
 		return false, err
 	}
 	yes = !backend.FailedWith(err, mysql.ER_TABLEACCESS_DENIED_ERROR, mysql.ER_COLUMNACCESS_DENIED_ERROR)
-	s.Add(key, scanVerdict{yes, time.Now()})
+	s.Put(key, scanVerdict{yes, time.Now()})
 	return yes, nil
 }
 
@@ -127,6 +127,6 @@ func (s scanCache) scans(st *statement, form rewrite.Form) (scans bool, err erro
 		return (access == "ALL" || access == "index") && st.plan.Read.Locked(st.call, cell(row, "table")) &&
 			(cell(row, "possible_keys") == "" || estimate > smallTable)
 	})
-	s.Add(key, scanVerdict{scans, time.Now()})
+	s.Put(key, scanVerdict{scans, time.Now()})
 	return scans, nil
 }

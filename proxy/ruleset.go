@@ -11,13 +11,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
 	"go.uber.org/zap"
 
 	"stockgate/internal/common/catalog"
 	"stockgate/internal/common/collect"
 	"stockgate/internal/common/config"
 	"stockgate/internal/common/database"
+	"stockgate/internal/common/shard"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/rewrite"
@@ -54,9 +54,11 @@ type ruleSet struct {
 	// hasTotals counts those that are only observed too.
 	hasTotals bool
 	// readCache has the rows that a read, by its text and values, returned last time.
-	readCache *lru.Cache[uint64, []rules.RowRead]
+	readCache shard.Cache[uint64, []rules.RowRead]
 	// scans has the server's verdicts on locking forms of reads.
 	scans scanCache
+	// substitutes has, by the text of a prepared statement, what the proxy last ran in its place.
+	substitutes shard.Cache[string, []string]
 }
 
 func newRuleSet(cfg *config.Config, cat *schema.Catalog) *ruleSet {
@@ -78,8 +80,9 @@ func newRuleSet(cfg *config.Config, cat *schema.Catalog) *ruleSet {
 
 func bindRules(cfg *config.Config, cat *schema.Catalog, all []rules.Rule) *ruleSet {
 	s := &ruleSet{Set: rewrite.NewSet(all, cat), cfg: cfg, catalog: cat}
-	s.readCache, _ = lru.New[uint64, []rules.RowRead](knownReads) // fails only for a size below 1
-	s.scans.Cache, _ = lru.New[scanKey, scanVerdict](knownPlans)
+	s.readCache = shard.NewCache[uint64, []rules.RowRead](knownReads)
+	s.scans.Cache = shard.NewCache[scanKey, scanVerdict](knownPlans)
+	s.substitutes = shard.NewCache[string, []string](knownPlans)
 	var orderTables, totalTables []string
 	for i := range all {
 		for _, table := range catalog.TablesRead(all[i : i+1]) {

@@ -14,11 +14,13 @@ import (
 
 	"stockgate/internal/common/config"
 	"stockgate/internal/common/database"
+	"stockgate/internal/common/shard"
 	"stockgate/internal/engine"
 	"stockgate/internal/serving/drain"
 	"stockgate/internal/serving/inorder"
 	"stockgate/internal/serving/login"
 	"stockgate/lockmgr"
+	"stockgate/proxy/internal/backend"
 )
 
 // Server serves the connections that it is given.
@@ -36,21 +38,23 @@ type Server struct {
 	// writer keeps the writes to totals on one node of a Galera cluster.
 	writer *lockmgr.Writer
 
+	// settings has those that were last found on each kind of connection.
+	settings shard.Cache[loginKind, backend.Settings]
+
 	merges merges
 	reads  sharedReads
 	totals totalBatches
 	ddl    ddlWatch
 	// observed lines up the writes that are only observed.
 	observed inorder.Writes
-
-	mu    sync.Mutex
-	conns map[uint32]*conn
+	// conns has each *conn by its id.
+	conns sync.Map
 }
 
 // New returns a server that goes by whatever is in force in rules.
 func New(d *drain.State, cfg *config.Config, rules *Rules, pool *database.Pool, writer *lockmgr.Writer, e *engine.Engine, log *zap.Logger) *Server {
 	return &Server{log: log, drain: d, gate: login.NewGate(cfg, log), rules: rules, engine: e,
-		pool: pool, writer: writer, conns: map[uint32]*conn{}}
+		pool: pool, writer: writer, settings: shard.NewCache[loginKind, backend.Settings](knownLogins)}
 }
 
 // Follow keeps the rules in step with the schema, until the drain begins.
@@ -69,28 +73,16 @@ func (s *Server) Serve(client net.Conn) {
 		return // the gate has told the client and the log
 	}
 	c := newConn(s, session)
-	s.mu.Lock()
-	s.conns[session.ID] = c
-	s.mu.Unlock()
-	defer s.forget(c)
+	s.conns.Store(session.ID, c)
+	defer s.conns.CompareAndDelete(session.ID, c) // a restarted server gives out the same ids again
 	defer c.close()
 	defer context.AfterFunc(s.drain.Running, c.cut)()
 	s.log.Debug("a connection ended", zap.Uint32("connection", session.ID), zap.Error(c.serve()))
 }
 
-func (s *Server) forget(c *conn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.conns[c.ID] == c { // a restarted server gives out the same ids again
-		delete(s.conns, c.ID)
-	}
-}
-
 // interrupt ends the wait of a connection whose statement the server has let someone kill.
 func (s *Server) interrupt(id uint32) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if c := s.conns[id]; c != nil {
-		c.waits.interrupt()
+	if c, found := s.conns.Load(id); found {
+		c.(*conn).waits.interrupt()
 	}
 }

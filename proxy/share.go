@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
-	"fmt"
+	"strconv"
 	"time"
 
 	"stockgate/internal/serving/wire"
@@ -46,7 +46,7 @@ func (r *sharedResult) replay(take taker) error {
 
 // fetch hands the read's packets to take. They come from another connection, or else from query, which runs it on its own.
 func (s *sharedReads) fetch(st *statement, timeout time.Duration, take taker, query func(taker) error) (err error) {
-	if !st.plan.Read.Shareable || !st.txn.Plain() || st.ownCursor {
+	if !st.plan.Read.Shareable || !st.txn.Plain() || st.ownCursor || !st.backend.SettingsKnown {
 		return query(take)
 	}
 	job, led := &sharedRead{}, false
@@ -109,7 +109,8 @@ func (st *statement) values() string {
 	}
 	values := append(binary.AppendUvarint(nil, uint64(len(st.Text))), st.Text...)
 	for _, param := range st.execute.Params {
-		values = fmt.Appendf(values, "%v %t %d:%s", param.Type, param.Null, len(param.Value), param.Value)
+		values = strconv.AppendBool(strconv.AppendBool(append(values, param.Type.Code), param.Type.Unsigned), param.Null)
+		values = append(binary.AppendUvarint(values, uint64(len(param.Value))), param.Value...)
 	}
 	return string(values)
 }

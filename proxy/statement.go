@@ -36,6 +36,8 @@ type statement struct {
 	execute wire.Execute
 	// ownCursor is set when the proxy serves the cursor that the client asked for.
 	ownCursor bool
+	// substitutes has the texts that have run in a prepared statement's place, the first time that it runs.
+	substitutes []string
 	// end is the final packet of its latest run. An error takes its place.
 	end reply
 }
@@ -139,6 +141,9 @@ func (st *statement) start(query rewrite.Query) error {
 	}
 	if st.prepared == nil {
 		return st.backend.SendQuery(query.Text)
+	}
+	if !st.prepared.hasRun && len(st.substitutes) < mostForeseen && len(query.Text) <= rewrite.LongestShape {
+		st.substitutes = append(st.substitutes, string(query.Text))
 	}
 	return st.backend.SendSubstitute(query, st.execute.Params, st.where().schema)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"encoding/hex"
+	"hash/maphash"
 	"unicode/utf8"
 
 	"stockgate/internal/common/number"
@@ -53,6 +54,11 @@ type Row struct {
 
 // String is the row's name in a lock store.
 func (r Row) String() string { return r.Counter + "\x00" + string(r.Key) }
+
+var seed = maphash.MakeSeed()
+
+// Hash stands for the row in a list that is searched at each purchase. It differs from one run to the next.
+func (r Row) Hash() uint64 { return maphash.Comparable(seed, r) }
 
 // FewRows is the most protected rows that one request is taken to buy. A read of more is a listing, and a write an import.
 const FewRows = 32

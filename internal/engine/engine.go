@@ -61,7 +61,7 @@ type Options struct {
 	Store string
 	// Hold is the pause that ends a request, until a rule's own applies.
 	Hold time.Duration
-	// Emit takes each record, and Unlocked counts a read that went on without its turn.
+	// Emit takes each record for its own, and Unlocked counts a read that went on without its turn.
 	Emit     func(*audit.Record)
 	Unlocked func(rule, reason string)
 	// Override is for tests. If it is set, it has the last word on whether a turn begins.
@@ -93,8 +93,12 @@ func New(opts Options) *Engine {
 }
 
 func (e *Engine) client(id Identity, counter string) *client {
+	key := [4]string{id.Account, id.Host, id.Driver, counter}
+	if known, found := e.clients.Peek(key); found {
+		return known
+	}
 	c := &client{evidence: e.evidence.Client(id.Account, counter, !rules.PassesForPooled(id.Driver))}
-	if known, found, _ := e.clients.PeekOrAdd([4]string{id.Account, id.Host, id.Driver, counter}, c); found {
+	if known, found, _ := e.clients.PeekOrAdd(key, c); found {
 		return known
 	}
 	return c

@@ -84,7 +84,7 @@ func (s *Session) refuseOrder(read rules.RowRead, why, shape string) *rules.Refu
 func (s *Session) Committing() *rules.Refusal {
 	for i, order := range s.txn.writes {
 		if order.unfit != nil && !slices.ContainsFunc(s.txn.writes[i:], func(e *entry) bool { return e.moves && e.Row == order.Row }) {
-			s.refuse(order.RowRead, order.record)
+			s.refuse(order.RowRead, new(*order.record)) // the app may try to commit again
 			return order.unfit
 		}
 	}

@@ -12,6 +12,8 @@ import (
 // restrictedRows is the most keys that a read is limited to.
 const restrictedRows = 256
 
+var firstRule = []byte("0")
+
 // Decoder learns protected rows from one result of a Read.
 type Decoder struct {
 	read *Read
@@ -20,6 +22,8 @@ type Decoder struct {
 	others    [][]otherPosition
 	// keys has the rows seen of each table, covered by a rule or not; nil once they cannot all be named.
 	keys map[*plan.Source][]rules.Key
+	// cells is reused for each row.
+	cells Cells
 	// Unlearnt has the columns of which the result has shown some value without its row.
 	Unlearnt []rules.HiddenRead
 }
@@ -34,7 +38,11 @@ func (r *Read) Decoder(columns []ResultColumn) *Decoder {
 		if d.others[i] = r.otherPositions(t.Source, columns); r.first[i] >= 0 {
 			continue
 		}
-		for _, column := range append([]*schema.Column{t.Column}, t.Source.Table.Primary...) {
+		wanted := []*schema.Column{t.Column}
+		if r.key == "" {
+			wanted = append(wanted, t.Source.Table.Primary...)
+		}
+		for _, column := range wanted {
 			d.positions[i] = append(d.positions[i], slices.IndexFunc(columns, func(c ResultColumn) bool { return strings.EqualFold(c.Name, column.Name) }))
 		}
 	}
@@ -56,17 +64,20 @@ func (d *Decoder) Decode(seen []rules.RowRead, row Cells) []rules.RowRead {
 			d.doubt(t, true)
 			continue
 		}
-		cells := Cells{hiddenRule: []byte("0"), hiddenValue: row[d.positions[i][0]], hiddenMax: nil}
+		d.cells = append(d.cells[:0], Cells{hiddenRule: firstRule, hiddenValue: row[d.positions[i][0]], hiddenMax: nil}...)
 		for _, position := range d.positions[i][1:] {
-			cells = append(cells, row[position])
+			d.cells = append(d.cells, row[position])
 		}
-		seen = d.decode(seen, t, cells, others)
+		seen = d.decode(seen, t, d.cells, others)
 	}
 	return seen
 }
 
 func (d *Decoder) decode(seen []rules.RowRead, t *plan.ReadTarget, cells Cells, others rules.Others) []rules.RowRead {
-	key, found := keyIn(t.Source.Table, cells[hiddenKey:])
+	key, found := d.read.key, true
+	if key == "" {
+		key, found = keyIn(t.Source.Table, cells[hiddenKey:])
+	}
 	if !found {
 		return seen
 	}

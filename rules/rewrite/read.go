@@ -28,6 +28,10 @@ type Read struct {
 	variables []string
 	// first has the position of each target's columns among the hidden ones; -1 if they are found by their names.
 	first []int
+	// onlyKeys is set if no hidden column is more than the key of the one row that is read.
+	// Key then takes their place in a call that spells it out.
+	onlyKeys bool
+	key      rules.Key
 }
 
 // The hidden columns of a target: these, then the primary key. For a group
@@ -48,6 +52,18 @@ func newRead(p *plan.Read) *Read {
 	for _, t := range p.Targets {
 		r.first = append(r.first, r.addColumns(t))
 	}
+	r.onlyKeys = r.Hidden > 0 && slices.Max(r.first) < 0
+	return r
+}
+
+// For returns the read as a call needs it. The server gets most reads of one row by an integer key just as the app wrote them.
+func (r *Read) For(call *Call) *Read {
+	if !r.onlyKeys {
+		return r
+	}
+	if key, pinned := call.key(r.Conditions, r.Targets[0].Source); pinned {
+		return &Read{Read: r.Read, first: r.first, key: key}
+	}
 	return r
 }
 
@@ -64,7 +80,7 @@ func (r *Read) addColumns(t *plan.ReadTarget) (first int) {
 	case !t.Listed || r.Joined || r.Into || r.Derived || t.Filtered() || !t.Rules[0].Fixed || t.Column.Type == "float" || t.Column.Kind == schema.Other:
 	case t.KeyListed:
 		return -1
-	case t.OneRow: // the hot case, which needs only the key
+	case t.OneRow: // which needs only the key
 		first, columns = -1, keyColumns(t.Source)
 	}
 	for _, column := range columns {

@@ -8,8 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
+	"stockgate/internal/common/shard"
 	"stockgate/internal/sqlsyntax"
 	"stockgate/rules"
 	"stockgate/rules/plan"
@@ -30,7 +29,7 @@ const bulkText = 64 << 10
 type Set struct {
 	plans *plan.Set
 	watch *sqlsyntax.Watchlist
-	cache *lru.Cache[planKey, *Plan]
+	cache shard.Cache[planKey, *Plan]
 }
 
 type planKey struct {
@@ -57,9 +56,8 @@ func (p *Plan) Passes() bool {
 
 // NewSet binds rules to the catalog.
 func NewSet(all []rules.Rule, catalog *schema.Catalog) *Set {
-	s := &Set{plans: plan.NewSet(all, catalog)}
+	s := &Set{plans: plan.NewSet(all, catalog), cache: shard.NewCache[planKey, *Plan](cachedPlans)}
 	s.watch = sqlsyntax.NewWatchlist(slices.Collect(maps.Keys(s.plans.Names))...)
-	s.cache, _ = lru.New[planKey, *Plan](cachedPlans) // fails only for a size below 1
 	return s
 }
 
@@ -89,7 +87,7 @@ func (s *Set) Plan(text []byte, database string, dialect sqlsyntax.Dialect, limi
 		ready = &Plan{Shape: dialect.Decode(key.shape), Read: newRead(p.Read), Write: newWrite(p.Write), Removal: (*Removal)(p.Removal),
 			Refusal: p.Refusal, Hidden: p.Hidden, NeedsSchema: p.NeedsSchema}
 		if len(key.shape) <= LongestShape {
-			s.cache.Add(key, ready)
+			s.cache.Put(key, ready)
 		}
 	}
 	return ready, st

@@ -47,7 +47,7 @@ func TestFollowLosesNothingWhileAProxyRotates(t *testing.T) {
 	first := 0
 	for _, records := range []int{1, 5, 60, 2, 40} {
 		for i := range records {
-			log.Write(audit.Record{Time: time.Now(), Kind: audit.Write, Rule: "shop.stock.qty", Key: []string{strconv.Itoa(first + i)}, Outcome: audit.Committed})
+			log.Write(&audit.Record{Time: time.Now(), Kind: audit.Write, Rule: "shop.stock.qty", Key: []string{strconv.Itoa(first + i)}, Outcome: audit.Committed})
 		}
 		for i := range records {
 			wantKey(strconv.Itoa(first + i))

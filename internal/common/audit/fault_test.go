@@ -45,7 +45,7 @@ func TestFullDiskLeavesAGap(t *testing.T) {
 			free := fillDiskAt(t, c.room)
 			for n := uint64(1); n <= 5; n++ {
 				record.Rows = n
-				if l.Write(record); n >= 4 {
+				if l.Write(new(record)); n >= 4 {
 					eventually(t, "the loss to be counted", func() bool { return l.Lost() == n-c.written })
 				}
 			}

@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"stockgate/internal/common/config"
+	"stockgate/internal/common/shard"
 )
 
 const (
@@ -30,11 +31,10 @@ const (
 //   - A record that cannot be written is counted by Lost, and by a Gap record
 //     as soon as the file takes one.
 type Log struct {
-	mu      sync.Mutex
-	queue   []Record
-	queued  int    // bytes that the queue holds
-	dropped uint64 // records that found the queue full since it was last taken
-	closed  bool
+	queue   shard.Inbox[*Record]
+	queued  atomic.Int64  // bytes that the queue holds
+	dropped atomic.Uint64 // records that found the queue full since it was last taken
+	closed  atomic.Bool
 
 	lost   atomic.Uint64
 	reopen atomic.Bool
@@ -56,20 +56,18 @@ func Open(cfg config.Audit, log *zap.Logger) (*Log, error) {
 	// Syncing has its own goroutine, so that a slow sync does not hold records back.
 	running.Go(func() { l.every(syncEvery, out.syncIfWritten) })
 	l.close = sync.OnceValue(func() error {
-		l.mu.Lock()
-		l.closed = true
-		l.mu.Unlock()
 		close(l.stop)
 		running.Wait()
 		l.flush(w)
+		l.closed.Store(true)
+		l.loseQueue()
 		return errors.Join(w.finish(), out.close())
 	})
 	return l, nil
 }
 
-// Write queues a record. It sets Version, and Time if that is zero. The caller
-// must not change the record's slices or its Observed afterwards.
-func (l *Log) Write(r Record) {
+// Write queues a record. It sets Version, and Time if that is zero. The caller must not change the record afterwards.
+func (l *Log) Write(r *Record) {
 	r.Version = Version
 	if r.Time.IsZero() {
 		r.Time = time.Now()
@@ -77,17 +75,19 @@ func (l *Log) Write(r Record) {
 	if len(r.Statement) > statementBytes {
 		r.Statement = strings.ToValidUTF8(r.Statement[:statementBytes-3], "") + "..."
 	}
-	size := r.size()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed || l.queued+size > queueBytes {
-		l.dropped++
+	if size := r.size(); l.queued.Add(size) > queueBytes {
+		l.queued.Add(-size)
+		l.dropped.Add(1)
 		l.lost.Add(1)
 		return
 	}
-	l.queue = append(l.queue, r)
-	l.queued += size
+	l.queue.Put(r)
+	if l.closed.Load() {
+		l.loseQueue()
+	}
 }
+
+func (l *Log) loseQueue() { l.lost.Add(uint64(len(l.queue.Take()))) }
 
 // Reopen has the path opened again before any later record is written. If that
 // fails, the failure is logged and the old file stays in use.
@@ -113,26 +113,23 @@ func (l *Log) every(interval time.Duration, do func()) {
 	}
 }
 
-// flush swaps the queue for the writer's spare one, so that a steady load allocates nothing.
 func (l *Log) flush(w *writer) {
-	l.mu.Lock()
-	batch, dropped := l.queue, l.dropped
-	l.queue, l.queued, l.dropped = w.spare, 0, 0
-	l.mu.Unlock()
+	batch, dropped := l.queue.Take(), l.dropped.Swap(0)
+	for _, r := range batch {
+		l.queued.Add(-r.size())
+	}
 	if l.reopen.Swap(false) {
 		w.out.reopen()
 	}
 	w.write(batch, dropped)
-	clear(batch)
-	w.spare = batch[:0]
 }
 
 // size estimates the memory that a queued record keeps alive.
-func (r *Record) size() int {
+func (r *Record) size() int64 {
 	const fixed, perItem = 400, 32
 	size := fixed + len(r.Statement) + len(r.Account) + perItem*(len(r.Key)+len(r.Inserted))
 	for _, part := range r.Key {
 		size += len(part)
 	}
-	return size
+	return int64(size)
 }

@@ -42,7 +42,7 @@ func open(t testing.TB, cfg config.Audit) (*Log, *observer.ObservedLogs) {
 // writeRange writes records that are numbered, in Rows, from first to last.
 func writeRange(l *Log, first, last uint64) {
 	for n := first; n <= last; n++ {
-		l.Write(Record{Kind: Write, Rows: n})
+		l.Write(&Record{Kind: Write, Rows: n})
 	}
 }
 
@@ -119,7 +119,7 @@ func TestConcurrentWritersKeepTheirOrder(t *testing.T) {
 	for id := range uint32(writers) {
 		running.Go(func() {
 			for n := range uint64(each) {
-				l.Write(Record{Connection: id, Rows: n + 1})
+				l.Write(&Record{Connection: id, Rows: n + 1})
 			}
 		})
 	}
@@ -190,7 +190,7 @@ func TestRotation(t *testing.T) {
 func TestRecordLargerThanAFile(t *testing.T) {
 	path := tempLog(t)
 	l, _ := open(t, config.Audit{Path: path, MaxSize: 1024})
-	l.Write(Record{Rows: 1, Statement: "x" + strings.Repeat("é", 1<<20)})
+	l.Write(&Record{Rows: 1, Statement: "x" + strings.Repeat("é", 1<<20)})
 	writeRange(l, 2, 2)
 	must(t, l.Close())
 	records := readLog(t, path)
@@ -268,7 +268,7 @@ func BenchmarkWrite(b *testing.B) {
 	record.Time = time.Time{}
 	b.ReportAllocs()
 	for n := 1; b.Loop(); n++ {
-		if l.Write(record); n%750 == 0 {
+		if l.Write(new(record)); n%750 == 0 {
 			l.flush(w)
 		}
 	}

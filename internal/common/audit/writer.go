@@ -23,7 +23,6 @@ type writer struct {
 	out   *file
 	log   *zap.Logger
 	lost  *atomic.Uint64
-	spare []Record
 	lines []byte
 
 	// unreported counts the lost records that no Gap in the file stands for yet.
@@ -32,7 +31,7 @@ type writer struct {
 }
 
 // write appends a batch, after which dropped more records found the queue full.
-func (w *writer) write(batch []Record, dropped uint64) {
+func (w *writer) write(batch []*Record, dropped uint64) {
 	if len(batch) > 0 || w.unreported > 0 {
 		w.out.follow()
 	}
@@ -55,7 +54,7 @@ func (w *writer) writeGap() error {
 	if w.unreported == 0 {
 		return nil
 	}
-	written, err := w.writeChunk([]Record{{Version: Version, Time: time.Now(), Kind: Gap, Lost: w.unreported}})
+	written, err := w.writeChunk([]*Record{{Version: Version, Time: time.Now(), Kind: Gap, Lost: w.unreported}})
 	if written == 1 {
 		w.log.Warn("the audit log is written again, with a gap", zap.Uint64("lost", w.unreported))
 		w.unreported, w.warned = 0, time.Time{}
@@ -65,11 +64,11 @@ func (w *writer) writeGap() error {
 
 // writeChunk appends the first records of a batch in one system call, rotating
 // first if not even one fits. It returns how many of them are whole in the file.
-func (w *writer) writeChunk(batch []Record) (int, error) {
-	w.lines = appendRecord(w.lines[:0], &batch[0])
+func (w *writer) writeChunk(batch []*Record) (int, error) {
+	w.lines = appendRecord(w.lines[:0], batch[0])
 	w.out.makeRoom(len(w.lines))
 	for i := 1; i < len(batch) && len(w.lines) < chunkBytes; i++ {
-		more := appendRecord(w.lines, &batch[i])
+		more := appendRecord(w.lines, batch[i])
 		if !w.out.fits(len(more)) {
 			break
 		}

@@ -29,7 +29,7 @@ type Session struct {
 	Account string
 	// Driver is the _client_name attribute, if the client sent one.
 	Driver string
-	// Schema is the default schema that the latest login asked for.
+	// Schema is the default schema that the client last asked for, at a login or with COM_INIT_DB.
 	Schema string
 	// Collation is the id that the latest login asked for.
 	Collation uint16
@@ -80,20 +80,15 @@ func (s *Session) ChangeUser(packet []byte) (ok bool, err error) {
 
 // ping returns the server's status flags.
 func (s *Session) ping() (uint16, error) {
-	reply, err := s.command([]byte{mysql.COM_PING})
+	s.Backend.Seq = 0
+	if err := s.Backend.Send([]byte{mysql.COM_PING}); err != nil {
+		return 0, backendLost(err)
+	}
+	reply, err := readServer(s.Backend)
 	if err != nil {
 		return 0, err
 	}
 	return parseStatus(reply)
-}
-
-// command sends a command of the proxy's own and returns the first packet of its reply.
-func (s *Session) command(packet []byte) ([]byte, error) {
-	s.Backend.Seq = 0
-	if err := s.Backend.Send(packet); err != nil {
-		return nil, backendLost(err)
-	}
-	return readServer(s.Backend)
 }
 
 func (s *Session) setDeadline(deadline time.Time) {

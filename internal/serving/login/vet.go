@@ -30,11 +30,17 @@ func (x *exchange) vet(q *request) error {
 	if !lendsTLS && !x.gate.backendOnSocket() {
 		return nil
 	}
-	definition, err := x.queryValue("SHOW CREATE USER CURRENT_USER()")
-	if err != nil && serverCode(err) == 0 {
+	const askDefinition, askDirect, askRequired = "SHOW CREATE USER CURRENT_USER()", "SELECT @@proxy_user IS NULL LIMIT 1", "SELECT @@require_secure_transport LIMIT 1"
+	questions := []string{askDefinition}
+	if lendsTLS {
+		questions = append(questions, askDirect, askRequired)
+	}
+	answers, err := x.askUnseen(questions)
+	if err != nil {
 		return err
 	}
 	// An expired password hides the definition, and so can init_connect by changing the character set.
+	definition := answers[askDefinition].value
 	if !bytes.HasPrefix(definition, []byte("CREATE USER ")) {
 		definition = nil
 	}
@@ -44,11 +50,9 @@ func (x *exchange) vet(q *request) error {
 		}
 	}
 	if lendsTLS {
-		if err := x.vetTransport(q, definition); err != nil {
-			return err
-		}
+		return x.vetTransport(q, definition, answers[askDirect], answers[askRequired])
 	}
-	return x.coverTracks()
+	return nil
 }
 
 func (x *exchange) vetIdentity(q *request, definition []byte) error {
@@ -62,21 +66,20 @@ func (x *exchange) vetIdentity(q *request, definition []byte) error {
 	return x.probe(q)
 }
 
-func (x *exchange) vetTransport(q *request, definition []byte) error {
+func (x *exchange) vetTransport(q *request, definition []byte, direct, required answer) error {
 	if tlsRequirement.Match(definition) {
 		return denial(q.user, "the account requires TLS, and the client has none")
 	}
 	// A proxy user is shown the definition of the account that it acts as, not its own.
-	direct, err := x.queryValue("SELECT @@proxy_user IS NULL LIMIT 1")
-	if definition == nil || string(direct) != "1" {
-		return errors.Join(denial(q.user, "cannot tell whether the account requires TLS; connect with TLS"), err)
+	if definition == nil || string(direct.value) != "1" {
+		return errors.Join(denial(q.user, "cannot tell whether the account requires TLS; connect with TLS"), direct.refusal)
 	}
 	if !x.peer.IsValid() || x.peer.IsLoopback() {
 		return nil // its bytes cross no network, which is all that the next setting asks
 	}
-	if required, err := x.queryValue("SELECT @@require_secure_transport LIMIT 1"); string(required) != "0" {
+	if string(required.value) != "0" {
 		return errors.Join(refusal(erSecureTransportRequired, "HY000",
-			"connections without TLS are refused (the server's require_secure_transport)"), err)
+			"connections without TLS are refused (the server's require_secure_transport)"), required.refusal)
 	}
 	return nil
 }
@@ -141,24 +144,43 @@ func turnedDown(backend *wire.Conn) bool {
 	return false
 }
 
-// coverTracks puts FOUND_ROWS() and ROW_COUNT() back to what a new connection has.
-func (x *exchange) coverTracks() error {
+// answer is the value that a query of one column has in its last row, or the server's error.
+type answer struct {
+	value   []byte
+	refusal error
+}
+
+// askUnseen runs some queries in one round trip. It leaves FOUND_ROWS() and ROW_COUNT() as a new connection has them.
+func (x *exchange) askUnseen(queries []string) (map[string]answer, error) {
 	found := "SELECT 1 LIMIT 0"
 	if x.mariaDB() {
 		found = "SELECT 1 LIMIT 1"
 	}
-	if _, err := x.queryValue(found); err != nil && serverCode(err) == 0 {
-		return err
+	queries = append(queries, found)
+	for _, sql := range queries {
+		x.Backend.Seq = 0
+		x.Backend.WritePacket(append([]byte{mysql.COM_QUERY}, sql...))
 	}
-	if _, err := x.ping(); err != nil && serverCode(err) == 0 {
-		return err
+	x.Backend.Seq = 0
+	if err := x.Backend.Send([]byte{mysql.COM_PING}); err != nil {
+		return nil, backendLost(err)
 	}
-	return nil
+	answers := map[string]answer{}
+	for _, sql := range queries {
+		value, err := x.readValue()
+		if err != nil && serverCode(err) == 0 {
+			return nil, err
+		}
+		answers[sql] = answer{value, err}
+	}
+	if _, err := readServer(x.Backend); err != nil && serverCode(err) == 0 {
+		return nil, err
+	}
+	return answers, nil
 }
 
-// queryValue runs a query of one column, and returns its value in the last row.
-func (x *exchange) queryValue(sql string) (value []byte, err error) {
-	count, err := x.command(append([]byte{mysql.COM_QUERY}, sql...))
+func (x *exchange) readValue() (value []byte, err error) {
+	count, err := readServer(x.Backend)
 	if err != nil {
 		return nil, err
 	}

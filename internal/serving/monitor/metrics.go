@@ -7,6 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	model "github.com/prometheus/client_model/go"
 )
 
 // secondsBuckets run from an uncontended lock to well past the default wait.
@@ -21,7 +22,12 @@ func (m *Monitor) Gatherer(source Source) prometheus.Gatherer {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{m, source}, m.waits, m.holds, m.wouldRefuse,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return registry
+	return prometheus.GathererFunc(func() ([]*model.MetricFamily, error) {
+		m.mu.Lock()
+		m.countPending()
+		m.mu.Unlock()
+		return registry.Gather()
+	})
 }
 
 // collector has the series that are read at a scrape.

@@ -14,11 +14,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"stockgate/internal/common/audit"
+	"stockgate/internal/common/shard"
 	"stockgate/rules"
 )
 
 // shownPools is how many pooled clients are kept for each rule.
 const shownPools = 4
+
+// pendingEvents is how many are counted together while nobody asks for the counts.
+const pendingEvents = 64
 
 // Monitor is safe for concurrent use. No method waits for I/O.
 type Monitor struct {
@@ -28,10 +32,19 @@ type Monitor struct {
 	storeErrors, reloads, failedReloads atomic.Uint64
 	staleRules                          atomic.Bool
 
+	// pending has what is yet to be counted, so that no purchase waits for the mutex.
+	pending shard.Inbox[event]
+
 	mu                     sync.Mutex
 	rules                  map[string]*ruleStats
 	rows                   hotRows
 	latest, refusals, late recent
+}
+
+// event is a record or, without one, a read that went on without its turn.
+type event struct {
+	record       *audit.Record
+	rule, reason string
 }
 
 // ruleStats belongs to a rule's name.
@@ -70,7 +83,7 @@ func New() *Monitor {
 // Declare tells of the rules that are in force. Their series start at zero, so
 // that an alert sees the first event as an increase. Counts outlast a reload.
 func (m *Monitor) Declare(inForce []rules.Rule) {
-	m.mu.Lock()
+	m.lock()
 	defer m.mu.Unlock()
 	for _, rule := range inForce {
 		stats := m.stats(rule.Name())
@@ -92,10 +105,38 @@ func (m *Monitor) stats(rule string) *ruleStats {
 	return m.rules[rule]
 }
 
-// Record counts an audit record, which must have its Time. The caller must not
-// change the record's Key or its Observed afterwards.
-func (m *Monitor) Record(r *audit.Record) {
-	stats := m.count(r)
+// Record counts an audit record, which must have its Time. The caller must not change it afterwards.
+func (m *Monitor) Record(r *audit.Record) { m.post(event{record: r}) }
+
+// UnlockedRead counts a read that went on without its lock, for one of these
+// reasons: browsing, wait, cycle, queue_full, store_down.
+func (m *Monitor) UnlockedRead(rule, reason string) { m.post(event{rule: rule, reason: reason}) }
+
+func (m *Monitor) post(e event) {
+	if m.pending.Put(e) >= pendingEvents && m.mu.TryLock() {
+		defer m.mu.Unlock()
+		m.countPending()
+	}
+}
+
+// lock takes the mutex, and brings the counts up to date.
+func (m *Monitor) lock() {
+	m.mu.Lock()
+	m.countPending()
+}
+
+func (m *Monitor) countPending() {
+	for _, e := range m.pending.Take() {
+		if e.record == nil {
+			m.stats(e.rule).Counts[series{"stockgate_unlocked_reads_total", e.reason}]++
+		} else {
+			m.count(e.record)
+		}
+	}
+}
+
+func (m *Monitor) count(r *audit.Record) {
+	stats := m.stats(r.Rule)
 	if r.Kind == audit.Section {
 		stats.waits.Observe(r.WaitedMS / 1000)
 		stats.holds.Observe(r.HeldMS / 1000)
@@ -103,21 +144,15 @@ func (m *Monitor) Record(r *audit.Record) {
 	for mode, reason := range r.WouldRefuse() {
 		m.wouldRefuse.WithLabelValues(r.Rule, mode, reason).Inc()
 	}
-}
-
-func (m *Monitor) count(r *audit.Record) *ruleStats {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	stats := m.stats(r.Rule)
 	switch r.Kind {
 	case audit.Learnt: // It is about the app, and is no event on a row.
 		stats.Counts[series{name: "stockgate_pools_found_total"}]++
 		stats.Pools = r.Learn(stats.Pools, shownPools)
-		return stats
+		return
 	case audit.Late:
 		stats.Counts[series{name: "stockgate_late_refusals_total"}]++
 		m.late.add(r)
-		return stats
+		return
 	case audit.Refusal:
 		m.refusals.add(r)
 	default:
@@ -133,7 +168,6 @@ func (m *Monitor) count(r *audit.Record) *ruleStats {
 	if len(r.Key) > 0 || stats.rule.IsTotal() && len(stats.rule.Per) == 0 {
 		m.rows.add(r, tally)
 	}
-	return stats
 }
 
 // taken is the units that a record took for good, or gave back if it is negative.
@@ -151,14 +185,6 @@ func (s *ruleStats) taken(r *audit.Record) float64 {
 	default:
 		return -meant.Float()
 	}
-}
-
-// UnlockedRead counts a read that went on without its lock, for one of these
-// reasons: browsing, wait, cycle, queue_full, store_down.
-func (m *Monitor) UnlockedRead(rule, reason string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.stats(rule).Counts[series{"stockgate_unlocked_reads_total", reason}]++
 }
 
 // StoreError counts a failed call to the lock store.
@@ -193,7 +219,7 @@ type RuleSnapshot struct {
 // Snapshot joins the counts with the turns that are being taken now.
 func (m *Monitor) Snapshot(now time.Time, turns []Turn) Snapshot {
 	snapshot := Snapshot{Rules: m.byRule(now), StaleRules: m.staleRules.Load()}
-	m.mu.Lock()
+	m.lock()
 	snapshot.Latest, snapshot.Refusals, snapshot.Late = m.latest.list(recentRecords), m.refusals.list(shownRefusals), m.late.list(shownRefusals)
 	rows := m.rows.list(now)
 	m.mu.Unlock()
@@ -202,7 +228,7 @@ func (m *Monitor) Snapshot(now time.Time, turns []Turn) Snapshot {
 }
 
 func (m *Monitor) byRule(now time.Time) map[string]RuleSnapshot {
-	m.mu.Lock()
+	m.lock()
 	defer m.mu.Unlock()
 	byName := map[string]RuleSnapshot{}
 	for name, stats := range m.rules {

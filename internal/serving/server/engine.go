@@ -42,9 +42,8 @@ func (s *Server) openEngine() (err error) {
 
 // emit gives a record to the metrics and to the audit log, so that the two agree.
 func (s *Server) emit(r *audit.Record) {
-	r.Time = time.Now()
+	s.audit.Write(r)
 	s.monitor.Record(r)
-	s.audit.Write(*r)
 	switch r.Kind {
 	case audit.Late:
 		s.log.Warn("a refusal came too late: its request has saved rows that no rollback undoes, so look for an order with no stock",

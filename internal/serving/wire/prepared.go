@@ -10,13 +10,18 @@ import (
 type Prepared struct {
 	ID              uint32
 	Columns, Params int
+	Warnings        int
 }
 
 // ParsePrepared decodes the first packet of that answer.
 func ParsePrepared(packet []byte) (Prepared, error) {
 	r := NewReader(packet)
 	r.Uint(1)
-	return Prepared{ID: uint32(r.Uint(4)), Columns: int(r.Uint(2)), Params: int(r.Uint(2))}, r.Err()
+	p := Prepared{ID: uint32(r.Uint(4)), Columns: int(r.Uint(2)), Params: int(r.Uint(2))}
+	err := r.Err()
+	r.Uint(1)
+	p.Warnings = int(r.Uint(2)) // which a server may leave out
+	return p, err
 }
 
 // Param is one parameter of COM_STMT_EXECUTE.
@@ -53,6 +58,13 @@ const (
 	executeHeader = 10
 	unsignedMark  = 0x80
 )
+
+// AsksForCursor takes a COM_STMT_EXECUTE.
+func AsksForCursor(packet []byte) bool {
+	r := NewReader(packet)
+	r.Bytes(1 + 4)
+	return r.Uint(1) != 0
+}
 
 // BoundTypes returns the types that an execution of a statement with count
 // parameters sends. It is nil if the packet relies on those sent before.

@@ -53,7 +53,7 @@ func (ok *OK) SetStatus(packet []byte, status uint16) {
 // text gives both, in that order in every language.
 func (ok *OK) Matched(packet []byte) (matched, changed uint64) {
 	r := NewReader(packet[min(ok.infoAt, len(packet)):])
-	var counts []uint64
+	counts := make([]uint64, 0, 3)
 	inNumber := false
 	for _, b := range r.VarBytes() {
 		isDigit := '0' <= b && b <= '9'

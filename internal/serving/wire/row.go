@@ -32,9 +32,15 @@ func ParseColumn(packet []byte) (Column, error) {
 	r := NewReader(packet)
 	r.VarBytes() // catalog
 	r.VarBytes() // schema
-	c := Column{Table: string(r.VarBytes())}
+	// The names are parts of one string.
+	all := string(packet)
+	name := func() string {
+		length, end := len(r.VarBytes()), len(packet)-len(r.Rest())
+		return all[end-length : end]
+	}
+	c := Column{Table: name()}
 	r.VarBytes() // the table's own name
-	c.Name, c.Origin = string(r.VarBytes()), string(r.VarBytes())
+	c.Name, c.Origin = name(), name()
 	if len(r.Rest()) > fixedFields {
 		r.VarBytes() // MariaDB's extended metadata
 	}

@@ -28,6 +28,8 @@ type Conn struct {
 	substitutes []substitute
 	// sent is the latest command, whose reply is the one to read.
 	sent byte
+	// ahead has the commands whose replies come before that.
+	ahead []early
 	// packet and final are reused: a packet on its way, and a reply's last.
 	packet, final []byte
 }
@@ -115,6 +117,11 @@ func (c *Conn) Relay() (Reply, error) {
 
 // follow reads a reply. Take must move past each packet but the last.
 func (c *Conn) follow(take func(wire.Part) error) (Reply, error) {
+	if c.ahead != nil {
+		if err := c.readAhead(); err != nil {
+			return Reply{}, err
+		}
+	}
 	reply := wire.NewReply(c.sent, c.Capabilities)
 	for {
 		length, head, err := c.server.Peek()

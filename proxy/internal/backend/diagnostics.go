@@ -89,7 +89,7 @@ func (c *Conn) setsFoundRows(st Statement) bool {
 
 // SaveCounts is called before the proxy selects anything ahead of the app's statement.
 func (c *Conn) SaveCounts(next Statement) error {
-	if !c.mustSaveCounts(next) {
+	if !c.NeedsCounts(next) {
 		return nil
 	}
 	result, err := c.query("SELECT FOUND_ROWS(), ROW_COUNT() LIMIT 1")
@@ -99,7 +99,8 @@ func (c *Conn) SaveCounts(next Statement) error {
 	return Fatal(err)
 }
 
-func (c *Conn) mustSaveCounts(next Statement) bool {
+// NeedsCounts reports whether a SELECT of the proxy's would change what that statement, or a later one, sees of them.
+func (c *Conn) NeedsCounts(next Statement) bool {
 	if countFunctions.Matches(next.Text) {
 		return c.foundRows == "" || c.rowCount == ""
 	}

@@ -90,23 +90,41 @@ func (c *Conn) Gather() (r Result, err error) {
 
 // Ask runs a SELECT of one row ahead of the app's statement.
 func (c *Conn) Ask(next Statement, sql string) (Result, error) {
-	// The counts come in the same statement, where it has room for them.
-	list, isPlain := strings.CutSuffix(sql, " LIMIT 1")
-	isPlain = isPlain && !strings.Contains(list, " FROM ") && c.mustSaveCounts(next)
-	if isPlain {
-		sql = list + ", FOUND_ROWS(), ROW_COUNT() LIMIT 1"
-	} else if err := c.SaveCounts(next); err != nil {
+	if !hasRoomForCounts(sql) {
+		if err := c.SaveCounts(next); err != nil {
+			return Result{}, err
+		}
+	}
+	sql, read := c.question(next, sql)
+	if err := c.SendQuery([]byte(sql)); err != nil {
 		return Result{}, err
 	}
-	r, err := c.query(sql)
-	if width := len(r.Columns) - 2; isPlain && len(r.Rows) == 1 {
-		c.keepCounts(r.Rows[0][width:])
-		r.Columns, r.Rows[0] = r.Columns[:width], r.Rows[0][:width]
+	return read()
+}
+
+const oneRow = " LIMIT 1"
+
+func hasRoomForCounts(sql string) bool {
+	return strings.HasSuffix(sql, oneRow) && !strings.Contains(sql, " FROM ")
+}
+
+// question returns a SELECT of one row as it is to be sent, and what reads its reply. Counts that are yet to be saved come in the same statement.
+func (c *Conn) question(next Statement, sql string) (string, func() (Result, error)) {
+	withCounts := hasRoomForCounts(sql) && c.NeedsCounts(next)
+	if withCounts {
+		sql = strings.TrimSuffix(sql, oneRow) + ", FOUND_ROWS(), ROW_COUNT()" + oneRow
 	}
-	if err == nil && len(r.Rows) == 0 {
-		err = wire.ErrMalformed
+	return sql, func() (Result, error) {
+		r, err := c.Gather()
+		if width := len(r.Columns) - 2; withCounts && len(r.Rows) == 1 {
+			c.keepCounts(r.Rows[0][width:])
+			r.Columns, r.Rows[0] = r.Columns[:width], r.Rows[0][:width]
+		}
+		if err == nil && len(r.Rows) == 0 {
+			err = wire.ErrMalformed
+		}
+		return r, err
 	}
-	return r, err
 }
 
 // Afterwards runs a statement of the proxy's between the app's statement and its reply.

@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// keptSubstitutes bounds the statements that the proxy keeps prepared on one
+	// KeptStatements bounds the statements that the proxy keeps prepared on one
 	// connection. They count against the server's max_prepared_stmt_count.
-	keptSubstitutes = 8
-	longDataChunk   = 1 << 20
+	KeptStatements = 8
+	longDataChunk  = 1 << 20
 )
 
 // substitute is a statement that the proxy has prepared, to run in the place of one of the app's.
@@ -42,7 +42,7 @@ func (c *Conn) SendExecute(execute wire.Execute) error {
 
 // SendSubstitute runs query with the app's parameters, prepared with schema as the default database.
 func (c *Conn) SendSubstitute(query rewrite.Query, params []wire.Param, schema string) error {
-	id, err := c.substitute(query.Text, schema)
+	id, err := c.substitute(string(query.Text), schema)
 	if err != nil {
 		return err
 	}
@@ -60,24 +60,61 @@ func (c *Conn) SendSubstitute(query rewrite.Query, params []wire.Param, schema s
 	return c.SendExecute(execute)
 }
 
-func (c *Conn) substitute(text []byte, schema string) (id uint32, err error) {
-	same := func(s substitute) bool {
-		return s.text == string(text) && s.schema == schema && s.dialect == c.Dialect
-	}
-	if i := slices.IndexFunc(c.substitutes, same); i >= 0 {
+// Substitutes counts those that the server has.
+func (c *Conn) Substitutes() int { return len(c.substitutes) }
+
+func (c *Conn) find(text, schema string) int {
+	return slices.IndexFunc(c.substitutes, func(s substitute) bool { return s.text == text && s.schema == schema && s.dialect == c.Dialect })
+}
+
+func (c *Conn) substitute(text, schema string) (id uint32, err error) {
+	if i := c.find(text, schema); i >= 0 {
 		found := c.substitutes[i]
 		c.substitutes = append(slices.Delete(c.substitutes, i, i+1), found)
 		return found.id, nil
 	}
-	if len(c.substitutes) == keptSubstitutes {
+	c.makeRoom()
+	head, _, err := c.prepare([]byte(text), schema)
+	if err == nil {
+		c.substitutes = append(c.substitutes, substitute{head.ID, text, schema, c.Dialect})
+	}
+	return head.ID, err
+}
+
+func (c *Conn) makeRoom() {
+	if len(c.substitutes) == KeptStatements {
 		c.Post(wire.Command(nil, mysql.COM_STMT_CLOSE, c.substitutes[0].id))
 		c.substitutes = slices.Delete(c.substitutes, 0, 1)
 	}
-	head, _, err := c.prepare(text, schema)
-	if err == nil {
-		c.substitutes = append(c.substitutes, substitute{head.ID, string(text), schema, c.Dialect})
+}
+
+// PrepareAhead has a substitute that is likely to be needed prepared in front of the next command, if there is room for it.
+func (c *Conn) PrepareAhead(text string) {
+	if len(c.substitutes)+len(c.ahead) >= KeptStatements || c.find(text, c.Schema) >= 0 {
+		return
 	}
-	return head.ID, err
+	c.postAhead(append([]byte{mysql.COM_STMT_PREPARE}, text...), func() error {
+		head, _, err := c.ReadPrepared(func([]byte) {})
+		if err == nil {
+			c.substitutes = append(c.substitutes, substitute{head.ID, text, c.Schema, c.Dialect})
+		}
+		return Fatal(err)
+	})
+}
+
+// ReadPrepared reads the reply to COM_STMT_PREPARE, and hands each packet but the last to take.
+func (c *Conn) ReadPrepared(take func(packet []byte)) (head wire.Prepared, last Reply, err error) {
+	last, err = c.Consume(func(part wire.Part, packet []byte) (err error) {
+		if part == wire.PartPrepared {
+			head, err = wire.ParsePrepared(packet)
+		}
+		take(packet)
+		return err
+	})
+	if err == nil && head.Params+head.Columns == 0 {
+		head, err = wire.ParsePrepared(last.Packet)
+	}
+	return head, last, err
 }
 
 // Describe returns the columns of a query, which it prepares and does not run.
@@ -96,21 +133,20 @@ func (c *Conn) Describe(text []byte, schema string) (Result, error) {
 
 // prepare returns the first packet of the server's answer, and the definitions of the parameters and then the columns.
 func (c *Conn) prepare(text []byte, schema string) (head wire.Prepared, definitions [][]byte, err error) {
-	var packets [][]byte
-	err = c.InSchema(schema, func() error {
+	keep := func(packet []byte) {
+		if packet[0] != mysql.OK_HEADER && packet[0] != mysql.EOF_HEADER {
+			definitions = append(definitions, slices.Clone(packet))
+		}
+	}
+	err = c.InSchema(schema, func() (err error) {
 		if err := c.Send(append([]byte{mysql.COM_STMT_PREPARE}, text...)); err != nil {
 			return err
 		}
-		last, err := c.Consume(func(_ wire.Part, packet []byte) error {
-			packets = append(packets, slices.Clone(packet))
-			return nil
-		})
-		packets = append(packets, last.Clone().Packet)
+		var last Reply
+		if head, last, err = c.ReadPrepared(keep); err == nil {
+			keep(last.Packet)
+		}
 		return err
 	})
-	if err != nil {
-		return head, nil, err
-	}
-	head, err = wire.ParsePrepared(packets[0])
-	return head, slices.DeleteFunc(packets[1:], func(packet []byte) bool { return packet[0] == mysql.EOF_HEADER }), err
+	return head, definitions, err
 }

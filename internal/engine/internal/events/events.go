@@ -38,7 +38,9 @@ type Source struct {
 type work struct {
 	ids   []audit.Inserted
 	takes []audit.Taken
-	at    time.Time
+	// rows has the hash of each take's row.
+	rows []uint64
+	at   time.Time
 }
 
 // A checkout inserts its order and then lines, addresses and payments.
@@ -46,10 +48,11 @@ const keptWork, workLife = 32, time.Minute
 
 // next starts afresh if a new purchase has begun, or the last is old.
 func (w *work) next(begun bool) {
-	if begun || time.Since(w.at) > workLife {
-		*w = work{}
+	now := time.Now()
+	if begun || now.Sub(w.at) > workLife {
+		*w = work{rows: w.rows[:0]}
 	}
-	w.at = time.Now()
+	w.at = now
 }
 
 // Inserted notes a new row. After a take, one in the table that the purchase began with starts the next purchase.
@@ -61,8 +64,10 @@ func (s *Source) Inserted(table string, id uint64) {
 }
 
 // took notes a committed write. A second one to the same row starts the next purchase.
-func (w *work) took(r *audit.Record) {
-	w.next(slices.ContainsFunc(w.takes, func(t audit.Taken) bool { return t.Rule == r.Rule && slices.Equal(t.Key, r.Key) }))
+func (w *work) took(row rules.Row, r *audit.Record) {
+	hash := row.Hash()
+	w.next(slices.Contains(w.rows, hash))
+	w.rows = collect.Latest(w.rows, hash, keptWork)
 	w.takes = collect.Latest(w.takes, audit.Taken{Rule: r.Rule, Key: r.Key, Change: r.Change}, keptWork)
 }
 
@@ -101,7 +106,7 @@ func (s *Source) Settled(of rules.RowRead, r *audit.Record, outcome audit.Outcom
 	case outcome == audit.NoMatch || outcome == audit.Failed:
 		r.Change = number.Null
 	case outcome != audit.RolledBack && r.Change.Sign() != 0 && !of.Rule.IsTotal():
-		s.work.took(r)
+		s.work.took(of.Row, r)
 	}
 	if of.Rule.Mode == rules.Exempt {
 		r.Reason = string(rules.Unchecked)

@@ -120,7 +120,9 @@ func (c *Client) Style(rule *rules.Rule) Style {
 	return Trusted
 }
 
-func (c *Client) isSuspected() bool { return time.Since(c.suspectedAt.get()) < Suspicion }
+func (c *Client) isSuspected() bool {
+	return c.suspectedAt.Load() != 0 && time.Since(c.suspectedAt.get()) < Suspicion
+}
 
 // Conn stands for one connection.
 type Conn struct {
@@ -158,7 +160,8 @@ func (c *Client) Hide(read rules.HiddenRead) {
 // It waits for the store only if another proxy may look at once.
 func (c *Client) announce(rule *rules.Rule) {
 	e, a := c.evidence, c.account
-	if period := a.readers[0].Period(); rule.TakesTurns() && a.announced.Swap(period) != period {
+	period := a.readers[0].Period()
+	if a.announced.Load() != period && rule.TakesTurns() && a.announced.Swap(period) != period {
 		e.locks().Give(e.self, !e.locks().Alone(), a.readers...)
 	}
 }

@@ -79,7 +79,7 @@ func (w Witness) Saw(seen rules.RowRead, count int) {
 
 func (r *row) add(read Read) {
 	for i := max(len(r.reads)-joinedReads, 0); i < len(r.reads); i++ {
-		old := r.reads[i]
+		old := &r.reads[i]
 		renews := read.Count == 0 && old.Count > 0 // a written value must not make an old read look fresh
 		if old.Client == read.Client && old.Value == read.Value && (old.Conn == read.Conn || !old.Open()) && !renews {
 			read.Count, read.Others = read.Count+old.Count, read.Others.Over(old.Others)
@@ -87,7 +87,7 @@ func (r *row) add(read Read) {
 			break
 		}
 	}
-	if len(r.reads) == cap(r.reads) || len(r.reads) == keptReads {
+	if len(r.reads) > 0 && len(r.reads) == cap(r.reads) || len(r.reads) == keptReads {
 		r.prune()
 	}
 	r.reads = append(r.reads, read)
@@ -96,13 +96,13 @@ func (r *row) add(read Read) {
 // prune drops the reads that are old, and thins out the older half if there are too many. The oldest
 // stays for the Horizon, since a write that is no take from that is a take from none of them.
 func (r *row) prune() {
-	i, crowded := -1, len(r.reads) == keptReads
+	i, crowded, now := -1, len(r.reads) == keptReads, time.Now()
 	r.reads = slices.DeleteFunc(r.reads, func(read Read) bool {
 		i++
 		if i == 0 && read.Count > 0 {
-			return time.Since(read.At) > Horizon
+			return now.Sub(read.At) > Horizon
 		}
-		return time.Since(read.At) > lifeOf(r.Rule) || crowded && i < keptReads/2 && (i%2 == 1 || read.Count == 0)
+		return now.Sub(read.At) > lifeOf(r.Rule) || crowded && i < keptReads/2 && (i%2 == 1 || read.Count == 0)
 	})
 }
 

@@ -20,8 +20,9 @@ type purchase struct {
 	// stamp is that of the latest read or take, and savedAt the time of an INSERT after a read.
 	stamp   stamp
 	savedAt time.Time
-	// taken has the rows of the latest takes, each with its request.
-	taken []line
+	// taken has the hashes of the rows that the request takenIn has taken from last.
+	taken   []uint64
+	takenIn uint64
 }
 
 type line struct {
@@ -32,14 +33,14 @@ type line struct {
 
 // Saw notes a row that the app may go on to buy. That is any row but a listing's.
 func (l *Log) Saw(read rules.RowRead) {
-	p := &l.purchase
+	p, now := &l.purchase, time.Now()
 	p.lines = slices.DeleteFunc(p.lines, func(old line) bool {
-		return p.refused || old.Row == read.Row || time.Since(old.at) > basketHolds*old.Rule.Hold
+		return p.refused || old.Row == read.Row || now.Sub(old.at) > basketHolds*old.Rule.Hold
 	})
 	// Nothing may be left because of its own take, and the order for that may be yet to come.
-	read.ByKey = read.ByKey && !slices.ContainsFunc(p.taken, func(t line) bool { return t.Row == read.Row && t.stamp.request == l.current.request })
+	read.ByKey = read.ByKey && (p.takenIn != l.current.request || !slices.Contains(p.taken, read.Row.Hash()))
 	read.Others, p.refused, p.stamp = nil, false, l.stamp()
-	p.lines = collect.Latest(p.lines, line{read, time.Now(), p.stamp}, basketLines)
+	p.lines = collect.Latest(p.lines, line{read, now, p.stamp}, basketLines)
 }
 
 // Basket returns the reads of a column that an order comes from: those of its own request or, if that has made none, of the latest
@@ -84,9 +85,9 @@ func (l *Log) Inserted(order bool) {
 
 // Took notes a write that moves a protected value. No later order comes from the reads before it.
 func (l *Log) Took(id rules.Row) {
-	taken := slices.DeleteFunc(l.purchase.taken, func(t line) bool { return t.Row == id || t.stamp.request != l.current.request })
-	taken = collect.Latest(taken, line{RowRead: rules.RowRead{Row: id}, stamp: l.stamp()}, basketLines)
-	l.purchase = purchase{lines: l.purchase.lines[:0], stamp: l.stamp(), taken: taken}
+	p, hash := &l.purchase, id.Hash()
+	taken := slices.DeleteFunc(p.taken, func(other uint64) bool { return other == hash || p.takenIn != l.current.request })
+	*p = purchase{lines: p.lines[:0], stamp: l.stamp(), taken: collect.Latest(taken, hash, basketLines), takenIn: l.current.request}
 }
 
 // Progress reports whether the request that last used a protected row is still under way,

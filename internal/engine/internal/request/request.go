@@ -96,10 +96,12 @@ func (l *Log) isCurrent(s stamp) bool {
 
 // Column returns the facts of a column, by the name of its rules.
 func (l *Log) Column(counter string) *Column {
-	if l.columns[counter] == nil {
-		l.columns[counter] = &Column{}
+	column := l.columns[counter]
+	if column == nil {
+		column = &Column{}
+		l.columns[counter] = column
 	}
-	return l.columns[counter]
+	return column
 }
 
 // Hide notes a read whose rows are not known. Likely is set if it has probably shown a row's own value.

@@ -80,13 +80,13 @@ func (l *Log) Facts(id rules.Row, inPool bool) Facts {
 // Read notes a value that the app is about to see. It returns how many more writes may come from that: none if it is
 // the connection's unused read already. But in a pool, each read outside a transaction may be another request's.
 func (l *Log) Read(read rules.RowRead, step Step, inPool bool) (writes int) {
-	row := l.row(read.Row)
+	row, now := l.row(read.Row), time.Now()
 	if row.stamp.request != l.current.request || row.Conflicted {
 		row.Left, row.Reads, row.Writes, row.earlier = number.Null, 0, 0, nil
 	} else if row.Unused() && row.Value != read.Value && !read.Rule.LatestBase {
 		row.earlier = collect.Latest(slices.Clip(row.earlier), sighting{row.Value, row.stamp}, earlierReads)
 	}
-	if time.Since(row.At) > read.Rule.Remember {
+	if now.Sub(row.At) > read.Rule.Remember {
 		row.Others = nil
 	}
 	if len(read.Others) > 0 {
@@ -95,7 +95,7 @@ func (l *Log) Read(read rules.RowRead, step Step, inPool bool) (writes int) {
 	if !row.Unused() || row.Value != read.Value || inPool && row.stamp.transaction != l.current.transaction {
 		writes = 1
 	}
-	row.Last, row.Value, row.At, row.stamp, row.Conflicted = step, read.Value, time.Now(), l.stamp(), false
+	row.Last, row.Value, row.At, row.stamp, row.Conflicted = step, read.Value, now, l.stamp(), false
 	row.Reads++
 	l.hold, l.idleSince, l.Column(read.Row.Counter).ReadAt = read.Rule.Hold, row.At, row.At
 	return writes

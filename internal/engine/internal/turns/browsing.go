@@ -13,6 +13,8 @@ import (
 // about half of them or more lead to a write, a few idle holders are enough to stop that, and a few purchases to start it again.
 const (
 	browsingScore, highestScore, writeCredit = 3, 8, 2
+	// highestOverall lets a shape's score over all rows outlast the purchases of different rows that come together.
+	highestOverall = 64
 
 	shapesPerRow, shapes = 8, 1 << 12
 	// rereads is how often one request is taken to read a row before it writes. More is browsing.
@@ -34,19 +36,19 @@ func (r *row) score(shape string) *score {
 	i := slices.IndexFunc(r.scores, func(s score) bool { return s.shape == shape })
 	if i < 0 {
 		overall := &r.queues.shapes[maphash.String(seed, shape)%shapes]
-		r.scores = collect.Latest(r.scores, score{shape, overall.Load(), overall}, shapesPerRow)
+		r.scores = collect.Latest(r.scores, score{shape, min(overall.Load(), highestScore), overall}, shapesPerRow)
 		i = len(r.scores) - 1
 	}
 	s := &r.scores[i]
 	if r.takes == 0 {
-		s.points = max(s.points, s.overall.Load())
+		s.points = max(s.points, min(s.overall.Load(), highestScore))
 	}
 	return s
 }
 
 func (s *score) add(points int32) {
 	s.points = min(max(s.points+points, 0), highestScore)
-	s.overall.Store(min(max(s.overall.Load()+points, 0), highestScore)) // a point that is lost to a race does no harm
+	s.overall.Store(min(max(s.overall.Load()+points, 0), highestOverall)) // a point that is lost to a race does no harm
 }
 
 // credit is for a row that was read before a write. Unless it is the written one, it may have been a page's, and says nothing of other rows.

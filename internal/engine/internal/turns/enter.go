@@ -14,12 +14,12 @@ func (r *Read) enter(read rules.RowRead) (cause error) {
 	if !rule.TakesTurns() || slices.Contains(r.tried, keyOf(read)) {
 		return nil
 	}
-	t := h.newTurn(read)
-	t.Shape, t.from = r.Shape, r
-	mayWait := r.mayWait(t)
+	mayWait := r.mayWait(read)
 	if rule.ByRoom() && showsRoom(rule) && !r.hasRun() && (!mayWait || r.MayRepeat && !h.Queues.isContested(read)) { // it looks first
 		return nil
 	}
+	t := h.newTurn(read)
+	t.Shape, t.from = r.Shape, r
 	r.tried = append(r.tried, keyOf(read))
 	h.shown = collect.Latest(h.shown, t.RowRead, rules.FewRows+1)
 	if r.hasRun() && read.Spent && (rule.ByRoom() || !mayWait) || h.reenter(t) || h.locked[read.Row] == byWrite {
@@ -37,14 +37,14 @@ func (r *Read) enter(read rules.RowRead) (cause error) {
 }
 
 // mayWait reports whether waiting for a turn can do the reader any good.
-func (r *Read) mayWait(t *turn) bool {
-	switch {
-	case !r.MayWait, r.ended, r.hasRun() && !r.MayRepeat && t.Rule.ByRoom():
+func (r *Read) mayWait(read rules.RowRead) bool {
+	switch h := r.holder; {
+	case !r.MayWait, r.ended, r.hasRun() && !r.MayRepeat && read.Rule.ByRoom():
 		return false
-	case r.holder.hasLocked(t.Row), t.pool.isExhausted(): // whoever has the turn can only be waiting for that row lock, or for a connection
+	case h.hasLocked(read.Row), !h.Txn().Open && h.Pool(read).isExhausted(): // whoever has the turn can only be waiting for that row lock, or for a connection
 		return false
 	}
-	return !t.Rule.ByRoom() || !r.isStale() && !r.OwnLock
+	return !read.Rule.ByRoom() || !r.isStale() && !r.OwnLock
 }
 
 // learnGroup asks the server for the room of a total's group, which no result shows, if anybody may have to wait for it.
@@ -106,7 +106,7 @@ func (r *Read) ask(t *turn, mayWait bool) (why Reason, cause error) {
 
 // pass counts a read that does not ask for a turn.
 func (t *turn) pass() (why Reason) {
-	if t.isBrowsing() && !t.row.isAmple() {
+	if t.isBrowsing() && !t.row.isAmple() && !t.row.isQuiet() {
 		why = Browsing
 	}
 	t.row.score(t.Shape).add(1)

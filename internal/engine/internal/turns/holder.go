@@ -152,7 +152,10 @@ func (h *Holder) EndTxn(committed bool, why Reason) {
 		t.fresh = true
 		return ""
 	})
-	h.locked, h.wrote = nil, false
+	if h.wrote = false; len(h.locked) > 1 {
+		h.locked = nil
+	}
+	clear(h.locked)
 }
 
 // Release ends all the turns.

@@ -54,7 +54,7 @@ func (r *row) admits(t *turn) bool {
 	switch {
 	case byValue && slices.ContainsFunc(r.turns, t.disagrees):
 		return false
-	case r.isAmple(), r.isSoldOut() && t.Orders == "":
+	case r.isAmple(), t.Orders == "" && (r.isSoldOut() || r.isQuiet()):
 		return true
 	case r.needsLease() && t.Lease == nil && !r.leaseIsOpen():
 		return false
@@ -63,6 +63,9 @@ func (r *row) admits(t *turn) bool {
 	if t.Orders != "" { // that is a buyer for certain, who does not wait for those who may be lookers
 		ahead = r.count(claimed)
 	}
+	if time.Since(r.unleasedAt) < t.patience() { // a sale is just beginning, and the other proxies' first buyers have gone in too
+		return ahead == 0 || r.hasBeside(ahead, narrow)
+	}
 	return ahead == 0 || r.covers(ahead)
 }
 
@@ -70,7 +73,11 @@ func (r *row) admit(t *turn) {
 	if r.rule.ByRoom() {
 		t.Label = cmp.Or(r.label(), audit.Scarce)
 	}
-	if t.Label != audit.Ample {
+	switch {
+	case t.Label == audit.Ample:
+	case t.Orders == "" && r.isQuiet() && r.lease == nil:
+		r.unleasedAt = time.Now()
+	default:
 		t.Queued, t.Lease = true, cmp.Or(t.Lease, r.lease)
 	}
 	r.join(t)
@@ -159,7 +166,7 @@ func (t *turn) await(conn Conn, longest time.Duration) (why Reason, cause error)
 // That is not so for an order for one of the last units, which an order through another proxy may have claimed.
 func (t *turn) timeLeft(asked time.Time, longest time.Duration) time.Duration {
 	r, waited := t.row, time.Since(asked)
-	if !r.rule.ByRoom() || t.Orders != "" && r.lacksLease() && !r.has(alone) {
+	if !r.rule.ByRoom() || t.Orders != "" && r.lacksLease() && !r.has(narrow) {
 		return longest - waited
 	}
 	return min(longest-waited, t.patience()-min(waited, time.Since(r.soldAt)))

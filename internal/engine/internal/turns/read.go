@@ -32,6 +32,8 @@ type Read struct {
 	txn    Txn
 	// sentAt is when the latest run began, and zero before the first.
 	began, sentAt time.Time
+	// learnt is set once the rooms in the latest run's result have been taken.
+	learnt bool
 	// tried has the rows that were dealt with.
 	tried        []key
 	again, ended bool
@@ -43,7 +45,7 @@ func (h *Holder) Read(q Query) *Read {
 }
 
 // Sending is called just before each run of the read.
-func (r *Read) Sending() { r.sentAt = time.Now() }
+func (r *Read) Sending() { r.sentAt, r.learnt = time.Now(), false }
 
 func (r *Read) hasRun() bool { return !r.sentAt.IsZero() }
 
@@ -57,7 +59,10 @@ func (r *Read) Queue(rows []rules.RowRead) (again bool, cause error) {
 	if r.hasRun() {
 		r.takeResult(rows)
 	}
-	for _, read := range slices.SortedFunc(slices.Values(rows), rules.RowRead.Compare) {
+	if len(rows) > 1 {
+		rows = slices.SortedFunc(slices.Values(rows), rules.RowRead.Compare)
+	}
+	for _, read := range rows {
 		if cause := r.enter(read); cause != nil {
 			r.takeResult(nil)
 			return false, cause
@@ -78,6 +83,10 @@ func (r *Read) takeResult(rows []rules.RowRead) {
 		}
 		return t.excuse(why)
 	})
+	if r.learnt {
+		return
+	}
+	r.learnt = true
 	if r.isStale() {
 		asOf = time.Time{}
 	}
@@ -105,6 +114,22 @@ func (r *Read) End(rows []rules.RowRead) {
 		}
 		h.edit(func(t *turn) Reason { return t.show(read) })
 	}
+	r.dropOldViews()
+}
+
+// dropOldViews is for a connection that is in flight on more rows than one request buys. The earliest were page views.
+func (r *Read) dropOldViews() {
+	excess := len(r.holder.turns) - rules.FewRows
+	if excess <= 0 {
+		return
+	}
+	r.holder.edit(func(t *turn) Reason {
+		if excess == 0 || t.Queued || t.stage != reading || t.from == r || !t.Rule.ByRoom() {
+			return ""
+		}
+		excess--
+		return Browsing
+	})
 }
 
 // show notes a value that the app gets.

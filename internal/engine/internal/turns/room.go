@@ -12,8 +12,8 @@ import (
 // A row is ample while its room, counted in takes, is more than a floor plus a multiple of the buyers in flight on this proxy.
 type margin struct{ floor, multiple int }
 
-// Other proxies' buyers cannot be seen, so the margin is wide when there are any.
-var alone, amongPeers = margin{8, 4}, margin{100, 8}
+// Other proxies' buyers cannot be seen, so the margin is wide when there are any. The narrow one leaves room for three more proxies as busy as this.
+var narrow, wide = margin{8, 4}, margin{100, 8}
 
 const (
 	// The expected size of a take shrinks by takeDecay at each smaller one.
@@ -29,6 +29,8 @@ type room struct {
 	known bool
 	// changedAt is when a write through this proxy last moved the row, and soldAt when its room last fell.
 	changedAt, soldAt time.Time
+	// seenAt is when left was last brought up to date. SellingAt is soldAt, unless the fall may have come long before that.
+	seenAt, sellingAt time.Time
 	takes             int
 	largest           float64
 }
@@ -38,7 +40,8 @@ func (r *row) moved(change number.Number) {
 	take := r.rule.Takes(change)
 	r.left, r.known, r.changedAt = r.left-take, r.known && !change.IsNull(), time.Now()
 	if take > 0 {
-		r.takes, r.largest, r.soldAt = r.takes+1, max(take, r.largest*takeDecay), r.changedAt
+		r.takes, r.largest = r.takes+1, max(take, r.largest*takeDecay)
+		r.soldAt, r.sellingAt = r.changedAt, r.changedAt
 	}
 }
 
@@ -54,8 +57,14 @@ func (q *Queues) Learn(read rules.RowRead, asOf time.Time) {
 	switch fresh := asOf.After(r.changedAt); {
 	case r.known && most < r.left:
 		r.left, r.soldAt = most, time.Now()
+		if r.soldAt.Sub(r.seenAt) < r.rule.Hold {
+			r.sellingAt = r.soldAt
+		}
 	case fresh && (!r.known || read.Room > r.left), !r.known && r.changedAt.IsZero(): // an old snapshot is better than nothing
 		r.left, r.known = read.Room, true
+	}
+	if asOf.After(r.seenAt) {
+		r.seenAt = asOf
 	}
 	r.advance()
 }
@@ -85,13 +94,18 @@ func (r *row) exceeds(units float64) bool { return r.rule.ByRoom() && r.known &&
 
 func (r *row) isSoldOut() bool { return r.rule.ByRoom() && r.known && r.left <= 0 }
 
-func (r *row) has(m margin) bool {
-	return r.exceeds(float64(m.floor+m.multiple*len(r.turns)) * r.take())
+func (r *row) has(m margin) bool { return r.hasBeside(len(r.turns), m) }
+
+func (r *row) hasBeside(buyers int, m margin) bool {
+	return r.exceeds(float64(m.floor+m.multiple*buyers) * r.take())
 }
 
 func (r *row) hasPeers() bool { return !r.queues.locks().Alone() }
 
-func (r *row) isAmple() bool { return r.has(amongPeers) || r.has(alone) && !r.hasPeers() }
+func (r *row) isAmple() bool { return r.has(wide) || r.has(narrow) && !r.hasPeers() }
+
+// isQuiet reports whether nobody is seen to be buying the row, and it has room for a few readers on each proxy. They need no lease.
+func (r *row) isQuiet() bool { return r.has(narrow) && time.Since(r.sellingAt) > r.rule.Hold }
 
 // isContested reports whether a reader is likely to wait.
 func (q *Queues) isContested(read rules.RowRead) bool {

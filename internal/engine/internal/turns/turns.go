@@ -2,8 +2,8 @@
 // checked or refused depends on it: with every turn granted at once, or at random, the books still balance.
 //
 // Each row has one queue. In lock mode it lets in one reader at a time. In auto mode it lets in all while the row is
-// ample, and else as many as its room covers. With other proxies about, it first takes the row's lease from the store.
-// A turn lasts from the read to the end of the write's transaction, or for the rule's hold if no write comes.
+// ample, and else as many as its room covers. With other proxies about, it first takes the row's lease from the store,
+// unless the row is quiet. A turn lasts from the read to the end of the write's transaction, or for the rule's hold if no write comes.
 package turns
 
 import (
@@ -60,6 +60,8 @@ type row struct {
 	lease    *lockmgr.Lock
 	leasedAt time.Time
 	leasing  bool
+	// unleasedAt is when a reader last went in without it, because the row was quiet.
+	unleasedAt time.Time
 }
 
 // lock returns a row with its mutex held.

@@ -103,7 +103,7 @@ func (h *Holder) Write(c *rules.Change) (take Take) {
 	r := h.Queues.lock(c.Target())
 	r.credit(true)
 	size := c.Rule.Takes(c.Verdict.Delta)
-	take.Label, take.IsSmall = r.label(), r.isAmple() && size > 0 && r.exceeds(size*float64(alone.floor))
+	take.Label, take.IsSmall = r.label(), r.isAmple() && size > 0 && r.exceeds(size*float64(narrow.floor))
 	t := h.find(r, pool, claimed)
 	if t == nil && take.Label == audit.Scarce { // a buyer who had no turn uses up room all the same
 		t = h.newTurn(c.Target())
