@@ -55,9 +55,14 @@ type capture struct {
 	listing bool
 	// remembered counts those of seen that the app has been given, and learned all that it has.
 	remembered, learned int
+	// passing is set once it has had more rows than are remembered.
+	passing bool
 	// err is how the read ended.
 	err error
 }
+
+// isRelay reports whether the rest of the rows go to the client as they are, unread.
+func (k *capture) isRelay() bool { return k.passing && k.plan.Hidden == 0 && !k.forCursor }
 
 // satisfies reports whether there is a result, and it has the row locks that a form asks for.
 func (k *capture) satisfies(form rewrite.Form) bool {
@@ -102,7 +107,11 @@ func (k *capture) takeRow(packet []byte) (err error) {
 			return rewrite.ResultColumn{Table: k.dialect.Decode(column.Table), Name: k.dialect.Decode(column.Origin)}
 		}))
 	}
-	learning := k.learned <= engine.RowsPerConnection && !k.overflow
+	learning := k.learned < engine.RowsPerConnection && !k.overflow
+	if !learning && !k.overflow && !k.passing {
+		k.engine.Doubt(k.plan.Unlearnt())
+		k.passing = true
+	}
 	if learning || k.plan.Hidden > 0 {
 		var kept []byte
 		if k.cells, kept, err = k.rows.Decode(packet, k.cells[:0], k.scratch); err != nil {

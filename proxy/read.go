@@ -160,7 +160,13 @@ func (r *reading) capture(form rewrite.Form, hold bool) *capture {
 		if err = st.start(query); err == nil {
 			st.backend.Ran(st.Verb)
 			st.txn.NoteRead(form.ForUpdate)
-			st.end, err = st.backend.Consume(take)
+			st.end, err = st.backend.Consume(func(part wire.Part, packet []byte) error {
+				err := take(part, packet)
+				if part == wire.PartRow && k.isRelay() {
+					st.backend.RelayRows()
+				}
+				return err
+			})
 		}
 		return err
 	})

@@ -42,6 +42,9 @@ type writing struct {
 
 // write finds the rows and their bases, and sends the statement with its checks.
 func (c *conn) write(st *statement) error {
+	if st.plan.Write.Insert != nil {
+		st.call.Unread = c.engine.HasNotRead
+	}
 	st.call.Restoring = c.restores(st.plan.Write)
 	for began := time.Now(); ; {
 		execution := st.plan.Write.Execute(st.call)

@@ -54,3 +54,6 @@ func (s *Session) Doubt(reads []rules.HiddenRead) {
 		s.log.Hide(column.Row.Counter, read.Likely)
 	}
 }
+
+// HasNotRead reports whether no read of a column on this connection can be the base of a write.
+func (s *Session) HasNotRead(counter string) bool { return s.log.Column(counter).ReadAt.IsZero() }

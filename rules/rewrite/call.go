@@ -20,6 +20,8 @@ type Call struct {
 	LockedTables bool
 	// Restoring is set for an insert into a table that the connection has just created or emptied. Its new rows are not held to the bounds.
 	Restoring bool
+	// Unread, if it is set, reports whether the connection has no value of a protected column in mind.
+	Unread func(counter string) bool
 	// lock is the locking clause of a Look. lockAt has, in order, the tokens before which a probe gives the app's subqueries one.
 	lock   string
 	lockAt []int

@@ -99,6 +99,8 @@ type finding struct {
 	// itself pins the one row in changes.
 	asks, certain bool
 	matched       int
+	// isFeed is set for an upsert that needs neither probes nor checks.
+	isFeed bool
 	// newLimits has the bounds of each tuple, where they are remote.
 	newLimits map[int]rules.Limits
 	// outside has the IDs of the rows that the subqueries of a rule's where leave out, and newOutside the tuples.
@@ -145,6 +147,9 @@ func (s *Execution) begin(t *plan.Target) *finding {
 	switch {
 	case f.unsupported != "":
 	case n != nil && !n.Overwrites:
+	case n != nil && f.setsManyBlindly():
+		f.isFeed = true
+		f.unknownRows()
 	case n != nil && n.Listed() && len(n.Tuples) <= probedRows && s.probesFit(t.Needs):
 		f.unsupported = f.incomingEffect()
 		f.asks = f.unsupported == ""
@@ -159,6 +164,32 @@ func (s *Execution) begin(t *plan.Target) *finding {
 		f.unknownRows()
 	}
 	return f
+}
+
+// recordedRows is the most rows of a feed that are looked up only for the audit log.
+const recordedRows = 100
+
+// setsManyBlindly reports whether an upsert sets the column of many rows to whole numbers within its bounds, which come from no read.
+func (f *finding) setsManyBlindly() bool {
+	n, rule := f.Insert, f.Rules[0]
+	if !n.Upsert || !n.Listed() || len(n.Tuples) <= recordedRows || f.call.Unread == nil || !f.call.Unread(f.Name) {
+		return false
+	}
+	if f.Totals != nil || f.Filtered() || !rule.Fixed || !rule.Enforced() || f.IsState() || !f.Column.HoldsNumbers() || !f.takesIncoming() {
+		return false
+	}
+	for tuple := range n.Tuples {
+		if value, ok := f.tupleNumber(tuple, f.Column); !ok || value.Scale() > 0 || rule.Limits.Crossed(number.Null, value) {
+			return false
+		}
+	}
+	return true
+}
+
+// takesIncoming reports whether all that an upsert does to the column is qty = VALUES(qty).
+func (f *finding) takesIncoming() bool {
+	own := collect.Where(f.sets, func(a assignment) bool { return a.Cell == f.At() })
+	return len(own) == 1 && len(own[0].value) == 1 && own[0].value[0].kind == incomingPart && own[0].value[0].Column == f.Column
 }
 
 // probesFit reports whether an upsert's assignments to the needed columns may be repeated for each tuple.

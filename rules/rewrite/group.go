@@ -148,9 +148,9 @@ const (
 	sumColumns
 )
 
-// Sums adds up groups, for SumsIn to read. The server skips the rows of a group that has no bound in its way.
+// Sums adds up groups of one rule, for SumsIn to read. The server skips the rows of a group that has no bound in its way.
 func Sums(groups ...*Group) Look {
-	look := Look{columns: sumColumns}
+	look := Look{columns: sumColumns, alike: true}
 	for i, g := range groups {
 		lines, bounds := ownSource(g.Total.Lines), g.bounds()
 		var bounded []expr
@@ -197,7 +197,7 @@ const lineColumns = 4
 
 // Bounds selects the group's bounds, for LinesIn to read.
 func (g *Group) Bounds() Look {
-	return Look{lineColumns, []expr{sqlf("SELECT NULL, %, NULL", commas(g.bounds()))}}
+	return Look{columns: lineColumns, selects: []expr{sqlf("SELECT NULL, %, NULL", commas(g.bounds()))}}
 }
 
 // Lines selects the group's rows, and its bounds as they are at the same moment, for LinesIn to read.

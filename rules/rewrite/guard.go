@@ -119,7 +119,7 @@ func (s *Execution) guardSets() (edits []edit) {
 	// The checks read the values as they are without other checks around them.
 	plain := slices.Clone(sets)
 	for _, f := range s.findings {
-		if f.Carrier < 0 || !f.Strictest.Enforced() {
+		if f.Carrier < 0 || !f.Strictest.Enforced() || f.isFeed {
 			continue
 		}
 		for _, i := range f.Others {

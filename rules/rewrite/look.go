@@ -13,6 +13,8 @@ import (
 type Look struct {
 	columns int
 	selects []expr
+	// alike is set if they all read the same tables.
+	alike bool
 }
 
 func (l *Look) add(format string, args ...expr) { l.selects = append(l.selects, sqlf(format, args...)) }
@@ -72,7 +74,10 @@ func (s Site) clause() string {
 
 // Opening is a look that reads no row, and so can wait only for the tables themselves.
 func (l Look) Opening() Look {
-	return Look{1, each("SELECT 1 FROM DUAL WHERE FALSE AND EXISTS (%)", l.selects)}
+	if l.alike {
+		l.selects = l.selects[:1]
+	}
+	return Look{columns: 1, selects: each("SELECT 1 FROM DUAL WHERE FALSE AND EXISTS (%)", l.selects)}
 }
 
 // Limited returns a SELECT that the server gives up after a time.

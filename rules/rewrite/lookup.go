@@ -34,7 +34,7 @@ func (s *Set) Lookup(read rules.RowRead, resultCharset string) (Lookup, Look, bo
 	}
 	l := Lookup{target: &plan.ReadTarget{Counter: table.Counter(table.Column(read.Rule.Column)), Source: ownSource(table)}}
 	key := isKey(l.target.Source, read.Row.Key, &Call{ResultCharset: resultCharset})
-	return l, Look{hiddenKey + len(table.Primary), []expr{sqlf("SELECT % FROM % WHERE %", l.list(), tableName(table), key)}}, true
+	return l, Look{columns: hiddenKey + len(table.Primary), selects: []expr{sqlf("SELECT % FROM % WHERE %", l.list(), tableName(table), key)}}, true
 }
 
 // Removal is a DELETE of rows with protected columns.

@@ -42,7 +42,7 @@ func (r *newRow) guard(s *Execution, at cell, bad expr, refusal *rules.Refusal) 
 func (s *Execution) guardNewRows() (edits []edit, refusal *rules.Refusal) {
 	n := s.Insert
 	s.noteReplaced()
-	counting := collect.Where(s.findings, func(f *finding) bool { return !f.holdsStates() })
+	counting := collect.Where(s.findings, func(f *finding) bool { return !f.holdsStates() && !f.isFeed })
 	row := newRow{values: map[*schema.Column]expr{}, checked: map[*schema.Column]expr{}}
 	for row.tuple = range max(len(n.Tuples), 1) {
 		clear(row.values)

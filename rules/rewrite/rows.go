@@ -35,12 +35,12 @@ func (row Cells) limits(i int) rules.Limits {
 
 // keyIn reads a primary key from cells. It reports false for the NULLs of an outer join.
 func keyIn(t *schema.Protected, cells Cells) (rules.Key, bool) {
-	values := make([]string, len(t.Primary))
+	values := make([]string, 0, 4)
 	for i, column := range t.Primary {
 		if cells[i] == nil {
 			return "", false
 		}
-		values[i] = string(cells[i])
+		values = append(values, string(cells[i]))
 		if column.Kind == schema.Integer || column.Kind == schema.Decimal {
 			n, _ := number.Parse(values[i]) // drops ZEROFILL's zeros
 			values[i] = n.String()

@@ -9,6 +9,8 @@ import (
 	"net"
 	"slices"
 	"sync"
+
+	"github.com/go-mysql-org/go-mysql/mysql"
 )
 
 const (
@@ -18,7 +20,8 @@ const (
 	MaxPacket = 1 << 30
 
 	headerSize = 4
-	bufferSize = 8 << 10
+	// A leg keeps its read buffer, and borrows the larger one for writing.
+	bufferSize, writeBufferSize = 4 << 10, 32 << 10
 	// growStep is the most that a header alone makes a buffer grow, since it may lie about its length.
 	growStep = 1 << 20
 )
@@ -40,7 +43,7 @@ type Conn struct {
 	w *bufio.Writer
 }
 
-var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, 2*bufferSize) }}
+var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, writeBufferSize) }}
 
 // NewConn buffers c.
 func NewConn(c net.Conn) *Conn {
@@ -166,6 +169,24 @@ func (c *Conn) CopyPacket(dst *Conn) error {
 	}
 }
 
+// CopyRows is CopyPacket for all the rows that are next, and that are buffered whole. It never waits for more.
+func (c *Conn) CopyRows(dst *Conn) {
+	buffered, _ := c.r.Peek(c.r.Buffered())
+	rest := buffered
+	for len(rest) > headerSize && rest[headerSize] < mysql.EOF_HEADER {
+		size := headerSize + frameLength(rest)
+		if size == headerSize || size > len(rest) {
+			break
+		}
+		c.Seq, rest[3] = rest[3]+1, dst.Seq
+		dst.Seq++
+		rest = rest[size:]
+	}
+	rows := buffered[:len(buffered)-len(rest)]
+	_, _ = dst.writer().Write(rows)
+	_, _ = c.r.Discard(len(rows))
+}
+
 func (c *Conn) readHeader() (int, error) {
 	header, err := c.r.Peek(headerSize)
 	if err != nil {
@@ -177,14 +198,17 @@ func (c *Conn) readHeader() (int, error) {
 	return length, err
 }
 
-func (c *Conn) writeHeader(length int) {
+func (c *Conn) writer() *bufio.Writer {
 	if c.w == nil {
 		c.w = writers.Get().(*bufio.Writer)
 		c.w.Reset(c.out)
 	}
-	for _, b := range [headerSize]byte{byte(length), byte(length >> 8), byte(length >> 16), c.Seq} {
-		_ = c.w.WriteByte(b)
-	}
+	return c.w
+}
+
+func (c *Conn) writeHeader(length int) {
+	w := c.writer()
+	_, _ = w.Write(append(w.AvailableBuffer(), byte(length), byte(length>>8), byte(length>>16), c.Seq))
 	c.Seq++
 }
 

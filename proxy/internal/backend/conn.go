@@ -106,6 +106,8 @@ func (c *Conn) Relay() (Reply, error) {
 		switch err := c.server.CopyPacket(c.client); {
 		case err != nil:
 			return err
+		case part == wire.PartRow && !endless:
+			c.RelayRows()
 		case part == wire.PartFile:
 			return c.relayFile()
 		case (part == wire.PartEnd || endless) && c.server.Buffered() == 0: // the next result may be long in coming
@@ -114,6 +116,9 @@ func (c *Conn) Relay() (Reply, error) {
 		return c.client.WriteErr()
 	})
 }
+
+// RelayRows passes on the rows that have arrived behind the one that has just been taken.
+func (c *Conn) RelayRows() { c.server.CopyRows(c.client) }
 
 // follow reads a reply. Take must move past each packet but the last.
 func (c *Conn) follow(take func(wire.Part) error) (Reply, error) {

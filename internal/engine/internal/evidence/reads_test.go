@@ -102,7 +102,7 @@ func TestAForgottenRowCountsAsAHiddenRead(t *testing.T) {
 		pause     time.Duration
 		otherRows int
 	}{
-		"it is forgotten after 15 minutes": {15*time.Minute + 1, 0},
+		"it is forgotten after 15 minutes": {15*time.Minute + 1, 2000},
 		// The table is bounded shard by shard, so it takes a margin to fill that of row 0 for certain.
 		"it is forgotten past 50,000 rows": {time.Second, 62_000},
 	} {
