@@ -26,6 +26,9 @@ var (
 	errInterrupted = backend.Fail(mysql.ER_QUERY_INTERRUPTED, "70100", "Query execution was interrupted")
 )
 
+// longAgo is a deadline that ends a read at once.
+var longAgo = time.Unix(1, 0)
+
 // watch calls event if the leg ends or, unless it waits for the end only, has
 // data. It consumes nothing. The leg is the caller's again once stop returns.
 func watch(leg *wire.Conn, endOnly bool, event func()) (stop func()) {
@@ -42,7 +45,7 @@ func watch(leg *wire.Conn, endOnly bool, event func()) (stop func()) {
 	}()
 	return func() {
 		// A deadline fails only on a closed leg, whose read has ended anyway.
-		_ = leg.SetReadDeadline(time.Unix(1, 0))
+		_ = leg.SetReadDeadline(longAgo)
 		<-done
 		_ = leg.SetReadDeadline(time.Time{})
 	}
@@ -74,29 +77,20 @@ func (c *conn) drained() bool {
 
 // idle waits for a command while it minds the server, a drain and the row locks that the proxy added.
 func (c *conn) idle(since time.Time) error {
-	client := make(chan struct{})
-	defer watch(c.Client, false, func() { close(client) })()
 	for {
-		var tick <-chan time.Time
-		draining := c.server.drain.Accepting.Done()
+		var until time.Time
+		drain := c.server.drain.Accepting
 		if c.server.drain.Begun() {
-			draining, tick = nil, time.After(watchAfter)
+			drain, until = context.Background(), time.Now().Add(watchAfter)
 		} else if c.txn.Active() {
-			tick = time.After(max(watchAfter, c.rules.cfg.Locks.Wait-time.Since(since)))
+			until = time.Now().Add(max(watchAfter, c.rules.cfg.Locks.Wait-time.Since(since)))
 		}
-		server := make(chan struct{})
-		stop := watch(c.Backend, false, func() { close(server) })
-		select {
-		case <-client:
-			stop()
-			return nil
-		case <-server:
-			stop()
+		switch serverSpoke, err := c.awaitEither(drain, until); {
+		case !errors.Is(err, os.ErrDeadlineExceeded):
+			return err
+		case serverSpoke:
 			return c.relayFarewell()
-		case <-draining:
-		case <-tick:
 		}
-		stop()
 		if c.drained() {
 			return errDrained
 		}
@@ -108,6 +102,27 @@ func (c *conn) idle(since time.Time) error {
 			}
 		}
 	}
+}
+
+// awaitEither waits for the client. That ends with os.ErrDeadlineExceeded at a time, unless it is zero, or with ctx, or if the server speaks or leaves.
+func (c *conn) awaitEither(ctx context.Context, until time.Time) (serverSpoke bool, err error) {
+	wake, woken := func() { _ = c.Client.SetReadDeadline(longAgo) }, make(chan struct{})
+	_ = c.Client.SetReadDeadline(until) // a closed leg fails the read too
+	stopWaking := context.AfterFunc(ctx, func() {
+		wake()
+		close(woken)
+	})
+	stopWatching := watch(c.Backend, false, func() {
+		serverSpoke = true
+		wake()
+	})
+	err = c.Client.Await(1)
+	stopWatching()
+	if !stopWaking() {
+		<-woken
+	}
+	_ = c.Client.SetReadDeadline(time.Time{})
+	return serverSpoke, err
 }
 
 // relayFarewell passes on what a server says unasked before it closes, such as error 4031.
