@@ -148,8 +148,10 @@ func (k *capture) emit(list *[][]byte, packet []byte) error {
 // flush gives up on holding. Rows are remembered before the client can see them.
 func (k *capture) flush() {
 	k.remember()
-	for _, packet := range append(k.head, k.body...) {
-		k.client.WritePacket(packet)
+	for _, packets := range [...][][]byte{k.head, k.body} {
+		for _, packet := range packets {
+			k.client.WritePacket(packet)
+		}
 	}
 	k.held, k.head, k.body = false, nil, nil
 }

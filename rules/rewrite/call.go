@@ -39,10 +39,10 @@ type Query struct {
 	Args []QueryArg
 }
 
-// QueryArg fills a ? of a Query: with Number, or if that is NULL with the call's Param.
+// QueryArg fills a ? of a Query: with Number, or if that is empty with the call's Param.
 type QueryArg struct {
 	Param  int
-	Number number.Number
+	Number string
 }
 
 // spelled returns a value token's content, and whether it is a string. It is nil for NULL.

@@ -33,10 +33,9 @@ const (
 )
 
 type part struct {
-	kind   partKind
-	text   string
-	span   sqlsyntax.Span
-	number number.Number
+	kind partKind
+	text string
+	span sqlsyntax.Span
 	plan.Cell
 }
 
@@ -103,21 +102,34 @@ func amount(n number.Number) expr {
 	if n.IsNull() || n.IsWord() {
 		return null
 	}
-	return expr{{kind: numberPart, number: n}}
+	return expr{{kind: numberPart, text: n.String()}}
 }
 
 // sqlf puts args in the places of format's percent signs.
 func sqlf(format string, args ...expr) expr {
 	size := len(args) + 1
+	if strings.HasPrefix(format, "%") {
+		size--
+	}
+	if strings.HasSuffix(format, "%") {
+		size--
+	}
 	for _, arg := range args {
 		size += len(arg)
 	}
 	e := make(expr, 0, size)
 	for _, arg := range args {
 		before, after, _ := strings.Cut(format, "%")
-		e, format = append(append(e, part{text: before}), arg...), after
+		e, format = append(e.then(before), arg...), after
 	}
-	return append(e, part{text: format})
+	return e.then(format)
+}
+
+func (e expr) then(sql string) expr {
+	if sql == "" {
+		return e
+	}
+	return append(e, part{text: sql})
 }
 
 func join(separator string, items []expr) expr {
@@ -197,7 +209,7 @@ func (c *Call) splice(edits []edit) Query {
 	}
 	slices.SortStableFunc(edits, func(a, b edit) int { return cmp.Or(a.span.From-b.span.From, a.span.To-b.span.To) })
 	out, at, end := &renderer{Call: c}, 0, c.Count()
-	out.query.Text = make([]byte, 0, len(c.Raw)+256)
+	out.query.Text = make([]byte, 0, len(c.Raw)+128)
 	copyTo := func(to int) {
 		if at < to {
 			out.copy(c.Gap(at))
@@ -249,9 +261,9 @@ func (r *renderer) expr(e expr) {
 			r.write(r.lock)
 		case p.kind == numberPart && r.Prepared: // so that one prepared statement serves every value
 			r.write("?")
-			r.query.Args = append(r.query.Args, QueryArg{Number: p.number})
+			r.query.Args = append(r.query.Args, QueryArg{Number: p.text})
 		case p.kind == numberPart:
-			r.write(p.number.String())
+			r.write(p.text)
 		case p.kind != columnPart || p.span.Len() > 0: // a column keeps the app's spelling, in case the word is a keyword there: DAY, DATE
 			r.write(" ")
 			r.tokens(p.span)

@@ -48,8 +48,8 @@ func (c *Conn) SendSubstitute(query rewrite.Query, params []wire.Param, schema s
 	}
 	execute := wire.Execute{ID: id, Params: make([]wire.Param, len(query.Args))}
 	for i, arg := range query.Args {
-		if !arg.Number.IsNull() {
-			execute.Params[i] = wire.Param{Type: wire.Type{Code: mysql.MYSQL_TYPE_NEWDECIMAL}, Value: []byte(arg.Number.String())}
+		if arg.Number != "" {
+			execute.Params[i] = wire.Param{Type: wire.Type{Code: mysql.MYSQL_TYPE_NEWDECIMAL}, Value: []byte(arg.Number)}
 			continue
 		}
 		execute.Params[i] = params[arg.Param]

@@ -159,9 +159,13 @@ func (q *Queues) Committed(written rules.RowRead, take Take, change number.Numbe
 	if !written.Rule.TakesTurns() && written.Rule.Mode != rules.Exempt {
 		return
 	}
-	for _, read := range append(take.sums, written) {
+	move := func(read rules.RowRead) {
 		r := q.lock(read)
 		r.moved(change)
 		r.Unlock()
 	}
+	for _, sum := range take.sums {
+		move(sum)
+	}
+	move(written)
 }
