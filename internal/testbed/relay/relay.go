@@ -59,6 +59,7 @@ type Relay struct {
 	trap     atomic.Pointer[Trap]
 	flowing  sync.RWMutex
 	delay    atomic.Int64
+	counted  atomic.Pointer[string]
 	trips    atomic.Int64
 
 	mu      sync.Mutex
@@ -106,7 +107,10 @@ func (r *Relay) PointAt(target string) { r.target.Store(&target) }
 // SetDelay makes each round trip on a new connection take that much longer.
 func (r *Relay) SetDelay(delay time.Duration) { r.delay.Store(int64(delay)) }
 
-// Trips counts the round trips so far. Commands that are sent together are one.
+// CountOnly has the round trips counted on each connection that logs in to an account.
+func (r *Relay) CountOnly(account string) { r.counted.Store(&account) }
+
+// Trips returns that count. Commands that are sent together are one.
 func (r *Relay) Trips() int { return int(r.trips.Load()) }
 
 // Set replaces the relay's trap. The channel is closed once the trap has acted.
@@ -153,8 +157,9 @@ type link struct {
 	client, server net.Conn
 	// atReply is a trap that waits for the server's answer.
 	atReply atomic.Pointer[Trap]
-	// asked is set from a request until the start of its reply.
-	asked atomic.Bool
+	// asked is set from a request until the start of its reply, if the link's trips count.
+	asked  atomic.Bool
+	counts bool
 }
 
 func (r *Relay) serve(client net.Conn, target string) {
@@ -210,7 +215,10 @@ func read(from net.Conn, pass func([]byte)) {
 }
 
 func (l *link) request(packet []byte) {
-	l.asked.Store(true)
+	if account := l.relay.counted.Load(); account != nil {
+		l.counts = l.counts || bytes.Contains(packet, []byte(*account+"\x00"))
+		l.asked.Store(l.counts)
+	}
 	trap := l.relay.trap.Load()
 	if trap == nil || !trap.matches(packet) || !l.relay.trap.CompareAndSwap(trap, nil) {
 		l.send(l.server, packet)

@@ -63,10 +63,12 @@ func (r *row) admits(t *turn) bool {
 	if t.Orders != "" { // that is a buyer for certain, who does not wait for those who may be lookers
 		ahead = r.count(claimed)
 	}
-	if time.Since(r.unleasedAt) < t.patience() { // a sale is just beginning, and the other proxies' first buyers have gone in too
-		return ahead == 0 || r.hasBeside(ahead, narrow)
-	}
-	return ahead == 0 || r.covers(ahead)
+	return ahead == 0 || r.covers(ahead) && r.sparesUnseen(ahead, t.patience())
+}
+
+// sparesUnseen reports whether one more buyer leaves enough for those who may have gone in on other proxies while the row was quiet.
+func (r *row) sparesUnseen(buyers int, patience time.Duration) bool {
+	return time.Since(r.unleasedAt) > patience || r.exceeds(float64(buyers+1+unseenBuyers)*r.take())
 }
 
 func (r *row) admit(t *turn) {

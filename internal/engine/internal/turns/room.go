@@ -12,8 +12,11 @@ import (
 // A row is ample while its room, counted in takes, is more than a floor plus a multiple of the buyers in flight on this proxy.
 type margin struct{ floor, multiple int }
 
-// Other proxies' buyers cannot be seen, so the margin is wide when there are any. The narrow one leaves room for three more proxies as busy as this.
+// Other proxies' buyers cannot be seen, so the margin is wide when there are any.
 var narrow, wide = margin{8, 4}, margin{100, 8}
+
+// A quiet row lets in quietReaders on each proxy with no lease. If that is how a sale begins, room is left for unseenBuyers.
+const quietReaders, unseenBuyers = 2, 8
 
 const (
 	// The expected size of a take shrinks by takeDecay at each smaller one.
@@ -94,10 +97,8 @@ func (r *row) exceeds(units float64) bool { return r.rule.ByRoom() && r.known &&
 
 func (r *row) isSoldOut() bool { return r.rule.ByRoom() && r.known && r.left <= 0 }
 
-func (r *row) has(m margin) bool { return r.hasBeside(len(r.turns), m) }
-
-func (r *row) hasBeside(buyers int, m margin) bool {
-	return r.exceeds(float64(m.floor+m.multiple*buyers) * r.take())
+func (r *row) has(m margin) bool {
+	return r.exceeds(float64(m.floor+m.multiple*len(r.turns)) * r.take())
 }
 
 func (r *row) hasPeers() bool { return !r.queues.locks().Alone() }
@@ -105,7 +106,9 @@ func (r *row) hasPeers() bool { return !r.queues.locks().Alone() }
 func (r *row) isAmple() bool { return r.has(wide) || r.has(narrow) && !r.hasPeers() }
 
 // isQuiet reports whether nobody is seen to be buying the row, and it has room for a few readers on each proxy. They need no lease.
-func (r *row) isQuiet() bool { return r.has(narrow) && time.Since(r.sellingAt) > r.rule.Hold }
+func (r *row) isQuiet() bool {
+	return len(r.turns) < quietReaders && r.has(narrow) && time.Since(r.sellingAt) > r.rule.Hold
+}
 
 // isContested reports whether a reader is likely to wait.
 func (q *Queues) isContested(read rules.RowRead) bool {

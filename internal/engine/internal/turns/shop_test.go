@@ -22,13 +22,20 @@ const (
 	roundTrip = time.Microsecond
 )
 
+var theRow = rules.Row{Counter: "qty", Key: rules.NewKey("7")}
+
 // store loses each lease at its renewal once forgets is set.
 type store struct {
 	*local.Store
 	forgets atomic.Bool
+	// leased is set once the row's lease has been asked for.
+	leased atomic.Bool
 }
 
 func (s *store) Do(ctx context.Context, op lockmgr.Op, key lockmgr.Key, owner lockmgr.Owner) (lockmgr.State, error) {
+	if key == lockmgr.KeyOf(theRow.String()) {
+		s.leased.Store(true)
+	}
 	if op == lockmgr.Renew && s.forgets.Load() {
 		_, _ = s.Store.Do(ctx, lockmgr.Release, key, owner) // a local store never fails
 	}
@@ -63,7 +70,7 @@ func (s *shop) startProxy(t *testing.T) *lockmgr.Manager {
 
 func (s *shop) row() rules.RowRead {
 	left := s.left.Load()
-	return rules.RowRead{Rule: s.rule, Row: rules.Row{Counter: "qty", Key: rules.NewKey("7")}, Value: number.Int(left), Room: float64(left), Spent: left <= 0}
+	return rules.RowRead{Rule: s.rule, Row: theRow, Value: number.Int(left), Room: float64(left), Spent: left <= 0}
 }
 
 // waiting counts the queue, once everybody who can go on has done so.
@@ -143,7 +150,7 @@ func (b *buyer) take() (commit func()) {
 	take := b.holder.Write(&rules.Change{Rule: row.Rule, Row: row.Row, Delta: delta, Verdict: rules.Verdict{Action: rules.Relative, Delta: delta}})
 	return func() {
 		b.shop.left.Add(-1)
-		b.shop.Committed(row, take, delta)
+		b.holder.Queues.Committed(row, take, delta)
 		b.holder.EndTxn(true, turns.Transaction)
 	}
 }
