@@ -150,6 +150,11 @@ func TestAKeptStatementForgetsItsParametersTypes(t *testing.T) {
 				c.once("UPDATE $t SET note = 'x' WHERE sku = ?", rawInt(9))
 				c.once("UPDATE $t SET note = 'x' WHERE sku = ?", rawText("123"))
 			},
+			"substitute": func(c *rawClient) {
+				c.run("UPDATE $t SET sku = '0123' WHERE id = 1", "UPDATE $t SET sku = '123' WHERE id = 2", "UPDATE $t SET sku = '9' WHERE id = 3")
+				c.once("UPDATE $t SET qty = qty - 1 WHERE sku = ?", rawInt(8))
+				c.once("UPDATE $t SET qty = qty - 1 WHERE sku = ?", rawText("123"))
+			},
 			"variable": func(c *rawClient) {
 				c.query("SELECT @v := 1")
 				c.once("SELECT @v, qty FROM $t WHERE id = 1")
