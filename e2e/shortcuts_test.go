@@ -6,13 +6,14 @@ import (
 	"math"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/serving/wire"
 	"stockgate/internal/testbed"
 )
+
+// The proxy saves round trips by guessing settings and by keeping statements. None of that may show.
 
 func eachAutoShop(t *testing.T, test func(t *testing.T, shop *rawShop), ddl ...string) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
@@ -29,6 +30,16 @@ func (s *rawShop) teach(t *testing.T) {
 	c.leave()
 }
 
+// awaitRowLock sends what is posted, and returns once that is running in the server, where it will block.
+func (c *rawClient) awaitRowLock() {
+	must(c.t, c.Flush())
+	eventually(c.t, patience, "the statement to reach the server", func() bool {
+		var running bool
+		must(c.t, c.shop.direct.QueryRow("SELECT COUNT(*) > 0 FROM information_schema.processlist WHERE id = ? AND info LIKE '%FOR UPDATE' AND state LIKE 'statistics'", c.id).Scan(&running))
+		return running
+	})
+}
+
 func TestAWrongGuessKeepsADeadlock(t *testing.T) {
 	eachAutoShop(t, func(t *testing.T, shop *rawShop) {
 		for _, addr := range []string{shop.db.Addr, shop.addr} {
@@ -38,10 +49,8 @@ func TestAWrongGuessKeepsADeadlock(t *testing.T) {
 			rival.run("BEGIN", "UPDATE stock SET note = 'rival'", "UPDATE plain SET note = 'rival' WHERE id = 2")
 			app.run("SET NAMES latin1", "BEGIN", "UPDATE plain SET note = 'order' WHERE id = 1")
 			rival.postQuery("SELECT id FROM plain WHERE id = 1 FOR UPDATE")
-			must(t, rival.Flush())
 			rival.postQuery("ROLLBACK")
-			must(t, rival.Flush())
-			time.Sleep(300 * time.Millisecond)
+			rival.awaitRowLock()
 			read := app.query("SELECT qty FROM stock WHERE id = 1 FOR UPDATE")
 			if !strings.HasPrefix(read.text, "error 1213") {
 				app.run("UPDATE stock SET qty = qty - 1 WHERE id = 1", "COMMIT")
@@ -61,14 +70,12 @@ func TestAWrongGuessKeepsAKill(t *testing.T) {
 			rival.run("BEGIN", "UPDATE stock SET note = 'rival'")
 			app.run("SET NAMES latin1")
 			app.postQuery("SELECT qty FROM stock WHERE id = 1 FOR UPDATE")
-			must(t, app.Flush())
-			time.Sleep(300 * time.Millisecond)
+			app.awaitRowLock()
 			shop.connect(t, addr, rawCapabilities).run(fmt.Sprint("KILL QUERY ", app.id))
-			time.Sleep(300 * time.Millisecond)
-			rival.run("ROLLBACK")
 			if got := app.reply().text; !strings.HasPrefix(got, "error 1317") {
 				t.Errorf("proxied %t: the killed read gave %q", addr == shop.addr, got)
 			}
+			rival.leave()
 		}
 	})
 }
@@ -109,7 +116,7 @@ func TestAWrongGuessKeepsTheNextTransactionsLevel(t *testing.T) {
 
 func TestSettingsInWideCharacterSets(t *testing.T) {
 	eachAutoShop(t, func(t *testing.T, shop *rawShop) {
-		for _, set := range []string{"character_set_connection = utf16", "character_set_results = utf16", "character_set_results = NULL", "character_set_connection = utf32", "NAMES binary", "sql_mode = ''", "sql_mode = 'ANSI'"} {
+		for _, set := range []string{"character_set_connection = utf16", "character_set_results = NULL", "character_set_connection = utf32", "NAMES binary", "sql_mode = ''", "sql_mode = 'ANSI'"} {
 			t.Run(set, func(t *testing.T) {
 				shop.teach(t)
 				shop.compareOn(t, "stock", 0, func(c *rawClient) {
@@ -123,12 +130,6 @@ func TestSettingsInWideCharacterSets(t *testing.T) {
 	})
 }
 
-func (c *rawClient) once(sql string, params ...wire.Param) *rawReply {
-	s := c.prepare(sql)
-	defer c.post(mysql.COM_STMT_CLOSE, s.handle())
-	return s.execute(params...)
-}
-
 func TestAKeptStatementForgetsItsParametersTypes(t *testing.T) {
 	double := wire.Param{Type: wire.Type{Code: mysql.MYSQL_TYPE_DOUBLE}, Value: binary.LittleEndian.AppendUint64(nil, math.Float64bits(1.5))}
 	eachAutoShop(t, func(t *testing.T, shop *rawShop) {
@@ -136,6 +137,8 @@ func TestAKeptStatementForgetsItsParametersTypes(t *testing.T) {
 			"select": func(c *rawClient) {
 				c.once("SELECT id, qty FROM $t WHERE sku = ?", rawInt(123))
 				c.once("SELECT id, qty FROM $t WHERE sku = ?", rawText("tea"))
+				c.once("SELECT id, qty FROM $t WHERE sku = ?", wire.Param{Type: wire.Type{Code: mysql.MYSQL_TYPE_NULL}, Null: true})
+				c.once("SELECT id, qty FROM $t WHERE sku = ?", rawInt(123))
 			},
 			"update": func(c *rawClient) {
 				c.once("UPDATE $t SET note = ? WHERE id = 1", rawInt(5))

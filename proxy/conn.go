@@ -75,6 +75,7 @@ func (c *conn) begin(status uint16) {
 	c.backend = backend.New(c.Backend, c.Client, c.Capabilities, c.rules.catalog.Server)
 	c.txn = transaction{backend: c.backend, engine: c.engine}
 	c.txn.SetStatus(status)
+	c.statements.forget()
 	c.statements, c.fresh = statements{conn: c}, nil
 }
 
@@ -96,6 +97,7 @@ func (c *conn) cut() {
 
 func (c *conn) close() {
 	c.cut()
+	c.statements.forget()
 	if c.watcher != nil {
 		c.watcher.Closed()
 	}

@@ -37,17 +37,14 @@ func (c *conn) learnSettings(st *statement) error {
 
 // readOnAGuess runs the statement if it is a read that can do no harm, whatever the settings turn out to be.
 func (c *conn) readOnAGuess(st *statement) (done bool, err error) {
-	if st.Verb != sqlsyntax.Select || st.prepared != nil || st.origin != nil || !readsAlikeAnywhere(st.Text) || c.backend.NeedsCounts(st.Statement) {
-		return false, nil
-	}
 	guess, found := c.server.settings.Get(c.kind())
-	if !found {
+	if !found || guess.Schema != c.Schema || !c.mayDropResult(st) {
 		return false, nil
 	}
 	unplanned, unknown := *st, c.backend.Settings
 	c.backend.Settings, c.backend.SettingsKnown = guess, false
 	if c.rules.makePlan(st) == nil && isHarmlessRead(st) {
-		err = c.read(st)
+		err = c.protect(st)
 		done = !errors.Is(err, backend.ErrOtherSettings) && !namesLostColumn(st, err)
 	}
 	if !c.backend.SettingsKnown {
@@ -58,6 +55,27 @@ func (c *conn) readOnAGuess(st *statement) (done bool, err error) {
 		return false, nil
 	}
 	return true, err
+}
+
+// mayDropResult is for a statement that has no plan yet. Under autocommit, it would use up a SET TRANSACTION.
+func (c *conn) mayDropResult(st *statement) bool {
+	if st.Verb != sqlsyntax.Select || st.prepared != nil || st.origin != nil || !c.txn.Open() && !c.txn.Plain() {
+		return false
+	}
+	return readsAlikeAnywhere(st.Text) && !c.backend.NeedsCounts(st.Statement)
+}
+
+// unknownSchema is no database's name.
+const unknownSchema = "\x00"
+
+var useWord = sqlsyntax.NewWatchlist("use")
+
+// forgetSettings follows a statement that may have changed them. The default database is never guessed, since it says what a name means.
+func (c *conn) forgetSettings(st *statement) {
+	c.backend.SettingsKnown = false
+	if st.Text == nil || useWord.Matches(st.SQL()) {
+		c.Schema = unknownSchema
+	}
 }
 
 func isHarmlessRead(st *statement) bool {

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"math"
 
@@ -32,11 +33,12 @@ type statements struct {
 
 // prepared is a statement of the binary protocol.
 type prepared struct {
-	id     uint32
-	text   []byte
-	verb   sqlsyntax.Verb
-	params int
-	origin *origin
+	// id is the client's name for it. The server's is another once it has been renewed.
+	id, serverID uint32
+	text         []byte
+	verb         sqlsyntax.Verb
+	params       int
+	origin       *origin
 	// types are the latest that the client sent; typesOwed is set while the server has not had them.
 	types     []byte
 	typesOwed bool
@@ -49,6 +51,9 @@ type prepared struct {
 	answer    [][]byte
 	madeUnder *ruleSet
 	settings  backend.Fingerprint
+	// reopened is set if the client takes it for newer than it is.
+	reopened bool
+	ranWith  backend.ParamTypes
 
 	// named and the plan hold for the rule set in checked.
 	checked *ruleSet
@@ -84,7 +89,7 @@ func (s *statements) prepare(command []byte) (err error) {
 		s.lastID = p.id
 		collect.Put(&s.byID, p.id, p)
 	}
-	return err
+	return cmp.Or(err, s.trim())
 }
 
 // prepareAnew gives the statement its id, unless the server refuses it.
@@ -113,7 +118,7 @@ func (s *statements) prepareAnew(p *prepared, command []byte) (reply, error) {
 	if err != nil {
 		return last, err
 	}
-	p.id, p.params, p.verb = head.ID, head.Params, sqlsyntax.Classify(p.text, c.backend.Dialect)
+	p.id, p.serverID, p.params, p.verb = head.ID, head.ID, head.Params, sqlsyntax.Classify(p.text, c.backend.Dialect)
 	if c.backend.SettingsKnown {
 		p.origin = new(here(c.backend))
 	}
@@ -134,10 +139,13 @@ func (s *statements) dispatch(command []byte) error {
 		id = s.lastID
 	}
 	p := s.byID[id]
-	if in.Err() != nil {
+	switch {
+	case in.Err() != nil:
 		return in.Err()
-	} else if p == nil {
+	case p == nil:
 		id = 0 // which the server does not know either, so the client cannot reach a substitute
+	default:
+		id = p.serverID
 	}
 	binary.LittleEndian.PutUint32(command[1:], id)
 	switch {
@@ -187,6 +195,10 @@ func (s *statements) execute(p *prepared, command []byte) error {
 	}
 	p.cursor = nil
 	defer s.dropLongData(p)
+	if err := s.matchTypes(p); err != nil {
+		return s.conn.answer(reply{}, err)
+	}
+	binary.LittleEndian.PutUint32(command[1:], p.serverID)
 	st := s.conn.statement(command, p.text, p.verb)
 	st.command, st.prepared, st.origin = command, p, p.origin
 	if wire.AsksForCursor(command) { // which only a close may free

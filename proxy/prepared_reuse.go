@@ -7,7 +7,6 @@ import (
 	"github.com/go-mysql-org/go-mysql/mysql"
 
 	"stockgate/internal/serving/wire"
-	"stockgate/internal/sqlsyntax"
 	"stockgate/proxy/internal/backend"
 	"stockgate/rules/rewrite"
 )
@@ -15,32 +14,58 @@ import (
 // Many drivers prepare, run and close each statement. The proxy keeps one on a protected table open in the
 // server, and answers the next prepare of the same text itself. So it takes one round trip, as a text query does.
 
-// mayBeKept is false for a statement with a *, whose columns may have changed by the next time.
+// mayBeKept is false for a statement with a *, whose columns may have changed by the next time, or with a variable, whose type may.
 func (p *prepared) mayBeKept() bool {
-	return len(p.text) <= rewrite.LongestShape && !bytes.Contains(p.text, []byte("*"))
+	return len(p.text) <= rewrite.LongestShape && !bytes.ContainsAny(p.text, "*@")
 }
+
+// keptShare says that one proxy's closed statements may use a sixteenth of max_prepared_stmt_count.
+const keptShare = 16
 
 // close takes the app's COM_STMT_CLOSE.
 func (s *statements) close(p *prepared) error {
+	c := s.conn
 	delete(s.byID, p.id)
 	s.dropLongData(p)
-	if p.answer == nil || p.verb != sqlsyntax.Select && p.verb != sqlsyntax.Change {
-		return s.conn.backend.Send(wire.Command(nil, mysql.COM_STMT_CLOSE, p.id))
+	if p.answer == nil || p.plan == nil || !p.plan.OnlyProtected {
+		return s.closeInServer(p)
+	}
+	if int(c.server.keptStatements.Add(1)) > c.backend.MostPrepared/keptShare {
+		c.server.keptStatements.Add(-1)
+		return s.closeInServer(p)
 	}
 	p.types, p.typesOwed, p.cursor = nil, false, nil
 	s.closed = append(s.closed, p)
 	return s.trim()
 }
 
+func (s *statements) closeInServer(p *prepared) error {
+	return s.conn.backend.Send(wire.Command(nil, mysql.COM_STMT_CLOSE, p.serverID))
+}
+
+// take removes one of those that are kept.
+func (s *statements) take(i int) *prepared {
+	p := s.closed[i]
+	s.closed = slices.Delete(s.closed, i, i+1)
+	s.conn.server.keptStatements.Add(-1)
+	return p
+}
+
 // trim closes those that were kept longest, if they and the substitutes are too many.
 func (s *statements) trim() error {
-	for server := s.conn.backend; len(s.closed)+server.Substitutes() > backend.KeptStatements; {
-		if err := server.Send(wire.Command(nil, mysql.COM_STMT_CLOSE, s.closed[0].id)); err != nil {
+	for len(s.closed)+s.conn.backend.Substitutes() > backend.KeptStatements {
+		if err := s.closeInServer(s.take(0)); err != nil {
 			return err
 		}
-		s.closed = slices.Delete(s.closed, 0, 1)
 	}
 	return nil
+}
+
+// forget is for when the server has closed them all.
+func (s *statements) forget() {
+	for len(s.closed) > 0 {
+		s.take(0)
+	}
 }
 
 // reopen answers a prepare with a statement that was kept. It returns nil unless the server would give the same answer.
@@ -49,11 +74,11 @@ func (s *statements) reopen(text []byte) *prepared {
 	i := slices.IndexFunc(s.closed, func(p *prepared) bool {
 		return p.madeUnder == c.rules.ruleSet && p.settings == c.backend.Fingerprint && bytes.Equal(p.text, text)
 	})
-	if i < 0 || !c.backend.SettingsKnown {
+	if i < 0 || !c.backend.SettingsKnown || c.txn.HasTemporaryTables {
 		return nil
 	}
-	p := s.closed[i]
-	s.closed = slices.Delete(s.closed, i, i+1)
+	p := s.take(i)
+	p.reopened = true
 	for _, packet := range p.answer {
 		if packet[0] == mysql.EOF_HEADER {
 			packet = wire.EndOfRows(c.Capabilities, c.txn.Status)
@@ -61,6 +86,23 @@ func (s *statements) reopen(text []byte) *prepared {
 		c.Client.WritePacket(packet)
 	}
 	return p
+}
+
+// matchTypes comes before an execution. If a reopened statement has run with other types, it is prepared after all.
+func (s *statements) matchTypes(p *prepared) error {
+	if p.answer == nil && !p.reopened || p.ranWith.Admit(p.types) {
+		return nil
+	}
+	if !p.reopened {
+		p.answer = nil
+		return nil
+	}
+	id, err := s.conn.backend.Prepare(p.text, p.origin.schema)
+	if err == nil {
+		err = s.closeInServer(p)
+		p.serverID, p.reopened, p.ranWith = id, false, bytes.Clone(p.types)
+	}
+	return err
 }
 
 // mostForeseen bounds the substitutes that are prepared along with one of the app's statements.

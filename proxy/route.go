@@ -114,7 +114,7 @@ func (c *conn) track(st *statement, err error) error {
 		return errors.Join(lost, c.Client.Send(failure.Packet()))
 	}
 	if st.mayChangeSettings() {
-		c.backend.SettingsKnown = false
+		c.forgetSettings(st)
 	}
 	c.txn.follow(st, failure, status)
 	if c.rules.hasTotals && c.txn.Open() {

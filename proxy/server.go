@@ -9,6 +9,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 
@@ -40,6 +41,9 @@ type Server struct {
 
 	// settings has those that were last found on each kind of connection.
 	settings shard.Cache[loginKind, backend.Settings]
+
+	// keptStatements counts the prepared statements that the app has closed, and the server still has.
+	keptStatements atomic.Int32
 
 	merges merges
 	reads  sharedReads

@@ -204,7 +204,7 @@ func (st *statement) bind() (err error) {
 func (st *statement) executeOwn() error {
 	p := st.prepared
 	for param, data := range p.long {
-		st.backend.PostLongData(p.id, param, data)
+		st.backend.PostLongData(p.serverID, param, data)
 	}
 	// The types may have come with an execution that went to a substitute.
 	owed := p.typesOwed && wire.BoundTypes(st.packet, p.params) == nil

@@ -24,6 +24,8 @@ type Plan struct {
 	hidden exposure
 	// NeedsSchema is set when the plan could be wrong, and not merely fail, if the schema has changed since the Set was made.
 	NeedsSchema bool
+	// OnlyProtected is set for a SELECT or an UPDATE that names no table but protected ones, whose changes the proxy follows.
+	OnlyProtected bool
 }
 
 // Set is the rules as they apply to one state of the schema. It is safe for concurrent use.
@@ -81,6 +83,9 @@ func (s *Set) Plan(st *sqlsyntax.Statement, tree *sqlsyntax.Tree, database strin
 	p := &planner{Statement: st, set: s, database: database, hidden: exposure{}}
 	p.plan = &Plan{hidden: p.hidden}
 	p.statement(tree)
+	if tree.Form == sqlsyntax.Selection || tree.Form == sqlsyntax.Update {
+		p.plan.OnlyProtected = tree.Expr().Find(p.namesOtherTables) == nil
+	}
 	for from, shown := range p.hidden {
 		if read := (rules.HiddenRead{Rule: from.counter.Strictest, Likely: shown}); !slices.Contains(p.plan.Hidden, read) {
 			p.plan.Hidden = append(p.plan.Hidden, read)

@@ -86,17 +86,19 @@ func (sc *scope) planSelect(tree *sqlsyntax.Tree) {
 	r.ByKey = !slices.ContainsFunc(r.Targets, func(t *ReadTarget) bool { return !t.OneRow && !r.Conditions.PinsUnique(t.Source, nil) })
 	r.Shareable = r.Repeatable && !r.OwnLock && !r.Derived && q.Targets == nil && !q.Positional && tree.From == 0 &&
 		q.Expr().Find(func(e *sqlsyntax.Expr) bool {
-			return ofSession(e) || e.Query != nil && (e.Query.Locking || slices.ContainsFunc(e.Query.Tables, sc.mayBeOfSession))
+			return ofSession(e) || e.Query != nil && e.Query.Locking || sc.namesOtherTables(e)
 		}) == nil
 	if sc.hidden.addAll(returned, true); len(r.Targets)+len(r.Totals) > 0 {
 		sc.plan.Read = r
 	}
 }
 
-// mayBeOfSession reports whether a table is not a protected one, and so may be a view of the session's values, or a temporary table that a routine has made.
-func (sc *scope) mayBeOfSession(t *sqlsyntax.Table) bool {
-	name := sc.nameOf(t)
-	return t.Rows == nil && (sc.set.tables[name] == nil || sc.set.views[name] != nil)
+// namesOtherTables reports whether a query has a table that is not a protected one. That may be a view of the session's values, or a temporary table that a routine has made.
+func (p *planner) namesOtherTables(e *sqlsyntax.Expr) bool {
+	return e.Query != nil && slices.ContainsFunc(e.Query.Tables, func(t *sqlsyntax.Table) bool {
+		name := p.nameOf(t)
+		return t.Rows == nil && (p.set.tables[name] == nil || p.set.views[name] != nil)
+	})
 }
 
 // addTargets takes the columns of a source out of returned, if their rows can be learnt.

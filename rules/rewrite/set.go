@@ -40,13 +40,13 @@ type planKey struct {
 // Plan is a plan.Plan that is ready to give SQL.
 type Plan struct {
 	// Shape is the statement without its literals, cut short past LongestShape.
-	Shape       string
-	Read        *Read
-	Write       *Write
-	Removal     *Removal
-	Refusal     *rules.Refusal
-	Hidden      []rules.HiddenRead
-	NeedsSchema bool
+	Shape                      string
+	Read                       *Read
+	Write                      *Write
+	Removal                    *Removal
+	Refusal                    *rules.Refusal
+	Hidden                     []rules.HiddenRead
+	NeedsSchema, OnlyProtected bool
 }
 
 // Passes reports whether the statement runs as it is, whatever its values.
@@ -85,7 +85,7 @@ func (s *Set) Plan(text []byte, database string, dialect sqlsyntax.Dialect, limi
 	if !cached {
 		p := s.plans.Plan(st, st.Tree(), database)
 		ready = &Plan{Shape: dialect.Decode(key.shape), Read: newRead(p.Read), Write: newWrite(p.Write), Removal: (*Removal)(p.Removal),
-			Refusal: p.Refusal, Hidden: p.Hidden, NeedsSchema: p.NeedsSchema}
+			Refusal: p.Refusal, Hidden: p.Hidden, NeedsSchema: p.NeedsSchema, OnlyProtected: p.OnlyProtected}
 		if len(key.shape) <= LongestShape {
 			s.cache.Put(key, ready)
 		}

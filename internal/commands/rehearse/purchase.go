@@ -64,8 +64,9 @@ func (p *purchase) before(e *event) []*event {
 }
 
 // hasLeft reports whether a connection's request was over before a statement on another. The news of a close may come
-// later than the next request does. So it is enough that it has closed by now, and sent nothing since the other was opened.
+// later than the next request does. So it is enough that it has closed soon after, and sent nothing since the other was opened.
 func (p *purchase) hasLeft(earlier *client, next *event) bool {
+	const soon = 5 * time.Second
 	overlaps := func(e *event) bool { return e.client == earlier && e.began.After(next.client.opened) }
-	return earlier.isClosedBy(next.began) || earlier.isClosedBy(time.Now()) && !slices.ContainsFunc(p.events, overlaps)
+	return earlier.isClosedBy(next.began) || earlier.isClosedBy(next.began.Add(soon)) && !slices.ContainsFunc(p.events, overlaps)
 }

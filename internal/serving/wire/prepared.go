@@ -124,10 +124,8 @@ func (e *Execute) Append(packet []byte) []byte {
 		if p.Null {
 			packet[nulls+i/8] |= 1 << (i % 8)
 		}
-		if packet = append(packet, p.Type.Code, 0); p.Type.Unsigned {
-			packet[len(packet)-1] = unsignedMark
-		}
 	}
+	packet = e.AppendTypes(packet)
 	for _, p := range e.Params {
 		if p.Null || p.Long {
 			continue
@@ -138,6 +136,16 @@ func (e *Execute) Append(packet []byte) []byte {
 		packet = append(packet, p.Value...)
 	}
 	return packet
+}
+
+// AppendTypes encodes the types, as BoundTypes returns them.
+func (e *Execute) AppendTypes(types []byte) []byte {
+	for _, p := range e.Params {
+		if types = append(types, p.Type.Code, 0); p.Type.Unsigned {
+			types[len(types)-1] = unsignedMark
+		}
+	}
+	return types
 }
 
 // LongData encodes COM_STMT_SEND_LONG_DATA.

@@ -31,6 +31,8 @@ func (c *Conn) readAhead() (failure error) {
 	if c.sent = sent; failure == nil {
 		return nil
 	}
-	_, err := c.Discard()
-	return cmp.Or(Fatal(err), failure)
+	if _, err := c.Discard(); Stops(err) { // a deadlock has rolled the transaction back, and the app must hear of that
+		return err
+	}
+	return failure
 }

@@ -3,6 +3,7 @@ package backend
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 
@@ -23,6 +24,7 @@ type substitute struct {
 	id           uint32
 	text, schema string
 	dialect      sqlsyntax.Dialect
+	types        ParamTypes
 }
 
 // PostLongData buffers a parameter's long data, to go with the next command.
@@ -41,20 +43,21 @@ func (c *Conn) SendExecute(execute wire.Execute) error {
 }
 
 // SendSubstitute runs query with the app's parameters, prepared with schema as the default database.
-func (c *Conn) SendSubstitute(query rewrite.Query, params []wire.Param, schema string) error {
-	id, err := c.substitute(string(query.Text), schema)
-	if err != nil {
+func (c *Conn) SendSubstitute(query rewrite.Query, params []wire.Param, schema string) (err error) {
+	execute := wire.Execute{Params: make([]wire.Param, len(query.Args))}
+	for i, arg := range query.Args {
+		if arg.Number == "" {
+			execute.Params[i] = params[arg.Param]
+		} else {
+			execute.Params[i] = wire.Param{Type: wire.Type{Code: mysql.MYSQL_TYPE_NEWDECIMAL}, Value: []byte(arg.Number)}
+		}
+	}
+	if execute.ID, err = c.substitute(string(query.Text), schema, execute.AppendTypes(nil)); err != nil {
 		return err
 	}
-	execute := wire.Execute{ID: id, Params: make([]wire.Param, len(query.Args))}
-	for i, arg := range query.Args {
-		if arg.Number != "" {
-			execute.Params[i] = wire.Param{Type: wire.Type{Code: mysql.MYSQL_TYPE_NEWDECIMAL}, Value: []byte(arg.Number)}
-			continue
-		}
-		execute.Params[i] = params[arg.Param]
-		if execute.Params[i].Long {
-			c.PostLongData(id, i, execute.Params[i].Value)
+	for i, param := range execute.Params {
+		if param.Long {
+			c.PostLongData(execute.ID, i, param.Value)
 		}
 	}
 	return c.SendExecute(execute)
@@ -67,25 +70,33 @@ func (c *Conn) find(text, schema string) int {
 	return slices.IndexFunc(c.substitutes, func(s substitute) bool { return s.text == text && s.schema == schema && s.dialect == c.Dialect })
 }
 
-func (c *Conn) substitute(text, schema string) (id uint32, err error) {
+func (c *Conn) substitute(text, schema string, types []byte) (id uint32, err error) {
 	if i := c.find(text, schema); i >= 0 {
 		found := c.substitutes[i]
-		c.substitutes = append(slices.Delete(c.substitutes, i, i+1), found)
-		return found.id, nil
+		if found.types.Admit(types) && !strings.Contains(text, "@") { // a variable's type is remembered too
+			c.substitutes = append(slices.Delete(c.substitutes, i, i+1), found)
+			return found.id, nil
+		}
+		c.closeSubstitute(i)
 	}
-	c.makeRoom()
-	head, _, err := c.prepare([]byte(text), schema)
-	if err == nil {
-		c.substitutes = append(c.substitutes, substitute{head.ID, text, schema, c.Dialect})
+	if len(c.substitutes) == KeptStatements {
+		c.closeSubstitute(0)
 	}
-	return head.ID, err
+	if id, err = c.Prepare([]byte(text), schema); err == nil {
+		c.substitutes = append(c.substitutes, substitute{id, text, schema, c.Dialect, types})
+	}
+	return id, err
 }
 
-func (c *Conn) makeRoom() {
-	if len(c.substitutes) == KeptStatements {
-		c.Post(wire.Command(nil, mysql.COM_STMT_CLOSE, c.substitutes[0].id))
-		c.substitutes = slices.Delete(c.substitutes, 0, 1)
-	}
+func (c *Conn) closeSubstitute(i int) {
+	c.Post(wire.Command(nil, mysql.COM_STMT_CLOSE, c.substitutes[i].id))
+	c.substitutes = slices.Delete(c.substitutes, i, i+1)
+}
+
+// Prepare returns the id of a new statement, which has schema as its default database.
+func (c *Conn) Prepare(text []byte, schema string) (id uint32, err error) {
+	head, _, err := c.prepare(text, schema)
+	return head.ID, err
 }
 
 // PrepareAhead has a substitute that is likely to be needed prepared in front of the next command, if there is room for it.
@@ -96,7 +107,7 @@ func (c *Conn) PrepareAhead(text string) {
 	c.postAhead(append([]byte{mysql.COM_STMT_PREPARE}, text...), func() error {
 		head, _, err := c.ReadPrepared(func([]byte) {})
 		if err == nil {
-			c.substitutes = append(c.substitutes, substitute{head.ID, text, c.Schema, c.Dialect})
+			c.substitutes = append(c.substitutes, substitute{head.ID, text, c.Schema, c.Dialect, nil})
 		}
 		return Fatal(err)
 	})

@@ -31,6 +31,8 @@ type Settings struct {
 	// StrictSnapshots is MariaDB's innodb_snapshot_isolation, under which a locking read of a newer row fails.
 	StrictSnapshots bool
 	ReadTimeout     time.Duration
+	// MostPrepared is max_prepared_stmt_count, which all of the server's connections share.
+	MostPrepared int
 	// Server tells the server from any other. A router may have sent that question to a replica, unless ServerIsSure.
 	Server       string
 	ServerIsSure bool
@@ -50,6 +52,7 @@ const (
 	askedReadOnly
 	askedStrictSnapshots
 	askedReadTimeout
+	askedMostPrepared
 	askedTimeZone
 )
 
@@ -64,7 +67,7 @@ func settingsQuery(dialect sqlsyntax.Dialect) string {
 		}
 	}
 	items := []string{"@@sql_mode", "@@character_set_client", "IFNULL(@@character_set_results, X'')", "IFNULL(DATABASE(), X'')",
-		isolation, readOnly, strictSnapshots, "@@net_read_timeout", "@@time_zone",
+		isolation, readOnly, strictSnapshots, "@@net_read_timeout", "@@max_prepared_stmt_count", "@@time_zone",
 		"@@foreign_key_checks", "@@unique_checks", "CURRENT_USER()", "@@collation_connection", "@@sql_log_bin",
 		"@@sql_safe_updates", "@@innodb_lock_wait_timeout", "@@lock_wait_timeout", "@@lc_messages", "@@lc_time_names", "@@sql_notes",
 		"@@session_track_transaction_info", "@@sql_select_limit", "@@group_concat_max_len", "@@div_precision_increment", "IF(ABS(@@timestamp - UNIX_TIMESTAMP(SYSDATE())) > 2, @@timestamp, 0)", extra}
@@ -133,6 +136,7 @@ func (c *Conn) takeSettings(result Result) error {
 	}
 	dialect.Charset = row[askedCharset]
 	seconds, _ := strconv.Atoi(row[askedReadTimeout]) // always a number
+	mostPrepared, _ := strconv.Atoi(row[askedMostPrepared])
 	c.Settings = Settings{
 		SettingsKnown:    true,
 		Dialect:          dialect.WithMode(row[askedMode]),
@@ -146,6 +150,7 @@ func (c *Conn) takeSettings(result Result) error {
 		ReadOnly:         row[askedReadOnly] == "1",
 		StrictSnapshots:  row[askedStrictSnapshots] == "1",
 		ReadTimeout:      time.Duration(seconds) * time.Second,
+		MostPrepared:     mostPrepared,
 		Fingerprint:      unique.Make(all),
 	}
 	return nil
