@@ -15,9 +15,9 @@ import (
 
 // The proxy saves round trips by guessing settings and by keeping statements. None of that may show.
 
-func eachAutoShop(t *testing.T, test func(t *testing.T, shop *rawShop), ddl ...string) {
+func eachAutoShop(t *testing.T, test func(t *testing.T, shop *rawShop)) {
 	testbed.Each(t, func(t *testing.T, db *testbed.Database) {
-		shop := newRawShop(t, db, ddl...)
+		shop := newRawShop(t, db)
 		shop.mode = "auto"
 		test(t, shop.serve(t, testbed.ProxyConfig{}))
 	})

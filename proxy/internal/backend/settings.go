@@ -113,9 +113,9 @@ var ErrOtherSettings = Fail(mysql.ER_UNKNOWN_ERROR, "HY000", "stockgate: the ses
 
 // ConfirmSettingsAhead is for a read that was planned under Settings, and the server's flags, while they were not known.
 func (c *Conn) ConfirmSettingsAhead(assumed uint16) {
-	guess := c.Settings.forReads()
+	guess := c.forReads()
 	c.LearnSettingsAhead(Statement{Verb: sqlsyntax.Select}, func(status uint16) error {
-		if c.Settings.forReads() == guess && (status^assumed)&mysql.SERVER_STATUS_AUTOCOMMIT == 0 {
+		if c.forReads() == guess && (status^assumed)&mysql.SERVER_STATUS_AUTOCOMMIT == 0 {
 			return nil
 		}
 		c.SettingsKnown = false
