@@ -45,6 +45,11 @@ func (w *totalsWrite) mayUndo(t *total) bool {
 	return w.looksAfter(t) && (t.MayOverrun() || t.Reaches() && t.Writes() || len(toCheck(t.moves.Groups)) > 0)
 }
 
+// needsUndo is mayUndo, less a write whose groups are known and only noted for the COMMIT.
+func (w *totalsWrite) needsUndo(t *total) bool {
+	return w.mayUndo(t) && (!t.CheckAtCommit || !w.txn.Open() || t.MayOverrun() || t.Reaches())
+}
+
 // changes has what the engine is to record.
 func (w *totalsWrite) changes() (changes []*rules.Change) {
 	for _, t := range w.totals {

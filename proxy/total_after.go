@@ -63,7 +63,7 @@ const savepoint = "SAVEPOINT _sg_total"
 
 func (w *totalsWrite) prepareUndo() error {
 	switch {
-	case w.saved || w.unsaved || !slices.ContainsFunc(w.totals, w.mayUndo):
+	case w.saved || w.unsaved || !slices.ContainsFunc(w.totals, w.needsUndo):
 		return nil
 	case !w.txn.Open():
 		return w.probes.wrap()

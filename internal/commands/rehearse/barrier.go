@@ -37,6 +37,9 @@ type barrier struct {
 	blockedAt string
 	// blocked is the latest statement that has ended a wait in that way.
 	blocked *event
+	// open has those of the recording's first seen statements that may yet end one.
+	open []*event
+	seen int
 }
 
 // raced reports whether both buyers got past the app's checks while the last unit was still there.
@@ -95,7 +98,9 @@ func (b *barrier) holds(r *recorder, rec *recording, ready func() bool, first bo
 		if b.over.Load() {
 			return
 		}
-		other, found := collect.First(rec.events, func(e *event) bool { return (e.isRefused() || e.isBlocked()) && b.isBuyers(e) })
+		b.open, b.seen = append(b.open, rec.events[b.seen:]...), len(rec.events)
+		b.open = slices.DeleteFunc(b.open, func(e *event) bool { return e.outcome != nil && !e.isRefused() })
+		other, found := collect.First(b.open, func(e *event) bool { return (e.isRefused() || e.isBlocked()) && b.isBuyers(e) })
 		if holds = !found; holds || other.isRefused() {
 			return
 		}

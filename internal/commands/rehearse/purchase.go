@@ -32,16 +32,6 @@ func (p *purchase) gatherChanges() {
 	}
 }
 
-// count returns how many statements with a label have changed rows for good.
-func (r *recording) count(label string) (n int) {
-	for _, e := range r.events {
-		if e.label == label && e.hasSaved() {
-			n++
-		}
-	}
-	return n
-}
-
 // inserts lists the rows that only a purchase adds.
 func (p *purchase) inserts() []*change {
 	return collect.Where(p.changes, func(c *change) bool { return c.before == nil })

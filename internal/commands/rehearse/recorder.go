@@ -57,10 +57,27 @@ type recording struct {
 	barrier *barrier
 	// unseen has the tables that were written, and that the proxy's account cannot see.
 	unseen []rules.TableName
+	// Once it has stopped, these count the statements of each label and each shape that have changed rows for good.
+	savedByLabel, savedByShape map[string]int
 }
 
+func (r *recording) tally() {
+	r.savedByLabel, r.savedByShape = map[string]int{}, map[string]int{}
+	for _, e := range r.events {
+		saved := 0
+		if e.hasSaved() {
+			saved = 1
+		}
+		r.savedByLabel[e.label] += saved
+		r.savedByShape[e.shape] += saved
+	}
+}
+
+func (r *recording) count(label string) int { return r.savedByLabel[label] }
+
 func (r *recording) hasShape(e *event) bool {
-	return slices.ContainsFunc(r.events, func(own *event) bool { return own.shape == e.shape })
+	_, found := r.savedByShape[e.shape]
+	return found
 }
 
 func (r *recording) isFull() bool { return len(r.events) >= mostStatements || r.size >= mostBytes }
@@ -95,6 +112,7 @@ func (r *recorder) stop() *recording {
 		r.mu.Lock()
 	}
 	r.current = nil
+	stopped.tally()
 	return stopped
 }
 

@@ -191,8 +191,7 @@ func (r *race) saved() (labels []string) {
 		} else if r.reads(e) {
 			break
 		}
-		isLike := func(other *event) bool { return other.shape == e.shape && other.hasSaved() }
-		if e.tree.New == nil && !r.browsing.hasShape(e) && len(collect.Where(r.run.events, isLike)) > len(collect.Where(r.events, isLike)) {
+		if e.tree.New == nil && !r.browsing.hasShape(e) && r.run.savedByShape[e.shape] > r.savedByShape[e.shape] {
 			labels = append(labels, e.label)
 		}
 	}
