@@ -188,12 +188,12 @@ func (h *Holder) Take(id rules.Row, pool *Pool) (claimed bool) {
 }
 
 // EndTxn ends the claims whose takes it has committed, and those whose orders it has undone. One whose take has failed
-// lapses, since the app may retry or give up. So do the others after a take, since they are further lines of the basket, or rows that the request only showed.
+// lapses, since the app may retry or give up. So do the others after any take, since they are further lines of the basket, or rows that the request only showed.
 func (h *Holder) EndTxn(committed bool) {
 	h.each(func(c *claim) {
 		if committed && c.taking || !committed && c.InTransaction {
 			c.end()
-		} else if c.taking || committed && h.took && c.Pool == nil {
+		} else if c.taking || h.took && c.Pool == nil {
 			c.lapse()
 		}
 		c.InTransaction, c.taking = false, false

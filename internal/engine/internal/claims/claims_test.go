@@ -135,9 +135,11 @@ func TestACancelledWaitRefusesNothingAndLeavesNoClaim(t *testing.T) {
 }
 
 func TestHowLongAClaimLastsWithNoTake(t *testing.T) {
-	takesJam := func(h *claims.Holder) {
-		h.Take(jam, nil)
-		h.EndTxn(true)
+	takesJam := func(commits bool) func(*claims.Holder) {
+		return func(h *claims.Holder) {
+			h.Take(jam, nil)
+			h.EndTxn(commits)
+		}
 	}
 	for name, test := range map[string]struct {
 		pool *claims.Pool
@@ -146,7 +148,8 @@ func TestHowLongAClaimLastsWithNoTake(t *testing.T) {
 	}{
 		"it lasts for wait":                          {nil, func(h *claims.Holder) { h.EndTxn(true) }, wait},
 		"it lapses to hold if its row is read again": {nil, func(h *claims.Holder) { h.Reread(tea) }, hold},
-		"it lapses to hold after another row's take": {nil, takesJam, hold},
+		"it lapses to hold after another row's take": {nil, takesJam(true), hold},
+		"and after one that fails":                   {nil, takesJam(false), hold},
 		"a read of another row leaves it":            {nil, func(h *claims.Holder) { h.Reread(jam) }, wait},
 		"a pool's does not lapse":                    {&claims.Pool{}, func(h *claims.Holder) { h.Reread(tea) }, wait},
 	} {
