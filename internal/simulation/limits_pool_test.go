@@ -73,7 +73,7 @@ func (w *world) followsUnseenPool(st *step) bool {
 
 // savesAfterMove: a pool's whole-row save after its relative take looks like a purchase from the same read.
 func (w *world) savesAfterMove(st *step) bool {
-	return w.style.isPool() && st.verb == set && w.sent(func(save *step) bool {
+	return (w.style.isPool() || w.isTakenForPool(st)) && st.verb == set && w.sent(func(save *step) bool {
 		return save.request.savesRow && save.verb == set && save.row == st.row && !save.sentAt.After(st.doneAt)
 	})
 }
@@ -87,6 +87,13 @@ func (w *world) writesLate(st *step) bool {
 	}
 	return st.verb == set && w.isPooled(st) && w.sent(func(own *step) bool {
 		return own.request == st.request && own.readBefore(st) && st.doneAt.Sub(own.ranAt) > longest
+	})
+}
+
+// claimsFresherRow: a pool's order that comes over two holds after its read claims the row of a fresher one.
+func (w *world) claimsFresherRow(st *step) bool {
+	return st.verb == insertOrder && w.isPooled(st) && w.ordersLate(st.request) && w.sent(func(read *step) bool {
+		return read.verb.isRead() && read.conn.proxy == st.conn.proxy && within(2*hold, read.doneAt, st.sentAt)
 	})
 }
 

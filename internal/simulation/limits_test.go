@@ -44,7 +44,7 @@ func (s *scenario) blindWriter(usual account) account {
 func (w *world) mayRefuse(st *step) bool {
 	switch {
 	case !st.verb.isWrite():
-		return w.followsUnseenPool(st) || w.ordersAfterView(st) || w.followsUntakenOrder(st)
+		return w.followsUnseenPool(st) || w.ordersAfterView(st) || w.claimsFresherRow(st) || w.followsUntakenOrder(st)
 	case st.verb != set:
 		return false
 	case w.mayMisjudge(st), w.isTakenForPool(st):
