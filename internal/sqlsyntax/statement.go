@@ -64,6 +64,7 @@ func (s *Statement) link() {
 		case s.tokens[i].Kind == Param:
 			s.tokens[i].link = params
 			params++
+		case s.IsValue(i), s.text[s.tokens[i].Start] == ',': // which is most of a large statement
 		case s.Is(i, "("), s.Is(i, "case") && !s.Is(i-1, "end"):
 			open = append(open, i)
 			s.Depth = max(s.Depth, len(open))
@@ -110,7 +111,7 @@ func (s *Statement) Kind(i int) Kind { return s.token(i).Kind }
 // Is reports whether token i is one of the keywords or symbols, given in lower case.
 func (s *Statement) Is(i int, words ...string) bool {
 	t := s.token(i)
-	return slices.ContainsFunc(words, func(word string) bool { return t.is(s.text, word) })
+	return (t.Kind == Word || t.Kind == Symbol) && slices.ContainsFunc(words, func(word string) bool { return t.is(s.text, word) })
 }
 
 // IsName reports whether token i can be an identifier.

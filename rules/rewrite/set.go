@@ -107,6 +107,9 @@ func (s *Set) concerned(text []byte, dialect sqlsyntax.Dialect) (rule *rules.Rul
 	executes := false
 	for name := range sqlsyntax.Names(text, dialect) {
 		rule = rules.Stricter(rule, s.plans.Names[strings.ToLower(name)])
+		if rule != nil && rule.Enforced() {
+			return rule
+		}
 		executes = executes || strings.EqualFold(name, "execute")
 	}
 	if executes && sqlsyntax.Classify(text, dialect) == sqlsyntax.Call {
