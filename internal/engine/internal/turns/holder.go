@@ -152,10 +152,7 @@ func (h *Holder) EndTxn(committed bool, why Reason) {
 		t.fresh = true
 		return ""
 	})
-	if h.wrote = false; len(h.locked) > 1 {
-		h.locked = nil
-	}
-	clear(h.locked)
+	h.locked, h.wrote = nil, false
 }
 
 // Release ends all the turns.
