@@ -103,7 +103,7 @@ func groups() []group {
 var charted = []string{"ordinary", "lookers", "connect", "hot", "hot-transaction", "hot-commit"}
 
 func ordinaryPairs() []pair {
-	crowded := viaHAProxy("lookers", "3 proxies, 20 units a row, 10 page views for each purchase, from a cold start", browsed, "", 0.8)
+	crowded := viaHAProxy("lookers", "3 cold proxies, 20 units a row, among page views", browsed, "", 0.8)
 	crowded.ours.proxies, crowded.units, crowded.cold = 3, 20, true
 	return []pair{
 		ordinary,
