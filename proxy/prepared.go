@@ -81,7 +81,8 @@ func readsAlikeAnywhere(text []byte) bool {
 
 func (s *statements) prepare(command []byte) (err error) {
 	p := s.reopen(command[1:])
-	if s.lastID = 0; p == nil {
+	s.lastID = 0
+	if p == nil {
 		p = &prepared{text: bytes.Clone(command[1:])}
 		err = s.conn.answer(s.prepareAnew(p, command))
 	}

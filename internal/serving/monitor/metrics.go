@@ -23,8 +23,7 @@ func (m *Monitor) Gatherer(source Source) prometheus.Gatherer {
 	registry.MustRegister(collector{m, source}, m.waits, m.holds, m.wouldRefuse,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return prometheus.GathererFunc(func() ([]*model.MetricFamily, error) {
-		m.mu.Lock()
-		m.countPending()
+		m.lock()
 		m.mu.Unlock()
 		return registry.Gather()
 	})

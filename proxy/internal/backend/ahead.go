@@ -28,7 +28,8 @@ func (c *Conn) readAhead() (failure error) {
 		}
 		failure = cmp.Or(failure, err)
 	}
-	if c.sent = sent; failure == nil {
+	c.sent = sent
+	if failure == nil {
 		return nil
 	}
 	if _, err := c.Discard(); Stops(err) { // a deadlock has rolled the transaction back, and the app must hear of that
